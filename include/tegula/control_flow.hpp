@@ -1,0 +1,84 @@
+// Loops and branches that the kernel takes at run time. The host runs each body once, to record it.
+#pragma once
+
+#include <iterator>
+#include <tegula/tile.hpp>
+
+namespace tegula {
+namespace detail {
+
+/// Tells the tracer when the host leaves a scope, by whatever route.
+class ScopeGuard {
+ public:
+  explicit ScopeGuard(std::uint64_t scope) : scope_(scope) {}
+  ScopeGuard(const ScopeGuard&) = delete;
+  ScopeGuard& operator=(const ScopeGuard&) = delete;
+  ~ScopeGuard() { trace::leave(scope_); }
+  std::uint64_t scope() const { return scope_; }
+
+ private:
+  std::uint64_t scope_;
+};
+
+class LoopIterator {
+ public:
+  explicit LoopIterator(std::uint64_t scope) : guard_(scope) {}
+  Scalar<std::int64_t> operator*() const { return adopt<std::int64_t, 0>(trace::loop_index(guard_.scope())); }
+  void operator++() { running_ = trace::finish_pass(guard_.scope()); }
+  bool operator!=(std::default_sentinel_t) const { return running_; }
+
+ private:
+  ScopeGuard guard_;
+  bool running_ = true;
+};
+
+/// The bounds are copied, so that a range kept in a variable does not follow later assignments to them.
+class Range {
+ public:
+  Range(const Index& begin, const Index& end, const Index& step, SourceLocation where)
+      : begin_(copy(begin, where)), end_(copy(end, where)), step_(copy(step, where)), where_(where) {}
+  LoopIterator begin() const { return LoopIterator(trace::open_loop(begin_, end_, step_, where_)); }
+  static std::default_sentinel_t end() { return {}; }
+
+ private:
+  static trace::Variable copy(const Index& index, SourceLocation where) {
+    return trace::declare(DType::i64, index.value, where);
+  }
+
+  trace::Variable begin_, end_, step_;
+  SourceLocation where_;
+};
+
+}  // namespace detail
+
+/// `for (auto i : tg::range(...))` counts as in Python, in a Scalar<int64_t>. The body may not break or return.
+[[nodiscard]] inline detail::Range range(detail::Index end, SourceLocation where = here()) {
+  return {0, end, 1, where};
+}
+[[nodiscard]] inline detail::Range range(detail::Index begin, detail::Index end, SourceLocation where = here()) {
+  return {begin, end, 1, where};
+}
+[[nodiscard]] inline detail::Range range(detail::Index begin, detail::Index end, detail::Index step,
+                                         SourceLocation where = here()) {
+  return {begin, end, step, where};
+}
+
+/// Runs `then` if the condition holds, and `otherwise` if not. Both may assign to the tiles around them.
+template <class T, int Rank, std::invocable Then, std::invocable Otherwise>
+void when(const Tile<T, Rank>& condition, Then&& then, Otherwise&& otherwise, SourceLocation where = here()) {
+  static_assert(std::is_same_v<T, bool> && Rank == 0,
+                "tegula: when takes a Scalar<bool>; choose between elements with tg::where");
+  const detail::ScopeGuard guard(detail::trace::open_branch(detail::variable_of(condition), where));
+  then();
+  detail::trace::open_else(guard.scope());
+  otherwise();
+  detail::trace::close_branch(guard.scope());
+}
+
+template <class T, int Rank, std::invocable Then>
+void when(const Tile<T, Rank>& condition, Then&& then, SourceLocation where = here()) {
+  const auto nothing = [] {};
+  when(condition, then, nothing, where);
+}
+
+}  // namespace tegula

@@ -1,0 +1,115 @@
+// For each kind of parameter: its erased type, the argument that it takes, and its handle during a trace.
+#pragma once
+
+#include <tegula/detail/signature.hpp>
+#include <tegula/parameters.hpp>
+#include <tegula/tensor.hpp>
+
+namespace tegula::detail {
+
+template <class Parameter>
+struct Binding {
+  static_assert(never<Parameter>, "tegula: a kernel's parameters must be tg::In, tg::Out, tg::Scalar or tg::Const");
+};
+
+template <class Handle, ParameterKind Kind>
+struct TensorBinding {
+  static constexpr ParameterType type{Kind, dtype_of<typename Handle::value_type>, Handle::rank};
+  static Handle handle(int index, std::uint64_t) { return Handle(trace::parameter(index)); }
+
+  template <class T>
+  static constexpr void check_element() {
+    static_assert(dtype_of<T> == type.dtype, "tegula: wrong element type: the tensor's differs from the parameter's");
+  }
+};
+
+template <class T, int Rank>
+struct Binding<In<T, Rank>> : TensorBinding<In<T, Rank>, ParameterKind::in> {
+  template <class U>
+  static Argument bind(const TensorBase<U>* tensor) {
+    Binding::template check_element<U>();
+    return {TensorAccess::data(*tensor), {}, {}};
+  }
+  template <class Void = void>
+  static Argument bind(const void*) {
+    static_assert(never<Void>, "tegula: an In parameter takes a Tensor or a TensorView");
+    return {};
+  }
+};
+
+template <class T, int Rank>
+struct Binding<Out<T, Rank>> : TensorBinding<Out<T, Rank>, ParameterKind::out> {
+  template <class U>
+  static Argument bind(const Partition<U>* partition) {
+    Binding::template check_element<U>();
+    return {TensorAccess::data(*partition), partition->tile_shape(), {}};
+  }
+  template <class Void = void>
+  static Argument bind(const void*) {
+    static_assert(never<Void>, "tegula: an Out parameter takes tensor.partition({...})");
+    return {};
+  }
+};
+
+struct NumberBinding {
+  template <class Number>
+  static Argument bind(const Number* number) {
+    static_assert(HostNumber<Number>, "tegula: a Scalar or Const parameter takes a number");
+    return {{}, {}, Literal(*number)};
+  }
+};
+
+template <class T>
+struct Binding<Scalar<T>> : NumberBinding {
+  static constexpr ParameterType type{ParameterKind::scalar, dtype_of<T>, 0};
+  static Scalar<T> handle(int, std::uint64_t number) { return adopt<T, 0>(trace::scalar_argument(number)); }
+};
+
+template <Element T>
+struct Binding<Const<T>> : NumberBinding {
+  static constexpr ParameterType type{ParameterKind::constant, dtype_of<T>, 0};
+  static Const<T> handle(int, std::uint64_t bits) {
+    if constexpr (std::is_same_v<T, double>) {
+      return std::bit_cast<double>(bits);
+    } else if constexpr (std::is_same_v<T, float>) {
+      return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    } else if constexpr (Floating<T>) {
+      return T::from_bits(static_cast<decltype(T().bits())>(bits));
+    } else {
+      return static_cast<T>(bits);
+    }
+  }
+};
+
+template <class T>
+requires std::is_enum_v<T>
+struct Binding<Const<T>> {
+  using Underlying = std::underlying_type_t<T>;
+  static constexpr ParameterType type{ParameterKind::constant, dtype_of<Underlying>, 0};
+  static Const<T> handle(int, std::uint64_t bits) { return static_cast<T>(static_cast<Underlying>(bits)); }
+  static Argument bind(const T* value) { return {{}, {}, Literal(static_cast<Underlying>(*value))}; }
+};
+
+template <class Parameter>
+using BindingOf = Binding<std::remove_cvref_t<Parameter>>;
+
+/// The function type of a lambda or a function pointer.
+template <class Body>
+struct SignatureOf {
+  static_assert(
+      requires { &Body::operator(); }, "tegula: a kernel's lambda must name its parameters' types, not auto");
+  using type = typename SignatureOf<decltype(&Body::operator())>::type;
+};
+template <class Result, class... Parameters, bool NoExcept>
+struct SignatureOf<Result (*)(Parameters...) noexcept(NoExcept)> {
+  static_assert(std::is_void_v<Result>, "tegula: a kernel returns nothing; store its result to a tg::Out");
+  static_assert(!NoExcept, "tegula: a kernel cannot be noexcept, since tracing it reports mistakes by throwing");
+  using type = void(Parameters...);
+};
+template <class Result, class Lambda, class... Parameters, bool NoExcept>
+struct SignatureOf<Result (Lambda::*)(Parameters...) const noexcept(NoExcept)>
+    : SignatureOf<Result (*)(Parameters...) noexcept(NoExcept)> {};
+template <class Result, class Lambda, class... Parameters>
+struct SignatureOf<Result (Lambda::*)(Parameters...)> : SignatureOf<Result (*)(Parameters...)> {};
+
+}  // namespace tegula::detail

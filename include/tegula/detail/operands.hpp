@@ -1,0 +1,155 @@
+// The compile-time rules for mixing tiles and host numbers in one operation.
+#pragma once
+
+#include <tegula/detail/trace.hpp>
+#include <type_traits>
+
+namespace tegula {
+
+template <class T, int Rank>
+class Tile;
+
+namespace detail {
+
+template <class...>
+inline constexpr bool never = false;
+
+template <class T>
+struct OperandTraits {
+  using Element = void;  // a literal has no type of its own
+  static constexpr int rank = 0;
+};
+template <class T, int Rank>
+struct OperandTraits<Tile<T, Rank>> {
+  using Element = T;
+  static constexpr int rank = Rank;
+};
+
+template <class T>
+using ElementOf = typename OperandTraits<T>::Element;
+template <class T>
+concept Traced = !std::is_void_v<ElementOf<T>>;
+template <class T>
+concept TileOrNumber = Traced<T> || HostNumber<T>;
+template <class... Ts>
+concept TileOperands = (TileOrNumber<Ts> && ...) && (Traced<Ts> || ...);
+
+template <class... Operands>
+inline constexpr int broadcast_rank = [] {
+  int rank = 0;
+  ((rank = OperandTraits<Operands>::rank > rank ? OperandTraits<Operands>::rank : rank), ...);
+  return rank;
+}();
+
+template <class A, class B>
+constexpr auto promote() {
+  if constexpr (std::is_void_v<B> || std::is_same_v<A, B>) {
+    return std::type_identity<A>{};
+  } else if constexpr (std::is_void_v<A>) {
+    return std::type_identity<B>{};
+  } else {
+    static_assert(Integer<A> && Integer<B> && std::is_signed_v<A> == std::is_signed_v<B>,
+                  "tegula: the element types differ; convert one operand with tg::cast");
+    return std::type_identity<std::conditional_t<(sizeof(B) > sizeof(A)), B, A>>{};
+  }
+}
+
+template <class... Operands>
+struct Promotion {
+  using type = void;
+};
+template <class First, class... Rest>
+struct Promotion<First, Rest...> : decltype(promote<ElementOf<First>, typename Promotion<Rest...>::type>()) {};
+template <class... Operands>
+using Promoted = typename Promotion<Operands...>::type;
+
+/// For decltype alone: a Const's own type, and any other type unchanged.
+template <class T>
+T unwrapped(const T&);
+template <class T>
+T unwrapped(const Const<T>&);
+
+/// Reaches the variable inside a Tile.
+struct TileAccess {
+  template <class T, int Rank>
+  static Tile<T, Rank> adopt(trace::Variable variable) {
+    return Tile<T, Rank>(variable, nullptr);
+  }
+  template <class T, int Rank>
+  static trace::Variable variable(const Tile<T, Rank>& tile) {
+    return tile.variable_;
+  }
+};
+
+template <class T, int Rank>
+Tile<T, Rank> adopt(trace::Variable variable) {
+  return TileAccess::adopt<T, Rank>(variable);
+}
+template <class T, int Rank>
+trace::Variable variable_of(const Tile<T, Rank>& tile) {
+  return TileAccess::variable(tile);
+}
+
+template <TileOrNumber Value>
+trace::Operand operand(const Value& value) {
+  if constexpr (Traced<Value>) {
+    return variable_of(value);
+  } else {
+    return Literal(value);
+  }
+}
+
+/// An operand that must be a literal or have element type T.
+template <class T, class Value>
+trace::Operand operand_of_type(const Value& value) {
+  static_assert(TileOrNumber<Value>, "tegula: expected a tile or a number");
+  if constexpr (Traced<Value>) {
+    static_assert(dtype_of<ElementOf<Value>> == dtype_of<T>, "tegula: wrong element type; convert it with tg::cast");
+  }
+  return operand(value);
+}
+
+enum class Wants { anything, numbers, integers, bits, floats };
+
+template <Wants Kind, class T>
+constexpr void check_element() {
+  static_assert(Kind != Wants::numbers || !std::is_same_v<T, bool>,
+                "tegula: bool has no arithmetic; convert it with tg::cast");
+  static_assert(Kind != Wants::integers || Integer<T>, "tegula: this operation needs integers");
+  static_assert(Kind != Wants::bits || !Floating<T>, "tegula: this operation needs integers or bool");
+  static_assert(Kind != Wants::floats || Floating<T>,
+                "tegula: this operation needs floating-point elements; convert them with tg::cast");
+}
+
+/// Records an element-wise operation. The result has the operands' common type, or bool for a comparison.
+template <OpCode Code, Wants Kind, class... Operands>
+auto apply(SourceLocation where, const Operands&... operands) {
+  using T = Promoted<Operands...>;
+  check_element<Kind, T>();
+  constexpr bool compares = Code >= OpCode::equal && Code <= OpCode::less_equal;
+  return adopt<std::conditional_t<compares, bool, T>, broadcast_rank<Operands...>>(
+      trace::elementwise(Code, dtype_of<T>, {operand(operands)...}, where));
+}
+
+/// An operator cannot have default arguments, so its operand's conversion to this class notes the caller's line.
+template <class T>
+struct Located {
+  Located(T& operand, SourceLocation location = here()) : value(operand), where(location) {}
+  T& value;
+  SourceLocation where;
+};
+
+/// A position along an axis: a host integer, or an integer Scalar.
+struct Index {
+  template <TileOrNumber Value>
+  Index(const Value& index) : value(operand(index)) {
+    if constexpr (Traced<Value>) {
+      static_assert(Integer<ElementOf<Value>> && OperandTraits<Value>::rank == 0,
+                    "tegula: an index must be an integer Scalar");
+    }
+  }
+  trace::Operand value;
+};
+
+}  // namespace detail
+}  // namespace tegula

@@ -1,0 +1,40 @@
+// A kernel's parameters and a launch's arguments, with their C++ types erased.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <tegula/detail/literal.hpp>
+#include <tegula/detail/tensor_data.hpp>
+#include <tegula/source_location.hpp>
+#include <vector>
+
+namespace tegula::detail {
+
+enum class ParameterKind : std::uint8_t { in, out, scalar, constant };
+
+struct ParameterType {
+  ParameterKind kind = ParameterKind::in;
+  DType dtype = DType::f32;
+  int rank = 0;
+};
+
+struct Argument {
+  TensorData tensor;  // for In and Out
+  Shape piece;        // for Out
+  Literal number;     // for Scalar and Const
+};
+
+/// The user's function, and a thunk that knows its type and calls it with fresh handles.
+/// `numbers` has one entry a parameter: a Const's bits, or a Scalar's variable.
+struct KernelBody {
+  void (*function)() = nullptr;
+  void (*call)(void (*function)(), std::span<const std::uint64_t> numbers) = nullptr;
+};
+
+class KernelState;
+std::shared_ptr<KernelState> define_kernel(std::string name, std::vector<ParameterType> parameters, KernelBody body,
+                                           SourceLocation where);
+
+}  // namespace tegula::detail

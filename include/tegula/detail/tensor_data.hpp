@@ -1,0 +1,41 @@
+// The untyped tensor beneath Tensor and TensorView.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <tegula/device.hpp>
+#include <tegula/dtype.hpp>
+#include <tegula/shape.hpp>
+
+namespace tegula::detail {
+
+class Buffer;
+
+/// A strided window that lies wholly inside its buffer, and keeps it alive.
+struct TensorData {
+  std::shared_ptr<Buffer> buffer;  // null once moved from
+  DType dtype = DType::f32;
+  std::int64_t offset = 0;  // in elements, as are the strides, which are never negative
+  Shape shape;
+  Shape strides;
+
+  static TensorData zeros(Device device, DType dtype, const Shape& shape);
+  static TensorData from(Device device, DType dtype, const void* elements, std::size_t count, const Shape& shape);
+
+  Device device() const;
+  std::int64_t size() const;
+  /// The size, refused if a host vector could not hold that many elements.
+  std::size_t host_size() const;
+  /// Copies the elements out in row-major order.
+  void read(void* elements) const;
+
+  TensorData slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step) const;
+  TensorData permute(const Shape& order) const;
+  TensorData reshape(const Shape& new_shape) const;
+  TensorData as_strided(const Shape& new_shape, const Shape& new_strides) const;
+  /// Throws unless `tile` can partition this tensor.
+  void check_partition(const Shape& tile) const;
+};
+
+}  // namespace tegula::detail

@@ -1,0 +1,59 @@
+// A kernel with its arguments, not yet run.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <tegula/detail/signature.hpp>
+
+namespace tegula {
+namespace detail {
+struct LaunchAccess;
+}
+
+/// What a compiled kernel takes of a GPU.
+struct KernelResources {
+  int threads = 0;       // in one block
+  int registers = 0;     // of one thread
+  int shared_bytes = 0;  // of one block
+  int stack_bytes = 0;   // of one thread; above 0, values did not stay in registers
+  int spill_bytes = 0;   // stored and loaded by one thread for want of registers
+  std::string log;       // the assembler's own report
+};
+
+/// A lazy operation: nothing is checked, compiled or run until `sync`. It keeps its tensors alive.
+class [[nodiscard]] Launch {
+ public:
+  /// Runs the kernel and waits for it. It may be called again.
+  void sync() const;
+
+  // These three describe the code for these very arguments. They need no GPU, and the tensors may be on any device.
+  // `target` is an architecture such as "sm_80" or "sm_90". Only `cuda_resources` needs NVRTC.
+  std::string ir() const;
+  std::string cuda_source(std::string_view target) const;
+  KernelResources cuda_resources(std::string_view target) const;
+
+ private:
+  friend struct detail::LaunchAccess;
+  Launch(std::shared_ptr<detail::KernelState> kernel, std::vector<detail::Argument> arguments)
+      : kernel_(std::move(kernel)), arguments_(std::move(arguments)) {}
+
+  std::shared_ptr<detail::KernelState> kernel_;
+  std::vector<detail::Argument> arguments_;
+};
+
+namespace detail {
+
+struct LaunchAccess {
+  static Launch make(std::shared_ptr<KernelState> kernel, std::vector<Argument> arguments) {
+    return {std::move(kernel), std::move(arguments)};
+  }
+  static Launch with_arguments(Launch launch, std::vector<Argument> arguments) {
+    launch.arguments_ = std::move(arguments);
+    return launch;
+  }
+  static KernelState& kernel(const Launch& launch);
+  static std::span<const Argument> arguments(const Launch& launch) { return launch.arguments_; }
+};
+
+}  // namespace detail
+}  // namespace tegula

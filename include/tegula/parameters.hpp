@@ -1,0 +1,197 @@
+// The kinds of parameter that a kernel takes, and the loads and stores that each allows.
+#pragma once
+
+#include <tegula/tile.hpp>
+#include <utility>
+
+namespace tegula {
+
+/// A value that is known while the kernel is traced. Each distinct value gets code of its own.
+template <class T>
+class Const {
+  static_assert(detail::Element<T> || std::is_enum_v<T>, "tegula: Const takes a number, a bool or an enumeration");
+
+ public:
+  constexpr Const(T value) : value_(value) {}
+  constexpr T value() const { return value_; }
+  constexpr operator T() const { return value_; }
+
+ private:
+  T value_;
+};
+
+template <class T, int Rank>
+class Out;
+
+namespace detail {
+
+template <int>
+using IndexOnAxis = Index;
+template <int Rank>
+using Axes = std::make_integer_sequence<int, Rank>;
+
+template <class T, int Rank, class Value>
+trace::Operand stored_operand(const Value& value) {
+  static_assert(OperandTraits<Value>::rank == Rank || OperandTraits<Value>::rank == 0,
+                "tegula: wrong tile rank: store a tile of the output's rank, or one number");
+  return operand_of_type<T>(value);
+}
+
+template <class T, int Rank, class = Axes<Rank>>
+class TileReader;
+
+template <class T, int Rank, int... Axis>
+class TileReader<T, Rank, std::integer_sequence<int, Axis...>> {
+ public:
+  explicit TileReader(const trace::Tiling& tiling) : tiling_(tiling) {}
+
+  /// How many tiles lie along `axis`, a ragged last one included.
+  Scalar<std::int64_t> tiles(int axis, SourceLocation where = here()) const {
+    return adopt<std::int64_t, 0>(trace::tile_count(tiling_, axis, where));
+  }
+  TileShape<Rank> tile_shape() const { return TileShape<Rank>::from(tiling_.tile); }
+  std::int64_t tile_extent(int axis) const { return tiling_.tile[axis]; }
+
+  /// Lanes past a ragged edge read as the padding. A tile wholly outside is a bounds error.
+  Tile<T, Rank> load(IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
+    return adopt<T, Rank>(trace::load_tile(tiling_, {index.value...}, where));
+  }
+  /// True in the lanes of that tile that are not padding.
+  Tile<bool, Rank> valid(IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
+    return adopt<bool, Rank>(trace::valid_in_tile(tiling_, {index.value...}, where));
+  }
+
+ protected:
+  const trace::Tiling& tiling() const { return tiling_; }
+
+ private:
+  trace::Tiling tiling_;
+};
+
+template <class T, int Rank, class = Axes<Rank>>
+class TileWriter;
+
+template <class T, int Rank, int... Axis>
+class TileWriter<T, Rank, std::integer_sequence<int, Axis...>> : public TileReader<T, Rank> {
+ public:
+  using TileReader<T, Rank>::TileReader;
+
+  /// Lanes outside the piece are dropped. A tile wholly outside it is a bounds error.
+  template <class Value>
+  void store(const Value& value, IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
+    trace::store_tile(this->tiling(), stored_operand<T, Rank>(value), {index.value...}, where);
+  }
+};
+
+template <class T, int Rank>
+class TensorParameter {
+  static_assert(Element<T>, "tegula: this is not an element type");
+  static_assert(Rank >= 0 && Rank <= max_rank, "tegula: a tensor has at most 6 axes");
+
+ public:
+  using value_type = T;
+  static constexpr int rank = Rank;
+
+  explicit TensorParameter(trace::Parameter parameter) : parameter_(parameter) {}
+
+  /// The whole tensor's extent.
+  Scalar<std::int64_t> extent(int axis, SourceLocation where = here()) const {
+    return adopt<std::int64_t, 0>(trace::extent(parameter_, axis, where));
+  }
+
+  friend trace::Parameter parameter_of(const TensorParameter& tensor) { return tensor.parameter_; }
+
+ private:
+  trace::Parameter parameter_;
+};
+
+}  // namespace detail
+
+/// An input seen as a grid of tiles.
+template <class T, int Rank>
+class InTiles : public detail::TileReader<T, Rank> {
+ public:
+  using detail::TileReader<T, Rank>::TileReader;
+
+  template <class... Arguments>
+  void store(const Arguments&...) const {
+    static_assert(detail::never<Arguments...>, "tegula: an In is read-only; declare the parameter as tg::Out");
+  }
+};
+
+/// A program's own piece of an output, seen as a grid of tiles. Indices count from the start of the piece.
+template <class T, int Rank>
+class OutTiles : public detail::TileWriter<T, Rank> {
+ public:
+  using detail::TileWriter<T, Rank>::TileWriter;
+};
+
+/// An input: every program may read all of it, and none may write it.
+template <class T, int Rank>
+class In : public detail::TensorParameter<T, Rank> {
+ public:
+  using detail::TensorParameter<T, Rank>::TensorParameter;
+
+  /// The tile that lies where this program's piece of `output` does. The two tensors' extents must be equal.
+  template <class U, int OutputRank>
+  Tile<T, Rank> load_like(const Out<U, OutputRank>& output, detail::Literal padding = 0,
+                          SourceLocation where = here()) const {
+    static_assert(OutputRank == Rank, "tegula: wrong tile rank: load_like needs an output of the input's rank");
+    return detail::adopt<T, Rank>(detail::trace::load_piece(parameter_of(*this), parameter_of(output), padding, where));
+  }
+
+  InTiles<T, Rank> tiled(const TileShape<Rank>& tile, detail::Literal padding = 0,
+                         SourceLocation where = here()) const {
+    return InTiles<T, Rank>(detail::trace::tiled(parameter_of(*this), tile, padding, where));
+  }
+
+  template <class... Arguments>
+  void store(const Arguments&...) const {
+    static_assert(detail::never<Arguments...>, "tegula: an In is read-only; declare the parameter as tg::Out");
+  }
+};
+
+/// This program's piece of an output. No other program can reach it, and this one can reach no other.
+template <class T, int Rank>
+class Out : public detail::TensorParameter<T, Rank> {
+ public:
+  using detail::TensorParameter<T, Rank>::TensorParameter;
+
+  /// Which piece this is, along `axis`.
+  Scalar<std::int64_t> index(int axis, SourceLocation where = here()) const {
+    return detail::adopt<std::int64_t, 0>(detail::trace::piece_index(parameter_of(*this), axis, where));
+  }
+  /// The piece's extent, as the partition gave it. An axis given as `whole` has none: use `extent` and `tiled`.
+  std::int64_t tile_extent(int axis, SourceLocation where = here()) const {
+    return detail::trace::piece_extent(parameter_of(*this), axis, where);
+  }
+  TileShape<Rank> tile_shape(SourceLocation where = here()) const {
+    return TileShape<Rank>::from(detail::trace::piece_shape(parameter_of(*this), where));
+  }
+
+  Tile<T, Rank> load(detail::Literal padding = 0, SourceLocation where = here()) const {
+    return detail::adopt<T, Rank>(detail::trace::load_piece(parameter_of(*this), parameter_of(*this), padding, where));
+  }
+  /// Writes the piece. `value` broadcasts to its shape, and lanes past a ragged edge are dropped.
+  template <class Value>
+  void store(const Value& value, SourceLocation where = here()) const {
+    detail::trace::store_piece(parameter_of(*this), detail::stored_operand<T, Rank>(value), where);
+  }
+  template <class Value, class Second, class... Rest>
+  void store(const Value&, const Second&, const Rest&...) const requires(!std::is_same_v<Second, SourceLocation>) {
+    static_assert(detail::never<Value>,
+                  "tegula: Out::store takes no index, since a program can name only its own piece; to store part of "
+                  "the piece, use tiled(...).store(value, index...)");
+  }
+  /// True in the lanes of the piece that lie inside the tensor.
+  Tile<bool, Rank> valid(SourceLocation where = here()) const {
+    return detail::adopt<bool, Rank>(detail::trace::valid_in_piece(parameter_of(*this), where));
+  }
+
+  OutTiles<T, Rank> tiled(const TileShape<Rank>& tile, detail::Literal padding = 0,
+                          SourceLocation where = here()) const {
+    return OutTiles<T, Rank>(detail::trace::tiled(parameter_of(*this), tile, padding, where));
+  }
+};
+
+}  // namespace tegula

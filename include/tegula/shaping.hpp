@@ -1,0 +1,92 @@
+// Making tiles, and rearranging their axes. A shape is a TileShape or a braced list.
+#pragma once
+
+#include <tegula/tile.hpp>
+
+namespace tegula {
+
+/// A tile of copies of `value`, a host number or a Scalar.
+template <class T, int Rank, class Value>
+Tile<T, Rank> full(const TileShape<Rank>& shape, const Value& value, SourceLocation where = here()) {
+  using namespace detail;
+  static_assert(OperandTraits<Value>::rank == 0, "tegula: full takes a number or a Scalar; use tg::broadcast_to");
+  return adopt<T, Rank>(trace::full(dtype_of<T>, shape, operand_of_type<T>(value), where));
+}
+template <class T, std::size_t Rank, class Value>
+auto full(detail::ExtentList<Rank> shape, const Value& value, SourceLocation where = here()) {
+  return full<T>(detail::tile_shape(shape), value, where);
+}
+
+template <class T, int Rank>
+Tile<T, Rank> zeros(const TileShape<Rank>& shape, SourceLocation where = here()) {
+  return full<T>(shape, 0, where);
+}
+template <class T, std::size_t Rank>
+auto zeros(detail::ExtentList<Rank> shape, SourceLocation where = here()) {
+  return full<T>(shape, 0, where);
+}
+
+/// Each element's own position along `axis`.
+template <class T = std::int64_t, int Rank>
+Tile<T, Rank> iota(const TileShape<Rank>& shape, int axis, SourceLocation where = here()) {
+  static_assert(!std::is_same_v<T, bool>, "tegula: iota needs a number type");
+  return detail::adopt<T, Rank>(detail::trace::iota(dtype_of<T>, shape, axis, where));
+}
+template <class T = std::int64_t, std::size_t Rank>
+auto iota(detail::ExtentList<Rank> shape, int axis, SourceLocation where = here()) {
+  return iota<T>(detail::tile_shape(shape), axis, where);
+}
+/// 0, 1, ..., count - 1.
+template <class T = std::int64_t>
+Tile<T, 1> iota(std::int64_t count, SourceLocation where = here()) {
+  return iota<T>(TileShape<1>{count}, 0, where);
+}
+
+template <class T, int Rank, int NewRank>
+Tile<T, NewRank> broadcast_to(const Tile<T, Rank>& x, const TileShape<NewRank>& shape, SourceLocation where = here()) {
+  static_assert(NewRank >= Rank, "tegula: wrong tile rank: broadcasting cannot remove an axis");
+  return detail::adopt<T, NewRank>(detail::trace::full(dtype_of<T>, shape, detail::operand(x), where));
+}
+template <class T, int Rank, std::size_t NewRank>
+auto broadcast_to(const Tile<T, Rank>& x, detail::ExtentList<NewRank> shape, SourceLocation where = here()) {
+  return broadcast_to(x, detail::tile_shape(shape), where);
+}
+
+/// The same elements, in row-major order, in another shape.
+template <class T, int Rank, int NewRank>
+Tile<T, NewRank> reshape(const Tile<T, Rank>& x, const TileShape<NewRank>& shape, SourceLocation where = here()) {
+  return detail::adopt<T, NewRank>(detail::trace::reshape(detail::variable_of(x), shape, where));
+}
+template <class T, int Rank, std::size_t NewRank>
+auto reshape(const Tile<T, Rank>& x, detail::ExtentList<NewRank> shape, SourceLocation where = here()) {
+  return reshape(x, detail::tile_shape(shape), where);
+}
+
+/// Inserts an axis of extent 1 at `axis`.
+template <class T, int Rank>
+Tile<T, Rank + 1> expand_dims(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {
+  return detail::adopt<T, Rank + 1>(detail::trace::expand_dims(detail::variable_of(x), axis, where));
+}
+
+/// The element of a tile that has only one.
+template <class T, int Rank>
+Scalar<T> item(const Tile<T, Rank>& x, SourceLocation where = here()) {
+  return reshape(x, TileShape<0>{}, where);
+}
+
+/// Axis `i` of the result is axis `order[i]` of `x`.
+template <class T, int Rank>
+Tile<T, Rank> permute(const Tile<T, Rank>& x, const std::type_identity_t<TileShape<Rank>>& order,
+                      SourceLocation where = here()) {
+  return detail::adopt<T, Rank>(detail::trace::permute(detail::variable_of(x), order, where));
+}
+
+/// Reverses the axes.
+template <class T, int Rank>
+Tile<T, Rank> transpose(const Tile<T, Rank>& x, SourceLocation where = here()) {
+  Shape order;
+  for (int axis = Rank - 1; axis >= 0; --axis) order.push_back(axis);
+  return permute(x, TileShape<Rank>::from(order), where);
+}
+
+}  // namespace tegula

@@ -1,0 +1,166 @@
+// Tensors on a device: the owner, its strided views, and an output split into pieces.
+#pragma once
+
+#include <tegula/detail/tensor_data.hpp>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace tegula {
+
+template <class T>
+class TensorView;
+template <class T>
+class Partition;
+
+namespace detail {
+
+/// Reaches the untyped tensor of any of the public classes.
+struct TensorAccess {
+  template <class Holder>
+  static const TensorData& data(const Holder& holder) {
+    return holder.data_;
+  }
+  template <class Holder, class... Parts>
+  static Holder make(Parts&&... parts) {
+    return Holder(std::forward<Parts>(parts)...);
+  }
+};
+
+/// What Tensor and TensorView share. A view taken through a const object is read-only.
+template <class T>
+class TensorBase {
+ public:
+  using value_type = std::remove_const_t<T>;
+
+  Device device() const { return data_.device(); }
+  const Shape& shape() const { return data_.shape; }
+  /// In elements.
+  const Shape& strides() const { return data_.strides; }
+  int rank() const { return data_.shape.rank(); }
+  std::int64_t extent(int axis) const { return data_.shape[axis]; }
+  std::int64_t size() const { return data_.size(); }
+
+  /// Every `step`-th position from `begin` up to, but without, `end`.
+  TensorView<T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) {
+    return view_of<T>(data_.slice(axis, begin, end, step));
+  }
+  TensorView<const T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const {
+    return view_of<const T>(data_.slice(axis, begin, end, step));
+  }
+
+  /// Axis `i` of the result is axis `order[i]` of this tensor.
+  TensorView<T> permute(const Shape& order) { return view_of<T>(data_.permute(order)); }
+  TensorView<const T> permute(const Shape& order) const { return view_of<const T>(data_.permute(order)); }
+
+  /// The same elements in another shape. The tensor must be contiguous.
+  TensorView<T> reshape(const Shape& shape) { return view_of<T>(data_.reshape(shape)); }
+  TensorView<const T> reshape(const Shape& shape) const { return view_of<const T>(data_.reshape(shape)); }
+
+  /// Any strides from this tensor's first element, so long as they do not reach past its last.
+  TensorView<T> as_strided(const Shape& shape, const Shape& strides) {
+    return view_of<T>(data_.as_strided(shape, strides));
+  }
+  TensorView<const T> as_strided(const Shape& shape, const Shape& strides) const {
+    return view_of<const T>(data_.as_strided(shape, strides));
+  }
+
+  TensorView<T> view() { return view_of<T>(data_); }
+  TensorView<const T> view() const { return view_of<const T>(data_); }
+
+  /// Splits the tensor into pieces of shape `tile`, one for each program of a launch.
+  Partition<value_type> partition(const Shape& tile) {
+    static_assert(!std::is_const_v<T>, "tegula: a const tensor cannot be an output");
+    data_.check_partition(tile);
+    return TensorAccess::make<Partition<value_type>>(data_, tile);
+  }
+  Partition<value_type> partition(const Shape&) const {
+    static_assert(sizeof(T) == 0, "tegula: a const tensor cannot be an output");
+  }
+
+  /// The elements in row-major order.
+  std::vector<value_type> to_vector() const {
+    // std::vector<bool> is packed, so booleans pass through bytes.
+    constexpr bool is_bool = std::is_same_v<value_type, bool>;
+    std::vector<std::conditional_t<is_bool, std::uint8_t, value_type>> elements(data_.host_size());
+    data_.read(elements.data());
+    if constexpr (is_bool) {
+      return {elements.begin(), elements.end()};
+    } else {
+      return elements;
+    }
+  }
+
+ protected:
+  explicit TensorBase(TensorData data) : data_(std::move(data)) {}
+
+ private:
+  friend struct TensorAccess;
+
+  template <class U>
+  static TensorView<U> view_of(TensorData data) {
+    return TensorAccess::make<TensorView<U>>(std::move(data));
+  }
+
+  TensorData data_;
+};
+
+}  // namespace detail
+
+/// Owns row-major memory on a device. The memory is freed once no view or launch holds it either.
+template <class T>
+class Tensor : public detail::TensorBase<T> {
+ public:
+  static Tensor zeros(Device device, const Shape& shape) {
+    return Tensor(detail::TensorData::zeros(device, dtype_of<T>, shape));
+  }
+  /// Copies row-major `elements` to the device.
+  static Tensor from(Device device, const std::vector<T>& elements, const Shape& shape) {
+    if constexpr (std::is_same_v<T, bool>) {
+      const std::vector<std::uint8_t> bytes(elements.begin(), elements.end());
+      return Tensor(detail::TensorData::from(device, dtype_of<T>, bytes.data(), bytes.size(), shape));
+    } else {
+      return Tensor(detail::TensorData::from(device, dtype_of<T>, elements.data(), elements.size(), shape));
+    }
+  }
+
+  Tensor(const Tensor&) = delete;             // a Tensor cannot be copied: move it, or take a view()
+  Tensor& operator=(const Tensor&) = delete;  // a Tensor cannot be copied: move it, or take a view()
+  Tensor(Tensor&&) noexcept = default;
+  Tensor& operator=(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+
+ private:
+  explicit Tensor(detail::TensorData data) : detail::TensorBase<T>(std::move(data)) {}
+};
+
+/// A copyable, strided window on a tensor's memory, which it keeps alive. `TensorView<const T>` is read-only.
+template <class T>
+class TensorView : public detail::TensorBase<T> {
+  using Base = detail::TensorBase<T>;
+  using Mutable = detail::TensorBase<std::remove_const_t<T>>;
+
+ public:
+  TensorView(Mutable& tensor) : Base(detail::TensorAccess::data(tensor)) {}
+  TensorView(const Mutable& tensor) requires std::is_const_v<T> : Base(detail::TensorAccess::data(tensor)) {}
+
+ private:
+  friend struct detail::TensorAccess;
+  explicit TensorView(detail::TensorData data) : Base(std::move(data)) {}
+};
+
+/// An output split into disjoint pieces: the argument for an `Out` parameter.
+template <class T>
+class Partition {
+ public:
+  const Shape& tile_shape() const { return tile_; }
+
+ private:
+  friend struct detail::TensorAccess;
+  Partition(detail::TensorData data, const Shape& tile) : data_(std::move(data)), tile_(tile) {}
+
+  detail::TensorData data_;
+  Shape tile_;
+};
+
+}  // namespace tegula

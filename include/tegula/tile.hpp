@@ -1,0 +1,107 @@
+// The values that a kernel computes with, and their operators.
+#pragma once
+
+#include <tegula/detail/operands.hpp>
+
+namespace tegula {
+
+// Each operator is declared twice: for a tile on the left, and for a host number on the left.
+#define TEGULA_OPERATOR(symbol, code, wants, ...)                                              \
+  template <detail::TileOrNumber Right>                                                        \
+  friend auto operator symbol(detail::Located<const Tile> tile, const Right& right) {          \
+    const Tile& left = tile.value;                                                             \
+    return detail::apply<detail::OpCode::code, detail::Wants::wants>(tile.where, __VA_ARGS__); \
+  }                                                                                            \
+  template <detail::HostNumber Left>                                                           \
+  friend auto operator symbol(const Left& left, detail::Located<const Tile> tile) {            \
+    const Tile& right = tile.value;                                                            \
+    return detail::apply<detail::OpCode::code, detail::Wants::wants>(tile.where, __VA_ARGS__); \
+  }
+
+#define TEGULA_OPERATOR_WITH_ASSIGNMENT(symbol, code, wants)                                                      \
+  TEGULA_OPERATOR(symbol, code, wants, left, right)                                                               \
+  template <detail::TileOrNumber Right>                                                                           \
+  friend Tile& operator symbol##=(detail::Located<Tile> tile, const Right& right) {                               \
+    return tile.value = detail::apply<detail::OpCode::code, detail::Wants::wants>(tile.where, tile.value, right); \
+  }
+
+/// An array with `Rank` axes, held by one program. Operators work on each element and broadcast as in NumPy.
+/// A Tile object is an ordinary variable: it may be copied, and assigned inside `range` and `when`.
+template <class T, int Rank>
+class Tile {
+  static_assert(detail::Element<T>, "tegula: this is not an element type");
+  static_assert(Rank >= 0 && Rank <= max_rank, "tegula: a tile has at most 6 axes");
+
+ public:
+  using value_type = T;
+  static constexpr int rank = Rank;
+
+  /// A Scalar from a host number, which must fit.
+  template <detail::HostNumber Number>
+  requires(Rank == 0) Tile(Number number, SourceLocation where = here())
+      : variable_(detail::trace::declare(dtype_of<T>, detail::Literal(number), where)) {}
+
+  // There is no move constructor: each object must be a variable of its own.
+  Tile(const Tile& other, SourceLocation where = here())
+      : variable_(detail::trace::declare(dtype_of<T>, other.variable_, where)) {}
+  Tile& operator=(const Tile& other) {  // NOLINT(bugprone-unhandled-self-assignment): it records a harmless write
+    detail::trace::assign(variable_, other.variable_);
+    return *this;
+  }
+  ~Tile() = default;
+
+  TileShape<Rank> shape(SourceLocation where = here()) const {
+    return TileShape<Rank>::from(detail::trace::shape_of(variable_, where));
+  }
+  std::int64_t extent(int axis, SourceLocation where = here()) const { return shape(where)[axis]; }
+
+  explicit operator bool() const {
+    static_assert(detail::never<T>,
+                  "tegula: a traced value has no truth value while the kernel is traced; use tg::when or tg::where "
+                  "in place of if and ?:, and & and | in place of && and ||");
+    return false;
+  }
+
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(+, add, numbers)
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(-, subtract, numbers)
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(*, multiply, numbers)
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(/, divide, numbers)
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(%, remainder, numbers)
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(&, bit_and, bits)
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(|, bit_or, bits)
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(^, bit_xor, bits)
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(<<, shift_left, integers)
+  TEGULA_OPERATOR_WITH_ASSIGNMENT(>>, shift_right, integers)
+  TEGULA_OPERATOR(==, equal, anything, left, right)
+  TEGULA_OPERATOR(!=, not_equal, anything, left, right)
+  TEGULA_OPERATOR(<, less, anything, left, right)
+  TEGULA_OPERATOR(<=, less_equal, anything, left, right)
+  TEGULA_OPERATOR(>, less, anything, right, left)
+  TEGULA_OPERATOR(>=, less_equal, anything, right, left)
+
+  friend Tile operator-(detail::Located<const Tile> tile) {
+    return detail::apply<detail::OpCode::negate, detail::Wants::numbers>(tile.where, tile.value);
+  }
+  friend Tile operator~(detail::Located<const Tile> tile) {
+    return detail::apply<detail::OpCode::bit_not, detail::Wants::bits>(tile.where, tile.value);
+  }
+  friend Tile operator!(detail::Located<const Tile> tile) {
+    static_assert(std::is_same_v<T, bool>, "tegula: ! needs bool elements; compare with 0");
+    return ~tile;
+  }
+
+ private:
+  friend struct detail::TileAccess;
+  Tile(detail::trace::Variable variable, std::nullptr_t) : variable_(variable) {}
+
+  detail::trace::Variable variable_;
+};
+
+#undef TEGULA_OPERATOR_WITH_ASSIGNMENT
+#undef TEGULA_OPERATOR
+
+/// One number, the same throughout a program. As a kernel's parameter, it arrives at run time.
+template <class T>
+using Scalar = Tile<T, 0>;
+
+}  // namespace tegula

@@ -1,0 +1,62 @@
+#include "ir/ir.hpp"
+
+#include "ir/op_table.hpp"
+
+namespace tegula::detail::ir {
+
+int Function::grid_rank() const {
+  int rank = 0;
+  for (const Parameter& parameter : parameters) rank = std::max(rank, parameter.piece.rank());
+  return rank;
+}
+
+void replace_uses(Region& region, const std::vector<Value>& replacements) {
+  const auto replace = [&](std::vector<Value>& values) {
+    for (Value& value : values) {
+      while (value < count_of(replacements) && replacements[value] >= 0) value = replacements[value];
+    }
+  };
+  for (Op& op : region.ops) {
+    replace(op.operands);
+    for (Region& inner : op.regions) replace_uses(inner, replacements);
+  }
+  replace(region.yields);
+}
+
+Uses::Uses(const Function& function)
+    : definitions_(function.types.size()),
+      users_(function.types.size()),
+      regions_(function.types.size()),
+      owners_(function.types.size()),
+      accesses_(function.parameters.size()) {
+  scan(function.body, nullptr);
+}
+
+void Uses::scan(const Region& region, const Op* owner) {
+  const auto place = [&](Value value, const Op* definition) {
+    definitions_[value] = definition;
+    regions_[value] = &region;
+    owners_[value] = owner;
+  };
+  for (const Value argument : region.arguments) place(argument, nullptr);
+  for (const Op& op : region.ops) {
+    for (const Value operand : op.operands) users_[operand].push_back(&op);
+    if (info(op.code).family == Family::memory) accesses_[op.parameter].push_back(&op);
+    for (const Region& inner : op.regions) scan(inner, &op);
+    for (const Value result : op.results) place(result, &op);
+  }
+  for (const Value yielded : region.yields) users_[yielded].push_back(owner);
+}
+
+const Op* Uses::defined_by(Value value, OpCode code) const {
+  const Op* op = definition(value);
+  return op != nullptr && op->code == code ? op : nullptr;
+}
+
+std::optional<Bits> Uses::constant(Value value) const {
+  while (const Op* broadcast = defined_by(value, OpCode::broadcast)) value = broadcast->operands[0];
+  if (const Op* op = defined_by(value, OpCode::constant)) return op->bits;
+  return std::nullopt;
+}
+
+}  // namespace tegula::detail::ir

@@ -1,0 +1,180 @@
+#include "ir/number.hpp"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "support/text.hpp"
+
+namespace tegula {
+namespace {
+
+struct DTypeInfo {
+  std::string_view name;
+  int size;
+  int exponent_bits = 0;  // these two are for narrow floats
+  int mantissa_bits = 0;
+};
+
+const DTypeInfo& info(DType dtype) {
+  static constexpr std::array<DTypeInfo, 16> table{{
+      {"bool", 1},
+      {"i8", 1},
+      {"i16", 2},
+      {"i32", 4},
+      {"i64", 8},
+      {"u8", 1},
+      {"u16", 2},
+      {"u32", 4},
+      {"u64", 8},
+      {"e4m3", 1, 4, 3},
+      {"e5m2", 1, 5, 2},
+      {"f16", 2, 5, 10},
+      {"bf16", 2, 8, 7},
+      {"tf32", 4, 8, 10},
+      {"f32", 4},
+      {"f64", 8},
+  }};
+  const auto index = static_cast<std::size_t>(dtype);
+  if (index >= table.size()) detail::fail("{} is not an element type", index);
+  return table[index];
+}
+
+/// The fields of a narrow float, with tf32's unused low bits shifted out.
+struct Format {
+  explicit Format(DType dtype)
+      : mantissa_bits(info(dtype).mantissa_bits),
+        bias((1 << (info(dtype).exponent_bits - 1)) - 1),
+        sign(1U << (info(dtype).exponent_bits + mantissa_bits)),
+        unused_bits(dtype == DType::tf32 ? 13 : 0),
+        // e4m3 has no infinity, and spends all of the top exponent but one code on finite numbers.
+        first_special(dtype == DType::e4m3 ? sign - 1 : sign - (1U << mantissa_bits)) {}
+
+  int mantissa_bits;
+  int bias;
+  std::uint32_t sign;
+  int unused_bits;
+  std::uint32_t first_special;
+};
+
+/// The code of a finite magnitude, as if the exponent had no upper limit.
+std::uint32_t rounded_code(const Format& format, float magnitude) {
+  const int exponent = std::max(std::ilogb(magnitude), 1 - format.bias);
+  const auto steps = static_cast<std::uint32_t>(std::nearbyint(std::ldexp(magnitude, format.mantissa_bits - exponent)));
+  // A normal number's steps include its leading one, which carries into the exponent field.
+  return (static_cast<std::uint32_t>(exponent + format.bias - 1) << format.mantissa_bits) + steps;
+}
+
+}  // namespace
+
+std::string_view name_of(DType dtype) { return info(dtype).name; }
+int size_of(DType dtype) { return info(dtype).size; }
+
+namespace detail {
+
+std::uint32_t narrow_float_bits(DType dtype, float value) {
+  const Format format(dtype);
+  if (std::isnan(value)) return (format.sign - 1) << format.unused_bits;
+  const std::uint32_t ceiling = size_of(dtype) == 1 ? format.first_special - 1 : format.first_special;
+  const std::uint32_t code = std::isinf(value) ? ceiling : std::min(rounded_code(format, std::fabs(value)), ceiling);
+  return (code | (std::signbit(value) ? format.sign : 0)) << format.unused_bits;
+}
+
+float narrow_float_value(DType dtype, std::uint32_t bits) {
+  if (dtype == DType::bf16) return std::bit_cast<float>(bits << 16);
+  if (dtype == DType::tf32) return std::bit_cast<float>(bits >> 13 << 13);
+  const Format format(dtype);
+  const std::uint32_t code = bits & (format.sign - 1);
+  float magnitude = code == format.first_special && dtype != DType::e4m3 ? INFINITY : NAN;
+  if (code < format.first_special) {
+    const int field = std::max(static_cast<int>(code >> format.mantissa_bits), 1);
+    const std::uint32_t steps = code - (static_cast<std::uint32_t>(field - 1) << format.mantissa_bits);
+    magnitude = std::ldexp(static_cast<float>(steps), field - format.bias - format.mantissa_bits);
+  }
+  return (bits & format.sign) != 0 ? -magnitude : magnitude;
+}
+
+namespace ir {
+
+i128 lowest_integer(DType dtype) { return is_signed(dtype) ? -highest_integer(dtype) - 1 : 0; }
+
+i128 highest_integer(DType dtype) {
+  if (dtype == DType::boolean) return 1;
+  return (i128{1} << (8 * size_of(dtype) - (is_signed(dtype) ? 1 : 0))) - 1;
+}
+
+Bits wrap(DType dtype, u64 bits) {
+  if (dtype == DType::boolean) return bits & 1;
+  const int spare = 64 - 8 * size_of(dtype);
+  return is_signed(dtype) ? static_cast<u64>(static_cast<i64>(bits << spare) >> spare) : bits << spare >> spare;
+}
+
+double float_value(DType dtype, Bits bits) {
+  if (dtype == DType::f64) return std::bit_cast<double>(bits);
+  const auto word = static_cast<std::uint32_t>(bits);
+  return dtype == DType::f32 ? std::bit_cast<float>(word) : narrow_float_value(dtype, word);
+}
+
+Bits float_bits(DType dtype, double value) {
+  if (dtype == DType::f64) return std::bit_cast<Bits>(value);
+  const auto single = static_cast<float>(value);
+  return dtype == DType::f32 ? std::bit_cast<std::uint32_t>(single) : narrow_float_bits(dtype, single);
+}
+
+Bits convert(DType from, DType to, Bits bits) {
+  if (from == to) return bits;
+  if (!is_float(from)) {
+    if (to == DType::boolean) return bits != 0 ? 1 : 0;
+    if (is_integer(to)) return wrap(to, bits);
+    // Going through double would round a 64-bit integer twice.
+    const i128 value = integer_value(from, bits);
+    return float_bits(to, to == DType::f64 ? static_cast<double>(value) : static_cast<float>(value));
+  }
+  const double value = float_value(from, bits);
+  if (to == DType::boolean) return value != 0 ? 1 : 0;
+  if (is_float(to)) return float_bits(to, value);
+  if (std::isnan(value)) return 0;
+  const auto truncated = static_cast<i128>(std::clamp(value, -0x1p65, 0x1p65));
+  return static_cast<Bits>(std::clamp(truncated, lowest_integer(to), highest_integer(to)));
+}
+
+std::optional<Bits> fit(const Literal& literal, DType dtype) {
+  const Bits bits = convert(literal.dtype, dtype, literal.bits);
+  if (!is_float(dtype)) {
+    if (is_float(literal.dtype)) return std::nullopt;
+    if (integer_value(literal.dtype, literal.bits) != integer_value(dtype, bits)) return std::nullopt;
+    return bits;
+  }
+  const double wanted = float_value(DType::f64, convert(literal.dtype, DType::f64, literal.bits));
+  if (size_of(dtype) == 1 && !std::isnan(wanted)) {
+    // These conversions saturate, which would hide an overflow.
+    const Format format(dtype);
+    if (std::isinf(wanted) && dtype == DType::e5m2) return format.first_special | (bits & format.sign);
+    if (std::fabs(wanted) > float_value(dtype, format.first_special - 1)) return std::nullopt;
+  }
+  if (std::isinf(float_value(dtype, bits)) && !std::isinf(wanted)) return std::nullopt;
+  return bits;
+}
+
+Bits read_element(DType dtype, const void* address) {
+  static_assert(std::endian::native == std::endian::little);
+  Bits bits = 0;
+  std::memcpy(&bits, address, static_cast<std::size_t>(size_of(dtype)));
+  return wrap(dtype, bits);
+}
+
+void write_element(DType dtype, void* address, Bits bits) {
+  std::memcpy(address, &bits, static_cast<std::size_t>(size_of(dtype)));
+}
+
+std::string describe_number(DType dtype, Bits bits) {
+  if (dtype == DType::boolean) return bits != 0 ? "true" : "false";
+  if (is_integer(dtype)) return is_signed(dtype) ? std::to_string(static_cast<i64>(bits)) : std::to_string(bits);
+  const double value = float_value(dtype, bits);
+  const std::string digits = dtype == DType::f64 ? text("{}", value) : text("{}", static_cast<float>(value));
+  return digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
+}
+
+}  // namespace ir
+}  // namespace detail
+}  // namespace tegula

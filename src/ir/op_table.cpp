@@ -1,0 +1,117 @@
+#include "ir/op_table.hpp"
+
+#include <array>
+
+#include "ir/number.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail::ir {
+namespace {
+
+using enum Family;
+using enum Domain;
+
+constexpr auto table = std::to_array<OpInfo>({
+    {OpCode::constant, "constant", source, 0},      // the scalar `bits`
+    {OpCode::argument, "argument", source, 0},      // the value of Scalar `parameter`
+    {OpCode::program_id, "program_id", source, 0},  // this program's position along `axis` of the grid
+    {OpCode::extent, "extent", source, 0},          // of `parameter` along `axis`
+    {OpCode::tile_count, "tile_count", source, 0},  // tiles of `tile_extent` along `axis` of an In, or an Out's piece
+    {OpCode::iota, "iota", source, 0, numbers},     // each element's position along `axis`
+
+    // Operands and result have one shape. evaluate.cpp defines the arithmetic.
+    {OpCode::add, "add", elementwise, 2, numbers},
+    {OpCode::subtract, "subtract", elementwise, 2, numbers},
+    {OpCode::multiply, "multiply", elementwise, 2, numbers},
+    {OpCode::divide, "divide", elementwise, 2, numbers},
+    {OpCode::remainder, "remainder", elementwise, 2, numbers},
+    {OpCode::floor_div, "floor_div", elementwise, 2, integers},
+    {OpCode::ceil_div, "ceil_div", elementwise, 2, integers},
+    {OpCode::minimum, "minimum", elementwise, 2},
+    {OpCode::maximum, "maximum", elementwise, 2},
+    {OpCode::negate, "negate", elementwise, 1, numbers},
+    {OpCode::abs, "abs", elementwise, 1, numbers},
+    {OpCode::bit_and, "bit_and", elementwise, 2, bits},
+    {OpCode::bit_or, "bit_or", elementwise, 2, bits},
+    {OpCode::bit_xor, "bit_xor", elementwise, 2, bits},
+    {OpCode::bit_not, "bit_not", elementwise, 1, bits},
+    {OpCode::shift_left, "shift_left", elementwise, 2, integers},
+    {OpCode::shift_right, "shift_right", elementwise, 2, integers},
+    {OpCode::equal, "equal", elementwise, 2},
+    {OpCode::not_equal, "not_equal", elementwise, 2},
+    {OpCode::less, "less", elementwise, 2},
+    {OpCode::less_equal, "less_equal", elementwise, 2},
+    {OpCode::select, "where", elementwise, 3},
+    {OpCode::cast, "cast", elementwise, 1},
+    {OpCode::bitcast, "bitcast", elementwise, 1},
+    {OpCode::fma, "fma", elementwise, 3, floats},
+    {OpCode::pow, "pow", elementwise, 2, floats},
+    {OpCode::atan2, "atan2", elementwise, 2, floats},
+    {OpCode::exp, "exp", elementwise, 1, floats},
+    {OpCode::exp2, "exp2", elementwise, 1, floats},
+    {OpCode::log, "log", elementwise, 1, floats},
+    {OpCode::log2, "log2", elementwise, 1, floats},
+    {OpCode::sqrt, "sqrt", elementwise, 1, floats},
+    {OpCode::rsqrt, "rsqrt", elementwise, 1, floats},
+    {OpCode::sin, "sin", elementwise, 1, floats},
+    {OpCode::cos, "cos", elementwise, 1, floats},
+    {OpCode::tan, "tan", elementwise, 1, floats},
+    {OpCode::asin, "asin", elementwise, 1, floats},
+    {OpCode::acos, "acos", elementwise, 1, floats},
+    {OpCode::atan, "atan", elementwise, 1, floats},
+    {OpCode::sinh, "sinh", elementwise, 1, floats},
+    {OpCode::cosh, "cosh", elementwise, 1, floats},
+    {OpCode::tanh, "tanh", elementwise, 1, floats},
+    {OpCode::asinh, "asinh", elementwise, 1, floats},
+    {OpCode::acosh, "acosh", elementwise, 1, floats},
+    {OpCode::atanh, "atanh", elementwise, 1, floats},
+    {OpCode::erf, "erf", elementwise, 1, floats},
+    {OpCode::floor, "floor", elementwise, 1, floats},
+    {OpCode::ceil, "ceil", elementwise, 1, floats},
+
+    {OpCode::broadcast, "broadcast", tile, 1},  // from a scalar, or along axes of extent 1 at the same rank
+    {OpCode::reshape, "reshape", tile, 1},
+    {OpCode::permute, "permute", tile, 1},  // by `order`
+    {OpCode::reduce, "reduce", tile, 1},    // along `axis`, which keeps extent 1, with `combiner`
+    {OpCode::mma, "mma", tile, 3},          // a, b, accumulator
+
+    // The tile of `parameter` at the given indices, counted from the start of piece `piece_of` if there is one.
+    // Lanes outside the tensor or that piece touch no memory; a load gives `bits` for them.
+    {OpCode::load, "load", memory, -1},
+    {OpCode::store, "store", memory, -1},  // the value, then the indices
+
+    // Given an index and a count: the index if it is in range. Otherwise `check` fails, and the result is the count,
+    // which names a tile that lies wholly outside.
+    {OpCode::check_index, "check_index", check, 2},
+    {OpCode::check, "check", check, 1},  // `check` fails unless the operand is true
+
+    {OpCode::loop, "loop", control, -1},  // a step of 0 makes no trips
+    {OpCode::branch, "branch", control, 1},
+});
+
+static_assert([] {
+  for (std::size_t index = 0; index < table.size(); ++index) {
+    if (static_cast<std::size_t>(table[index].code) != index) return false;
+  }
+  return table.back().code == OpCode::branch;
+}());
+
+}  // namespace
+
+const OpInfo& info(OpCode code) {
+  const auto index = static_cast<std::size_t>(code);
+  if (index >= table.size()) fail("{} is not an operation", index);
+  return table[index];
+}
+
+bool accepts(Domain domain, DType dtype) {
+  switch (domain) {
+    case Domain::numbers: return dtype != DType::boolean;
+    case Domain::integers: return is_integer(dtype);
+    case Domain::bits: return !is_float(dtype);
+    case Domain::floats: return is_float(dtype);
+    default: return true;
+  }
+}
+
+}  // namespace tegula::detail::ir

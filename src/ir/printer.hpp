@@ -1,0 +1,19 @@
+// The IR as text, for people. Two functions that behave differently print differently.
+#pragma once
+
+#include <string>
+
+#include "ir/ir.hpp"
+
+namespace tegula::detail::ir {
+
+/// As in "bf16[128, 64]".
+std::string describe(const Type& type);
+/// As in "argument 2 (In<f32, 1>)", counting from 1.
+std::string describe_parameter(const Parameter& parameter, int index);
+/// The operation's attributes, which with its code, operands and result types determine what it does.
+std::string describe_attributes(const Op& op);
+
+std::string print(const Function& function);
+
+}  // namespace tegula::detail::ir

@@ -1,0 +1,216 @@
+#include "ir/type_rules.hpp"
+
+#include "ir/op_table.hpp"
+#include "ir/printer.hpp"
+#include "support/shapes.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail::ir {
+namespace {
+
+const Type index_type{DType::i64, {}};
+const Type condition_type{DType::boolean, {}};
+
+class Rules {
+ public:
+  Rules(const Function& function, const Op& op) : function_(function), op_(op), info_(info(op.code)) {}
+
+  void check() const {
+    expect(info_.arity < 0 || info_.arity == count_of(op_.operands), "wrong number of operands");
+    expect(info_.family == Family::control || op_.regions.empty(), "it takes no region");
+    for (const Value value : op_.results) check_tile_shape(function_.type(value).shape, info_.name, op_.where);
+    switch (info_.family) {
+      case Family::source: return check_source();
+      case Family::elementwise: return check_elementwise();
+      case Family::tile: return check_tile_operation();
+      case Family::memory: return check_access();
+      case Family::check: return check_check();
+      case Family::control: return check_control();
+    }
+  }
+
+ private:
+  template <class... Arguments>
+  void expect(bool holds, fmt::format_string<const Arguments&...> pattern, const Arguments&... arguments) const {
+    if (!holds) fail_at(op_.where, "{}: {}", info_.name, text(pattern, arguments...));
+  }
+  void expect_type(const Type& actual, const Type& wanted) const {
+    if (actual != wanted) expect(false, "expected {}, but got {}", describe(wanted), describe(actual));
+  }
+  void expect_types(std::span<const Value> actual, std::span<const Value> wanted) const {
+    expect(actual.size() == wanted.size(), "expected {} values, but got {}", wanted.size(), actual.size());
+    for (std::size_t i = 0; i < actual.size(); ++i) expect_type(function_.type(actual[i]), function_.type(wanted[i]));
+  }
+  void expect_axis(int rank) const {
+    expect(op_.axis >= 0 && op_.axis < rank, "axis {} does not exist at rank {}", op_.axis, rank);
+  }
+  void expect_domain(Domain domain, DType dtype) const { expect(accepts(domain, dtype), "it does not take {}", dtype); }
+
+  const Type& operand(int index) const {
+    expect(index < count_of(op_.operands), "wrong number of operands");
+    return function_.type(op_.operands[index]);
+  }
+  const Type& result() const {
+    expect(op_.results.size() == 1, "it has one result");
+    return function_.type(op_.result());
+  }
+  const Parameter& parameter(int index) const {
+    expect(index >= 0 && index < count_of(function_.parameters), "the kernel has no argument {}", index + 1);
+    return function_.parameters[index];
+  }
+  const Parameter& tensor() const {
+    expect(parameter(op_.parameter).is_tensor(), "argument {} is not a tensor", op_.parameter + 1);
+    return parameter(op_.parameter);
+  }
+
+  void check_source() const {
+    switch (op_.code) {
+      case OpCode::constant:
+        return expect(result().is_scalar() && wrap(result().dtype, op_.bits) == op_.bits, "it is not one number");
+      case OpCode::argument:
+        expect(parameter(op_.parameter).kind == ParameterKind::scalar, "argument {} is no Scalar", op_.parameter + 1);
+        return expect_type(result(), {parameter(op_.parameter).dtype, {}});
+      case OpCode::iota: expect_domain(info_.domain, result().dtype); return expect_axis(result().shape.rank());
+      case OpCode::program_id: expect_axis(max_rank); break;
+      case OpCode::tile_count: expect(op_.tile_extent > 0, "a tile's extent must be positive"); [[fallthrough]];
+      default: expect_axis(tensor().rank);
+    }
+    expect_type(result(), index_type);
+  }
+
+  void check_elementwise() const {
+    const Type& common = operand(info_.arity - 1);
+    expect_domain(info_.domain, common.dtype);
+    for (int index = 0; index < info_.arity; ++index) {
+      const bool is_condition = op_.code == OpCode::select && index == 0;
+      expect_type(operand(index), is_condition ? Type{DType::boolean, common.shape} : common);
+    }
+    DType dtype = is_comparison(op_.code) ? DType::boolean : common.dtype;
+    if (op_.code == OpCode::cast || op_.code == OpCode::bitcast) dtype = result().dtype;
+    if (op_.code == OpCode::bitcast) {
+      expect(size_of(dtype) == size_of(common.dtype) && dtype != DType::boolean, "cannot reinterpret {} as {}",
+             common.dtype, dtype);
+    }
+    expect_type(result(), {dtype, common.shape});
+  }
+
+  void check_tile_operation() const {
+    if (op_.code == OpCode::mma) return check_mma();
+    const Shape& from = operand(0).shape;
+    Shape to = result().shape;
+    if (op_.code == OpCode::broadcast) {
+      bool fits = from.rank() == 0 || from.rank() == to.rank();
+      for (int axis = 0; fits && axis < from.rank(); ++axis) fits = from[axis] == 1 || from[axis] == to[axis];
+      expect(fits, "cannot stretch {} to {}: only axes of extent 1 stretch", from, to);
+    } else if (op_.code == OpCode::reshape) {
+      expect(element_count(from) == element_count(to), "cannot turn {} into {}: they have {} and {} elements", from, to,
+             element_count(from), element_count(to));
+    } else if (op_.code == OpCode::permute) {
+      expect(is_permutation(op_.order, from.rank()), "{} is not an order of {} axes", op_.order, from.rank());
+      to = permuted(from, op_.order);
+    } else {
+      check_combiner(operand(0).dtype);
+      expect_axis(from.rank());
+      to = from;
+      to[op_.axis] = 1;
+    }
+    expect_type(result(), {operand(0).dtype, to});
+  }
+
+  void check_combiner(DType dtype) const {
+    const std::array combiners{OpCode::add, OpCode::multiply, OpCode::minimum, OpCode::maximum};
+    expect(contains(combiners, op_.combiner), "cannot combine with {}", info(op_.combiner).name);
+    expect_domain(info(op_.combiner).domain, dtype);
+    expect(!is_narrow(dtype), "{} must be cast to f32 first", dtype);
+  }
+
+  void check_mma() const {
+    const Shape& a = operand(0).shape;
+    const Shape& b = operand(1).shape;
+    expect_domain(Domain::numbers, operand(0).dtype);
+    expect(operand(0).dtype == operand(1).dtype, "cannot multiply {} by {}", operand(0).dtype, operand(1).dtype);
+    expect(a.rank() == b.rank() && (a.rank() == 2 || (a.rank() == 3 && a[0] == b[0])),
+           "cannot multiply {} by {}: it takes two matrices, or two equal batches of them", a, b);
+    expect(a[-1] == b[-2], "cannot multiply {} by {}: the inner extents differ{}", a, b,
+           a[-1] == b[-1] ? "; transpose the second tile" : "");
+    Type product{accumulator_of(operand(0).dtype), a};
+    product.shape[-1] = b[-1];
+    if (operand(2) != product) {
+      expect(false, "the product of {} and {} is {}, but the accumulator is {}", a, b, describe(product),
+             describe(operand(2)));
+    }
+    expect_type(result(), product);
+  }
+
+  void check_access() const {
+    const Parameter& target = tensor();
+    const bool stores = op_.code == OpCode::store;
+    expect(!stores || (target.kind == ParameterKind::out && op_.results.empty()), "argument {} is read-only",
+           op_.parameter + 1);
+    const Type& tile = stores ? operand(0) : result();
+    expect(tile.dtype == target.dtype && tile.shape.rank() == target.rank, "{} does not match {}", describe(tile),
+           describe_parameter(target, op_.parameter));
+    expect(target.kind != ParameterKind::out || op_.piece_of == op_.parameter,
+           "an output can be reached only through the program's own piece");
+    if (op_.piece_of >= 0) {
+      const Parameter& output = parameter(op_.piece_of);
+      expect(output.kind == ParameterKind::out && output.rank == target.rank, "argument {} has no piece of rank {}",
+             op_.piece_of + 1, target.rank);
+    }
+    const auto indices = access_indices(op_);
+    if (indices.empty() && target.rank > 0) {
+      expect(op_.piece_of >= 0 && tile.shape == parameter(op_.piece_of).piece, "{} is not the piece's shape",
+             tile.shape);
+    } else {
+      expect(count_of(indices) == target.rank, "it takes one index an axis");
+      expect(target.rank == 0 || op_.piece_of < 0 || op_.piece_of == op_.parameter, "an input has no pieces to index");
+      for (const Value index : indices) expect_type(function_.type(index), index_type);
+    }
+  }
+
+  void check_check() const {
+    expect(op_.check >= 0 && op_.check < count_of(function_.checks), "it has no record");
+    if (op_.code == OpCode::check) return expect_type(operand(0), condition_type);
+    for (const Type* type : {&operand(0), &operand(1), &result()}) expect_type(*type, index_type);
+  }
+
+  void check_control() const {
+    expect(op_.regions.size() == (op_.code == OpCode::loop ? 1 : 2), "wrong number of regions");
+    for (const Region& region : op_.regions) expect_types(region.yields, op_.results);
+    if (op_.code == OpCode::branch) {
+      expect(op_.regions[0].arguments.empty() && op_.regions[1].arguments.empty(), "its arms take no arguments");
+      return expect_type(operand(0), condition_type);
+    }
+    for (int index = 0; index < loop_bound_count; ++index) expect_type(operand(index), index_type);
+    const std::span arguments(op_.regions[0].arguments);
+    expect(!arguments.empty(), "its body takes the index");
+    expect_type(function_.type(arguments[0]), index_type);
+    expect_types(arguments.subspan(1), op_.results);
+    expect_types(std::span(op_.operands).subspan(loop_bound_count), op_.results);
+  }
+
+  const Function& function_;
+  const Op& op_;
+  const OpInfo& info_;
+};
+
+}  // namespace
+
+void check_tile_shape(const Shape& shape, std::string_view operation, SourceLocation where) {
+  if (std::any_of(shape.begin(), shape.end(), [](i64 extent) { return extent < 1; })) {
+    fail_at(where, "{}: a tile cannot have shape {}: each extent must be at least 1", operation, shape);
+  }
+  if (!element_count_within(shape, max_tile_elements)) {
+    fail_at(where, "{}: a tile of {} is too large: the limit is {} elements; use smaller tiles in a loop", operation,
+            shape, max_tile_elements);
+  }
+}
+
+void check_types(const Function& function, const Op& op) { Rules(function, op).check(); }
+
+DType accumulator_of(DType dtype) {
+  if (is_float(dtype)) return size_of(dtype) == 8 ? DType::f64 : DType::f32;
+  return size_of(dtype) == 8 ? DType::i64 : DType::i32;
+}
+
+}  // namespace tegula::detail::ir

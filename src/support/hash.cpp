@@ -1,0 +1,15 @@
+#include "support/hash.hpp"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "support/text.hpp"
+
+namespace tegula::detail {
+
+std::string digest(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return text("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace tegula::detail

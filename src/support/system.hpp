@@ -1,0 +1,43 @@
+// The process's surroundings: environment variables, files and shared libraries.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tegula::detail {
+
+/// An empty variable counts as unset.
+std::optional<std::string> environment(const char* name);
+
+/// All of `digits` as a decimal number that is not negative.
+std::optional<std::int64_t> parse_count(std::string_view digits);
+
+/// Nothing if it is not a regular file, cannot be read, or is longer than `max_bytes`.
+std::optional<std::string> read_file(const std::filesystem::path& path, std::size_t max_bytes);
+
+/// Writes beside `path` and renames, so that a reader sees the whole file or none of it. False if that fails.
+bool publish_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// A library loaded at run time. It is never unloaded, since threads and destructors may still call into it.
+class SharedLibrary {
+ public:
+  /// On failure, appends the loader's reason to `reasons`.
+  static std::optional<SharedLibrary> open(const std::string& path, std::string& reasons);
+
+  /// Throws an Error if the library lacks the function.
+  template <class Function>
+  void load(Function*& function, const char* name) const {
+    function = reinterpret_cast<Function*>(symbol(name));
+  }
+
+ private:
+  SharedLibrary(void* handle, std::string path) : handle_(handle), path_(std::move(path)) {}
+  void* symbol(const char* name) const;
+
+  void* handle_;
+  std::string path_;
+};
+
+}  // namespace tegula::detail

@@ -1,0 +1,175 @@
+#include "passes/intervals.hpp"
+
+#include "ir/evaluate.hpp"
+#include "ir/op_table.hpp"
+
+namespace tegula::detail::passes {
+namespace {
+
+using namespace ir;
+
+Interval point(i128 value) { return {value, value}; }
+Interval range_of(DType dtype) { return {lowest_integer(dtype), highest_integer(dtype)}; }
+Interval hull(const Interval& a, const Interval& b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
+Interval truth(bool always, bool never) { return {always ? 1 : 0, never ? 0 : 1}; }
+
+/// For a function that is monotonic in each operand.
+template <class Function>
+Interval corners(const Interval& a, const Interval& b, Function f) {
+  const auto [low, high] = std::minmax({f(a.low, b.low), f(a.low, b.high), f(a.high, b.low), f(a.high, b.high)});
+  return {low, high};
+}
+
+std::optional<Interval> of_quotient(OpCode code, DType dtype, const Interval& a, const Interval& b) {
+  if (b.low <= 0) return std::nullopt;
+  return corners(a, b, [&](i128 x, i128 y) {
+    return integer_value(dtype, evaluate(code, dtype, dtype, {static_cast<Bits>(x), static_cast<Bits>(y)}));
+  });
+}
+
+/// The mathematical range, before any wrapping.
+std::optional<Interval> of_binary(OpCode code, DType dtype, const Interval& a, const Interval& b) {
+  const bool natural = a.low >= 0 && b.low >= 0;
+  const bool apart = a.high < b.low || b.high < a.low;
+  const bool same = a.low == a.high && b.low == b.high && !apart;
+  switch (code) {
+    case OpCode::add: return Interval{a.low + b.low, a.high + b.high};
+    case OpCode::subtract: return Interval{a.low - b.high, a.high - b.low};
+    case OpCode::multiply:
+      if (std::max(a.high, b.high) > highest_integer(DType::i64)) return std::nullopt;  // past 128 bits
+      return corners(a, b, std::multiplies());
+    case OpCode::divide:
+    case OpCode::floor_div:
+    case OpCode::ceil_div: return of_quotient(code, dtype, a, b);
+    case OpCode::remainder: {
+      const i128 most = std::max<i128>(std::max(b.high, -b.low) - 1, 0);
+      return Interval{std::clamp<i128>(a.low, -most, 0), std::clamp<i128>(a.high, 0, most)};
+    }
+    case OpCode::minimum: return Interval{std::min(a.low, b.low), std::min(a.high, b.high)};
+    case OpCode::maximum: return Interval{std::max(a.low, b.low), std::max(a.high, b.high)};
+    case OpCode::bit_and:
+      if (natural) return Interval{0, std::min(a.high, b.high)};
+      if (a.low < 0 && b.low < 0) return std::nullopt;
+      return Interval{0, a.low >= 0 ? a.high : b.high};
+    case OpCode::shift_right:
+      if (!natural || b.high >= 64) return std::nullopt;
+      return Interval{a.low >> b.high, a.high >> b.low};
+    case OpCode::shift_left:
+      if (!natural || b.high >= std::min(8 * size_of(dtype), 62)) return std::nullopt;
+      return Interval{a.low << b.low, a.high << b.high};
+    case OpCode::equal: return truth(same, apart);
+    case OpCode::not_equal: return truth(apart, same);
+    case OpCode::less: return truth(a.high < b.low, a.low >= b.high);
+    case OpCode::less_equal: return truth(a.high <= b.low, a.low > b.high);
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+i64 tile_count(const Parameter& tensor, int axis, i64 extent, i64 tile_extent) {
+  const bool fixed = tensor.kind == ParameterKind::out && tensor.piece[axis] != whole;
+  return divide_up(fixed ? tensor.piece[axis] : extent, tile_extent);
+}
+
+Intervals::Intervals(const Function& function, const LaunchSizes* launch)
+    : function_(function), launch_(launch), known_(function.types.size()) {}
+
+Interval Intervals::of(Value value) const { return known_[value].value_or(range_of(function_.type(value).dtype)); }
+
+void Intervals::visit(const Op& op) {
+  if (op.code == OpCode::loop) known_[op.regions[0].arguments[0]] = of_loop_index(op);
+  if (op.results.size() != 1 || !op.regions.empty()) return;
+  const Type& type = function_.type(op.result());
+  if (!type.is_scalar() || is_float(type.dtype)) return;
+
+  std::optional<Interval> result;
+  if (op.code == OpCode::check_index) {
+    result = cannot_fail(op) ? of(op.operands[0]) : Interval{0, of(op.operands[1]).high};
+  } else if (info(op.code).family == Family::source) {
+    result = of_source(op);
+  } else if (is_elementwise(op.code) && !is_float(function_.type(op.operands.back()).dtype)) {
+    result = of_elementwise(op);
+  }
+  const Interval limits = range_of(type.dtype);
+  if (result && (result->is_empty() || (result->low >= limits.low && result->high <= limits.high))) {
+    known_[op.result()] = result;
+  }
+}
+
+std::optional<Interval> Intervals::of_source(const Op& op) const {
+  const DType dtype = function_.type(op.result()).dtype;
+  switch (op.code) {
+    case OpCode::constant: return point(integer_value(dtype, op.bits));
+    case OpCode::program_id: return Interval{0, (launch_ != nullptr ? launch_->grid[op.axis] : max_tensor_size) - 1};
+    case OpCode::argument: {
+      if (launch_ == nullptr) return std::nullopt;
+      const Literal& number = launch_->arguments[op.parameter].number;
+      return point(integer_value(number.dtype, number.bits));
+    }
+    case OpCode::extent:
+    case OpCode::tile_count: {
+      const auto at = [&](i64 extent) {
+        if (launch_ != nullptr) extent = launch_->arguments[op.parameter].tensor.shape[op.axis];
+        if (op.code == OpCode::extent) return extent;
+        return tile_count(function_.parameters[op.parameter], op.axis, extent, op.tile_extent);
+      };
+      return Interval{at(0), at(max_tensor_size)};
+    }
+    default: return std::nullopt;
+  }
+}
+
+std::optional<Interval> Intervals::of_elementwise(const Op& op) const {
+  const DType from = function_.type(op.operands.back()).dtype;
+  const DType to = function_.type(op.result()).dtype;
+  std::array<Interval, 3> operands;
+  std::array<Bits, 3> lows{};
+  bool exact = true;
+  for (std::size_t i = 0; i < op.operands.size(); ++i) {
+    operands.at(i) = of(op.operands[i]);
+    if (operands[i].is_empty()) return Interval{};
+    lows[i] = static_cast<Bits>(operands[i].low);
+    exact = exact && operands[i].low == operands[i].high;
+  }
+  if (exact) return point(integer_value(to, evaluate(op.code, from, to, lows)));
+  const auto& [a, b, c] = operands;
+  switch (op.code) {
+    case OpCode::cast: return a;
+    case OpCode::negate: return Interval{-a.high, -a.low};
+    case OpCode::abs: return Interval{std::max<i128>({a.low, -a.high, 0}), std::max(a.high, -a.low)};
+    case OpCode::select: return a.low == 1 ? b : a.high == 0 ? c : hull(b, c);
+    default: return op.operands.size() == 2 ? of_binary(op.code, from, a, b) : std::nullopt;
+  }
+}
+
+Interval Intervals::of_loop_index(const Op& loop) const {
+  const Interval begin = of(loop.operands[0]);
+  const Interval end = of(loop.operands[1]);
+  const Interval step = of(loop.operands[2]);
+  if (begin.is_empty() || end.is_empty() || step.is_empty()) return {};
+  Interval upwards{begin.low, end.high - 1};
+  Interval downwards{end.low + 1, begin.high};
+  if (begin.low == begin.high && step.low == step.high) {
+    // The last index lies a whole number of steps from the first.
+    if (step.low > 0 && !upwards.is_empty()) upwards.high -= (upwards.high - begin.low) % step.low;
+    if (step.low < 0 && !downwards.is_empty()) downwards.low += (begin.low - downwards.low) % -step.low;
+  }
+  if (step.low >= 0) return upwards;
+  return step.high <= 0 ? downwards : hull(upwards, downwards);
+}
+
+bool Intervals::cannot_fail(const Op& check) const {
+  const Interval subject = of(check.operands[0]);
+  if (subject.is_empty()) return true;
+  return check.code == OpCode::check ? subject.low == 1 : subject.low >= 0 && subject.high < of(check.operands[1]).low;
+}
+
+bool Intervals::must_fail(const Op& check) const {
+  const Interval subject = of(check.operands[0]);
+  if (subject.is_empty()) return false;
+  return check.code == OpCode::check ? subject.high == 0
+                                     : subject.high < 0 || subject.low >= of(check.operands[1]).high;
+}
+
+}  // namespace tegula::detail::passes

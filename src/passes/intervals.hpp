@@ -1,0 +1,53 @@
+// The range of each integer and bool scalar, either in every launch or in one particular launch.
+#pragma once
+
+#include <span>
+
+#include "ir/ir.hpp"
+
+namespace tegula::detail::passes {
+
+/// The most elements, and the most bytes, in a tensor. It leaves room to add extents without overflow.
+inline constexpr i64 max_tensor_size = i64{1} << 56;
+
+/// Both ends are included. An empty interval belongs to a value in a loop that never runs.
+struct Interval {
+  i128 low = 0;
+  i128 high = -1;
+
+  bool is_empty() const { return low > high; }
+};
+
+struct LaunchSizes {
+  Shape grid;  // of max_rank axes
+  std::span<const Argument> arguments;
+};
+
+/// How many tiles of `tile_extent` a tensor of `extent` has along `axis`: in an Out, within one piece.
+i64 tile_count(const ir::Parameter& tensor, int axis, i64 extent, i64 tile_extent);
+
+/// A value about which nothing is known, a loop's carried value for one, has its type's whole range. So has the result
+/// of arithmetic that may wrap.
+class Intervals {
+ public:
+  /// With no `launch`, the intervals hold for every launch.
+  Intervals(const ir::Function& function, const LaunchSizes* launch);
+
+  /// Works out the result of `op`, or the index if it is a loop. Call it in program order.
+  void visit(const ir::Op& op);
+  Interval of(ir::Value value) const;
+
+  bool cannot_fail(const ir::Op& check) const;
+  bool must_fail(const ir::Op& check) const;
+
+ private:
+  std::optional<Interval> of_source(const ir::Op& op) const;
+  std::optional<Interval> of_elementwise(const ir::Op& op) const;
+  Interval of_loop_index(const ir::Op& loop) const;
+
+  const ir::Function& function_;
+  const LaunchSizes* launch_;
+  std::vector<std::optional<Interval>> known_;
+};
+
+}  // namespace tegula::detail::passes

@@ -1,0 +1,103 @@
+#include "passes/liveness.hpp"
+
+#include <unordered_map>
+
+namespace tegula::detail::passes {
+namespace {
+
+using namespace ir;
+
+class Slicer {
+ public:
+  explicit Slicer(const Function& function) : uses_(function) {
+    slice_.values.resize(function.types.size());
+    walk(function.body, [&](const Op& op) {
+      for (const Region& region : op.regions) {
+        for (const Op& inner : region.ops) parents_[&inner] = &op;
+      }
+    });
+  }
+
+  void add(const Op& root) {
+    for (const Op* op = &root; op != nullptr && slice_.ops.insert(op).second; op = parents_[op]) {
+      const std::span operands(op->operands);
+      for (const Value value : op->code == OpCode::loop ? operands.first(loop_bound_count) : operands) need(value);
+    }
+  }
+
+  Slice finish() {
+    while (!pending_.empty()) {
+      const Value value = pending_.back();
+      pending_.pop_back();
+      const Op* definition = uses_.definition(value);
+      const Op& op = definition != nullptr ? *definition : *uses_.owner(value);
+      add(op);
+      if (op.regions.empty()) continue;
+      const std::vector<Value>& list = definition != nullptr ? op.results : op.regions[0].arguments;
+      const auto position = std::find(list.begin(), list.end(), value) - list.begin() - (definition != nullptr ? 0 : 1);
+      if (position >= 0) need_carried(op, static_cast<int>(position));
+    }
+    return std::move(slice_);
+  }
+
+ private:
+  void need(Value value) {
+    if (!slice_.values[value]) pending_.push_back(value);
+    slice_.values[value] = true;
+  }
+
+  void need_carried(const Op& op, int position) {
+    need(op.results[position]);
+    for (const Region& region : op.regions) need(region.yields[position]);
+    if (op.code == OpCode::loop) {
+      need(op.operands[loop_bound_count + position]);
+      need(op.regions[0].arguments[1 + position]);
+    }
+  }
+
+  Uses uses_;
+  std::unordered_map<const Op*, const Op*> parents_;
+  Slice slice_;
+  std::vector<Value> pending_;
+};
+
+void drop_carried(Op& op, int position) {
+  op.results.erase(op.results.begin() + position);
+  for (Region& region : op.regions) region.yields.erase(region.yields.begin() + position);
+  if (op.code == OpCode::loop) {
+    op.operands.erase(op.operands.begin() + loop_bound_count + position);
+    op.regions[0].arguments.erase(op.regions[0].arguments.begin() + 1 + position);
+  }
+}
+
+void keep_only(Region& region, const Slice& slice) {
+  std::vector<Op> kept;
+  for (Op& op : region.ops) {
+    if (!slice.has(op)) continue;
+    for (Region& inner : op.regions) keep_only(inner, slice);
+    for (int position = count_of(op.results) - 1; position >= 0 && !op.regions.empty(); --position) {
+      if (!slice.has(op.results[position])) drop_carried(op, position);
+    }
+    kept.push_back(std::move(op));
+  }
+  region.ops = std::move(kept);
+}
+
+}  // namespace
+
+Slice backward_slice(const Function& function, const std::function<bool(const Op&)>& is_root) {
+  Slicer slicer(function);
+  walk(function.body, [&](const Op& op) {
+    if (is_root(op)) slicer.add(op);
+  });
+  return slicer.finish();
+}
+
+void remove_dead_code(Function& function) {
+  const auto has_effect = [&](const Op& op) {
+    return op.code == OpCode::store || (op.check >= 0 && function.checks[op.check].place != CheckPlace::proved);
+  };
+  keep_only(function.body, backward_slice(function, has_effect));
+}
+
+}  // namespace tegula::detail::passes

@@ -1,0 +1,10 @@
+// The passes that every kernel goes through before a back end sees it.
+#pragma once
+
+#include "ir/ir.hpp"
+
+namespace tegula::detail::passes {
+
+ir::Function optimise(ir::Function function);
+
+}  // namespace tegula::detail::passes

@@ -1,0 +1,48 @@
+// Records IR for one call of the tile language, making NumPy's implicit conversions and broadcasts explicit.
+#pragma once
+
+#include "trace/tracer.hpp"
+
+namespace tegula::detail::trace {
+
+class Builder {
+ public:
+  /// `operation` and `where` go into errors.
+  Builder(std::string_view operation, SourceLocation where)
+      : tracer_(Tracer::current(where)), operation_(operation), where_(where) {}
+
+  Tracer& tracer() const { return tracer_; }
+  SourceLocation where() const { return where_; }
+  std::string_view operation() const { return operation_; }
+  ir::Type type(Value value) const { return tracer_.type(value); }
+  [[noreturn]] void refuse(const std::string& reason) const;
+  /// `axis` counted from the start; a negative one counts from the end.
+  int resolve_axis(int axis, int rank) const;
+  ir::Bits fit(const Literal& literal, DType dtype) const;
+
+  Value read(Variable variable) const { return tracer_.read(variable, where_); }
+  /// The operand as `dtype`: a literal must fit, and a variable is cast.
+  Value read(const Operand& operand, DType dtype) const;
+  Variable declare(Value value) const { return tracer_.declare(value, where_); }
+
+  ir::Op op(OpCode code, std::vector<Value> operands = {}) const { return make_op(code, std::move(operands), where_); }
+  Value constant(DType dtype, ir::Bits bits) const;
+  Value index(i64 number) const { return constant(DType::i64, static_cast<ir::Bits>(number)); }
+  Value cast(Value value, DType dtype) const;
+  Value reshape(Value value, const Shape& shape) const;
+  Value broadcast(Value value, const Shape& shape) const;
+  /// Broadcasts the values against each other.
+  void align(std::vector<Value>& values) const;
+  Value iota(DType dtype, const Shape& shape, int axis) const;
+  Value apply(OpCode code, std::vector<Value> operands) const;
+  Value reduce(OpCode combiner, Value value, int axis) const;
+  /// The launch fails with `message` if `condition` is ever false.
+  void check(Value condition, std::string message) const;
+
+ private:
+  Tracer& tracer_;
+  std::string_view operation_;
+  SourceLocation where_;
+};
+
+}  // namespace tegula::detail::trace

@@ -1,0 +1,264 @@
+#include "trace/tracer.hpp"
+
+#include <atomic>
+#include <set>
+#include <utility>
+
+#include "ir/printer.hpp"
+#include "ir/type_rules.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail::trace {
+namespace {
+
+thread_local Tracer* active_tracer = nullptr;
+
+u64 unique_number() {
+  static std::atomic<u64> next{1};
+  return next++;
+}
+
+[[noreturn]] void refuse_foreign_handle(SourceLocation where) {
+  fail_at(where,
+          "this tile or parameter belongs to another kernel, or to an earlier trace of this one; do not keep "
+          "one in a static or global variable");
+}
+
+}  // namespace
+
+Tracer::Tracer(ir::Function signature, LoopPasses passes)
+    : function_(std::move(signature)), passes_(passes), id_(unique_number()), outer_(active_tracer) {
+  scopes_.emplace_back().id = id_;
+  active_tracer = this;
+}
+
+Tracer::~Tracer() { active_tracer = outer_; }
+
+Tracer* Tracer::active() noexcept { return active_tracer; }
+
+Tracer& Tracer::current(SourceLocation where) {
+  if (active_tracer == nullptr) {
+    fail_at(where, "a tile or kernel parameter is used outside its kernel; tiles exist only inside a kernel's lambda");
+  }
+  if (const auto& loop = active_tracer->abandoned_scope_) {
+    fail_at(*loop,
+            "the body of this tg::range or tg::when was left by break, return or a caught exception, which a "
+            "trace cannot record; guard the rest of the body with tg::when");
+  }
+  return *active_tracer;
+}
+
+ir::Function Tracer::finish() {
+  current(function_.where);
+  if (scopes_.size() != 1) fail_at(scopes_.back().op.where, "this loop was never finished");
+  function_.body = std::move(scopes_.back().region);
+  ir::replace_uses(function_.body, replacements_);
+  return std::move(function_);
+}
+
+const ir::Parameter& Tracer::parameter(Parameter handle, SourceLocation where) const {
+  if (handle.trace != id_) refuse_foreign_handle(where);
+  return function_.parameters.at(handle.index);
+}
+
+void Tracer::append(ir::Op op) {
+  // A rehearsal records each operation once more for every loop around it.
+  const int limit = ir::max_operations * (passes_ == LoopPasses::once ? 1 : ir::max_nesting + 1);
+  if (++operation_count_ > limit) {
+    fail_at(op.where, "the kernel has more than {} operations; a host loop is unrolled, so use tg::range for long ones",
+            ir::max_operations);
+  }
+  ir::check_types(function_, op);
+  scopes_.back().region.ops.push_back(std::move(op));
+}
+
+Value Tracer::append(ir::Op op, const ir::Type& result) {
+  const Value value = function_.new_value(result);
+  op.results = {value};
+  append(std::move(op));
+  return value;
+}
+
+int Tracer::add_check(SourceLocation where, std::string subject, bool is_index) {
+  function_.checks.push_back({where, std::move(subject), is_index});
+  return count_of(function_.checks) - 1;
+}
+
+Variable Tracer::declare(Value value, SourceLocation where) {
+  variables_.push_back({count_of(scopes_) - 1, scopes_.back().id, value, where});
+  return {id_, static_cast<std::uint32_t>(variables_.size() - 1)};
+}
+
+bool Tracer::is_alive(const VariableState& variable) const {
+  return variable.depth < count_of(scopes_) && scopes_[variable.depth].id == variable.scope;
+}
+
+SourceLocation Tracer::origin(Variable variable) const {
+  return variable.trace == id_ ? variables_.at(variable.index).where : function_.where;
+}
+
+Value Tracer::read(Variable variable, SourceLocation where) {
+  if (variable.trace != id_) refuse_foreign_handle(where);
+  const VariableState& state = variables_.at(variable.index);
+  if (!is_alive(state)) {
+    fail_at(where,
+            "the value from {} is used after the loop or branch that made it; declare a tile before that and "
+            "assign to it inside",
+            describe(state.where));
+  }
+  return value_at(variable.index, count_of(scopes_) - 1);
+}
+
+Value Tracer::value_at(std::uint32_t variable, int depth) {
+  return variables_[variable].depth == depth ? variables_[variable].value : shadow_at(variable, depth).value;
+}
+
+Tracer::Shadow& Tracer::shadow_at(std::uint32_t variable, int depth) {
+  Shadow& shadow = scopes_[depth].shadows[variable];
+  if (shadow.value < 0) {
+    const Value outside = value_at(variable, depth - 1);
+    shadow.on_entry = scopes_[depth].op.code == OpCode::loop ? function_.new_value(type(outside)) : outside;
+    shadow.value = shadow.on_entry;
+  }
+  return shadow;
+}
+
+void Tracer::set(std::uint32_t variable, Value value) {
+  const int depth = count_of(scopes_) - 1;
+  if (variables_[variable].depth == depth) {
+    variables_[variable].value = value;
+  } else {
+    Shadow& shadow = shadow_at(variable, depth);
+    shadow.value = value;
+    shadow.written = true;
+  }
+}
+
+void Tracer::write(Variable& target, Value value, SourceLocation where) {
+  if (target.trace != id_ || !is_alive(variables_.at(target.index))) {
+    target = declare(value, where);  // what it held is out of reach anyway
+    return;
+  }
+  const VariableState& state = variables_[target.index];
+  if (state.depth != count_of(scopes_) - 1 && type(state.value) != type(value)) {
+    fail_at(where, "cannot assign {} to the {} from {}: a tile keeps its shape through a loop or branch",
+            describe(type(value)), describe(type(state.value)), describe(state.where));
+  }
+  set(target.index, value);
+}
+
+u64 Tracer::open(ir::Op op) {
+  if (count_of(scopes_) > ir::max_nesting) {
+    fail_at(op.where, "loops and branches nest more than {} deep; flatten some of them", ir::max_nesting);
+  }
+  Scope& scope = scopes_.emplace_back();
+  scope.op = std::move(op);
+  scope.handle = unique_number();
+  scope.checks_before = function_.checks.size();
+  restart(scope);
+  return scope.handle;
+}
+
+void Tracer::restart(Scope& scope) {
+  scope.id = unique_number();
+  scope.region = {};
+  scope.shadows = {};
+  if (scope.op.code == OpCode::loop) scope.region.arguments = {function_.new_value({DType::i64, {}})};
+}
+
+Tracer::Scope& Tracer::innermost(u64 handle) {
+  if (scopes_.back().handle != handle) {
+    fail_at(scopes_.size() > 1 ? scopes_.back().op.where : function_.where,
+            "loops must nest; use tg::range only in a range-based for");
+  }
+  return scopes_.back();
+}
+
+u64 Tracer::open_loop(std::vector<Value> bounds, SourceLocation where) {
+  // Loops inside a rehearsal run once, or the time would double with each level.
+  const bool rehearse = passes_ == LoopPasses::twice &&
+                        std::none_of(scopes_.begin(), scopes_.end(), [](const Scope& s) { return s.rehearsal; });
+  const u64 handle = open(make_op(OpCode::loop, std::move(bounds), where));
+  scopes_.back().rehearsal = rehearse;
+  return handle;
+}
+
+Variable Tracer::loop_index(u64 scope) {
+  const Scope& loop = innermost(scope);
+  return declare(loop.region.arguments[0], loop.op.where);
+}
+
+bool Tracer::finish_pass(u64 scope) {
+  Scope& loop = innermost(scope);
+  if (std::exchange(loop.rehearsal, false)) {
+    function_.checks.resize(loop.checks_before);
+    restart(loop);
+    return true;
+  }
+  close_loop();
+  return false;
+}
+
+void Tracer::close_loop() {
+  Scope loop = std::move(scopes_.back());
+  scopes_.pop_back();
+  std::vector<std::pair<std::uint32_t, Value>> outcomes;
+  replacements_.resize(function_.types.size(), -1);
+  for (const auto& [variable, shadow] : loop.shadows) {
+    const Value outside = value_at(variable, count_of(scopes_) - 1);
+    if (!shadow.written) {
+      replacements_[shadow.on_entry] = outside;
+      continue;
+    }
+    loop.op.operands.push_back(outside);
+    loop.region.arguments.push_back(shadow.on_entry);
+    loop.region.yields.push_back(shadow.value);
+    loop.op.results.push_back(function_.new_value(type(outside)));
+    outcomes.emplace_back(variable, loop.op.results.back());
+  }
+  loop.op.regions.push_back(std::move(loop.region));
+  append(std::move(loop.op));
+  for (const auto& [variable, value] : outcomes) set(variable, value);
+}
+
+u64 Tracer::open_branch(Value condition, SourceLocation where) {
+  return open(make_op(OpCode::branch, {condition}, where));
+}
+
+void Tracer::open_else(u64 scope) {
+  Scope& branch = innermost(scope);
+  branch.op.regions.push_back(std::move(branch.region));
+  branch.first_arm = std::move(branch.shadows);
+  restart(branch);
+}
+
+void Tracer::close_branch(u64 scope) {
+  Scope branch = std::move(innermost(scope));
+  scopes_.pop_back();
+  branch.op.regions.push_back(std::move(branch.region));
+  const std::array arms{&branch.first_arm, &branch.shadows};
+  std::set<std::uint32_t> written;
+  for (const Shadows* arm : arms) {
+    for (const auto& [variable, shadow] : *arm) {
+      if (shadow.written) written.insert(variable);
+    }
+  }
+  for (const std::uint32_t variable : written) {
+    const Value outside = value_at(variable, count_of(scopes_) - 1);
+    for (std::size_t arm = 0; arm < arms.size(); ++arm) {
+      const auto found = arms[arm]->find(variable);
+      branch.op.regions.at(arm).yields.push_back(found != arms[arm]->end() ? found->second.value : outside);
+    }
+    branch.op.results.push_back(function_.new_value(type(outside)));
+    set(variable, branch.op.results.back());
+  }
+  append(std::move(branch.op));
+}
+
+void Tracer::leave(u64 scope) noexcept {
+  for (const Scope& open_scope : scopes_) {
+    if (open_scope.handle == scope && !abandoned_scope_) abandoned_scope_ = open_scope.op.where;
+  }
+}
+
+}  // namespace tegula::detail::trace

@@ -1,0 +1,108 @@
+// The state of one trace: the function so far, the open scopes, and what each variable holds.
+#pragma once
+
+#include <map>
+#include <tegula/detail/trace.hpp>
+
+#include "ir/ir.hpp"
+#include "trace/trace_kernel.hpp"
+
+namespace tegula::detail::trace {
+
+using ir::Value;
+
+/// SSA is built on the way. A loop gives each outer variable that its body touches an argument; when it closes, those
+/// that were written become its carried values, and the others are replaced by the value from outside.
+class Tracer {
+ public:
+  /// Becomes this thread's tracer until it is destroyed.
+  Tracer(ir::Function signature, LoopPasses passes);
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
+  ~Tracer();
+
+  /// Throws if no kernel is being traced, or if the host has jumped out of a scope.
+  static Tracer& current(SourceLocation where);
+  static Tracer* active() noexcept;
+  ir::Function finish();
+
+  ir::Function& function() { return function_; }
+  ir::Type type(Value value) const { return function_.type(value); }
+  Parameter handle(int index) const { return {id_, index}; }
+  const ir::Parameter& parameter(Parameter handle, SourceLocation where) const;
+
+  /// Checks an operation and adds it to the innermost scope. The second form gives it one result.
+  void append(ir::Op op);
+  Value append(ir::Op op, const ir::Type& result);
+  int add_check(SourceLocation where, std::string subject, bool is_index);
+
+  Variable declare(Value value, SourceLocation where);
+  Value read(Variable variable, SourceLocation where);
+  void write(Variable& target, Value value, SourceLocation where);
+  /// Where a variable was declared, for an assignment from it, which cannot know its own line.
+  SourceLocation origin(Variable variable) const;
+
+  u64 open_loop(std::vector<Value> bounds, SourceLocation where);
+  Variable loop_index(u64 scope);
+  bool finish_pass(u64 scope);
+  u64 open_branch(Value condition, SourceLocation where);
+  void open_else(u64 scope);
+  void close_branch(u64 scope);
+  void leave(u64 scope) noexcept;
+
+ private:
+  struct VariableState {
+    int depth;
+    u64 scope;
+    Value value;  // in the scope that declared it
+    SourceLocation where;
+  };
+  /// An outer variable as a scope sees it.
+  struct Shadow {
+    Value value = -1;
+    Value on_entry = -1;  // a loop's argument for it
+    bool written = false;
+  };
+  using Shadows = std::map<std::uint32_t, Shadow>;
+
+  struct Scope {
+    u64 id = 0;      // changes with each arm or pass, which ends the lives of its variables
+    u64 handle = 0;  // what the host knows the scope by
+    ir::Op op;
+    ir::Region region;
+    Shadows shadows;
+    Shadows first_arm;
+    bool rehearsal = false;  // this pass will be thrown away
+    std::size_t checks_before = 0;
+  };
+
+  u64 open(ir::Op op);
+  Scope& innermost(u64 handle);
+  void restart(Scope& scope);
+  void close_loop();
+  bool is_alive(const VariableState& variable) const;
+  Value value_at(std::uint32_t variable, int depth);
+  Shadow& shadow_at(std::uint32_t variable, int depth);
+  void set(std::uint32_t variable, Value value);
+
+  ir::Function function_;
+  LoopPasses passes_;
+  u64 id_;
+  Tracer* outer_;
+  std::vector<Scope> scopes_;
+  std::vector<VariableState> variables_;
+  std::vector<Value> replacements_;
+  int operation_count_ = 0;
+  std::optional<SourceLocation> abandoned_scope_;
+};
+
+/// An operation with its operands and line.
+inline ir::Op make_op(OpCode code, std::vector<Value> operands, SourceLocation where) {
+  ir::Op op;
+  op.code = code;
+  op.operands = std::move(operands);
+  op.where = where;
+  return op;
+}
+
+}  // namespace tegula::detail::trace

@@ -1,0 +1,10 @@
+// The `check` device: host memory, and the reference interpreter.
+#pragma once
+
+#include "runtime/backend.hpp"
+
+namespace tegula::detail::check {
+
+Backend& backend();
+
+}  // namespace tegula::detail::check

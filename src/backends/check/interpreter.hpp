@@ -1,0 +1,11 @@
+// Runs the IR one program and one element at a time. It is the reference for every other back end.
+#pragma once
+
+#include "runtime/launch.hpp"
+
+namespace tegula::detail::check {
+
+/// It relies on no proof: it makes every check, and throws an InternalError if one that was proved fails.
+std::optional<Failure> interpret(const PreparedLaunch& launch);
+
+}  // namespace tegula::detail::check

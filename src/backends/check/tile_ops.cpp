@@ -1,0 +1,141 @@
+#include "backends/check/tile_ops.hpp"
+
+#include "ir/evaluate.hpp"
+#include "ir/op_table.hpp"
+#include "support/shapes.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail::check {
+namespace {
+
+using namespace ir;
+
+/// A tile of `shape` whose element at each position is `source[position . strides]`.
+Elements restride(const Elements& source, const Shape& shape, const Shape& strides) {
+  Elements result;
+  result.reserve(element_count(shape));
+  Shape position = filled_shape(shape.rank(), 0);
+  do {
+    result.push_back(source[dot(position, strides)]);
+  } while (advance(position, shape));
+  return result;
+}
+
+/// Sums in double or in wrapping 64-bit integers, and rounds once: closer to the exact product than any device is.
+template <class Number, class Decode, class Encode>
+Elements multiply(const Shape& a_shape, i64 columns, const std::array<const Elements*, 3>& tiles, Decode decode,
+                  Encode encode) {
+  std::array<std::vector<Number>, 3> numbers;
+  for (std::size_t i = 0; i < tiles.size(); ++i) {
+    for (const Bits bits : *tiles[i]) numbers[i].push_back(decode(i == 2, bits));
+  }
+  auto& [a, b, sums] = numbers;
+  const i64 depth = a_shape[-1];
+  for (i64 row = 0; row < element_count(a_shape) / depth; ++row) {
+    for (i64 k = 0; k < depth; ++k) {
+      const Number factor = a[row * depth + k];
+      const Number* b_row = &b[(row / a_shape[-2] * depth + k) * columns];
+      for (i64 column = 0; column < columns; ++column) sums[row * columns + column] += factor * b_row[column];
+    }
+  }
+  Elements result;
+  for (const Number sum : sums) result.push_back(encode(sum));
+  return result;
+}
+
+class TileOp {
+ public:
+  TileOp(const Function& function, const Op& op, const std::vector<Elements>& values)
+      : function_(function), op_(op), values_(values), result_(function.type(op.result())) {}
+
+  Elements compute() const {
+    switch (op_.code) {
+      case OpCode::iota: return iota();
+      case OpCode::broadcast: return broadcast();
+      case OpCode::reshape: return operand(0);
+      case OpCode::permute:
+        return restride(operand(0), result_.shape, permuted(row_major_strides(type(0).shape), op_.order));
+      case OpCode::reduce: return reduce();
+      case OpCode::mma: return mma();
+      default: return elementwise();
+    }
+  }
+
+ private:
+  const Elements& operand(int index) const { return values_[op_.operands[index]]; }
+  const Type& type(int index) const { return function_.type(op_.operands[index]); }
+
+  Elements iota() const {
+    const i64 stride = row_major_strides(result_.shape)[op_.axis];
+    Elements result(element_count(result_.shape));
+    for (i64 i = 0; i < std::ssize(result); ++i) {
+      result[i] = convert(DType::i64, result_.dtype, i / stride % result_.shape[op_.axis]);
+    }
+    return result;
+  }
+
+  Elements elementwise() const {
+    const int arity = count_of(op_.operands);
+    const DType from = type(arity - 1).dtype;
+    Elements result(operand(0).size());
+    std::array<Bits, 3> operands{};
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      for (int j = 0; j < arity; ++j) operands[j] = operand(j)[i];
+      result[i] = evaluate(op_.code, from, result_.dtype, operands);
+    }
+    return result;
+  }
+
+  Elements broadcast() const {
+    if (operand(0).size() == 1) return Elements(element_count(result_.shape), operand(0)[0]);
+    Shape strides = row_major_strides(type(0).shape);
+    for (int axis = 0; axis < strides.rank(); ++axis) {
+      if (type(0).shape[axis] == 1) strides[axis] = 0;
+    }
+    return restride(operand(0), result_.shape, strides);
+  }
+
+  Elements reduce() const {
+    const DType working = is_float(result_.dtype) ? DType::f64 : result_.dtype;
+    const i64 length = type(0).shape[op_.axis];
+    const i64 stride = row_major_strides(type(0).shape)[op_.axis];
+    Elements result(element_count(result_.shape));
+    for (i64 i = 0; i < std::ssize(result); ++i) {
+      const Bits* line = &operand(0)[i / stride * stride * length + i % stride];
+      Bits total = convert(result_.dtype, working, line[0]);
+      for (i64 j = 1; j < length; ++j) {
+        total = evaluate(op_.combiner, working, working, {total, convert(result_.dtype, working, line[j * stride])});
+      }
+      result[i] = convert(working, result_.dtype, total);
+    }
+    return result;
+  }
+
+  Elements mma() const {
+    const std::array tiles{&operand(0), &operand(1), &operand(2)};
+    const DType to = result_.dtype;
+    if (!is_float(to)) {
+      return multiply<u64>(
+          type(0).shape, result_.shape[-1], tiles, [](bool, Bits bits) { return bits; },
+          [&](u64 sum) { return wrap(to, sum); });
+    }
+    const DType from = type(0).dtype;
+    return multiply<double>(
+        type(0).shape, result_.shape[-1], tiles,
+        [&](bool is_sum, Bits bits) { return float_value(is_sum ? to : from, bits); },
+        [&](double sum) { return float_bits(to, sum); });
+  }
+
+  const Function& function_;
+  const Op& op_;
+  const std::vector<Elements>& values_;
+  const Type& result_;
+};
+
+}  // namespace
+
+Elements compute(const Function& function, const Op& op, const std::vector<Elements>& values) {
+  return TileOp(function, op, values).compute();
+}
+
+}  // namespace tegula::detail::check

@@ -1,0 +1,35 @@
+// Compiled code, kept between processes. docs/reference/settings.md describes the folder and the entries' format.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tegula::detail {
+
+/// Any number of processes may share a folder. A cache that cannot be read or written only costs a compile, so
+/// neither function throws.
+class DiskCache {
+ public:
+  DiskCache(std::filesystem::path folder, std::uintmax_t max_bytes)
+      : folder_(std::move(folder)), max_bytes_(max_bytes) {}
+  /// As TEGULA_CACHE_DIR and TEGULA_CACHE_MB ask; nothing if it is turned off or has no home.
+  static std::optional<DiskCache> from_environment();
+
+  /// `key` is a digest. An entry that is damaged, or of another format version, counts as absent.
+  std::optional<std::string> find(const std::string& key) const;
+  /// Then removes the entries used longest ago, until the folder is within its bound.
+  void store(const std::string& key, std::string_view payload) const;
+
+ private:
+  std::filesystem::path path_of(const std::string& key) const;
+  bool is_private() const;
+  void trim() const;
+
+  std::filesystem::path folder_;
+  std::uintmax_t max_bytes_;
+};
+
+}  // namespace tegula::detail

@@ -1,0 +1,41 @@
+#include "runtime/facts.hpp"
+
+#include "runtime/tensor.hpp"
+
+namespace tegula::detail {
+
+std::string Facts::key() const {
+  static_assert(sizeof(TensorFacts) == 16, "a new fact must join the key");
+  std::string key(1, is_small_grid ? 's' : 'l');
+  for (const TensorFacts& tensor : tensors) {
+    for (const int fact : {tensor.unit_axis, tensor.alignment, tensor.unit_alignment, tensor.is_small ? 1 : 0}) {
+      key += static_cast<char>(fact);
+    }
+  }
+  for (const bool remains : checks) key += remains ? '1' : '0';
+  return key;
+}
+
+TensorFacts facts_of(const TensorData& tensor) {
+  const Shape& shape = tensor.shape;
+  const int size = size_of(tensor.dtype);
+  TensorFacts facts;
+  // Any stride will do for an axis of extent 1, so it counts as a unit axis, but as the last resort.
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] <= 1) facts.unit_axis = axis;
+  }
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] > 1 && tensor.strides[axis] == 1) facts.unit_axis = axis;
+  }
+  facts.alignment = power_of_two_factor(reinterpret_cast<std::intptr_t>(address_of(tensor)), widest_access_bytes);
+  facts.is_small = tensor.size() > 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (axis == facts.unit_axis) facts.unit_alignment = power_of_two_factor(shape[axis] * size, widest_access_bytes);
+    if (shape[axis] <= 1) continue;
+    if (axis != facts.unit_axis) facts.alignment = power_of_two_factor(tensor.strides[axis] * size, facts.alignment);
+    facts.is_small = facts.is_small && shape[axis] < small_limit && tensor.strides[axis] < small_limit;
+  }
+  return facts;
+}
+
+}  // namespace tegula::detail

@@ -1,0 +1,35 @@
+// All that compiled code may assume about a launch beyond its IR. The same record is the code's cache key, so that
+// nothing can be assumed that is not also keyed on.
+#pragma once
+
+#include <span>
+#include <string>
+#include <tegula/detail/signature.hpp>
+#include <vector>
+
+#include "support/integers.hpp"
+
+namespace tegula::detail {
+
+inline constexpr int widest_access_bytes = 16;
+/// A `small` extent, stride or program count is below this, which leaves room to add a tile in 32 signed bits.
+inline constexpr i64 small_limit = (i64{1} << 31) - (i64{1} << 22);
+
+struct TensorFacts {
+  int unit_axis = -1;      // an axis whose stride is 1, if any
+  int alignment = 1;       // in bytes, up to the widest access: of the first element and all the other strides
+  int unit_alignment = 1;  // likewise, of the unit axis's length
+  bool is_small = false;   // not empty, and every extent and stride is small
+};
+
+struct Facts {
+  std::vector<TensorFacts> tensors;  // one a parameter
+  std::vector<bool> checks;          // those that the kernel must make itself
+  bool is_small_grid = false;
+
+  std::string key() const;
+};
+
+TensorFacts facts_of(const TensorData& tensor);
+
+}  // namespace tegula::detail

@@ -1,0 +1,174 @@
+#include "runtime/launch.hpp"
+
+#include "ir/printer.hpp"
+#include "runtime/overlap.hpp"
+#include "runtime/tensor.hpp"
+#include "support/shapes.hpp"
+#include "support/text.hpp"
+#include "trace/tracer.hpp"
+
+namespace tegula {
+namespace detail {
+namespace {
+
+Footprint footprint_of(const TensorData& tensor) {
+  return {reinterpret_cast<std::uintptr_t>(address_of(tensor)), size_of(tensor.dtype), tensor.shape, tensor.strides};
+}
+
+Shape grid_of(const Argument& output) {
+  Shape grid = output.piece;
+  for (int axis = 0; axis < grid.rank(); ++axis) {
+    grid[axis] = grid[axis] == whole ? 1 : divide_up(output.tensor.shape[axis], grid[axis]);
+  }
+  return grid;
+}
+
+Shape with_trailing_ones(Shape grid) {
+  while (grid.rank() < max_rank) grid.push_back(1);
+  return grid;
+}
+
+class Preparer {
+ public:
+  explicit Preparer(const Launch& launch)
+      : kernel_(LaunchAccess::kernel(launch)),
+        signature_(kernel_.signature()),
+        arguments_(LaunchAccess::arguments(launch)),
+        count_(count_of(arguments_)) {}
+
+  PreparedLaunch prepare() {
+    if (trace::Tracer::active() != nullptr) refuse("a kernel cannot be launched from inside another's lambda");
+    if (count_ > ir::max_parameters)
+      refuse(text("it has {} parameters, but the limit is {}", count_, ir::max_parameters));
+    launch_.arguments = arguments_;
+    launch_.numbers.resize(arguments_.size());
+    launch_.facts.tensors.resize(arguments_.size());
+    for (int index = 0; index < count_; ++index) {
+      if (parameter(index).is_tensor()) {
+        bind_tensor(index);
+      } else {
+        bind_number(index);
+      }
+    }
+    infer_grid();
+    for (int index = 0; index < count_; ++index) {
+      if (is_output(index)) refuse_overlap(index);
+    }
+    launch_.kernel = &kernel_.traced(arguments_, launch_.numbers);
+    for (const ir::SameExtents& pair : launch_.kernel->function().same_extents) require_same_extents(pair);
+    launch_.facts.checks = launch_.kernel->launch_checks().remaining({launch_.grid, arguments_});
+    launch_.facts.is_small_grid = launch_.programs < small_limit;
+    return std::move(launch_);
+  }
+
+ private:
+  const ir::Parameter& parameter(int index) const { return signature_.parameters[index]; }
+  const TensorData& tensor(int index) const { return arguments_[index].tensor; }
+  bool is_output(int index) const { return parameter(index).kind == ParameterKind::out; }
+  std::string name(int index) const { return ir::describe_parameter(parameter(index), index); }
+  [[noreturn]] void refuse(const std::string& reason) const {
+    fail_at(signature_.where, "cannot launch {}: {}", quote(signature_.name), reason);
+  }
+
+  void bind_number(int index) {
+    const Literal& number = arguments_[index].number;
+    const auto bits = ir::fit(number, parameter(index).dtype);
+    if (!bits) refuse(text("{} does not fit in {}", ir::describe_number(number.dtype, number.bits), name(index)));
+    launch_.numbers[index] = *bits;
+  }
+
+  void bind_tensor(int index) {
+    const TensorData& data = tensor(index);
+    if (data.buffer == nullptr) refuse(text("{} has been moved from", name(index)));
+    if (data.shape.rank() != parameter(index).rank) {
+      refuse(text("{} needs rank {}, but the tensor's shape is {}; reshape it", name(index), parameter(index).rank,
+                  data.shape));
+    }
+    Backend& backend = data.buffer->backend();
+    if (launch_.backend != nullptr && launch_.backend != &backend) {
+      refuse(text("{} is on device {}, but the arguments before it are on {}; put them all on one device", name(index),
+                  backend.name(), launch_.backend->name()));
+    }
+    launch_.backend = &backend;
+    launch_.facts.tensors[index] = facts_of(data);
+  }
+
+  void infer_grid() {
+    int first = -1;
+    for (int index = 0; index < count_; ++index) {
+      if (!is_output(index)) continue;
+      const Shape grid = with_trailing_ones(grid_of(arguments_[index]));
+      if (first < 0) {
+        first = index;
+        launch_.grid = grid;
+      } else if (grid != launch_.grid) {
+        refuse(text("{} is split into a grid of {}, but {} into {}; each program needs one piece of every output",
+                    name(first), grid_of(arguments_[first]), name(index), grid_of(arguments_[index])));
+      }
+    }
+    if (first < 0) refuse("it has no tg::Out parameter, whose partition would give the grid");
+    launch_.programs = element_count(launch_.grid);
+  }
+
+  void refuse_overlap(int output) const {
+    const Footprint written = footprint_of(tensor(output));
+    const auto verb = [](Overlap found) {
+      return found == Overlap::yes ? "overlaps" : "is too hard to tell apart from";
+    };
+    if (const Overlap found = self_overlap(written); found != Overlap::no) {
+      refuse(text("{} {} itself, with shape {} and strides {}; each element of an output needs memory of its own",
+                  name(output), verb(found), written.shape, written.strides));
+    }
+    for (int other = 0; other < count_; ++other) {
+      if (!parameter(other).is_tensor() || (is_output(other) && other <= output)) continue;
+      if (const Overlap found = overlap(written, footprint_of(tensor(other))); found != Overlap::no) {
+        refuse(
+            text("{} {} {}; an output may share no memory with another argument, so to work in place pass it once "
+                 "and read it with load()",
+                 name(output), verb(found), name(other)));
+      }
+    }
+  }
+
+  void require_same_extents(const ir::SameExtents& pair) const {
+    if (tensor(pair.input).shape == tensor(pair.output).shape) return;
+    fail_at(pair.where, "cannot launch {}: load_like needs equal extents, but {} is {} and {} is {}",
+            quote(signature_.name), name(pair.input), tensor(pair.input).shape, name(pair.output),
+            tensor(pair.output).shape);
+  }
+
+  KernelState& kernel_;
+  const ir::Function& signature_;
+  std::span<const Argument> arguments_;
+  int count_;
+  PreparedLaunch launch_;
+};
+
+[[noreturn]] void report(const ir::Function& function, const Failure& failure) {
+  const ir::Check& check = function.checks.at(failure.check);
+  const std::string reason = !check.is_index ? check.subject
+                                             : text("tile index {} is out of range for {}, which has {} tiles there",
+                                                    failure.index, check.subject, failure.count);
+  fail_at(check.where, "kernel {} failed: {}", quote(function.name), reason);
+}
+
+}  // namespace
+
+KernelState& LaunchAccess::kernel(const Launch& launch) {
+  if (launch.kernel_ == nullptr) fail("this launch, or its kernel, has been moved from");
+  return *launch.kernel_;
+}
+
+PreparedLaunch prepare(const Launch& launch) { return Preparer(launch).prepare(); }
+
+}  // namespace detail
+
+void Launch::sync() const {
+  const detail::PreparedLaunch launch = detail::prepare(*this);
+  if (launch.programs == 0) return;
+  if (const auto failure = launch.backend->run(launch)) detail::report(launch.kernel->function(), *failure);
+}
+
+std::string Launch::ir() const { return detail::ir::print(detail::prepare(*this).kernel->function()); }
+
+}  // namespace tegula

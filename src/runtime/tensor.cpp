@@ -1,0 +1,174 @@
+#include "runtime/tensor.hpp"
+
+#include <unistd.h>
+
+#include <cstring>
+
+#include "passes/intervals.hpp"
+#include "runtime/backend.hpp"
+#include "support/shapes.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail {
+namespace {
+
+using passes::max_tensor_size;
+
+const Buffer& buffer_of(const TensorData& tensor) {
+  if (tensor.buffer == nullptr) fail("this tensor has been moved from, and holds nothing");
+  return *tensor.buffer;
+}
+
+i64 checked_size(std::string_view operation, const Shape& shape, DType dtype) {
+  if (std::any_of(shape.begin(), shape.end(), [](i64 extent) { return extent < 0; })) {
+    fail("{}: shape {} has an extent that is not a count", operation, shape);
+  }
+  const auto count = element_count_within(shape, max_tensor_size / size_of(dtype));
+  if (!count) fail("{}: shape {} of {} is too large: the limit is 2^56 bytes", operation, shape, dtype);
+  return *count;
+}
+
+bool is_contiguous(const TensorData& tensor) {
+  const Shape dense = row_major_strides(tensor.shape);
+  for (int axis = 0; axis < dense.rank(); ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != dense[axis]) return tensor.size() == 0;
+  }
+  return true;
+}
+
+/// Copies a view that is not empty to host memory with the given byte strides, through a bounded staging area.
+void read_strided(const TensorData& view, std::byte* to, const Shape& to_strides) {
+  constexpr i64 max_staging_bytes = i64{16} << 20;
+  const i64 size = size_of(view.dtype);
+  if (span_of(view) * size > max_staging_bytes) {
+    int longest = 0;
+    const auto reach = [&](int axis) { return (view.shape[axis] - 1) * view.strides[axis]; };
+    for (int axis = 1; axis < view.shape.rank(); ++axis) longest = reach(axis) > reach(longest) ? axis : longest;
+    const i64 half = view.shape[longest] / 2;
+    read_strided(view.slice(longest, 0, half, 1), to, to_strides);
+    read_strided(view.slice(longest, half, view.shape[longest], 1), to + half * to_strides[longest], to_strides);
+    return;
+  }
+  std::vector<std::byte> staging(static_cast<std::size_t>(span_of(view) * size));
+  view.buffer->backend().read(address_of(view), staging.data(), staging.size());
+  Shape index = filled_shape(view.shape.rank(), 0);
+  do {
+    std::memcpy(to + dot(index, to_strides), staging.data() + dot(index, view.strides) * size, size);
+  } while (advance(index, view.shape));
+}
+
+}  // namespace
+
+std::byte* address_of(const TensorData& tensor) {
+  return buffer_of(tensor).address() + tensor.offset * size_of(tensor.dtype);
+}
+
+i64 span_of(const TensorData& tensor) {
+  if (tensor.size() == 0) return 0;
+  i64 span = 1;
+  for (int axis = 0; axis < tensor.shape.rank(); ++axis) span += (tensor.shape[axis] - 1) * tensor.strides[axis];
+  return span;
+}
+
+TensorData TensorData::zeros(Device device, DType dtype, const Shape& shape) {
+  const auto bytes = static_cast<std::size_t>(checked_size("Tensor", shape, dtype) * size_of(dtype));
+  return {std::make_shared<Buffer>(Backend::of(device), bytes), dtype, 0, shape, row_major_strides(shape)};
+}
+
+TensorData TensorData::from(Device device, DType dtype, const void* elements, std::size_t count, const Shape& shape) {
+  const i64 wanted = checked_size("Tensor::from", shape, dtype);
+  if (count != static_cast<std::size_t>(wanted)) {
+    fail("Tensor::from: shape {} takes {} elements, but the vector has {}", shape, wanted, count);
+  }
+  TensorData tensor = zeros(device, dtype, shape);
+  if (count > 0) Backend::of(device).write(address_of(tensor), elements, tensor.buffer->bytes());
+  return tensor;
+}
+
+Device TensorData::device() const { return buffer_of(*this).backend().device(); }
+
+i64 TensorData::size() const { return element_count(shape); }
+
+std::size_t TensorData::host_size() const {
+  const i64 memory = i64{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGE_SIZE);
+  if (memory > 0 && size() * size_of(dtype) > memory) {
+    fail("to_vector: {} elements of {} do not fit in this machine's memory; read a slice", size(), dtype);
+  }
+  return static_cast<std::size_t>(size());
+}
+
+void TensorData::read(void* elements) const {
+  Backend& backend = buffer_of(*this).backend();
+  if (size() == 0) return;
+  if (is_contiguous(*this)) return backend.read(address_of(*this), elements, size() * size_of(dtype));
+  Shape byte_strides = row_major_strides(shape);
+  for (int axis = 0; axis < shape.rank(); ++axis) byte_strides[axis] *= size_of(dtype);
+  read_strided(*this, static_cast<std::byte*>(elements), byte_strides);
+}
+
+TensorData TensorData::slice(int axis, i64 begin, i64 end, i64 step) const {
+  buffer_of(*this);
+  if (axis < -shape.rank() || axis >= shape.rank()) fail("slice: axis {} does not exist in shape {}", axis, shape);
+  if (begin < 0 || begin > end || end > shape[axis]) {
+    fail("slice: {}..{} is not a range within axis {} of shape {}", begin, end, axis, shape);
+  }
+  if (step < 1) fail("slice: the step is {}, but must be at least 1", step);
+  TensorData view = *this;
+  view.shape[axis] = divide_up(end - begin, step);
+  if (view.size() == 0) return view;
+  view.offset += begin * strides[axis];
+  if (view.shape[axis] > 1) view.strides[axis] *= step;
+  return view;
+}
+
+TensorData TensorData::permute(const Shape& order) const {
+  buffer_of(*this);
+  if (!is_permutation(order, shape.rank())) {
+    fail("permute: {} is not an order of the axes of shape {}: name each of them once", order, shape);
+  }
+  return {buffer, dtype, offset, permuted(shape, order), permuted(strides, order)};
+}
+
+TensorData TensorData::reshape(const Shape& new_shape) const {
+  buffer_of(*this);
+  if (const i64 count = checked_size("reshape", new_shape, dtype); count != size()) {
+    fail("reshape: cannot turn {} into {}: they have {} and {} elements", shape, new_shape, size(), count);
+  }
+  if (!is_contiguous(*this)) {
+    fail("reshape: a view of shape {} with strides {} is not contiguous; reshape before slicing or permuting", shape,
+         strides);
+  }
+  return {buffer, dtype, offset, new_shape, row_major_strides(new_shape)};
+}
+
+TensorData TensorData::as_strided(const Shape& new_shape, const Shape& new_strides) const {
+  buffer_of(*this);
+  const i64 count = checked_size("as_strided", new_shape, dtype);
+  const auto is_bad = [](i64 stride) { return stride < 0 || stride > max_tensor_size; };
+  if (new_strides.rank() != new_shape.rank() || std::any_of(new_strides.begin(), new_strides.end(), is_bad)) {
+    fail("as_strided: shape {} needs one stride from 0 to 2^56 for each axis, but got {}", new_shape, new_strides);
+  }
+  if (count == 0) return {buffer, dtype, offset, new_shape, row_major_strides(new_shape)};
+  i128 span = 1;
+  for (int axis = 0; axis < new_shape.rank(); ++axis) span += i128{new_shape[axis] - 1} * new_strides[axis];
+  if (span > span_of(*this)) {
+    fail("as_strided: shape {} with strides {} reaches past the {} elements of the tensor", new_shape, new_strides,
+         span_of(*this));
+  }
+  return {buffer, dtype, offset, new_shape, new_strides};
+}
+
+void TensorData::check_partition(const Shape& tile) const {
+  buffer_of(*this);
+  if (tile.rank() != shape.rank()) {
+    fail("partition: {} has rank {}, but the tensor's shape {} has rank {}; give one extent for each axis", tile,
+         tile.rank(), shape, shape.rank());
+  }
+  for (const i64 extent : tile) {
+    if (extent != whole && (extent < 1 || extent > max_tensor_size)) {
+      fail("partition: each extent of {} must be from 1 to 2^56, or tg::whole", tile);
+    }
+  }
+}
+
+}  // namespace tegula::detail

@@ -1,0 +1,5 @@
+foreach(example IN ITEMS first_kernels)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE tegula::tegula)
+  tegula_set_warnings(${example})
+endforeach()

@@ -1,0 +1,27 @@
+# The CUDA prelude is compiled by NVRTC, so it goes into the library as text.
+set(prelude "#include \"backends/cuda/codegen/prelude.hpp\"\nnamespace tegula::detail::cuda::prelude {\n")
+file(GLOB prelude_files CONFIGURE_DEPENDS backends/cuda/prelude/*.cuh)
+foreach(path IN LISTS prelude_files)
+  cmake_path(GET path STEM name)
+  file(READ ${path} contents)
+  string(APPEND prelude "const std::string_view ${name} = R\"prelude(${contents})prelude\";\n")
+endforeach()
+string(APPEND prelude "}\n")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_files})
+file(CONFIGURE OUTPUT prelude.cpp CONTENT "@prelude@" @ONLY)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp runtime/*.cpp backends/*.cpp)
+add_library(tegula ${sources} ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp)
+add_library(tegula::tegula ALIAS tegula)
+
+find_package(Threads REQUIRED)
+target_compile_features(tegula PUBLIC cxx_std_20)
+target_include_directories(tegula PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(tegula SYSTEM PRIVATE ${TEGULA_XXHASH_INCLUDE_DIR})
+target_link_libraries(tegula PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# The interpreter defines each operation's rounding, so the host compiler must not fuse any.
+target_compile_options(tegula PRIVATE -ffp-contract=off)
+set_target_properties(tegula PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION})
+tegula_use_internals(tegula)
+tegula_set_warnings(tegula)

@@ -1,0 +1,88 @@
+// Element-wise operations. Narrow floats have been widened, so they appear only in casts, bitcasts and selects.
+#include "backends/cuda/codegen/emitter.hpp"
+#include "ir/op_table.hpp"
+
+namespace tegula::detail::cuda {
+namespace {
+
+using namespace ir;
+
+std::string_view infix(OpCode code, DType dtype) {
+  switch (code) {
+    case OpCode::equal: return "==";
+    case OpCode::not_equal: return "!=";
+    case OpCode::less: return "<";
+    case OpCode::less_equal: return "<=";
+    case OpCode::bit_and: return "&";
+    case OpCode::bit_or: return "|";
+    case OpCode::bit_xor: return "^";
+    case OpCode::add: return is_float(dtype) ? "+" : "";
+    case OpCode::subtract: return is_float(dtype) ? "-" : "";
+    case OpCode::multiply: return is_float(dtype) ? "*" : "";
+    case OpCode::divide: return is_float(dtype) ? "/" : "";
+    default: return "";
+  }
+}
+
+/// A function of the prelude or of CUDA's maths library.
+std::string function_name(OpCode code, DType dtype) {
+  const std::string_view name = info(code).name;
+  if (code == OpCode::minimum || code == OpCode::maximum) return std::string(name);
+  if (!is_float(dtype))
+    return std::string(code == OpCode::abs ? "absolute" : code == OpCode::remainder ? "modulo" : name);
+  return text("{}{}",
+              code == OpCode::abs         ? "fabs"
+              : code == OpCode::remainder ? "fmod"
+                                          : name,
+              dtype == DType::f32 ? "f" : "");
+}
+
+std::string cast_expression(DType from, DType to, const std::string& x) {
+  if (is_narrow(from)) return text("widen({})", x);
+  if (is_narrow(to)) return text("narrow<{}>({})", to, x);
+  if (to == DType::boolean) return text("{} != 0", x);
+  if (is_float(from) && is_integer(to)) return text("to_integer<{}>({})", to, x);
+  return text("{}({})", to, x);
+}
+
+std::string expression(const Emitter& emitter, const Op& op, const std::vector<std::string>& x) {
+  const DType from = emitter.type(op.operands.back()).dtype;
+  const DType to = emitter.type(op.result()).dtype;
+  if (op.code == OpCode::select) return text("{} ? {} : {}", x[0], x[1], x[2]);
+  if (op.code == OpCode::cast) return cast_expression(from, to, x[0]);
+  if (op.code == OpCode::bitcast) return text("bitcast<{}>({})", to, x[0]);
+  if (op.code == OpCode::bit_not) return text("{}{}", to == DType::boolean ? "!" : "~", x[0]);
+  if (op.code == OpCode::negate && is_float(to)) return "-" + x[0];
+  if (op.code == OpCode::multiply && is_float(to) && emitter.plan.producer.has(op)) {
+    // Producer and consumers must agree on every bit that steers them, so neither may contract this into an fma.
+    return text("__{}mul_rn({}, {})", to == DType::f32 ? "f" : "d", x[0], x[1]);
+  }
+  if (x.size() == 2) return binary_expression(op.code, from, x[0], x[1]);
+  return text("{}({})", function_name(op.code, from), join(x, ", "));
+}
+
+}  // namespace
+
+std::string binary_expression(OpCode code, DType dtype, const std::string& a, const std::string& b) {
+  const std::string_view symbol = infix(code, dtype);
+  return symbol.empty() ? text("{}({}, {})", function_name(code, dtype), a, b) : text("{} {} {}", a, symbol, b);
+}
+
+Fragment emit_elementwise(Emitter& emitter, const Op& op, const Layout& layout) {
+  std::vector<Fragment> operands;
+  for (const Value operand : op.operands) operands.push_back(emitter.get(operand, layout));
+  const Type& result = emitter.type(op.result());
+  if (op.code == OpCode::cast && is_narrow(result.dtype) && layout.register_count() % 2 == 0) {
+    Fragment pairs = emitter.declare(op.result(), layout);
+    const Fragment& wide = operands[0];
+    emitter.for_each(layout,
+                     text("narrow({}, {}, {}, {})", pairs.at("i"), pairs.at("i + 1"), wide.at("i"), wide.at("i + 1")),
+                     {}, 2);
+    return pairs;
+  }
+  std::vector<std::string> elements;
+  for (const Fragment& operand : operands) elements.push_back(operand.at(result.is_scalar() ? "0" : "i"));
+  return emitter.define(op.result(), layout, expression(emitter, op, elements));
+}
+
+}  // namespace tegula::detail::cuda

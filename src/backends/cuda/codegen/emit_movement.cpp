@@ -1,0 +1,97 @@
+// Operations that only move elements: free where they stay in their threads, and through shared memory where not.
+#include "backends/cuda/codegen/emitter.hpp"
+#include "support/shapes.hpp"
+
+namespace tegula::detail::cuda {
+namespace {
+
+using namespace ir;
+
+Shape scratch_strides(const Type& type, bool padded) {
+  constexpr int bank_bytes = 4;
+  Shape spaced = type.shape;
+  if (padded && spaced.rank() >= 2 && spaced[-1] * size_of(type.dtype) % (4 * bank_bytes) == 0) {
+    spaced[-1] += divide_up(bank_bytes, size_of(type.dtype));
+  }
+  return row_major_strides(spaced);
+}
+
+Fragment emit_broadcast(Emitter& emitter, const Op& op, const Layout& layout) {
+  const Shape& from = emitter.type(op.operands[0]).shape;
+  if (element_count(from) == 1) {
+    const Fragment source = emitter.get(op.operands[0]);
+    return {layout, source.name, source.index.empty() ? "" : "0"};
+  }
+  const Shape names = names_within(from);
+  const Fragment source = emitter.get(op.operands[0], layout.renamed(names));
+  if (source.index.empty()) return {layout, source.name, ""};
+  const std::string element = source.at(layout.renamed_index(names, "@"));
+  return {layout, source.name, element.substr(source.name.size() + 1, element.size() - source.name.size() - 2)};
+}
+
+}  // namespace
+
+std::string clamped_position(const Layout& layout, const Shape& shape, int axis, const std::string& index) {
+  const std::string position = layout.position(axis, index);
+  return layout.reach(axis) > shape[axis] ? text("min(int({}), {})", position, shape[axis] - 1) : position;
+}
+
+std::string ScratchTile::at(const std::vector<std::string>& position) const {
+  std::vector<std::string> terms;
+  for (int axis = 0; axis < shape.rank(); ++axis)
+    terms.push_back(product_of(position[axis], text("{}", strides[axis])));
+  return text("{}[{}]", pointer, sum_of(terms));
+}
+
+std::string ScratchTile::at(const Layout& layout, const std::string& index) const {
+  std::vector<std::string> position;
+  for (int axis = 0; axis < shape.rank(); ++axis) position.push_back(clamped_position(layout, shape, axis, index));
+  return at(position);
+}
+
+std::vector<ScratchTile> share(Emitter& emitter, const std::vector<std::pair<Value, Fragment>>& tiles, bool padded) {
+  std::vector<ScratchTile> shared;
+  i64 bytes = 0;
+  for (const auto& [value, fragment] : tiles) {
+    const Type& type = emitter.type(value);
+    const ScratchTile& tile =
+        shared.emplace_back(ScratchTile{emitter.fresh_name("scratch"), type.shape, scratch_strides(type, padded)});
+    emitter.out.line("{0}* const {1} = shared_at<{0}>({2});", type.dtype, tile.pointer, bytes);
+    const i64 elements = type.is_scalar() ? 1 : tile.shape[0] * tile.strides[0];
+    bytes += round_up(elements * size_of(type.dtype), widest_access_bytes);
+  }
+  emitter.claim_scratch(bytes);
+  for (std::size_t i = 0; i < tiles.size(); ++i) {
+    const Fragment& fragment = tiles[i].second;
+    std::vector<std::string> conditions = fragment.layout.owner_conditions();
+    for (const std::string& within : fragment.layout.within_conditions(shared[i].shape, "i"))
+      conditions.push_back(within);
+    emitter.for_each(fragment.layout, text("{} = {}", shared[i].at(fragment.layout, "i"), fragment.at("i")),
+                     conditions);
+  }
+  emitter.barrier();
+  return shared;
+}
+
+Fragment emit_conversion(Emitter& emitter, Value value, const Fragment& from, const Layout& layout) {
+  return emitter.define(value, layout, share(emitter, {{value, from}}, true)[0].at(layout, "i"));
+}
+
+Fragment emit_rearrangement(Emitter& emitter, const Op& op, const Layout& layout) {
+  if (op.code == OpCode::broadcast) return emit_broadcast(emitter, op, layout);
+  const Value source = op.operands[0];
+  const Shape& from = emitter.type(source).shape;
+  const Shape& to = emitter.type(op.result()).shape;
+  if (op.code == OpCode::permute || differ_only_in_unit_axes(from, to)) {
+    const Shape names = op.code == OpCode::permute ? op.order : names_across_reshape(to, from);
+    Fragment fragment = emitter.get(source, layout.renamed(names));
+    fragment.layout = layout;
+    return fragment;
+  }
+  ScratchTile tile = share(emitter, {{source, emitter.get(source)}}, false)[0];
+  tile.shape = to;
+  tile.strides = row_major_strides(to);
+  return emitter.define(op.result(), layout, tile.at(layout, "i"));
+}
+
+}  // namespace tegula::detail::cuda

@@ -1,0 +1,232 @@
+// Walks a region: dispatches each operation, and writes scalars, checks, loops and branches itself.
+#include "backends/cuda/codegen/emitter.hpp"
+#include "ir/op_table.hpp"
+#include "passes/intervals.hpp"
+
+namespace tegula::detail::cuda {
+namespace {
+
+using namespace ir;
+
+std::string source_expression(const Emitter& emitter, const Op& op) {
+  if (op.code == OpCode::constant) return literal(emitter.type(op.result()).dtype, op.bits);
+  if (op.code == OpCode::argument) return parameter_name(op.parameter);
+  if (op.code == OpCode::program_id) return text("position.on[{}]", op.axis);
+  std::string extent = text("{}.extent[{}]", parameter_name(op.parameter), op.axis);
+  if (op.code == OpCode::extent) return extent;
+  const Parameter& tensor = emitter.function.parameters[op.parameter];
+  if (tensor.kind == ParameterKind::out && tensor.piece[op.axis] != whole) {
+    return literal(DType::i64, passes::tile_count(tensor, op.axis, 0, op.tile_extent));
+  }
+  return text("count_tiles({}, {})", extent, op.tile_extent);
+}
+
+void emit_check(Emitter& emitter, const Op& op) {
+  const bool remains = emitter.facts.checks[op.check];
+  const std::string subject = emitter.scalar(op.operands[0]);
+  if (op.code == OpCode::check) {
+    if (remains) emitter.out.line("if (!{}) report(failure, {}, 0, 0);", subject, op.check);
+    return;
+  }
+  if (!remains) return emitter.bind(op.result(), emitter.get(op.operands[0]));
+  const std::string count = emitter.scalar(op.operands[1]);
+  // The consumers make the same check, and report it.
+  const std::string index = emitter.role == Role::producer
+                                ? text("confine({}, {})", subject, count)
+                                : text("check_index(failure, {}, {}, {})", op.check, subject, count);
+  emitter.bind(op.result(), emitter.define(op.result(), emitter.layouts.of(op.result()), index));
+}
+
+/// The variables that hold a loop's or a branch's results. Those that this role does not need have no name.
+std::vector<Fragment> declare_results(Emitter& emitter, const Op& op) {
+  std::vector<Fragment> variables;
+  for (const Value result : op.results) {
+    variables.push_back(emitter.is_present(result) ? emitter.declare(result, emitter.layouts.of(result)) : Fragment());
+  }
+  return variables;
+}
+
+/// Assigns all at once: a source that is one of the variables is copied first.
+void assign(Emitter& emitter, const std::vector<Fragment>& variables, std::span<const Value> values) {
+  std::vector<std::pair<Fragment, Fragment>> moves;
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    if (variables[i].name.empty()) continue;
+    Fragment source = emitter.get(values[i], variables[i].layout);
+    if (source.at("i") == variables[i].at("i")) continue;
+    if (std::any_of(variables.begin(), variables.end(), [&](const Fragment& v) { return v.name == source.name; })) {
+      source = emitter.define(values[i], source.layout, source.at(variables[i].index.empty() ? "0" : "i"));
+    }
+    moves.emplace_back(variables[i], source);
+  }
+  for (const auto& [target, source] : moves) {
+    if (target.index.empty()) {
+      emitter.out.line("{} = {};", target.name, source.at("0"));
+    } else {
+      emitter.for_each(target.layout, text("{} = {}", target.at("i"), source.at("i")));
+    }
+  }
+}
+
+void bind_all(Emitter& emitter, std::span<const Value> values, const std::vector<Fragment>& variables) {
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    if (!variables[i].name.empty()) emitter.bind(values[i], variables[i]);
+  }
+}
+
+/// The part of a loop that keeps its products running across trips. Each trip's are issued before the last trip's are
+/// awaited, so the tensor cores never drain, and the slots that a trip frees are those of the one before.
+class Overlap {
+ public:
+  Overlap(Emitter& emitter, const Op& loop, const std::vector<Fragment>& variables) : emitter_(emitter), loop_(loop) {
+    if (emitter.role == Role::producer || !emitter.plan.overlapped_loops.contains(&loop)) return;
+    for (std::size_t i = 0; i < variables.size(); ++i) {
+      const Op* definition = emitter.uses.definition(loop.regions[0].yields[i]);
+      if (emitter.plan.on_tensor_cores.contains(definition) && emitter.uses.owner(definition->result()) == &loop) {
+        accumulators_.push_back(variables[i].name);
+      }
+    }
+    flag_ = emitter.fresh_name("in_flight");
+    emitter.out.line("bool {} = false;", flag_);
+    pin();
+  }
+
+  void end_trip() {
+    if (flag_.empty()) return;
+    emitter_.out.line("wgmma_wait<{}>();", accumulators_.size());
+    release(true);
+    emitter_.out.line("{} = true;", flag_);
+  }
+
+  void finish() {
+    if (flag_.empty()) return;
+    emitter_.out.line("wgmma_wait<0>();");
+    pin();
+    release(false);
+  }
+
+ private:
+  void pin() {
+    for (const std::string& name : accumulators_) emitter_.out.line("pin({});", name);
+  }
+  void release(bool advance) {
+    for (int ring = 0; ring < count_of(emitter_.plan.rings); ++ring) {
+      if (emitter_.plan.rings[ring].owner != &loop_) continue;
+      emitter_.out.line("if ({}) ring{}.release_previous();", flag_, ring);
+      if (advance) emitter_.out.line("ring{}.advance();", ring);
+    }
+  }
+
+  Emitter& emitter_;
+  const Op& loop_;
+  std::vector<std::string> accumulators_;
+  std::string flag_;
+};
+
+void open_loop(Emitter& emitter, const Op& op, const std::string& index) {
+  const std::string begin = emitter.scalar(op.operands[0]);
+  const std::string end = emitter.scalar(op.operands[1]);
+  const std::string step = emitter.scalar(op.operands[2]);
+  bool multiplies = false;
+  walk(op.regions[0], [&](const Op& inner) { multiplies = multiplies || inner.code == OpCode::mma; });
+  const std::string_view hint = multiplies ? "NO_UNROLL " : "";
+  if (emitter.uses.constant(op.operands[2]) == 1) {
+    return emitter.out.open("{0}for (i64 {1} = {2}; {1} < {3}; ++{1})", hint, index, begin, end);
+  }
+  // Counting trips cannot overflow, where stepping the index past the end could.
+  emitter.out.open("{0}for (u64 {1}_trip = 0, {1}_trips = trip_count({2}, {3}, {4}); {1}_trip < {1}_trips; ++{1}_trip)",
+                   hint, index, begin, end, step);
+  emitter.out.line("const i64 {0} = {1} + {0}_trip * {2};", index, begin, step);
+}
+
+void emit_loop(Emitter& emitter, const Op& op) {
+  const Region& body = op.regions[0];
+  const std::vector<Fragment> variables = declare_results(emitter, op);
+  assign(emitter, variables, std::span(op.operands).subspan(loop_bound_count));
+  Overlap overlap(emitter, op, variables);
+  const std::string index = emitter.fresh_name("k");
+  open_loop(emitter, op, index);
+  ++emitter.loop_depth;
+  emitter.scoped([&] {
+    emitter.bind(body.arguments[0], {emitter.layouts.of(body.arguments[0]), index, ""});
+    bind_all(emitter, std::span(body.arguments).subspan(1), variables);
+    emit_region(emitter, body);
+    emitter.out.locate(op.where);
+    overlap.end_trip();
+    assign(emitter, variables, body.yields);
+  });
+  --emitter.loop_depth;
+  emitter.out.close();
+  overlap.finish();
+  bind_all(emitter, op.results, variables);
+}
+
+void emit_branch(Emitter& emitter, const Op& op) {
+  const std::vector<Fragment> variables = declare_results(emitter, op);
+  emitter.out.open("if ({})", emitter.scalar(op.operands[0]));
+  for (const Region& arm : op.regions) {
+    if (&arm == &op.regions.back()) {
+      if (arm.ops.empty() && arm.yields.empty()) break;
+      emitter.out.open_else();
+    }
+    emitter.scoped([&] {
+      emit_region(emitter, arm);
+      assign(emitter, variables, arm.yields);
+    });
+  }
+  emitter.out.close();
+  bind_all(emitter, op.results, variables);
+}
+
+void emit_op(Emitter& emitter, const Op& op) {
+  if (op.results.size() == 1 && emitter.plan.views.contains(op.result())) {
+    if (emitter.role == Role::producer) emit_streamed_load(emitter, op);
+    return;
+  }
+  switch (op.code) {
+    case OpCode::load: return emit_load(emitter, op);
+    case OpCode::store: return emit_store(emitter, op);
+    case OpCode::reduce: return emit_reduce(emitter, op);
+    case OpCode::mma:
+      return emitter.plan.on_tensor_cores.contains(&op) ? emit_wgmma(emitter, op) : emit_plain_mma(emitter, op);
+    case OpCode::check:
+    case OpCode::check_index: return emit_check(emitter, op);
+    case OpCode::loop: return emit_loop(emitter, op);
+    case OpCode::branch: return emit_branch(emitter, op);
+    default:
+      if (emitter.layouts.is_recomputed(op.result())) return;
+      emitter.bind(op.result(), emit_in_layout(emitter, op, emitter.layouts.of(op.result())));
+  }
+}
+
+}  // namespace
+
+Fragment emit_in_layout(Emitter& emitter, const Op& op, const Layout& layout) {
+  if (op.code == OpCode::iota) {
+    const DType dtype = emitter.type(op.result()).dtype;
+    return emitter.define(op.result(), layout, text("{}({})", dtype, layout.position(op.axis, "i")));
+  }
+  switch (info(op.code).family) {
+    case Family::source: return {layout, source_expression(emitter, op), ""};
+    case Family::elementwise: return emit_elementwise(emitter, op, layout);
+    default: return emit_rearrangement(emitter, op, layout);
+  }
+}
+
+void emit_region(Emitter& emitter, const Region& region) {
+  const Plan& plan = emitter.plan;
+  const int rings = emitter.role == Role::consumer ? count_of(plan.rings) : 0;
+  for (const Op& op : region.ops) {
+    if (emitter.role == Role::producer && !plan.producer.has(op)) continue;
+    emitter.out.locate(op.where);
+    for (int ring = 0; ring < rings; ++ring) {
+      if (plan.rings[ring].first_user == &op) emitter.out.line("ring{}.wait();", ring);
+    }
+    emit_op(emitter, op);
+    for (int ring = 0; ring < rings; ++ring) {
+      if (plan.rings[ring].last_user != &op || plan.overlapped_loops.contains(plan.rings[ring].owner)) continue;
+      emitter.out.line("ring{0}.advance(), ring{0}.release_previous();", ring);
+    }
+  }
+}
+
+}  // namespace tegula::detail::cuda

@@ -1,0 +1,157 @@
+#include "backends/cuda/codegen/layout_inference.hpp"
+
+#include <deque>
+
+#include "ir/op_table.hpp"
+#include "support/shapes.hpp"
+
+namespace tegula::detail::cuda {
+
+using namespace ir;
+
+Layouts::Layouts(const Function& function, const Facts& facts, const Plan& plan)
+    : function_(function),
+      facts_(facts),
+      plan_(plan),
+      layouts_(function.types.size()),
+      settled_(function.types.size()),
+      recompute_depths_(function.types.size()),
+      links_(function.types.size()) {
+  std::vector<const Op*> products;
+  std::vector<std::pair<Value, const Op*>> seeds;  // with the access that moves the value, if any
+  walk(function.body, [&](const Op& op) {
+    find_recomputed(op);
+    tie(op);
+    if (op.code == OpCode::mma) products.push_back(&op);
+    if (op.code == OpCode::load || op.code == OpCode::store) seeds.emplace_back(accessed_value(op), &op);
+  });
+  for (Value value = 0; value < count_of(function.types); ++value) {
+    const Shape& shape = function.type(value).shape;
+    seeds.emplace_back(value, nullptr);
+    settled_[value] = element_count(shape) == 1 || is_recomputed(value) || plan.views.contains(value);
+    if (settled_[value]) layouts_[value] = row_major(value);
+  }
+
+  for (const Op* product : products) {
+    if (!plan.on_tensor_cores.contains(product)) continue;
+    spread(product->result(), Layout::accumulator(function.type(product->result()).shape, 0, 1, plan.threads));
+  }
+  for (const Op* product : products) spread(product->result(), row_major(product->result()));
+  const auto size = [&](const auto& seed) { return element_count(function.type(seed.first).shape); };
+  std::stable_sort(seeds.begin(), seeds.end(), [&](const auto& a, const auto& b) { return size(a) > size(b); });
+  for (const auto& [value, access] : seeds) {
+    if (!settled_[value]) spread(value, access != nullptr ? suited_to(*access) : row_major(value));
+  }
+}
+
+void Layouts::find_recomputed(const Op& op) {
+  // Past this depth, computing a chain once is likelier to pay than computing it for each user.
+  constexpr int max_depth = 12;
+  const bool rearranges = op.code == OpCode::broadcast || op.code == OpCode::permute ||
+                          (op.code == OpCode::reshape && differ_only_in_unit_axes(function_.type(op.operands[0]).shape,
+                                                                                  function_.type(op.result()).shape));
+  if (op.code != OpCode::iota && !rearranges && !is_elementwise(op.code)) return;
+  if (element_count(function_.type(op.result()).shape) == 1) return;
+  int depth = 0;
+  for (const Value operand : op.operands) {
+    if (!is_recomputed(operand) && element_count(function_.type(operand).shape) > 1) return;
+    depth = std::max(depth, recompute_depths_[operand]);
+  }
+  if (depth < max_depth) recompute_depths_[op.result()] = depth + 1;
+}
+
+void Layouts::tie(const Op& op) {
+  const auto shape = [&](Value value) -> const Shape& { return function_.type(value).shape; };
+  const auto same = [&](Value a, Value b) {
+    links_[a].push_back({b, std::nullopt});
+    links_[b].push_back({a, std::nullopt});
+  };
+  if (is_elementwise(op.code)) {
+    for (const Value operand : op.operands) same(operand, op.result());
+  }
+  for (int i = 0; i < count_of(op.results); ++i) {
+    for (const Region& region : op.regions) same(region.yields[i], op.results[i]);
+    if (op.code != OpCode::loop) continue;
+    same(op.operands[loop_bound_count + i], op.results[i]);
+    same(op.regions[0].arguments[1 + i], op.results[i]);
+  }
+  if (info(op.code).family != Family::tile) return;
+  const Value from = op.operands[0];
+  const Value to = op.result();
+  if (op.code == OpCode::mma) same(op.operands[2], to);
+  if (op.code == OpCode::reduce) links_[from].push_back({to, names_within(shape(to))});
+  if (op.code == OpCode::broadcast) links_[to].push_back({from, names_within(shape(from))});
+  if (op.code == OpCode::permute) {
+    links_[from].push_back({to, inverse_permutation(op.order)});
+    links_[to].push_back({from, op.order});
+  }
+  if (op.code == OpCode::reshape && differ_only_in_unit_axes(shape(from), shape(to))) {
+    links_[from].push_back({to, names_across_reshape(shape(from), shape(to))});
+    links_[to].push_back({from, names_across_reshape(shape(to), shape(from))});
+  }
+}
+
+void Layouts::spread(Value seed, const Layout& layout) {
+  if (settled_[seed]) return;
+  layouts_[seed] = layout;
+  settled_[seed] = true;
+  for (std::deque pending{seed}; !pending.empty(); pending.pop_front()) {
+    const Layout& from = layouts_[pending.front()];
+    for (const Link& link : links_[pending.front()]) {
+      if (settled_[link.to]) continue;
+      layouts_[link.to] = link.names ? from.renamed(*link.names) : from;
+      settled_[link.to] = true;
+      pending.push_back(link.to);
+    }
+  }
+}
+
+Layout Layouts::blocked(const Shape& shape, int fast_axis, int vector) const {
+  if (fast_axis < 0) return Layout::blocked(shape, fast_axis, 1, plan_.threads);
+  // A wide vector must not leave threads idle.
+  const int share = next_power_of_two(static_cast<int>(divide_up(element_count(shape), plan_.threads)));
+  return Layout::blocked(shape, fast_axis, power_of_two_factor(shape[fast_axis], std::min(vector, share)),
+                         plan_.threads);
+}
+
+Layout Layouts::row_major(Value value) const {
+  const Type& type = function_.type(value);
+  int fast_axis = type.shape.rank() - 1;
+  while (fast_axis >= 0 && type.shape[fast_axis] == 1) --fast_axis;
+  return blocked(type.shape, fast_axis, widest_access_bytes / size_of(type.dtype));
+}
+
+int Layouts::widest_vector(const Op& access) const {
+  const TensorFacts& tensor = facts_.tensors[access.parameter];
+  const Type& tile = function_.type(accessed_value(access));
+  if (tensor.unit_axis < 0) return 1;
+  // Every vector must start at a multiple of its own size, in each tile of each piece.
+  int vector = power_of_two_factor(tile.shape[tensor.unit_axis], std::max(tensor.alignment / size_of(tile.dtype), 1));
+  if (access.piece_of >= 0) {
+    const i64 piece = function_.parameters[access.piece_of].piece[tensor.unit_axis];
+    if (piece != whole) vector = power_of_two_factor(piece, vector);
+  }
+  return vector;
+}
+
+Layout Layouts::suited_to(const Op& access) const {
+  const int unit_axis = facts_.tensors[access.parameter].unit_axis;
+  const Shape& shape = function_.type(accessed_value(access)).shape;
+  if (unit_axis < 0 || shape[unit_axis] == 1) return row_major(accessed_value(access));
+  return blocked(shape, unit_axis, widest_vector(access));
+}
+
+Layout Layouts::of_access(const Op& access) const {
+  const Value value = accessed_value(access);
+  const int unit_axis = facts_.tensors[access.parameter].unit_axis;
+  const bool could_coalesce = unit_axis >= 0 && function_.type(value).shape[unit_axis] > 1;
+  const int fastest = of(value).fastest_axis();
+  const bool scatters = could_coalesce && fastest != unit_axis && fastest != Digit::no_axis;
+  return is_recomputed(value) || scatters ? suited_to(access) : of(value);
+}
+
+int Layouts::vector_of(const Op& access, const Layout& layout) const {
+  return std::min(widest_vector(access), layout.run_along(facts_.tensors[access.parameter].unit_axis));
+}
+
+}  // namespace tegula::detail::cuda

@@ -1,0 +1,236 @@
+#include "backends/cuda/codegen/plan.hpp"
+
+#include "backends/cuda/codegen/layout.hpp"
+#include "ir/op_table.hpp"
+#include "support/shapes.hpp"
+
+namespace tegula::detail::cuda {
+namespace {
+
+using namespace ir;
+
+constexpr int max_wgmma_columns = 256;
+constexpr int max_accumulator_registers = 192;
+constexpr int max_streams = 16;
+
+int warpgroups_for(i64 rows) {
+  const i64 blocks = divide_up(rows, wgmma_rows);
+  return static_cast<int>(blocks == 3 ? 3 : std::min<i64>(blocks, 2));
+}
+
+class Planner {
+ public:
+  Planner(const Function& function, const Uses& uses, const Facts& facts)
+      : function_(function), uses_(uses), facts_(facts) {}
+
+  Plan plan(Target target, Ambition ambition) {
+    plan_.ambition = ambition;
+    if (target.has_wgmma()) choose_tensor_core_products();
+    if (plan_.on_tensor_cores.empty()) plan_.threads = threads_for_largest_tile();
+    if (ambition != Ambition::plain) choose_streams();
+    form_rings(function_.body, nullptr, 0);
+    if (ambition == Ambition::overlapped) {
+      walk(function_.body, [&](const Op& op) {
+        if (op.code == OpCode::loop && can_overlap(op)) plan_.overlapped_loops.insert(&op);
+      });
+    }
+    plan_.producer = passes::backward_slice(function_, [&](const Op& op) { return is_streamed_load(op); });
+    return std::move(plan_);
+  }
+
+ private:
+  const Shape& shape(Value value) const { return function_.type(value).shape; }
+  bool is_streamed_load(const Op& op) const { return op.code == OpCode::load && plan_.views.contains(op.result()); }
+
+  /// Few threads with several loads each in flight beat many, and make reductions cheaper.
+  int threads_for_largest_tile() const {
+    i64 elements = 1;
+    bool multiplies = false;
+    walk(function_.body, [&](const Op& op) {
+      for (const Value value : op.results) elements = std::max(elements, element_count(shape(value)));
+      multiplies = multiplies || op.code == OpCode::mma;
+    });
+    const int rounded = next_power_of_two(static_cast<int>(elements));
+    // A product needs the registers that more threads would take.
+    return std::clamp(std::max(rounded / 32, std::min(rounded / 8, 128)), warp_size, multiplies ? 256 : 1024);
+  }
+
+  bool suits_wgmma(const Op& op, int warpgroups) const {
+    const DType dtype = function_.type(op.operands[0]).dtype;
+    const Shape& product = shape(op.result());
+    if (!is_narrow(dtype) && size_of(dtype) != 1) return false;
+    if (product.rank() != 2 || product[0] == 1 || product[1] == 1 || shape(op.operands[0])[1] == 1) return false;
+    return product[1] <= max_wgmma_columns &&
+           Layout::accumulator(product, 0, 1, warpgroups * warpgroup_size).register_count() <=
+               max_accumulator_registers;
+  }
+
+  void choose_tensor_core_products() {
+    std::vector<const Op*> products;
+    int warpgroups = 0;
+    walk(function_.body, [&](const Op& op) {
+      if (op.code != OpCode::mma || !suits_wgmma(op, warpgroups_for(shape(op.result())[0]))) return;
+      products.push_back(&op);
+      warpgroups = std::max(warpgroups, warpgroups_for(shape(op.result())[0]));
+    });
+    plan_.threads = warpgroups * warpgroup_size;
+    plan_.on_tensor_cores.insert(products.begin(), products.end());
+  }
+
+  void choose_streams() {
+    walk(function_.body, [&](const Op& op) {
+      if (op.code == OpCode::load && count_of(plan_.streams) <= max_streams) try_to_stream(op);
+    });
+    if (count_of(plan_.streams) > max_streams) {
+      plan_.streams.clear();
+      plan_.views.clear();
+    }
+  }
+
+  /// A load is streamed if it feeds nothing but the tensor cores, all in one arrangement.
+  void try_to_stream(const Op& load) {
+    const TensorFacts& tensor = facts_.tensors[load.parameter];
+    const Type& type = function_.type(load.result());
+    // TMA pads with zeros, and the producer runs ahead of the program's own stores.
+    if (load.bits != 0 || function_.parameters[load.parameter].kind != ParameterKind::in) return;
+    if (!is_addressable_by_tma(tensor, type)) return;
+
+    std::optional<Stream> stream;
+    std::vector<std::pair<Value, Shape>> views{{load.result(), names_within(type.shape)}};
+    for (std::size_t next = 0; next < views.size(); ++next) {
+      const auto [value, axes] = views[next];
+      for (const Op* user : uses_.users(value)) {
+        if (user->code == OpCode::permute) {
+          views.emplace_back(user->result(), permuted(axes, user->order));
+        } else if (user->code == OpCode::reshape && differ_only_in_unit_axes(shape(value), shape(user->result()))) {
+          Shape carried = names_across_reshape(shape(user->result()), shape(value));
+          for (int axis = 0; axis < carried.rank(); ++axis) {
+            if (carried[axis] >= 0) carried[axis] = axes[static_cast<int>(carried[axis])];
+          }
+          views.emplace_back(user->result(), carried);
+        } else if (!plan_.on_tensor_cores.contains(user) || !add_use(stream, *user, value, axes, tensor.unit_axis)) {
+          return;
+        }
+      }
+    }
+    if (!stream || !producer_can_reach(load)) return;
+    stream->load = &load;
+    for (const auto& [value, axes] : views) plan_.views[value] = {count_of(plan_.streams), axes};
+    plan_.streams.push_back(*stream);
+  }
+
+  bool add_use(std::optional<Stream>& stream, const Op& product, Value value, const Shape& axes, int unit_axis) const {
+    const Type& type = function_.type(value);
+    if (!contains(axes, unit_axis)) return false;
+    const int contiguous = axes[0] == unit_axis ? 0 : 1;
+    for (const int operand : {0, 1}) {
+      if (product.operands[operand] != value) continue;
+      const int k_axis = 1 - operand;
+      // Padding along K would be filled with the next tile's data. Only 16-bit operands can be read transposed.
+      if (type.shape[k_axis] % depth_of_wgmma(type.dtype) != 0) return false;
+      if (contiguous != k_axis && size_of(type.dtype) != 2) return false;
+      const SharedTile tile = shared_operand(type, operand, contiguous, plan_.threads);
+      if (stream && stream->tile != tile) return false;
+      stream = Stream{nullptr, static_cast<int>(axes[1 - contiguous]), unit_axis, tile};
+    }
+    return true;
+  }
+
+  /// The producer is one thread, so all that decides where and whether it loads must be single numbers that depend on
+  /// nothing the program writes.
+  bool producer_can_reach(const Op& load) const {
+    const passes::Slice slice = passes::backward_slice(function_, [&](const Op& op) { return &op == &load; });
+    for (Value value = 0; value < count_of(slice.values); ++value) {
+      if (slice.has(value) && element_count(shape(value)) > 1) return false;
+    }
+    return std::none_of(slice.ops.begin(), slice.ops.end(), [&](const Op* op) {
+      return op->code == OpCode::mma ||
+             (op->code == OpCode::load && function_.parameters[op->parameter].kind != ParameterKind::in);
+    });
+  }
+
+  bool multiplies_stream(const Op& op, int stream) const {
+    bool found = false;
+    const auto look = [&](const Op& inner) {
+      for (const Value operand : inner.operands) {
+        const auto view = plan_.views.find(operand);
+        found = found || (inner.code == OpCode::mma && view != plan_.views.end() && view->second.stream == stream);
+      }
+    };
+    look(op);
+    for (const Region& region : op.regions) walk(region, look);
+    return found;
+  }
+
+  void form_rings(const Region& region, const Op* owner, int depth) {
+    int previous_ring = -1;
+    for (const Op& op : region.ops) {
+      for (const Region& inner : op.regions) form_rings(inner, &op, depth + (op.code == OpCode::loop ? 1 : 0));
+      // The producer fills one slot at a time, so a ring takes only loads with no others between them.
+      if (!op.regions.empty()) previous_ring = -1;
+      if (!is_streamed_load(op)) continue;
+      const int index = plan_.views.at(op.result()).stream;
+      Ring ring{nullptr, nullptr, owner, depth, {}, 0};
+      for (const Op& user : region.ops) {
+        if (!multiplies_stream(user, index)) continue;
+        ring.last_user = &user;
+        if (ring.first_user == nullptr) ring.first_user = &user;
+      }
+      if (previous_ring < 0 || plan_.rings[previous_ring].first_user != ring.first_user ||
+          plan_.rings[previous_ring].last_user != ring.last_user) {
+        previous_ring = count_of(plan_.rings);
+        plan_.rings.push_back(ring);
+      }
+      Stream& stream = plan_.streams[index];
+      stream.ring = previous_ring;
+      stream.offset = plan_.rings[stream.ring].slot_bytes;
+      plan_.rings[stream.ring].slot_bytes += stream.tile.footprint();
+      plan_.rings[stream.ring].streams.push_back(index);
+    }
+  }
+
+  /// True if nothing in the loop touches what a running product uses.
+  bool can_overlap(const Op& loop) const {
+    const Region& body = loop.regions[0];
+    bool any = false;
+    bool all = true;
+    walk(body, [&](const Op& op) {
+      if (!plan_.on_tensor_cores.contains(&op)) return;
+      const auto position = std::find(body.yields.begin(), body.yields.end(), op.result()) - body.yields.begin();
+      any = true;
+      all = all && position < count_of(body.yields) && op.operands[2] == body.arguments[1 + position] &&
+            uses_.users(op.result()).size() == 1 && uses_.users(op.operands[2]).size() == 1 &&
+            plan_.views.contains(op.operands[0]) && plan_.views.contains(op.operands[1]);
+    });
+    return any && all;
+  }
+
+  const Function& function_;
+  const Uses& uses_;
+  const Facts& facts_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan make_plan(const Function& function, const Uses& uses, const Facts& facts, Target target, Ambition ambition) {
+  return Planner(function, uses, facts).plan(target, ambition);
+}
+
+SharedTile shared_operand(const Type& type, int operand, int contiguous_axis, int threads) {
+  const int k_axis = 1 - operand;
+  Shape padded = type.shape;
+  padded[k_axis] = round_up(padded[k_axis], depth_of_wgmma(type.dtype));
+  padded[operand] = round_up(padded[operand], operand == 0 ? threads / warpgroup_size * wgmma_rows : 16);
+  return {static_cast<int>(padded[1 - contiguous_axis]), static_cast<int>(padded[contiguous_axis]),
+          size_of(type.dtype)};
+}
+
+bool is_addressable_by_tma(const TensorFacts& tensor, const Type& tile) {
+  constexpr int max_tma_rank = 5;
+  return tensor.is_small && tensor.unit_axis >= 0 && tensor.alignment == widest_access_bytes &&
+         tile.shape.rank() >= 2 && tile.shape.rank() <= max_tma_rank &&
+         tile.shape[tensor.unit_axis] * size_of(tile.dtype) % widest_access_bytes == 0;
+}
+
+}  // namespace tegula::detail::cuda

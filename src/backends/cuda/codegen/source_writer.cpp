@@ -1,0 +1,82 @@
+#include "backends/cuda/codegen/source_writer.hpp"
+
+#include <cmath>
+
+namespace tegula::detail::cuda {
+
+void SourceWriter::write(const std::string& line) {
+  const bool same_file = std::string_view(where_.file) == written_where_.file;
+  if (where_.line > 0 && line != "}" && (!same_file || where_.line != written_where_.line)) {
+    source_ += same_file ? text("#line {}\n", where_.line) : text("#line {} {}\n", where_.line, quote(where_.file));
+    written_where_ = where_;
+  }
+  source_.append(2 * static_cast<std::size_t>(depth_), ' ');
+  source_ += line + '\n';
+}
+
+void SourceWriter::open_else() {
+  --depth_;
+  write("} else {");
+  ++depth_;
+}
+
+void SourceWriter::close() {
+  --depth_;
+  write("}");
+}
+
+std::string with_exact_lines(std::string_view source) {
+  constexpr std::string_view directive = "#line ";
+  std::string result;
+  std::string_view current;
+  bool just_set = false;
+  while (!source.empty()) {
+    const std::string_view line = source.substr(0, source.find('\n'));
+    source.remove_prefix(std::min(line.size() + 1, source.size()));
+    const bool sets = line.starts_with(directive);
+    if (sets) current = line.substr(0, line.find(' ', directive.size()));
+    if (!sets && !just_set && !current.empty()) result += text("{}\n", current);
+    result += text("{}\n", line);
+    just_set = sets;
+  }
+  return result;
+}
+
+std::string grouped(const std::string& expression) {
+  return expression.find(' ') == std::string::npos ? expression : "(" + expression + ")";
+}
+
+std::string sum_of(const std::vector<std::string>& terms) {
+  std::vector<std::string> kept = terms;
+  std::erase(kept, "0");
+  return kept.empty() ? "0" : join(kept, " + ");
+}
+
+std::string product_of(const std::string& expression, const std::string& factor) {
+  if (expression == "0" || factor == "1") return expression;
+  return text("{} * {}", grouped(expression), factor);
+}
+
+std::string all_of(const std::vector<std::string>& conditions) {
+  return conditions.empty() ? "true" : join(conditions, " && ");
+}
+
+std::string literal(DType dtype, ir::Bits bits) {
+  const std::string digits = ir::describe_number(dtype, bits);
+  if (dtype == DType::boolean) return digits;
+  if (ir::is_narrow(dtype)) return text("{}({:#x})", dtype, bits);
+  if (ir::is_integer(dtype)) {
+    const i128 value = ir::integer_value(dtype, bits);
+    const bool plain = value >= -INT32_MAX && value <= INT32_MAX;
+    return plain ? text("{}({})", dtype, digits) : text("{}({:#x}ull)", dtype, bits);
+  }
+  const double value = ir::float_value(dtype, bits);
+  const bool single = dtype == DType::f32;
+  if (value != 0 && !(single ? std::isnormal(static_cast<float>(value)) : std::isnormal(value))) {
+    return text("bitcast<{}>({:#x}{})", dtype, bits, single ? "u" : "ull");
+  }
+  const std::string number = single ? digits + "f" : digits;
+  return std::signbit(value) ? "(" + number + ")" : number;
+}
+
+}  // namespace tegula::detail::cuda

@@ -1,0 +1,95 @@
+#include "backends/cuda/driver.hpp"
+
+#include "support/system.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail::cuda {
+namespace {
+
+Driver load_driver(const SharedLibrary& library) {
+  Driver driver{};
+  Result (*get_version)(int*) = nullptr;
+  Result (*initialise)(unsigned) = nullptr;
+  Result (*get_count)(int*) = nullptr;
+  library.load(get_version, "cuDriverGetVersion");
+  library.load(initialise, "cuInit");
+  library.load(get_count, "cuDeviceGetCount");
+  library.load(driver.get_error_name, "cuGetErrorName");
+  library.load(driver.get_error_string, "cuGetErrorString");
+  driver.check(get_version(&driver.version), "ask the NVIDIA driver for its version");
+  if (driver.version < 12000) {
+    fail("the NVIDIA driver is for CUDA {}.{}; upgrade it to one for CUDA 12 or later", driver.version / 1000,
+         driver.version % 1000 / 10);
+  }
+  if (const Result started = initialise(0); started != error_no_device) {
+    driver.check(started, "start the NVIDIA driver");
+    driver.check(get_count(&driver.device_count), "count the GPUs");
+  }
+  library.load(driver.device_get, "cuDeviceGet");
+  library.load(driver.device_get_name, "cuDeviceGetName");
+  library.load(driver.device_get_attribute, "cuDeviceGetAttribute");
+  library.load(driver.primary_context_retain, "cuDevicePrimaryCtxRetain");
+  library.load(driver.context_push, "cuCtxPushCurrent_v2");
+  library.load(driver.context_pop, "cuCtxPopCurrent_v2");
+  library.load(driver.stream_create, "cuStreamCreate");
+  library.load(driver.stream_synchronize, "cuStreamSynchronize");
+  library.load(driver.memory_get_info, "cuMemGetInfo_v2");
+  library.load(driver.memory_allocate, "cuMemAlloc_v2");
+  library.load(driver.memory_free, "cuMemFree_v2");
+  library.load(driver.memory_set, "cuMemsetD8Async");
+  library.load(driver.copy_to_device, "cuMemcpyHtoDAsync_v2");
+  library.load(driver.copy_to_host, "cuMemcpyDtoHAsync_v2");
+  library.load(driver.module_load, "cuModuleLoadData");
+  library.load(driver.module_get_entry, "cuModuleGetFunction");
+  library.load(driver.entry_set_attribute, "cuFuncSetAttribute");
+  library.load(driver.resident_blocks, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
+  library.load(driver.launch, "cuLaunchKernel");
+  library.load(driver.tensor_map_encode, "cuTensorMapEncodeTiled");
+  return driver;
+}
+
+struct Attempt {
+  Attempt() {
+    const auto library = SharedLibrary::open("libcuda.so.1", reason);
+    is_installed = library.has_value();
+    try {
+      if (!library) fail("no NVIDIA driver was found ({}); install one for CUDA 12 or later", reason);
+      driver = load_driver(*library);
+    } catch (const Error& error) {
+      reason = error.what();
+    }
+  }
+
+  std::optional<Driver> driver;
+  std::string reason;
+  bool is_installed = false;
+};
+
+const Attempt& attempt() {
+  static const auto* const outcome = new Attempt;  // never destroyed, so that a global tensor can still free itself
+  return *outcome;
+}
+
+}  // namespace
+
+const Driver* Driver::find() {
+  const std::optional<Driver>& driver = attempt().driver;
+  return driver ? &*driver : nullptr;
+}
+
+const std::string& Driver::why_absent() { return attempt().reason; }
+
+bool Driver::is_installed() { return attempt().is_installed; }
+
+void Driver::check(Result result, std::string_view doing) const {
+  if (result == success) return;
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  get_error_name(result, &name);
+  get_error_string(result, &meaning);
+  fail("cannot {}: {} ({}){}", doing, meaning != nullptr ? meaning : "unknown error",
+       name != nullptr ? name : std::to_string(result),
+       result == error_out_of_memory ? "; free some tensors, or stop other programs that use this GPU" : "");
+}
+
+}  // namespace tegula::detail::cuda

@@ -1,0 +1,46 @@
+// NVIDIA's run-time compiler, version 12 or 13, loaded when the first kernel needs it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/cuda/target.hpp"
+#include "support/system.hpp"
+
+namespace tegula::detail::cuda {
+
+struct Binary {
+  std::string cubin;
+  std::string log;  // with ptxas's report
+};
+
+class Nvrtc {
+ public:
+  /// Throws an Error that says how to install it.
+  static const Nvrtc& get();
+
+  /// As in "13.0".
+  std::string version() const;
+  std::vector<std::string> options(Target target) const;
+  /// `kernel` names the kernel in errors.
+  Binary compile(const std::string& source, Target target, const std::string& kernel) const;
+
+ private:
+  explicit Nvrtc(const SharedLibrary& library);
+
+  using Program = struct ProgramState*;
+
+  int major_ = 0;
+  int minor_ = 0;
+  std::vector<int> architectures_;
+  const char* (*error_string_)(int) = nullptr;
+  int (*create_)(Program*, const char* source, const char* name, int, const char* const*, const char* const*) = nullptr;
+  int (*destroy_)(Program*) = nullptr;
+  int (*compile_)(Program, int count, const char* const* options) = nullptr;
+  int (*log_size_)(Program, std::size_t*) = nullptr;
+  int (*log_)(Program, char*) = nullptr;
+  int (*cubin_size_)(Program, std::size_t*) = nullptr;
+  int (*cubin_)(Program, char*) = nullptr;
+};
+
+}  // namespace tegula::detail::cuda

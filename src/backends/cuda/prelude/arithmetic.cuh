@@ -1,0 +1,172 @@
+// ---- Arithmetic that is defined for every input, as the interpreter defines it. ----
+template <class T>
+constexpr bool is_signed = T(-1) < T(0);
+template <bool Wide>
+struct UnsignedOf {
+  using type = u32;
+};
+template <>
+struct UnsignedOf<true> {
+  using type = u64;
+};
+// Signed overflow is undefined in C++, so integers wrap in this type.
+template <class T>
+using Wrapping = typename UnsignedOf<sizeof(T) == 8>::type;
+
+template <class T>
+DEVICE T add(T a, T b) {
+  return T(Wrapping<T>(a) + Wrapping<T>(b));
+}
+template <class T>
+DEVICE T subtract(T a, T b) {
+  return T(Wrapping<T>(a) - Wrapping<T>(b));
+}
+template <class T>
+DEVICE T multiply(T a, T b) {
+  return T(Wrapping<T>(a) * Wrapping<T>(b));
+}
+template <class T>
+DEVICE T negate(T a) {
+  return subtract(T(0), a);
+}
+template <class T>
+DEVICE bool is_negative(T a) {
+  if constexpr (is_signed<T>) return a < 0;
+  return false;
+}
+template <class T>
+DEVICE T absolute(T a) {
+  return is_negative(a) ? negate(a) : a;
+}
+template <class T>
+DEVICE T divide(T a, T b) {
+  return b == 0 ? T(0) : is_signed<T> && b == T(-1) ? negate(a) : T(a / b);
+}
+template <class T>
+DEVICE T modulo(T a, T b) {
+  return b == 0 || (is_signed<T> && b == T(-1)) ? T(0) : T(a % b);
+}
+template <class T>
+DEVICE T floor_div(T a, T b) {
+  return subtract(divide(a, b), T(modulo(a, b) != 0 && is_negative(a) != is_negative(b)));
+}
+template <class T>
+DEVICE T ceil_div(T a, T b) {
+  return add(divide(a, b), T(modulo(a, b) != 0 && is_negative(a) == is_negative(b)));
+}
+template <class T>
+DEVICE T shift_left(T a, T b) {
+  return Wrapping<T>(b) < 8 * sizeof(T) ? T(Wrapping<T>(a) << b) : T(0);
+}
+template <class T>
+DEVICE T shift_right(T a, T b) {
+  return Wrapping<T>(b) < 8 * sizeof(T) ? T(a >> b) : T(is_negative(a) ? -1 : 0);
+}
+
+template <class T>
+DEVICE T minimum(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+DEVICE T maximum(T a, T b) {
+  return a < b ? b : a;
+}
+DEVICE f32 minimum(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE f32 maximum(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE f64 minimum(f64 a, f64 b) { return a != a || b != b ? a + b : fmin(a, b); }
+DEVICE f64 maximum(f64 a, f64 b) { return a != a || b != b ? a + b : fmax(a, b); }
+
+// Truncates and saturates; NaN gives 0. The hardware saturates, but only to 32 and 64 bits.
+template <class To, class From>
+DEVICE To to_integer(From value) {
+  constexpr bool single = sizeof(From) == 4;
+  if (value != value) return 0;
+  if constexpr (sizeof(To) == 8 && is_signed<To>) {
+    return single ? __float2ll_rz(value) : __double2ll_rz(value);
+  } else if constexpr (sizeof(To) == 8) {
+    return single ? __float2ull_rz(value) : __double2ull_rz(value);
+  } else if constexpr (is_signed<To>) {
+    constexpr i32 most = (1u << (8 * sizeof(To) - 1)) - 1;
+    return max(min(single ? __float2int_rz(value) : __double2int_rz(value), most), -most - 1);
+  } else {
+    return min(single ? __float2uint_rz(value) : __double2uint_rz(value), u32(To(-1)));
+  }
+}
+
+DEVICE f32 widen(bf16 x) { return __uint_as_float(u32(x) << 16); }
+DEVICE f32 widen(tf32 x) { return __uint_as_float(u32(x) & 0xffffe000); }
+DEVICE f32 widen(f16 x) {
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(u16(x)));
+  return wide;
+}
+DEVICE f32 widen(e5m2 x) { return widen(f16(u16(x) << 8)); }
+DEVICE f32 widen(e4m3 x) {
+#if __CUDA_ARCH__ >= 890
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x)));
+  return widen(f16(pair));
+#else
+  // Its fields fit in f16's, whose bias is 8 greater.
+  const u16 sign = (u16(x) & 0x80) << 8, magnitude = u16(x) & 0x7f;
+  return magnitude == 0x7f ? __uint_as_float(0x7fffffff) : widen(f16(sign | magnitude << 7)) * 256.0f;
+#endif
+}
+
+// Two conversions take one instruction. Each rounds to nearest even, and the 8-bit ones saturate.
+DEVICE void narrow(bf16& first, bf16& second, f32 a, f32 b) {
+  u16 low, high;
+  asm("{ .reg .b32 r; cvt.rn.bf16x2.f32 r, %3, %2; mov.b32 {%0, %1}, r; }" : "=h"(low), "=h"(high) : "f"(a), "f"(b));
+  first = bf16(low), second = bf16(high);
+}
+DEVICE void narrow(f16& first, f16& second, f32 a, f32 b) {
+  u16 low, high;
+  asm("{ .reg .b32 r; cvt.rn.f16x2.f32 r, %3, %2; mov.b32 {%0, %1}, r; }" : "=h"(low), "=h"(high) : "f"(a), "f"(b));
+  first = f16(low), second = f16(high);
+}
+DEVICE u32 round_low_bits(u32 bits, int count) {
+  return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
+DEVICE void narrow(tf32& first, tf32& second, f32 a, f32 b) {
+  first = tf32(a != a ? 0x7fffe000 : round_low_bits(__float_as_uint(a), 13) << 13);
+  second = tf32(b != b ? 0x7fffe000 : round_low_bits(__float_as_uint(b), 13) << 13);
+}
+#if __CUDA_ARCH__ >= 890
+DEVICE void narrow(e4m3& first, e4m3& second, f32 a, f32 b) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(a), "f"(b));
+  first = e4m3(pair), second = e4m3(pair >> 8);
+}
+DEVICE void narrow(e5m2& first, e5m2& second, f32 a, f32 b) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(a), "f"(b));
+  first = e5m2(pair), second = e5m2(pair >> 8);
+}
+#else
+template <int Mantissa, int Bias, u32 Largest>
+DEVICE u8 to_eight_bits(f32 x) {
+  if (x != x) return 0x7f;
+  const u32 bits = __float_as_uint(fabsf(x));
+  const u32 normal = round_low_bits(bits, 23 - Mantissa) - ((127 - Bias) << Mantissa);
+  const u32 subnormal = __float2uint_rn(fabsf(x) * f32(1 << (Bias - 1 + Mantissa)));
+  return min(bits >> 23 > 127 - Bias ? normal : subnormal, Largest) | (__float_as_uint(x) >> 31 << 7);
+}
+DEVICE void narrow(e4m3& first, e4m3& second, f32 a, f32 b) {
+  first = e4m3(to_eight_bits<3, 7, 0x7e>(a)), second = e4m3(to_eight_bits<3, 7, 0x7e>(b));
+}
+DEVICE void narrow(e5m2& first, e5m2& second, f32 a, f32 b) {
+  first = e5m2(to_eight_bits<2, 15, 0x7b>(a)), second = e5m2(to_eight_bits<2, 15, 0x7b>(b));
+}
+#endif
+template <class T>
+DEVICE T narrow(f32 x) {
+  T result, unused;
+  narrow(result, unused, x, x);
+  return result;
+}

@@ -1,0 +1,118 @@
+// ---- Types, the grid and run-time checks. No header is needed. ----
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+// Narrow floats are only moved and converted, so their bits are all that is needed.
+enum class e4m3 : u8 {};
+enum class e5m2 : u8 {};
+enum class f16 : u16 {};
+enum class bf16 : u16 {};
+enum class tf32 : u32 {};
+
+#define DEVICE __device__ __forceinline__
+// An array stays in registers only if every index into it is a constant.
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+template <class To, class From>
+DEVICE To bitcast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// The host fills these three. Strides are unsigned because the address of a masked lane may wrap.
+template <class T, int Rank>
+struct Tensor {
+  T* data;
+  i64 extent[Rank > 0 ? Rank : 1];
+  u64 stride[Rank > 0 ? Rank : 1];
+};
+struct Grid {
+  i64 extent[6];
+  i64 first;  // the program that block 0 runs: a huge grid takes several launches
+  i64 programs;
+};
+struct Failure {
+  u64 check;  // counted from 1
+  i64 index;
+  i64 count;
+};
+
+template <int Rank>
+struct Position {
+  i64 on[Rank > 0 ? Rank : 1];
+};
+
+// Programs are numbered in row-major order. With Band > 1, the last two axes are walked in bands of that many rows,
+// column by column and to and fro, so that the programs in flight form a block that shares its inputs through L2.
+template <int Rank, int Band, class Count>
+DEVICE Position<Rank> locate(Count program, const Grid& grid) {
+  Position<Rank> position = {};
+  constexpr bool banded = Band > 1 && Rank >= 2;
+  if constexpr (banded) {
+    const Count rows = grid.extent[Rank - 2], columns = grid.extent[Rank - 1];
+    const Count within = Rank > 2 ? program % (rows * columns) : program;
+    const Count full_height = min(rows, Count(Band));
+    const Count band = within / (full_height * columns), step = within % (full_height * columns);
+    const Count height = min(full_height, rows - band * full_height);
+    position.on[Rank - 2] = band * full_height + step % height;
+    position.on[Rank - 1] = band % 2 ? columns - 1 - step / height : step / height;
+    program /= rows * columns;
+  }
+  UNROLL for (int axis = Rank - (banded ? 3 : 1); axis >= 0; --axis) {
+    position.on[axis] = axis > 0 ? program % Count(grid.extent[axis]) : program;
+    program /= Count(grid.extent[axis]);
+  }
+  return position;
+}
+
+DEVICE u64 trip_count(i64 begin, i64 end, i64 step) {
+  if (step > 0 && begin < end) return (u64(end) - u64(begin) - 1) / u64(step) + 1;
+  if (step < 0 && begin > end) return (u64(begin) - u64(end) - 1) / (0 - u64(step)) + 1;
+  return 0;
+}
+
+DEVICE i64 count_tiles(i64 extent, u64 tile) { return (u64(extent) + tile - 1) / tile; }
+
+// Keeps the first failure. The kernel carries on, so that every barrier completes.
+DEVICE void report(Failure* failure, int check, i64 index, i64 count) {
+  if (threadIdx.x == 0 && atomicCAS(&failure->check, 0, check + 1) == 0) {
+    failure->index = index;
+    failure->count = count;
+  }
+}
+// A bad index becomes `count`: that tile lies wholly outside, so all its lanes are masked.
+DEVICE i64 confine(i64 index, i64 count) { return min(u64(index), u64(count)); }
+DEVICE i64 check_index(Failure* failure, int check, i64 index, i64 count) {
+  if (u64(index) >= u64(count)) report(failure, check, index, count);
+  return confine(index, count);
+}
+
+// The threads that hold tiles meet here. A producer warp does not, so this cannot be __syncthreads.
+template <int Threads>
+DEVICE void barrier() {
+  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
+template <class T>
+DEVICE T shuffle_xor(T value, int lanes) {
+  if constexpr (sizeof(T) < 4) {
+    return T(__shfl_xor_sync(~0u, int(value), lanes));
+  } else {
+    return __shfl_xor_sync(~0u, value, lanes);
+  }
+}
+
+extern __shared__ __align__(1024) char shared[];
+template <class T>
+DEVICE T* shared_at(int offset) {
+  return reinterpret_cast<T*>(shared + offset);
+}

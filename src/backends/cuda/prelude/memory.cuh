@@ -1,0 +1,86 @@
+// ---- Masked accesses to global memory, of up to 16 bytes. ----
+// The predicate is inside the asm. Around a C++ `if`, the compiler may wait for each load before it starts the next.
+
+// How many of a tile's lanes along one axis lie before `end`.
+DEVICE int lanes_before(i64 end, i64 origin, int tile) { return int(max(min(end - origin, i64(tile)), 0ll)); }
+
+template <class T, int N>
+struct alignas(sizeof(T) * N) Vector {
+  T at[N];
+};
+
+#define IF_INSIDE(operand, instruction) "{ .reg .pred p; setp.ne.u32 p, " operand ", 0; @p " instruction "; }"
+// An input cannot change during the kernel, so its loads are pure functions and take the read-only path.
+#define LOAD(operand, instruction, ...)                                                                                \
+  if constexpr (Constant) {                                                                                            \
+    asm(IF_INSIDE(operand, "ld.global.nc." instruction) : __VA_ARGS__ : "l"(from), "r"(u32(inside)));                  \
+  } else {                                                                                                             \
+    asm volatile(IF_INSIDE(operand, "ld.global." instruction) : __VA_ARGS__ : "l"(from), "r"(u32(inside)) : "memory"); \
+  }
+#define STORE(instruction, ...) \
+  asm volatile(IF_INSIDE("%1", "st.global." instruction)::"l"(to), "r"(u32(inside)), __VA_ARGS__ : "memory")
+
+// Leaves `to` as it is unless `inside`.
+template <int N, bool Constant, class T>
+DEVICE void load_over(T* to, const T* from, bool inside) {
+  constexpr int bytes = N * sizeof(T);
+  u32 w[(bytes + 3) / 4] = {};
+  memcpy(w, to, bytes);
+  if constexpr (bytes == 16) {
+    LOAD("%5", "v4.u32 {%0, %1, %2, %3}, [%4]", "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]))
+  } else if constexpr (bytes == 8) {
+    LOAD("%3", "v2.u32 {%0, %1}, [%2]", "+r"(w[0]), "+r"(w[1]))
+  } else if constexpr (bytes == 4) {
+    LOAD("%2", "u32 %0, [%1]", "+r"(w[0]))
+  } else if constexpr (bytes == 2) {
+    LOAD("%2", "u16 %0, [%1]", "+r"(w[0]))
+  } else {
+    LOAD("%2", "u8 %0, [%1]", "+r"(w[0]))
+  }
+  memcpy(to, w, bytes);
+}
+
+// The vector is wholly inside or wholly outside. A const tensor is an input.
+template <int N, class T>
+DEVICE void load(T* to, const T* from, bool inside, T padding) {
+  UNROLL for (int j = 0; j < N; ++j) to[j] = padding;
+  load_over<N, true>(to, from, inside);
+}
+template <int N, class T>
+DEVICE void load(T* to, T* from, bool inside, T padding) {
+  UNROLL for (int j = 0; j < N; ++j) to[j] = padding;
+  load_over<N, false>(to, from, inside);
+}
+template <int N, class T>
+DEVICE void store(T* to, const T* from, bool inside) {
+  constexpr int bytes = N * sizeof(T);
+  u32 w[(bytes + 3) / 4] = {};
+  memcpy(w, from, bytes);
+  if constexpr (bytes == 16) {
+    STORE("v4.u32 [%0], {%2, %3, %4, %5}", "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  } else if constexpr (bytes == 8) {
+    STORE("v2.u32 [%0], {%2, %3}", "r"(w[0]), "r"(w[1]));
+  } else if constexpr (bytes == 4) {
+    STORE("u32 [%0], %2", "r"(w[0]));
+  } else if constexpr (bytes == 2) {
+    STORE("u16 [%0], %2", "r"(w[0]));
+  } else {
+    STORE("u8 [%0], %2", "r"(w[0]));
+  }
+}
+
+// The vector's first `lanes` elements are inside: an edge may cut through it.
+template <int N, class T, class Source>
+DEVICE void load_ragged(T* to, Source* from, int lanes, T padding) {
+  load<N>(to, from, lanes >= N, padding);
+  if (lanes > 0 && lanes < N) {
+    UNROLL for (int j = 0; j < N - 1; ++j) load<1>(to + j, from + j, j < lanes, padding);
+  }
+}
+template <int N, class T>
+DEVICE void store_ragged(T* to, const T* from, int lanes) {
+  store<N>(to, from, lanes >= N);
+  if (lanes > 0 && lanes < N) {
+    UNROLL for (int j = 0; j < N - 1; ++j) store<1>(to + j, from + j, j < lanes);
+  }
+}

@@ -1,0 +1,63 @@
+// Finds a back end for each Device.
+#include <cstdio>
+#include <limits>
+#include <mutex>
+
+#include "backends/check/check_backend.hpp"
+#include "backends/cuda/cuda_backend.hpp"
+#include "support/system.hpp"
+#include "support/text.hpp"
+
+namespace tegula {
+
+using namespace detail;
+
+Device Device::check() { return check::backend().device(); }
+
+Device Device::cuda(int ordinal) { return cuda::CudaBackend::get(ordinal).device(); }
+
+int Device::cuda_count() {
+  const cuda::Driver* driver = cuda::Driver::find();
+  return driver != nullptr ? driver->device_count : 0;
+}
+
+Device Device::named(std::string_view name) {
+  if (name == "check" || name == "cpu") return check();
+  if (name == "cuda") return cuda(0);
+  if (name.starts_with("cuda:")) {
+    const auto ordinal = parse_count(name.substr(name.find(':') + 1));
+    if (ordinal && *ordinal <= std::numeric_limits<int>::max()) return cuda(static_cast<int>(*ordinal));
+  }
+  if (name == "tileir" || name.starts_with("tileir:")) fail("this version has no Tile IR back end; use cuda");
+  fail("{} is not a device; use cuda, cuda:N, cpu or check", quote(name));
+}
+
+Device Device::best() {
+  if (const auto chosen = environment("TEGULA_DEVICE")) {
+    try {
+      return named(*chosen);
+    } catch (const Error& error) {
+      fail("TEGULA_DEVICE: {}", error.what());
+    }
+  }
+  std::string obstacle = cuda::Driver::is_installed() ? cuda::Driver::why_absent() : "";
+  for (int ordinal = 0; ordinal < cuda_count(); ++ordinal) {
+    try {
+      return cuda(ordinal);
+    } catch (const Error& error) {
+      obstacle = error.what();
+    }
+  }
+  // The owner of a GPU would not expect the interpreter's speed.
+  static std::once_flag warned;
+  if (!obstacle.empty()) {
+    std::call_once(warned, [&] { std::fprintf(stderr, "tegula: running on the CPU: %s\n", obstacle.c_str()); });
+  }
+  return check();
+}
+
+std::string Device::name() const { return backend_->name(); }
+std::string Device::description() const { return backend_->description(); }
+bool Device::is_gpu() const { return backend_->is_gpu(); }
+
+}  // namespace tegula

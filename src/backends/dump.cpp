@@ -1,0 +1,55 @@
+#include "backends/dump.hpp"
+
+#include "backends/cuda/compile.hpp"
+#include "ir/printer.hpp"
+#include "support/hash.hpp"
+#include "support/system.hpp"
+#include "support/text.hpp"
+
+namespace tegula {
+
+using namespace detail;
+
+std::string Launch::cuda_source(std::string_view target) const {
+  const PreparedLaunch launch = prepare(*this);
+  return cuda::generate(launch.kernel->function(), launch.facts, cuda::Target::named(target)).source;
+}
+
+KernelResources Launch::cuda_resources(std::string_view target) const {
+  const PreparedLaunch launch = prepare(*this);
+  const ir::Function& function = launch.kernel->function();
+  const cuda::Target chosen = cuda::Target::named(target);
+  return cuda::compile(cuda::generate(function, launch.facts, chosen), chosen, function.name).resources;
+}
+
+void detail::dump_if_asked(const PreparedLaunch& launch, const std::string& target) {
+  const auto folder = environment("TEGULA_DUMP_DIR");
+  if (!folder) return;
+  const std::string target_name = environment("TEGULA_DUMP_TARGET").value_or(target);
+  launch.kernel->built<bool>(text("dump {} {} {}", quote(*folder), target_name, launch.facts.key()), [&] {
+    const ir::Function& function = launch.kernel->function();
+    const std::string listing = ir::print(function);
+    const std::string stem =
+        text("{}-{}", identifier(function.name), digest(listing + launch.facts.key()).substr(0, 8));
+    const auto write = [&](const std::string& suffix, std::string_view contents) {
+      std::error_code ignored;
+      std::filesystem::create_directories(*folder, ignored);
+      const auto path = std::filesystem::path(*folder) / (stem + suffix);
+      if (!publish_file(path, contents)) fail("TEGULA_DUMP_DIR: cannot write {}", quote(path.string()));
+    };
+    write(".ir", listing);
+    if (target_name.empty()) return true;
+    const cuda::Target chosen = cuda::Target::named(target_name);
+    const cuda::GeneratedKernel generated = cuda::generate(function, launch.facts, chosen);
+    write(text(".{}.cu", chosen.name()), generated.source);
+    const cuda::CompiledKernel& compiled = cuda::compile(generated, chosen, function.name);
+    const KernelResources& used = compiled.resources;
+    write(text(".{}.cubin", chosen.name()), compiled.cubin);
+    write(text(".{}.txt", chosen.name()),
+          text("threads {}\nregisters {}\nshared_bytes {}\nstack_bytes {}\nspill_bytes {}\n\n{}", used.threads,
+               used.registers, used.shared_bytes, used.stack_bytes, used.spill_bytes, used.log));
+    return true;
+  });
+}
+
+}  // namespace tegula

@@ -1,0 +1,11 @@
+// Writes what the compiler makes of each kernel to the folder that TEGULA_DUMP_DIR names.
+#pragma once
+
+#include "runtime/launch.hpp"
+
+namespace tegula::detail {
+
+/// `target` is the device's own architecture, or empty for a CPU. TEGULA_DUMP_TARGET overrides it.
+void dump_if_asked(const PreparedLaunch& launch, const std::string& target);
+
+}  // namespace tegula::detail

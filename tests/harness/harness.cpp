@@ -1,0 +1,134 @@
+#include "harness/harness.hpp"
+
+#include <cmath>
+#include <map>
+#include <random>
+
+#include "backends/cuda/nvrtc.hpp"
+#include "ir/number.hpp"
+#include "runtime/backend.hpp"
+
+namespace tests {
+namespace {
+
+using namespace tg::detail;
+
+std::vector<std::byte> bytes_of(const Buffer& buffer) {
+  std::vector<std::byte> bytes(buffer.bytes());
+  if (!bytes.empty()) buffer.backend().read(buffer.address(), bytes.data(), bytes.size());
+  return bytes;
+}
+
+}  // namespace
+
+bool has_nvrtc() {
+  try {
+    cuda::Nvrtc::get();
+    return true;
+  } catch (const tg::Error&) {
+    return false;
+  }
+}
+
+bool Tolerance::accepts(double actual, double expected) const {
+  if (std::isnan(expected)) return std::isnan(actual);
+  return actual == expected ||
+         (std::isfinite(expected) && std::fabs(actual - expected) <= absolute + relative * std::fabs(expected));
+}
+
+testing::AssertionResult agree(const Numbers& actual, const Numbers& expected, Tolerance tolerance) {
+  if (actual.size() != expected.size()) {
+    return testing::AssertionFailure() << actual.size() << " elements, not " << expected.size();
+  }
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (tolerance.accepts(actual[i], expected[i])) continue;
+    return testing::AssertionFailure() << "element " << i << " is " << actual[i] << ", not " << expected[i];
+  }
+  return testing::AssertionSuccess();
+}
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const tg::InternalError&) {
+    throw;
+  } catch (const tg::Error& error) {
+    return error.what();
+  }
+  ADD_FAILURE() << "expected a tg::Error";
+  return "";
+}
+
+Numbers random_numbers(i64 count, int seed, double low, double high) {
+  std::mt19937_64 engine(seed);
+  Numbers numbers(count);
+  for (double& number : numbers) number = low + (high - low) * std::ldexp(static_cast<double>(engine() >> 11), -53);
+  return numbers;
+}
+
+Numbers random_integers(i64 count, int seed, int low, int high) {
+  Numbers numbers = random_numbers(count, seed, low, high + 1.0);
+  for (double& number : numbers) number = std::floor(number);
+  return numbers;
+}
+
+tg::Launch copy_to(tg::Device device, const tg::Launch& launch) {
+  const auto given = LaunchAccess::arguments(launch);
+  std::vector<Argument> arguments(given.begin(), given.end());
+  std::map<const Buffer*, std::shared_ptr<Buffer>> copies;
+  for (Argument& argument : arguments) {
+    if (argument.tensor.buffer == nullptr) continue;
+    std::shared_ptr<Buffer>& copy = copies[argument.tensor.buffer.get()];
+    if (copy == nullptr) {
+      const std::vector<std::byte> bytes = bytes_of(*argument.tensor.buffer);
+      copy = std::make_shared<Buffer>(Backend::of(device), bytes.size());
+      if (!bytes.empty()) copy->backend().write(copy->address(), bytes.data(), bytes.size());
+    }
+    argument.tensor.buffer = copy;
+  }
+  return LaunchAccess::with_arguments(launch, std::move(arguments));
+}
+
+testing::AssertionResult buffers_agree(const tg::Launch& actual, const tg::Launch& expected, Tolerance tolerance) {
+  for (std::size_t index = 0; index < LaunchAccess::arguments(actual).size(); ++index) {
+    const TensorData& tensor = LaunchAccess::arguments(actual)[index].tensor;
+    if (tensor.buffer == nullptr) continue;
+    const std::vector<std::byte> ours = bytes_of(*tensor.buffer);
+    const std::vector<std::byte> theirs = bytes_of(*LaunchAccess::arguments(expected)[index].tensor.buffer);
+    if (ours == theirs) continue;
+    const tg::DType dtype = tensor.dtype;
+    for (std::size_t at = 0; at < ours.size(); at += size_of(dtype)) {
+      const ir::Bits a = ir::read_element(dtype, &ours[at]);
+      const ir::Bits b = ir::read_element(dtype, &theirs[at]);
+      if (a == b || (ir::is_float(dtype) && tolerance.accepts(ir::float_value(dtype, a), ir::float_value(dtype, b)))) {
+        continue;
+      }
+      return testing::AssertionFailure() << "element " << at / size_of(dtype) << " of argument " << index + 1
+                                         << "'s buffer is " << ir::describe_number(dtype, a) << ", but on check "
+                                         << ir::describe_number(dtype, b);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+void OnEveryBackend::SetUp() {
+  if (GetParam() == "cuda" && tg::Device::cuda_count() == 0) GTEST_SKIP() << "no GPU";
+  if (GetParam() == "nvrtc" && !has_nvrtc()) GTEST_SKIP() << "no NVRTC";
+}
+
+void OnEveryBackend::run(const tg::Launch& launch, Tolerance tolerance) {
+  if (GetParam() == "nvrtc") {
+    for (const char* target : {"sm_90", "sm_80"}) {
+      // C75xx are ptxas's remarks that it has serialised wgmma or ignored setmaxnreg.
+      EXPECT_THAT(launch.cuda_resources(target).log,
+                  testing::Not(testing::AnyOf(testing::HasSubstr("warning"), testing::HasSubstr("C75"))));
+    }
+  }
+  if (GetParam() != "cuda") return launch.sync();
+  const tg::Launch reference = copy_to(tg::Device::check(), launch);
+  launch.sync();
+  reference.sync();
+  EXPECT_TRUE(buffers_agree(launch, reference, tolerance));
+}
+
+}  // namespace tests

@@ -1,0 +1,64 @@
+// What every test shares: the fixture that runs one body on each back end, and checks on errors and values.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <string>
+#include <tegula/tegula.hpp>
+#include <vector>
+
+namespace tg = tegula;
+
+namespace tests {
+
+using i64 = std::int64_t;
+using Numbers = std::vector<double>;
+
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
+inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
+
+bool has_nvrtc();
+
+/// Two numbers agree if they are within `absolute + relative * |expected|`, or equal, or both NaN.
+struct Tolerance {
+  double relative = 0;
+  double absolute = 0;
+
+  bool accepts(double actual, double expected) const;
+};
+
+testing::AssertionResult agree(const Numbers& actual, const Numbers& expected, Tolerance tolerance = {});
+
+/// The message of the tg::Error that `action` throws. Anything else, an InternalError too, fails the test.
+std::string error_of(const std::function<void()>& action);
+#define EXPECT_ERROR(statement, part) EXPECT_THAT(tests::error_of([&] { statement; }), testing::HasSubstr(part))
+
+/// Seeded, and uniform between the two ends.
+Numbers random_numbers(i64 count, int seed, double low = -1, double high = 1);
+Numbers random_integers(i64 count, int seed, int low, int high);
+
+/// Each test runs three times. `check` interprets. `nvrtc` also compiles each kernel for sm_90 and sm_80, and needs no
+/// GPU. `cuda` runs on the GPU, and again on a copy on `check`, and compares every byte of the tensors' buffers.
+class OnEveryBackend : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+  static tg::Device device() { return GetParam() == "cuda" ? tg::Device::cuda() : tg::Device::check(); }
+  /// `tolerance` is for the comparison between back ends.
+  static void run(const tg::Launch& launch, Tolerance tolerance = {});
+};
+
+#define SUITE_ON_EVERY_BACKEND(Suite)                                            \
+  class Suite : public tests::OnEveryBackend {};                                 \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("check", "nvrtc", "cuda"), \
+                           [](const auto& instance) { return instance.param; })
+
+/// The same launch on copies of its buffers on another device.
+tg::Launch copy_to(tg::Device device, const tg::Launch& launch);
+/// Compares all of the two launches' buffers, so stray writes show too.
+testing::AssertionResult buffers_agree(const tg::Launch& actual, const tg::Launch& expected, Tolerance tolerance);
+
+}  // namespace tests

@@ -1,0 +1,260 @@
+// Matrix products, through every path that the compilers have for them.
+#include "examples/kernels.hpp"
+#include "harness/array.hpp"
+
+namespace tests {
+namespace {
+
+using tg::bf16;
+using tg::f16;
+using enum Arrangement;
+
+SUITE_ON_EVERY_BACKEND(Mma);
+
+Numbers product(const Numbers& a, const Numbers& b, i64 rows, i64 columns) {
+  Numbers c(rows * columns);
+  const i64 depth = std::ssize(b) / columns;
+  for (i64 row = 0; row < rows; ++row) {
+    for (i64 k = 0; k < depth; ++k) {
+      for (i64 column = 0; column < columns; ++column)
+        c[row * columns + column] += a[row * depth + k] * b[k * columns + column];
+    }
+  }
+  return c;
+}
+
+struct Case {
+  std::array<i64, 3> size;  // rows, columns, depth
+  std::array<int, 3> tile;
+  Arrangement a = aligned;
+  Arrangement b = aligned;
+  Arrangement c = aligned;
+};
+
+/// Small integers make every sum exact, so a single misplaced element shows.
+template <class T, class Result>
+void check_matmul(tg::Device device, const Case& test, void (*run)(const tg::Launch&, Tolerance)) {
+  const auto [rows, columns, depth] = test.size;
+  SCOPED_TRACE(testing::PrintToString(std::tuple(test.size, test.tile, test.a, test.b, test.c)));
+  const int least = std::is_unsigned_v<T> ? 0 : -2;
+  const Array<T> a(device, {rows, depth}, random_integers(rows * depth, 1, least, 2), test.a);
+  const Array<T> b(device, {depth, columns}, random_integers(depth * columns, 2, least, 2), test.b);
+  const Array<Result> c(device, {rows, columns}, test.c);
+  run(examples::matmul<T, Result>(c.partition({test.tile[0], test.tile[1]}), a.view(), b.view(), test.tile[2]), {});
+  EXPECT_TRUE(agree(c.values(), product(a.values(), b.values(), rows, columns)));
+}
+
+TEST_P(Mma, OperandsMayBeStoredEitherWay) {
+  for (const Arrangement a : {aligned, transposed}) {
+    for (const Arrangement b : {aligned, transposed}) {
+      check_matmul<bf16, bf16>(device(), {{200, 300, 330}, {128, 256, 64}, a, b}, run);
+    }
+  }
+}
+
+TEST_P(Mma, UnalignedAndStridedViewsGiveTheSameValues) {
+  for (const Case& test : {Case{{130, 140, 150}, {128, 128, 64}, unaligned, unaligned, unaligned},
+                           Case{{130, 140, 150}, {128, 128, 64}, aligned, strided, transposed},
+                           Case{{70, 140, 150}, {64, 128, 32}, strided, transposed, strided}}) {
+    check_matmul<bf16, bf16>(device(), test, run);
+  }
+}
+
+TEST_P(Mma, TilesOfEverySwizzleAndWarpgroupCountWork) {
+  for (const auto& tile : {std::array{64, 16, 16}, {64, 32, 32}, {128, 96, 48}, {192, 192, 128}, {256, 128, 64}}) {
+    check_matmul<f16, f16>(device(), {{270, 203, 140}, tile}, run);
+    check_matmul<f16, float>(device(), {{270, 203, 140}, tile, transposed, transposed}, run);
+  }
+}
+
+TEST_P(Mma, TilesOfAnyExtentWork) {
+  for (const auto& tile : {std::array{1, 1, 1}, {1, 64, 32}, {16, 8, 16}, {3, 5, 7}, {100, 24, 40}, {32, 300, 16}}) {
+    check_matmul<bf16, float>(device(), {{37, 41, 50}, tile}, run);
+  }
+}
+
+TEST_P(Mma, ABlockRunsSeveralProgramsAndReusesItsRing) {
+  check_matmul<bf16, bf16>(device(), {{2500, 1100, 80}, {64, 32, 16}}, run);
+  check_matmul<bf16, bf16>(device(), {{2300, 1100, 24}, {128, 64, 64}}, run);
+}
+
+TEST_P(Mma, ATileThatFillsSharedMemoryRunsWithoutOverlap) {
+  check_matmul<bf16, bf16>(device(), {{130, 260, 600}, {128, 128, 256}}, [](const tg::Launch& launch, Tolerance) {
+    if (GetParam() == "nvrtc") {
+      EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr("Ring<1,"));
+    }
+    run(launch);
+  });
+}
+
+TEST_P(Mma, EveryElementTypeWorks) {
+  for (const Arrangement b : {aligned, transposed}) {
+    const Case test{{70, 50, 100}, {64, 32, 32}, aligned, b};
+    check_matmul<float, float>(device(), test, run);
+    check_matmul<double, double>(device(), test, run);
+    check_matmul<tg::tf32, float>(device(), test, run);
+    check_matmul<tg::e4m3, float>(device(), test, run);
+    check_matmul<tg::e5m2, float>(device(), test, run);
+    check_matmul<std::int8_t, int>(device(), test, run);
+    check_matmul<std::uint8_t, int>(device(), test, run);
+    check_matmul<int, int>(device(), test, run);
+    check_matmul<i64, i64>(device(), test, run);
+  }
+}
+
+TEST_P(Mma, NothingPastARaggedEdgeIsSummed) {
+  const Array<f16> a(device(), {64, 24}, Numbers(i64{64} * 24, 1));
+  const Array<f16> b(device(), {24, 64}, Numbers(i64{64} * 24, 1));
+  const Array<f16> c(device(), {64, 64});
+  run(examples::matmul<f16>(c.partition({64, 64}), a.view(), b.view(), 32));
+  EXPECT_THAT(c.values(), testing::Each(24));
+}
+
+TEST_P(Mma, AnEmptyInnerExtentGivesZeros) {
+  const Array<f16> a(device(), {128, 0});
+  const Array<f16> b(device(), {0, 128});
+  const Array<f16> c(device(), {128, 128}, Numbers(i64{128} * 128, 7));
+  run(examples::matmul<f16>(c.partition({64, 64}), a.view(), b.view(), 32));
+  EXPECT_THAT(c.values(), testing::Each(0));
+}
+
+TEST_P(Mma, F32IsNotRoundedToTf32) {
+  const Array<float> a(device(), {16, 16}, Numbers(256, 1 + 0x1p-12));
+  const Array<float> b(device(), {16, 16}, Numbers(256, 1));
+  const Array<float> c(device(), {16, 16});
+  run(examples::matmul<float>(c.partition({16, 16}), a.view(), b.view(), 16));
+  EXPECT_THAT(c.values(), testing::Each(16.00390625));
+}
+
+TEST_P(Mma, TooFewTilesInOneOperandIsABoundsErrorAndTheDeviceSurvives) {
+  const Array<bf16> a(device(), {128, 512}, Numbers(i64{128} * 512, 1));
+  const Array<bf16> b(device(), {128, 128}, Numbers(i64{128} * 128, 1));
+  const Array<bf16> c(device(), {128, 128});
+  EXPECT_ERROR(run(examples::matmul<bf16>(c.partition({128, 128}), a.view(), b.view(), 64)),
+               "tile index 2 is out of range for axis 0 of argument 3 (In<bf16, 2>), which has 2 tiles");
+  run(examples::matmul<bf16>(c.partition({128, 128}), a.view().slice(1, 0, 128), b.view(), 64));
+  EXPECT_THAT(c.values(), testing::Each(128));
+}
+
+TEST_P(Mma, TwoProductsShareAnOperandAndAnEpilogueStaysInPlace) {
+  const tg::Kernel gated{"gated", [](tg::Out<float, 2> y, tg::Out<float, 2> sums, tg::In<bf16, 2> x, tg::In<bf16, 2> w,
+                                     tg::In<bf16, 2> v, tg::In<float, 1> bias) {
+                           auto first = tg::zeros<float>(y.tile_shape());
+                           auto second = first;
+                           for (auto k : tg::range(x.tiled({128, 32}).tiles(1))) {
+                             auto rows = x.tiled({128, 32}).load(y.index(0), k);
+                             first = tg::mma(rows, w.tiled({32, 64}).load(k, 0), first);
+                             second = tg::mma(rows, v.tiled({32, 64}).load(k, 0), second);
+                           }
+                           auto result = tg::maximum(first, 0) * second + bias.tiled({64}).load(0);
+                           y.store(result);
+                           sums.store(tg::sum(tg::where(y.valid(), result, 0), 0, tg::keepdims));
+                         }};
+  const Array<bf16> x(device(), {200, 200}, random_integers(40000, 1, -1, 1));
+  const Array<bf16> w(device(), {200, 64}, random_integers(12800, 2, -1, 1));
+  const Array<bf16> v(device(), {200, 64}, random_integers(12800, 3, -1, 1), transposed);
+  const Array<float> bias(device(), {64}, counting(64));
+  const Array<float> y(device(), {200, 64});
+  const Array<float> sums(device(), {2, 64});
+  run(gated(y.partition({128, 64}), sums.partition({1, 64}), x.view(), w.view(), v.view(), bias.view()));
+  Numbers expected = product(x.values(), w.values(), 200, 64);
+  const Numbers second = product(x.values(), v.values(), 200, 64);
+  Numbers expected_sums(128);
+  for (int i = 0; i < 200 * 64; ++i) {
+    expected[i] = std::max(expected[i], 0.0) * second[i] + i % 64;
+    expected_sums[i / (128 * 64) * 64 + i % 64] += expected[i];
+  }
+  EXPECT_TRUE(agree(y.values(), expected));
+  EXPECT_TRUE(agree(sums.values(), expected_sums));
+}
+
+TEST_P(Mma, LoadsMayDependOnBranchesAndOnIndicesReadFromMemory) {
+  const tg::Kernel sparse{"sparse",
+                          [](tg::Out<float, 2> c, tg::In<bf16, 2> a, tg::In<bf16, 2> b, tg::In<int, 1> blocks) {
+                            auto acc = tg::zeros<float>({64, 64});
+                            for (auto j : tg::range(blocks.extent(0))) {
+                              auto k = tg::item(blocks.tiled({1}).load(j));
+                              tg::when(k >= 0, [&] {
+                                acc = tg::mma(a.tiled({64, 16}).load(c.index(0), k), b.tiled({16, 64}).load(k, 0), acc);
+                              });
+                            }
+                            c.store(acc);
+                          }};
+  const Array<bf16> a(device(), {128, 96}, random_integers(i64{128} * 96, 1, -2, 2));
+  const Array<bf16> b(device(), {96, 64}, random_integers(i64{96} * 64, 2, -2, 2));
+  const Array<float> c(device(), {128, 64});
+  run(sparse(c.partition({64, 64}), a.view(), b.view(), Array<int>(device(), {7}, {5, -1, 0, 3, -1, -1, 2}).view()));
+  Numbers kept = b.values();
+  for (const int skipped : {1, 4}) std::fill_n(kept.begin() + i64{skipped} * 16 * 64, 16 * 64, 0);
+  EXPECT_TRUE(agree(c.values(), product(a.values(), kept, 128, 64)));
+  EXPECT_ERROR(run(sparse(c.partition({64, 64}), a.view(), b.view(), Array<int>(device(), {2}, {1, 2e9}).view())),
+               "tile index 2000000000 is out of range");
+}
+
+TEST_P(Mma, ProductsChainThroughRegistersAndSharedMemory) {
+  const tg::Kernel chain{"chain", [](tg::Out<float, 2> z, tg::In<f16, 2> x) {
+                           auto tile = x.load_like(z);
+                           auto square = tg::cast<f16>(tg::mma(tile, tg::transpose(tile)));
+                           z.store(tg::mma(square, tile) + tg::transpose(tg::mma(tg::transpose(tile), square)));
+                         }};
+  for (const i64 size : {64, 40}) {
+    const Array<f16> x(device(), {size, size}, random_integers(size * size, 1, -1, 1));
+    const Array<float> z(device(), {size, size});
+    run(chain(z.partition({size, size}), x.view()));
+    Numbers flipped(size * size);
+    const Numbers values = x.values();
+    for (i64 i = 0; i < size * size; ++i) flipped[i] = 2 * values[i % size * size + i / size];
+    EXPECT_TRUE(agree(z.values(), product(product(values, flipped, size, size), values, size, size)));
+  }
+}
+
+TEST_P(Mma, BatchesMultiplyPairwise) {
+  const tg::Kernel batched{"batched", [](tg::Out<float, 3> c, tg::In<bf16, 3> a, tg::In<bf16, 3> b) {
+                             c.store(tg::mma(a.tiled({3, 8, 16}).load(0, 0, 0), b.tiled({3, 16, 8}).load(0, 0, 0)));
+                           }};
+  const Numbers a = random_integers(384, 1, -3, 3);
+  const Numbers b = random_integers(384, 2, -3, 3);
+  const Array<float> c(device(), {3, 8, 8});
+  run(batched(c.partition({3, 8, 8}), Array<bf16>(device(), {3, 8, 16}, a).view(),
+              Array<bf16>(device(), {3, 16, 8}, b).view()));
+  Numbers expected;
+  for (i64 at = 0; at < 384; at += 128) {
+    const Numbers one = product({&a[at], &a[at] + 128}, {&b[at], &b[at] + 128}, 8, 8);
+    expected.insert(expected.end(), one.begin(), one.end());
+  }
+  EXPECT_TRUE(agree(c.values(), expected));
+}
+
+Numbers attend(const Numbers& q, const Numbers& k, const Numbers& v, i64 length, i64 size) {
+  Numbers out(q.size());
+  for (i64 row = 0; row < std::ssize(q) / size; ++row) {
+    double total = 0;
+    for (i64 key = row / length * length; key < (row / length + 1) * length; ++key) {
+      double score = 0;
+      for (i64 i = 0; i < size; ++i) score += q[row * size + i] * k[key * size + i];
+      const double weight = std::exp(score / std::sqrt(size));
+      total += weight;
+      for (i64 i = 0; i < size; ++i) out[row * size + i] += weight * v[key * size + i];
+    }
+    for (i64 i = 0; i < size; ++i) out[row * size + i] /= total;
+  }
+  return out;
+}
+
+TEST_P(Mma, FlashAttentionComesFromTheSameRules) {
+  for (const auto& [size, block, arrangement] :
+       {std::tuple(128, 128, aligned), {64, 64, aligned}, {64, 64, unaligned}}) {
+    const tg::Shape shape{2, 300, size};
+    const i64 count = i64{600} * size;
+    const Array<bf16> q(device(), shape, random_numbers(count, 1, -3, 3), arrangement);
+    const Array<bf16> k(device(), shape, random_numbers(count, 2, -3, 3), arrangement);
+    const Array<bf16> v(device(), shape, random_numbers(count, 3), arrangement);
+    const Array<bf16> out(device(), shape, arrangement);
+    const Tolerance tolerance{0x1p-7, 4e-3};
+    run(examples::attention<bf16>(out.partition({1, block, size}), q.view(), k.view(), v.view(), block), tolerance);
+    EXPECT_TRUE(agree(out.values(), attend(q.values(), k.values(), v.values(), 300, size), tolerance));
+  }
+}
+
+}  // namespace
+}  // namespace tests

@@ -17,6 +17,7 @@ include(cmake/targets.cmake)
 
 add_subdirectory(src)
 if(TEGULA_BUILD_TOOLS)
+  add_subdirectory(bench)
   add_subdirectory(examples)
 endif()
 if(TEGULA_BUILD_TESTS)

@@ -25,6 +25,13 @@ namespace tegula {
     return tile.value = detail::apply<detail::OpCode::code, detail::Wants::wants>(tile.where, tile.value, right); \
   }
 
+// C++20 also tries == with its operands swapped, and would find that no worse than the form above. When both operands
+// are converted and nothing is a template, the order as written wins; so there is one for each rank on the right.
+#define TEGULA_EQUAL(other)                                                                     \
+  friend auto operator==(detail::Located<const Tile> tile, detail::Comparand<T, other> right) { \
+    return right.template equals<Rank>(detail::operand(tile.value), tile.where);                \
+  }
+
 /// An array with `Rank` axes, held by one program. Operators work on each element and broadcast as in NumPy.
 /// A Tile object is an ordinary variable: it may be copied, and assigned inside `range` and `when`.
 template <class T, int Rank>
@@ -72,12 +79,22 @@ class Tile {
   TEGULA_OPERATOR_WITH_ASSIGNMENT(^, bit_xor, bits)
   TEGULA_OPERATOR_WITH_ASSIGNMENT(<<, shift_left, integers)
   TEGULA_OPERATOR_WITH_ASSIGNMENT(>>, shift_right, integers)
-  TEGULA_OPERATOR(==, equal, anything, left, right)
   TEGULA_OPERATOR(!=, not_equal, anything, left, right)
   TEGULA_OPERATOR(<, less, anything, left, right)
   TEGULA_OPERATOR(<=, less_equal, anything, left, right)
   TEGULA_OPERATOR(>, less, anything, right, left)
   TEGULA_OPERATOR(>=, less_equal, anything, right, left)
+
+  TEGULA_EQUAL(0)
+  TEGULA_EQUAL(1)
+  TEGULA_EQUAL(2)
+  TEGULA_EQUAL(3)
+  TEGULA_EQUAL(4)
+  TEGULA_EQUAL(5)
+  TEGULA_EQUAL(6)
+  friend auto operator==(detail::Literal left, detail::Located<const Tile> tile) {
+    return detail::Comparand<T, Rank>(tile.value).template equals<0>(left, tile.where);
+  }
 
   friend Tile operator-(detail::Located<const Tile> tile) {
     return detail::apply<detail::OpCode::negate, detail::Wants::numbers>(tile.where, tile.value);
@@ -85,9 +102,9 @@ class Tile {
   friend Tile operator~(detail::Located<const Tile> tile) {
     return detail::apply<detail::OpCode::bit_not, detail::Wants::bits>(tile.where, tile.value);
   }
-  friend Tile operator!(detail::Located<const Tile> tile) {
+  Tile operator!() const {
     static_assert(std::is_same_v<T, bool>, "tegula: ! needs bool elements; compare with 0");
-    return ~tile;
+    return detail::apply<detail::OpCode::bit_not, detail::Wants::bits>(detail::trace::origin_of(variable_), *this);
   }
 
  private:
@@ -97,6 +114,7 @@ class Tile {
   detail::trace::Variable variable_;
 };
 
+#undef TEGULA_EQUAL
 #undef TEGULA_OPERATOR_WITH_ASSIGNMENT
 #undef TEGULA_OPERATOR
 

@@ -39,7 +39,6 @@ class Tracer {
   Variable declare(Value value, SourceLocation where);
   Value read(Variable variable, SourceLocation where);
   void write(Variable& target, Value value, SourceLocation where);
-  /// Where a variable was declared, for an assignment from it, which cannot know its own line.
   SourceLocation origin(Variable variable) const;
 
   u64 open_loop(std::vector<Value> bounds, SourceLocation where);

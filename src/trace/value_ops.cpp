@@ -31,9 +31,13 @@ Variable declare(DType dtype, const Operand& value, SourceLocation where) {
   return build.declare(build.read(value, dtype));
 }
 
-void assign(Variable& target, Variable source) {
+SourceLocation origin_of(Variable variable) {
   const Tracer* active = Tracer::active();
-  const SourceLocation where = active != nullptr ? active->origin(source) : SourceLocation{"assignment", 0};
+  return active != nullptr ? active->origin(variable) : SourceLocation{"unknown", 0};
+}
+
+void assign(Variable& target, Variable source) {
+  const SourceLocation where = origin_of(source);
   Tracer& tracer = Tracer::current(where);
   tracer.write(target, tracer.read(source, where), where);
 }

@@ -139,6 +139,22 @@ struct Located {
   SourceLocation where;
 };
 
+/// The right operand of ==, for a left one with elements of type T.
+template <class T, int Rank>
+struct Comparand {
+  template <TileOrNumber Value, std::enable_if_t<OperandTraits<Value>::rank == Rank, int> = 0>
+  Comparand(const Value& right) : value(operand(right)), dtype(dtype_of<Promoted<Tile<T, 0>, Value>>) {}
+
+  template <int LeftRank>
+  auto equals(const trace::Operand& left, SourceLocation where) const {
+    return adopt<bool, (LeftRank > Rank ? LeftRank : Rank)>(
+        trace::elementwise(OpCode::equal, dtype, {left, value}, where));
+  }
+
+  trace::Operand value;
+  DType dtype;
+};
+
 /// A position along an axis: a host integer, or an integer Scalar.
 struct Index {
   template <TileOrNumber Value>

@@ -42,6 +42,8 @@ struct Tiling {
 // Variables.
 Variable declare(DType dtype, const Operand& value, SourceLocation where);
 void assign(Variable& target, Variable source);
+/// Where a variable was made: the nearest line known to an operator that cannot learn its own.
+SourceLocation origin_of(Variable variable);
 Shape shape_of(Variable variable, SourceLocation where);
 
 // Parameters.

@@ -1,0 +1,25 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# Run at every build, so that results name the commit that was built.
+add_custom_target(tegula-commit
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/commit.cmake
+  BYPRODUCTS commit.hpp)
+
+add_library(tegula-bench-parts STATIC cases.cpp cublas.cpp data.cpp gpu.cpp report.cpp)
+target_include_directories(tegula-bench-parts PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(tegula-bench-parts PUBLIC tegula::tegula nlohmann_json::nlohmann_json)
+
+add_executable(tegula-bench main.cpp)
+add_dependencies(tegula-bench tegula-commit)
+target_include_directories(tegula-bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(tegula-bench PRIVATE tegula-bench-parts CLI11::CLI11)
+set_target_properties(tegula-bench PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+
+foreach(target IN ITEMS tegula-bench-parts tegula-bench)
+  tegula_use_internals(${target})
+  tegula_set_warnings(${target})
+endforeach()
+if(TEGULA_INSTALL)
+  install(TARGETS tegula-bench)
+endif()

@@ -1,0 +1,94 @@
+#include "bench/cases.hpp"
+
+#include "bench/data.hpp"
+#include "examples/kernels.hpp"
+#include "support/text.hpp"
+
+namespace bench {
+namespace {
+
+using tg::bf16;
+using tg::detail::text;
+using Tensor = tg::Tensor<bf16>;
+
+constexpr int pairs = 60;
+constexpr i64 element_bytes = sizeof(bf16);
+
+std::vector<bf16> result_of(const Gpu& gpu, const tg::Launch& launch, Tensor& output) {
+  gpu.poison(address_of(output), output.size() * element_bytes);
+  launch.sync();
+  return output.to_vector();
+}
+
+/// Each side counts the bytes that it reads and writes. The peer copies `input` to `output`.
+Row against_copy(const Gpu& gpu, const std::string& name, const tg::Launch& launch, int tensors, Tensor& output,
+                 const Tensor& input) {
+  const i64 bytes = output.size() * element_bytes;
+  const Timings seconds = gpu.compare(gpu.work(launch), gpu.copy(address_of(output), address_of(input), bytes), pairs);
+  const double gigabytes = static_cast<double>(bytes) / 1e9;
+  return {"",
+          name,
+          "device copy",
+          "GB/s",
+          tensors * gigabytes / median(seconds.ours),
+          2 * gigabytes / median(seconds.theirs)};
+}
+
+}  // namespace
+
+Row time_add(const Gpu& gpu, i64 count, int tile) {
+  const std::string name = text("add bf16 {}", count);
+  const std::vector<bf16> xs = random_normal(count, 1);
+  const std::vector<bf16> ys = random_normal(count, 2);
+  const Tensor x = Tensor::from(gpu.device(), xs, {count});
+  const Tensor y = Tensor::from(gpu.device(), ys, {count});
+  Tensor z = Tensor::zeros(gpu.device(), {count});
+  const tg::Launch launch = examples::add<bf16>(z.partition({tile}), x, y);
+  const std::vector<bf16> zs = result_of(gpu, launch, z);
+  for (i64 i = 0; i < count; ++i) check_element(name, i, zs[i], widen(xs[i]) + widen(ys[i]), 0);
+  return against_copy(gpu, name, launch, 3, z, x);
+}
+
+Row time_softmax(const Gpu& gpu, i64 rows, i64 columns, int tile_rows) {
+  const std::string name = text("softmax bf16 {}x{}", rows, columns);
+  const std::vector<bf16> xs = random_normal(rows * columns, 3);
+  const Tensor x = Tensor::from(gpu.device(), xs, {rows, columns});
+  Tensor y = Tensor::zeros(gpu.device(), {rows, columns});
+  const tg::Launch launch = examples::softmax<bf16>(y.partition({tile_rows, columns}), x);
+  const std::vector<bf16> ys = result_of(gpu, launch, y);
+  std::vector<float> exponentials(1 << 16);
+  for (int bits = 0; bits < 1 << 16; ++bits) {
+    exponentials[bits] = std::exp(widen(bf16::from_bits(static_cast<std::uint16_t>(bits))));
+  }
+  for (i64 first = 0; first < rows * columns; first += columns) {
+    double total = 0;
+    for (i64 i = first; i < first + columns; ++i) total += exponentials[xs[i].bits()];
+    const auto scale = static_cast<float>(1 / total);
+    for (i64 i = first; i < first + columns; ++i) check_element(name, i, ys[i], exponentials[xs[i].bits()] * scale, 0);
+  }
+  return against_copy(gpu, name, launch, 2, y, x);
+}
+
+Row time_matmul(const Gpu& gpu, const Product& product) {
+  const auto [rows, columns, depth, b_is_transposed, tile] = product;
+  const std::string name = text("matmul bf16 {}x{}x{}, B {}", rows, columns, depth, b_is_transposed ? "NxK" : "KxN");
+  const Cublas cublas(gpu);
+  const Tensor a = Tensor::from(gpu.device(), random_normal(rows * depth, 4), {rows, depth});
+  const Tensor stored = Tensor::from(gpu.device(), random_normal(depth * columns, 5), {depth, columns});
+  const auto b = b_is_transposed ? stored.reshape({columns, depth}).permute({1, 0}) : stored.view();
+  Tensor c = Tensor::zeros(gpu.device(), {rows, columns});
+  const tg::Launch launch = examples::matmul<bf16>(c.partition({tile[0], tile[1]}), a, b, tile[2]);
+
+  auto reference = tg::Tensor<float>::zeros(gpu.device(), {rows, columns});
+  cublas.multiply(reference, a, b)();
+  const std::vector<float> expected = reference.to_vector();
+  const std::vector<bf16> actual = result_of(gpu, launch, c);
+  const float slack = 5e-4f * std::sqrt(static_cast<float>(depth));  // for another order of summation
+  for (i64 i = 0; i < rows * columns; ++i) check_element(name, i, actual[i], expected[i], slack);
+
+  const Timings seconds = gpu.compare(gpu.work(launch), cublas.multiply(c, a, b), pairs);
+  const double teraflop = 2e-12 * static_cast<double>(rows * columns * depth);
+  return {"", name, "cuBLAS", "TFLOP/s", teraflop / median(seconds.ours), teraflop / median(seconds.theirs)};
+}
+
+}  // namespace bench

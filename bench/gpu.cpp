@@ -1,0 +1,83 @@
+#include "bench/gpu.hpp"
+
+#include "support/system.hpp"
+#include "support/text.hpp"
+
+namespace bench {
+namespace {
+
+using namespace tg::detail;
+
+/// Several times the L2 of any supported card.
+constexpr i64 flush_bytes = i64{256} << 20;
+
+cuda::CudaBackend& backend_of(tg::Device device) {
+  auto* backend = dynamic_cast<cuda::CudaBackend*>(&Backend::of(device));
+  if (backend == nullptr) {
+    fail("the benchmarks need an NVIDIA GPU, but the device is {}; `make demo` times any device", device.name());
+  }
+  return *backend;
+}
+
+}  // namespace
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values.at((values.size() - 1) / 2) + values.at(values.size() / 2)) / 2;
+}
+
+Gpu::Gpu(tg::Device device)
+    : device_(device),
+      backend_(backend_of(device)),
+      driver_(*cuda::Driver::find()),
+      context_(driver_, backend_.context()),
+      flush_(tg::Tensor<std::uint8_t>::zeros(device, {flush_bytes})) {
+  std::string reason;
+  const auto library = SharedLibrary::open("libcuda.so.1", reason);
+  if (!library) fail("{}", reason);
+  library->load(event_create_, "cuEventCreate");
+  library->load(event_destroy_, "cuEventDestroy_v2");
+  library->load(event_record_, "cuEventRecord");
+  library->load(event_milliseconds_, "cuEventElapsedTime");
+  library->load(copy_, "cuMemcpyDtoDAsync_v2");
+}
+
+Work Gpu::work(const tg::Launch& launch) const {
+  return [this, launch] { backend_.start(prepare(launch)); };
+}
+
+Work Gpu::copy(std::byte* to, const std::byte* from, i64 bytes) const {
+  return [=, this] { driver_.check(copy_(to, from, bytes, stream()), "copy on the GPU"); };
+}
+
+void Gpu::poison(std::byte* address, i64 bytes) const {
+  driver_.check(driver_.memory_set(address, 0xff, bytes, backend_.stream()), "fill GPU memory");
+}
+
+Timings Gpu::compare(const Work& ours, const Work& theirs, int pairs) const {
+  const auto check = [&](int result) { driver_.check(result, "time the GPU"); };
+  const int warm_up = 2 * (pairs / 4 + 1);
+  const auto is_ours = [](int turn) { return (turn + 1) / 2 % 2 == 0; };
+  std::vector<std::array<Event, 2>> events(warm_up + 2 * pairs);
+  for (auto& [start, end] : events) {
+    check(event_create_(&start, 0));
+    check(event_create_(&end, 0));
+  }
+  for (int turn = 0; turn < count_of(events); ++turn) {
+    poison(address_of(flush_), flush_bytes);
+    check(event_record_(events[turn][0], stream()));
+    (is_ours(turn) ? ours : theirs)();
+    check(event_record_(events[turn][1], stream()));
+  }
+  check(driver_.stream_synchronize(backend_.stream()));
+  Timings timings;
+  for (int turn = 0; turn < count_of(events); ++turn) {
+    float milliseconds = 0;
+    check(event_milliseconds_(&milliseconds, events[turn][0], events[turn][1]));
+    if (turn >= warm_up) (is_ours(turn) ? timings.ours : timings.theirs).push_back(milliseconds / 1e3);
+    for (Event event : events[turn]) check(event_destroy_(event));
+  }
+  return timings;
+}
+
+}  // namespace bench

@@ -1,0 +1,63 @@
+// The GPU as the benchmarks use it: Tegula and its peers share one stream, and are timed on it with events.
+#pragma once
+
+#include <functional>
+#include <tegula/tegula.hpp>
+
+#include "backends/cuda/cuda_backend.hpp"
+#include "runtime/tensor.hpp"
+
+namespace bench {
+
+namespace tg = tegula;
+using i64 = std::int64_t;
+
+/// Starts work on the stream, and does not wait for it.
+using Work = std::function<void()>;
+
+/// Seconds, turn by turn. Entry `i` of each was measured next to entry `i` of the other.
+struct Timings {
+  std::vector<double> ours;
+  std::vector<double> theirs;
+};
+
+double median(std::vector<double> values);
+
+template <class Tensor>
+std::byte* address_of(const Tensor& tensor) {
+  return tg::detail::address_of(tg::detail::TensorAccess::data(tensor));
+}
+
+class Gpu {
+ public:
+  /// Throws unless `device` is an NVIDIA GPU. Its context is current while this object lives.
+  explicit Gpu(tg::Device device);
+
+  tg::Device device() const { return device_; }
+  void* stream() const { return backend_.stream(); }
+
+  Work work(const tg::Launch& launch) const;
+  Work copy(std::byte* to, const std::byte* from, i64 bytes) const;
+  /// Fills memory with a byte that is NaN in every float type, so that an element left unwritten fails its check.
+  void poison(std::byte* address, i64 bytes) const;
+
+  /// Runs the two in ABBA order, so that a drifting clock treats them alike, and evicts L2 before each turn. A quarter
+  /// as many turns again run first and are not counted.
+  Timings compare(const Work& ours, const Work& theirs, int pairs) const;
+
+ private:
+  using Event = struct EventState*;
+
+  tg::Device device_;
+  tg::detail::cuda::CudaBackend& backend_;
+  const tg::detail::cuda::Driver& driver_;
+  tg::detail::cuda::ContextScope context_;
+  tg::Tensor<std::uint8_t> flush_;
+  int (*event_create_)(Event*, unsigned flags) = nullptr;
+  int (*event_destroy_)(Event) = nullptr;
+  int (*event_record_)(Event, void* stream) = nullptr;
+  int (*event_milliseconds_)(float*, Event start, Event end) = nullptr;
+  int (*copy_)(std::byte* to, const std::byte* from, std::size_t bytes, void* stream) = nullptr;
+};
+
+}  // namespace bench

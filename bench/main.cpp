@@ -1,0 +1,81 @@
+// tegula-bench: times Tegula's kernels beside their peers.
+#include <CLI/CLI.hpp>
+#include <fstream>
+#include <iostream>
+
+#include "bench/cases.hpp"
+#include "commit.hpp"
+#include "support/text.hpp"
+
+namespace bench {
+namespace {
+
+using Add = std::function<void(Row)>;
+
+void memory_suite(const Gpu& gpu, const Add& add) {
+  add(time_add(gpu, i64{1} << 28, 1024));
+  add(time_softmax(gpu, 65536, 4096, 1));
+}
+
+void gemm_suite(const Gpu& gpu, const Add& add) {
+  for (const i64 size : {4096, 8192}) {
+    for (const bool transposed : {false, true}) add(time_matmul(gpu, {size, size, size, transposed}));
+  }
+}
+
+/// Cases with no target.
+void extra_suite(const Gpu& gpu, const Add& add) {
+  add(time_add(gpu, i64{1} << 28, 2048));
+  add(time_add(gpu, i64{1} << 28, 4096));
+  add(time_softmax(gpu, 262144, 1000, 4));
+  add(time_matmul(gpu, {2048, 2048, 2048}));
+  add(time_matmul(gpu, {4000, 4008, 4016}));
+  add(time_matmul(gpu, {4095, 4095, 4095, false, {128, 128, 64}}));  // rows that TMA cannot address
+}
+
+struct Suite {
+  std::string name;
+  void (*run)(const Gpu&, const Add&);
+};
+
+int run(int argc, char** argv) {
+  const std::vector<Suite> suites{{"memory", memory_suite}, {"gemm", gemm_suite}, {"extra", extra_suite}};
+  std::vector<std::string> names;
+  for (const Suite& suite : suites) names.push_back(suite.name);
+
+  CLI::App app("Times Tegula's kernels beside their peers, on the GPU that TEGULA_DEVICE names or else the first.");
+  std::vector<std::string> chosen;
+  std::string json_path;
+  app.add_option("--suite", chosen, "A suite to run; repeat it for several. All run by default")
+      ->check(CLI::IsMember(names));
+  app.add_option("--json", json_path, "Also write the results to this file");
+  CLI11_PARSE(app, argc, argv);
+
+  const Gpu gpu(tg::Device::best());
+  const auto refuse_file = [&] { tg::detail::fail("cannot write {}", tg::detail::quote(json_path)); };
+  // Appending tries the path before the long run, and spoils no earlier results.
+  if (!json_path.empty() && !std::ofstream(json_path, std::ios::app)) refuse_file();
+  std::cout << gpu.device().description() << ", commit " << commit << '\n' << table_header() << std::endl;
+  std::vector<Row> rows;
+  for (const Suite& suite : suites) {
+    if (!chosen.empty() && !tg::detail::contains(chosen, suite.name)) continue;
+    suite.run(gpu, [&](Row row) {
+      row.suite = suite.name;
+      std::cout << table_line(row) << std::endl;
+      rows.push_back(std::move(row));
+    });
+  }
+  if (!json_path.empty() &&
+      !(std::ofstream(json_path) << to_json(commit, gpu.device().description(), rows) << std::flush)) {
+    refuse_file();
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) try { return bench::run(argc, argv); } catch (const std::exception& error) {
+  std::cerr << "tegula-bench: " << error.what() << '\n';
+  return 1;
+}

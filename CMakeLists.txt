@@ -15,13 +15,16 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 include(GNUInstallDirs)
 include(cmake/targets.cmake)
 
+if(TEGULA_BUILD_TESTS)
+  enable_testing()
+endif()
+
 add_subdirectory(src)
-if(TEGULA_BUILD_TOOLS)
+if(TEGULA_BUILD_TOOLS OR TEGULA_BUILD_TESTS) # the tests cover the tools
   add_subdirectory(bench)
   add_subdirectory(examples)
 endif()
 if(TEGULA_BUILD_TESTS)
-  enable_testing()
   add_subdirectory(tests)
 endif()
 if(TEGULA_INSTALL)

@@ -25,8 +25,6 @@ void gemm_suite(const Gpu& gpu, const Add& add) {
 
 /// Cases with no target.
 void extra_suite(const Gpu& gpu, const Add& add) {
-  add(time_add(gpu, i64{1} << 28, 2048));
-  add(time_add(gpu, i64{1} << 28, 4096));
   add(time_softmax(gpu, 262144, 1000, 4));
   add(time_matmul(gpu, {2048, 2048, 2048}));
   add(time_matmul(gpu, {4000, 4008, 4016}));

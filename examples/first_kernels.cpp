@@ -1,3 +1,5 @@
+// Three kernels and their launches: the shortest tour of the language.
+// clang-format off
 #include <tegula/tegula.hpp>
 namespace tg = tegula;
 

@@ -5,7 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp language/*.cpp support/*.cpp i
      runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cuda/*.cpp bench/*.cpp)
 add_executable(tegula-tests ${sources})
 target_include_directories(tegula-tests PRIVATE . ${PROJECT_SOURCE_DIR})
-target_link_libraries(tegula-tests PRIVATE tegula::tegula GTest::gmock_main)
+target_link_libraries(tegula-tests PRIVATE tegula::tegula tegula-bench-parts GTest::gmock_main)
 # The library does the work, and tests build several times faster unoptimised.
 target_compile_options(tegula-tests PRIVATE -O0)
 tegula_use_internals(tegula-tests)

@@ -47,9 +47,14 @@ void check_matmul(tg::Device device, const Case& test, void (*run)(const tg::Lau
 TEST_P(Mma, OperandsMayBeStoredEitherWay) {
   for (const Arrangement a : {aligned, transposed}) {
     for (const Arrangement b : {aligned, transposed}) {
-      check_matmul<bf16, bf16>(device(), {{200, 300, 330}, {128, 256, 64}, a, b}, run);
+      check_matmul<bf16, bf16>(device(), {{200, 296, 330}, {128, 256, 64}, a, b}, run);
     }
   }
+}
+
+TEST_P(Mma, ARowThatEndsInside16BytesIsNotOverrun) {
+  check_matmul<bf16, bf16>(device(), {{64, 50, 64}, {64, 64, 64}}, run);
+  check_matmul<bf16, float>(device(), {{64, 50, 64}, {64, 64, 64}}, run);
 }
 
 TEST_P(Mma, UnalignedAndStridedViewsGiveTheSameValues) {
@@ -62,8 +67,8 @@ TEST_P(Mma, UnalignedAndStridedViewsGiveTheSameValues) {
 
 TEST_P(Mma, TilesOfEverySwizzleAndWarpgroupCountWork) {
   for (const auto& tile : {std::array{64, 16, 16}, {64, 32, 32}, {128, 96, 48}, {192, 192, 128}, {256, 128, 64}}) {
-    check_matmul<f16, f16>(device(), {{270, 203, 140}, tile}, run);
-    check_matmul<f16, float>(device(), {{270, 203, 140}, tile, transposed, transposed}, run);
+    check_matmul<f16, f16>(device(), {{270, 200, 140}, tile}, run);
+    check_matmul<f16, float>(device(), {{270, 204, 140}, tile, transposed, transposed}, run);
   }
 }
 
@@ -75,7 +80,7 @@ TEST_P(Mma, TilesOfAnyExtentWork) {
 
 TEST_P(Mma, ABlockRunsSeveralProgramsAndReusesItsRing) {
   check_matmul<bf16, bf16>(device(), {{2500, 1100, 80}, {64, 32, 16}}, run);
-  check_matmul<bf16, bf16>(device(), {{2300, 1100, 24}, {128, 64, 64}}, run);
+  check_matmul<bf16, bf16>(device(), {{2300, 1096, 24}, {128, 64, 64}}, run);
 }
 
 TEST_P(Mma, ATileThatFillsSharedMemoryRunsWithoutOverlap) {
@@ -89,7 +94,7 @@ TEST_P(Mma, ATileThatFillsSharedMemoryRunsWithoutOverlap) {
 
 TEST_P(Mma, EveryElementTypeWorks) {
   for (const Arrangement b : {aligned, transposed}) {
-    const Case test{{70, 50, 100}, {64, 32, 32}, aligned, b};
+    const Case test{{70, 52, 100}, {64, 32, 32}, aligned, b};
     check_matmul<float, float>(device(), test, run);
     check_matmul<double, double>(device(), test, run);
     check_matmul<tg::tf32, float>(device(), test, run);

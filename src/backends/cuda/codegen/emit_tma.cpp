@@ -36,8 +36,10 @@ int row_axis_of(const Shape& tile, int column_axis) {
   return row_axis;
 }
 
-/// TMA clips at the tensor's edge but not at the piece's, and its stores are not ordered with any other access.
+/// TMA clips at the tensor's edge but not at the piece's, and its stores are not ordered with any other access. Along a
+/// row it clips only to whole 16-byte pieces: on an H100 it overwrites the rest of one that the edge cuts.
 bool is_safe_for_tma(const Emitter& emitter, const Op& store) {
+  if (emitter.facts.tensors[store.parameter].unit_alignment != widest_access_bytes) return false;
   const Shape& tile = emitter.type(store.operands[0]).shape;
   const Shape& piece = emitter.function.parameters[store.parameter].piece;
   for (int axis = 0; axis < tile.rank(); ++axis) {

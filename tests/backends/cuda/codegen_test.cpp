@@ -1,0 +1,112 @@
+// What the generated code must look like for it to be fast. None of this needs a GPU.
+#include "examples/kernels.hpp"
+#include "harness/harness.hpp"
+
+namespace tests {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+using tg::bf16;
+
+class Codegen : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
+  }
+
+  template <class T = bf16>
+  static tg::Tensor<T> tensor(const tg::Shape& shape) {
+    return tg::Tensor<T>::zeros(tg::Device::check(), shape);
+  }
+
+  /// The kernel without the prelude, which mentions every instruction. It must compile with no spill or remark.
+  static std::string clean_kernel(const tg::Launch& launch, std::string_view target = "sm_90") {
+    const tg::KernelResources resources = launch.cuda_resources(target);
+    EXPECT_EQ(resources.stack_bytes, 0);
+    EXPECT_EQ(resources.spill_bytes, 0);
+    EXPECT_GT(resources.registers, 0);
+    EXPECT_THAT(resources.log, Not(HasSubstr("C75")));
+    const std::string source = launch.cuda_source(target);
+    return source.substr(source.find("extern \"C\""));
+  }
+};
+
+TEST_F(Codegen, AddMovesSixteenBytesAtATimeUnlessAViewIsUnaligned) {
+  auto z = tensor({4096});
+  const auto x = tensor({4097});
+  const auto aligned = x.slice(0, 0, 4096);
+  const std::string wide = clean_kernel(examples::add<bf16>(z.partition({1024}), aligned, aligned));
+  EXPECT_THAT(wide, testing::AllOf(HasSubstr("load<8>"), HasSubstr("store<8>"), Not(HasSubstr("load<1>"))));
+  EXPECT_THAT(wide, testing::ContainsRegex("#line [0-9]+ \".*kernels.hpp\""));
+  EXPECT_THAT(clean_kernel(examples::add<bf16>(z.partition({1024}), aligned, x.slice(0, 1, 4097))),
+              HasSubstr("load<1>"));
+}
+
+TEST_F(Codegen, SoftmaxKeepsItsRowInRegisters) {
+  auto y = tensor({8, 4096});
+  const tg::Launch launch = examples::softmax<bf16>(y.partition({1, 4096}), tensor({8, 4096}));
+  EXPECT_THAT(clean_kernel(launch), testing::AllOf(HasSubstr("load<8>"), HasSubstr("shuffle_xor")));
+  EXPECT_LE(launch.cuda_resources("sm_90").shared_bytes, 1024);
+}
+
+TEST_F(Codegen, MatmulIsAPipelineOfTmaAndWgmmaWithBStoredEitherWay) {
+  auto c = tensor({512, 512});
+  const auto operand = tensor({512, 512});
+  for (const auto& b : {operand.view(), operand.permute({1, 0})}) {
+    const tg::Launch launch = examples::matmul<bf16>(c.partition({128, 256}), operand, b, 64);
+    const std::string kernel = clean_kernel(launch);
+    for (const char* part : {"Ring<4,", "tma_load(", "wgmma_bf16_n256", "wgmma_wait<1>", "epilogue.store<64>"}) {
+      EXPECT_THAT(kernel, HasSubstr(part));
+    }
+    for (const char* part : {"check_index", "barrier<", " load<"}) EXPECT_THAT(kernel, Not(HasSubstr(part)));
+    EXPECT_THAT(launch.cuda_source("sm_90"), HasSubstr("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16"));
+  }
+}
+
+TEST_F(Codegen, AnOperandThatTmaCannotAddressStillReachesTheTensorCores) {
+  auto c = tensor({255, 255});
+  const auto operand = tensor({255, 255});
+  const std::string kernel = clean_kernel(examples::matmul<bf16>(c.partition({128, 128}), operand, operand, 64));
+  EXPECT_THAT(kernel, testing::AllOf(HasSubstr("wgmma_bf16"), Not(HasSubstr("tma_load"))));
+}
+
+TEST_F(Codegen, AttentionPassesItsWeightsFromOneProductToTheNextInRegisters) {
+  auto out = tensor({2, 512, 128});
+  const auto x = tensor({2, 512, 128});
+  const std::string kernel = clean_kernel(examples::attention<bf16>(out.partition({1, 128, 128}), x, x, x, 128));
+  for (const char* part : {"wgmma_bf16_n128_nn", "wgmma_bf16_n128_rt", "ring2.wait()", "epilogue.store"}) {
+    EXPECT_THAT(kernel, HasSubstr(part));
+  }
+  EXPECT_THAT(kernel, Not(HasSubstr("barrier<")));
+}
+
+TEST_F(Codegen, OtherArchitecturesGetCodeOfTheirOwn) {
+  auto c = tensor({256, 256});
+  const auto x = tensor({256, 256});
+  for (const char* target : {"sm_80", "sm_86", "sm_89", "sm_100", "sm_120"}) {
+    EXPECT_THAT(clean_kernel(examples::matmul<bf16>(c.partition({128, 128}), x, x, 32), target),
+                Not(HasSubstr("wgmma")));
+    EXPECT_THAT(clean_kernel(examples::softmax<bf16>(c.partition({4, 256}), x), target), HasSubstr("load<8>"));
+  }
+}
+
+TEST_F(Codegen, ATileTooLargeForTheCardIsRefusedWithTheLimit) {
+  auto c = tensor({512, 512});
+  const auto x = tensor({512, 512});
+  EXPECT_ERROR(examples::matmul<bf16>(c.partition({256, 256}), x, x, 64).cuda_source("sm_90"),
+               "a tile of f32[256, 256] is too large for sm_90");
+  EXPECT_ERROR(examples::matmul<bf16>(c.partition({128, 128}), x, x, 256).cuda_source("sm_86"),
+               "they need 131072 bytes of shared memory, and a block can have 101376; use smaller tiles");
+}
+
+TEST_F(Codegen, ATargetThatCannotBeHadIsRefused) {
+  auto z = tensor({8});
+  const tg::Launch launch = examples::add<bf16>(z.partition({8}), tensor({8}), tensor({8}));
+  EXPECT_ERROR(launch.cuda_source("hopper"), "is not a CUDA target");
+  EXPECT_ERROR(launch.cuda_source("sm_75"), "needs sm_80");
+  EXPECT_ERROR(launch.cuda_resources("sm_999"), "does not know sm_999");
+}
+
+}  // namespace
+}  // namespace tests

@@ -24,7 +24,10 @@ std::string header(const std::string& key, std::string_view payload) {
 
 /// An entry, or the draft of one that a killed process left behind. Other files are not ours to remove.
 bool is_ours(std::string_view name) {
-  return name.find_first_not_of("0123456789abcdef") == digest_length && name.substr(digest_length).starts_with(suffix);
+  if (name.find_first_not_of("0123456789abcdef") != digest_length) return false;
+  if (!name.substr(digest_length).starts_with(suffix)) return false;
+  const std::string_view rest = name.substr(digest_length + suffix.size());
+  return rest.empty() || (rest.size() == draft_suffix.size() && rest.starts_with('.'));
 }
 
 }  // namespace
@@ -46,11 +49,12 @@ std::optional<DiskCache> DiskCache::from_environment() {
 
 fs::path DiskCache::path_of(const std::string& key) const { return folder_ / (key + std::string(suffix)); }
 
-/// Entries are code that gets run, so a folder that another user could fill is not used.
+/// Entries are code that gets run, so a folder that another user could fill is not used. Our own group may write
+/// to it, since many systems give each user a group and make new folders writable by it.
 bool DiskCache::is_private() const {
   struct stat status {};
   return stat(folder_.c_str(), &status) == 0 && (status.st_uid == geteuid() || status.st_uid == 0) &&
-         (status.st_mode & S_IWOTH) == 0;
+         (status.st_mode & S_IWOTH) == 0 && ((status.st_mode & S_IWGRP) == 0 || status.st_gid == getegid());
 }
 
 std::optional<std::string> DiskCache::find(const std::string& key) const {
@@ -69,10 +73,11 @@ void DiskCache::store(const std::string& key, std::string_view payload) const {
   if (bytes.size() > max_bytes_) return;
   std::error_code ignored;
   if (fs::create_directories(folder_, ignored)) fs::permissions(folder_, fs::perms::owner_all, ignored);
-  if (is_private() && publish_file(path_of(key), bytes)) trim();
+  if (is_private() && publish_file(path_of(key), bytes)) trim(path_of(key));
 }
 
-void DiskCache::trim() const {
+/// `newest` ranks first whatever its date: a write is dated by a coarser clock than a use, or by another machine's.
+void DiskCache::trim(const fs::path& newest) const {
   struct Entry {
     fs::file_time_type used;
     std::uintmax_t bytes;
@@ -84,7 +89,9 @@ void DiskCache::trim() const {
     if (!is_ours(file->path().filename().string())) continue;
     std::error_code gone;  // another process may be trimming too
     const std::uintmax_t bytes = file->file_size(gone);
-    if (!gone) entries.push_back({file->last_write_time(gone), bytes, file->path()});
+    if (gone) continue;
+    const auto used = file->path() == newest ? fs::file_time_type::max() : file->last_write_time(gone);
+    entries.push_back({used, bytes, file->path()});
   }
   std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) { return a.used > b.used; });
   std::uintmax_t total = 0;

@@ -26,7 +26,7 @@ class DiskCache {
  private:
   std::filesystem::path path_of(const std::string& key) const;
   bool is_private() const;
-  void trim() const;
+  void trim(const std::filesystem::path& newest) const;
 
   std::filesystem::path folder_;
   std::uintmax_t max_bytes_;

@@ -37,7 +37,7 @@ std::optional<std::string> read_file(const std::filesystem::path& path, std::siz
 }
 
 bool publish_file(const std::filesystem::path& path, std::string_view bytes) {
-  std::string draft = path.string() + ".XXXXXX";
+  std::string draft = path.string().append(draft_suffix);
   const int file = mkstemp(draft.data());
   if (file < 0) return false;
   while (!bytes.empty()) {

@@ -1,14 +1,28 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# Tests keep out of the user's own cache of compiled kernels.
+set(test_environment TEGULA_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+add_subdirectory(fakes)
+add_subdirectory(compile_fail)
+add_subdirectory(package)
+
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp language/*.cpp support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp
      runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cuda/*.cpp bench/*.cpp)
 add_executable(tegula-tests ${sources})
 target_include_directories(tegula-tests PRIVATE . ${PROJECT_SOURCE_DIR})
 target_link_libraries(tegula-tests PRIVATE tegula::tegula GTest::gmock_main)
+add_dependencies(tegula-tests fake-cuda fake-nvrtc)
 # The library does the work, and tests build several times faster unoptimised.
 target_compile_options(tegula-tests PRIVATE -O0)
 tegula_use_internals(tegula-tests)
 tegula_set_warnings(tegula-tests)
+
+find_path(TEGULA_CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include)
+if(TEGULA_CUDA_INCLUDE_DIR)
+  target_include_directories(tegula-tests SYSTEM PRIVATE ${TEGULA_CUDA_INCLUDE_DIR})
+endif()
+
 gtest_discover_tests(tegula-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-                     PROPERTIES TIMEOUT 600 ENVIRONMENT TEGULA_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+                     PROPERTIES TIMEOUT 600 ENVIRONMENT ${test_environment})

@@ -1,0 +1,41 @@
+# Mistakes that the C++ compiler must stop. Each test turns on one macro of cases.cpp and reads the diagnostic.
+function(add_compile_test case)
+  string(TOUPPER ${case} macro)
+  add_test(NAME CompileTime.${case}
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -fdiagnostics-color=never
+                   -I${PROJECT_SOURCE_DIR}/include -D${macro} ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/cases.cpp)
+  set_tests_properties(CompileTime.${case} PROPERTIES ENVIRONMENT LC_ALL=C TIMEOUT 120)
+endfunction()
+
+function(expect_error case pattern)
+  add_compile_test(${case})
+  set_tests_properties(CompileTime.${case} PROPERTIES PASS_REGULAR_EXPRESSION "error: [^\n]*${pattern}")
+endfunction()
+
+add_compile_test(no_mistake -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
+# C++20 also tries == with its operands swapped, and rejects that form unless it returns bool.
+add_compile_test(equality_either_way_round -Werror)
+
+expect_error(store_to_an_input "tegula: an In is read-only")
+expect_error(store_to_an_inputs_tile "tegula: an In is read-only")
+expect_error(store_to_another_piece "tegula: Out::store takes no index")
+expect_error(const_tensor_as_output "tegula: a const tensor cannot be an output")
+expect_error(view_of_const_tensor_as_output "tegula: a const tensor cannot be an output")
+expect_error(output_without_partition "tegula: an Out parameter takes tensor.partition")
+expect_error(tensor_of_wrong_type "tegula: wrong element type: the tensor's differs")
+expect_error(store_of_wrong_type "tegula: wrong element type. convert it with tg::cast")
+expect_error(operands_of_mixed_types "tegula: the element types differ")
+expect_error(store_of_wrong_rank "tegula: wrong tile rank: store a tile of the output's rank")
+expect_error(tile_shape_of_wrong_rank "tegula: wrong tile rank: give one extent for each axis")
+expect_error(wrong_argument_count "tegula: wrong argument count")
+expect_error(native_if "tegula: a traced value has no truth value")
+expect_error(native_conditional "tegula: a traced value has no truth value")
+expect_error(native_and "tegula: a traced value has no truth value")
+expect_error(bits_as_bool "tegula: bits cannot be reinterpreted as bool")
+expect_error(capturing_lambda "tegula: a kernel's lambda cannot capture")
+# The advice is a comment on the line that the compiler quotes.
+expect_error(copied_tensor "deleted.*a Tensor cannot be copied: move it")
+
+add_compile_test(dropped_launch)
+set_tests_properties(CompileTime.dropped_launch PROPERTIES FAIL_REGULAR_EXPRESSION "error:"
+                     PASS_REGULAR_EXPRESSION "warning: ignoring [^\n]*nodiscard")

@@ -13,11 +13,11 @@ file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp language/*.cpp support/*.cpp i
 add_executable(tegula-tests ${sources})
 target_include_directories(tegula-tests PRIVATE . ${PROJECT_SOURCE_DIR})
 target_link_libraries(tegula-tests PRIVATE tegula::tegula GTest::gmock_main)
-add_dependencies(tegula-tests fake-cuda fake-nvrtc)
 # The library does the work, and tests build several times faster unoptimised.
 target_compile_options(tegula-tests PRIVATE -O0)
 tegula_use_internals(tegula-tests)
 tegula_set_warnings(tegula-tests)
+add_dependencies(tegula-tests fake-cuda fake-nvrtc)
 
 find_path(TEGULA_CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include)
 if(TEGULA_CUDA_INCLUDE_DIR)

@@ -126,7 +126,7 @@ TEST(HostileText, AnyKernelNameCompiles) {
   }
 }
 
-// NVRTC copies a file's name into the PTX, where the escapes of a C literal no longer protect it.
+// NVRTC copies a file's name into the PTX, where even an escaped quote ends the string.
 TEST(HostileText, AnyFileNameCompiles) {
   if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
   for (const char* file : {"", "a b.cpp", "/home/zo\xc3\xab/a.cpp", "C:\\new\\", "a\"b.cpp", "a\nb.cpp", hostile}) {

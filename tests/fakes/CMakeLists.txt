@@ -2,6 +2,8 @@
 foreach(fake IN ITEMS cuda nvrtc)
   add_library(fake-${fake} MODULE ${fake}.cpp)
   target_compile_features(fake-${fake} PRIVATE cxx_std_20)
+  # Like the real ones, they are called through pointers whose handle types differ from their own.
+  target_compile_options(fake-${fake} PRIVATE -fno-sanitize=all)
   tegula_set_warnings(fake-${fake})
 endforeach()
 set_target_properties(fake-cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)

@@ -59,7 +59,6 @@ Result copy(void* to, const void* from, std::size_t bytes) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming): the names are the driver's
 extern "C" {
 
 int cuDriverGetVersion(int* version) { return give(version, setting("FAKE_CUDA_VERSION", 13000)); }
@@ -142,4 +141,3 @@ int cuLaunchKernel(void* entry, unsigned, unsigned, unsigned, unsigned, unsigned
   return success;
 }
 }
-// NOLINTEND(readability-identifier-naming)

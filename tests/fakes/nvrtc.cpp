@@ -20,7 +20,6 @@ std::string setting(const char* name, const char* otherwise) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming): the names are NVRTC's
 extern "C" {
 
 int nvrtcVersion(int* major, int* minor) {
@@ -82,4 +81,3 @@ int nvrtcGetCUBIN(Program* program, char* cubin) {
   return 0;
 }
 }
-// NOLINTEND(readability-identifier-naming)

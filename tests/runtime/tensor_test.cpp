@@ -107,8 +107,10 @@ TEST_P(Tensors, OutOfMemoryIsAnErrorAndTheDeviceStaysUsable) {
   const std::string option = "allocator_may_return_null=1";
   if (!is_child())
     return Child({{"ASAN_OPTIONS", option + ":protect_shadow_gap=0"}, {"TSAN_OPTIONS", option}}).expect_pass();
-  EXPECT_ERROR(Tensor<float>::zeros(device(), {i64{1} << 53}),
-               "out of memory on " + device().name() + ": cannot allocate 36028797018963968 bytes");
+  // A host may promise more memory than it has, but not more than it can address.
+  const i64 bytes = i64{1} << (device().is_gpu() ? 40 : 56);
+  EXPECT_ERROR(Tensor<float>::zeros(device(), {bytes / 4}),
+               "out of memory on " + device().name() + ": cannot allocate " + std::to_string(bytes) + " bytes");
   EXPECT_THAT(numbered(device(), {2}).to_vector(), ElementsAre(0, 1));
 }
 

@@ -6,7 +6,7 @@ add_custom_target(tegula-commit
   COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/commit.cmake
   BYPRODUCTS commit.hpp)
 
-add_library(tegula-bench-parts STATIC cases.cpp cublas.cpp data.cpp gpu.cpp report.cpp)
+add_library(tegula-bench-parts STATIC cases.cpp cublas.cpp data.cpp gpu.cpp machine_code.cpp report.cpp statistics.cpp)
 target_include_directories(tegula-bench-parts PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tegula-bench-parts PUBLIC tegula::tegula nlohmann_json::nlohmann_json)
 

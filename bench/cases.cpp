@@ -1,7 +1,8 @@
 #include "bench/cases.hpp"
 
 #include "bench/data.hpp"
-#include "examples/kernels.hpp"
+#include "bench/machine_code.hpp"
+#include "bench/unchecked.hpp"
 #include "support/text.hpp"
 
 namespace bench {
@@ -12,6 +13,7 @@ using tg::detail::text;
 using Tensor = tg::Tensor<bf16>;
 
 constexpr int pairs = 60;
+constexpr int twin_pairs = 1000;  // twins differ by less than one run's noise
 constexpr i64 element_bytes = sizeof(bf16);
 
 std::vector<bf16> result_of(const Gpu& gpu, const tg::Launch& launch, Tensor& output) {
@@ -20,23 +22,48 @@ std::vector<bf16> result_of(const Gpu& gpu, const tg::Launch& launch, Tensor& ou
   return output.to_vector();
 }
 
-/// Each side counts the bytes that it reads and writes. The peer copies `input` to `output`.
-Row against_copy(const Gpu& gpu, const std::string& name, const tg::Launch& launch, int tensors, Tensor& output,
-                 const Tensor& input) {
-  const i64 bytes = output.size() * element_bytes;
-  const Timings seconds = gpu.compare(gpu.work(launch), gpu.copy(address_of(output), address_of(input), bytes), pairs);
-  const double gigabytes = static_cast<double>(bytes) / 1e9;
+/// The amounts are of the work that each side does in one turn, in `unit` times seconds.
+Row row_of(const std::string& name, const std::string& peer, const std::string& unit, const Timings& seconds,
+           double our_amount, double their_amount) {
+  const auto [low, high] = ratio_interval(seconds);
+  const double scale = our_amount / their_amount;
   return {"",
           name,
-          "device copy",
-          "GB/s",
-          tensors * gigabytes / median(seconds.ours),
-          2 * gigabytes / median(seconds.theirs)};
+          peer,
+          unit,
+          our_amount / median(seconds.ours),
+          their_amount / median(seconds.theirs),
+          {low * scale, high * scale}};
+}
+
+/// `launch` has just left its checked result in `output`, and the twin must give the very same.
+Row against_twin(const Gpu& gpu, const std::string& name, const tg::Launch& launch, const tg::Launch& twin,
+                 Tensor& output, const std::string& unit, double amount) {
+  const tg::Launch allowed = tg::unsafe::allow(twin);
+  const std::vector<bf16> expected = output.to_vector();
+  const std::vector<bf16> actual = result_of(gpu, allowed, output);
+  for (i64 i = 0; i < output.size(); ++i) {
+    if (actual[i].bits() != expected[i].bits()) refuse_result("the twin of " + name, i, actual[i], expected[i]);
+  }
+  Row row = row_of(name, "unchecked twin", unit, gpu.compare(gpu.work(launch), gpu.work(allowed), twin_pairs), amount,
+                   amount);
+  row.same_code = machine_code(launch, gpu.target()) == machine_code(allowed, gpu.target());
+  return row;
+}
+
+/// Each side counts the bytes that it reads and writes. The launch moves `tensors` of the output's size.
+Row time_bandwidth(const Gpu& gpu, const std::string& name, Peer peer, const tg::Launch& launch, const tg::Launch& twin,
+                   int tensors, Tensor& output, const Tensor& input) {
+  const i64 bytes = output.size() * element_bytes;
+  const double gigabytes = static_cast<double>(bytes) / 1e9;
+  if (peer == Peer::unchecked_twin) return against_twin(gpu, name, launch, twin, output, "GB/s", tensors * gigabytes);
+  const Timings seconds = gpu.compare(gpu.work(launch), gpu.copy(address_of(output), address_of(input), bytes), pairs);
+  return row_of(name, "device copy", "GB/s", seconds, tensors * gigabytes, 2 * gigabytes);
 }
 
 }  // namespace
 
-Row time_add(const Gpu& gpu, i64 count, int tile) {
+Row time_add(const Gpu& gpu, i64 count, int tile, Peer peer) {
   const std::string name = text("add bf16 {}", count);
   const std::vector<bf16> xs = random_normal(count, 1);
   const std::vector<bf16> ys = random_normal(count, 2);
@@ -46,10 +73,10 @@ Row time_add(const Gpu& gpu, i64 count, int tile) {
   const tg::Launch launch = examples::add<bf16>(z.partition({tile}), x, y);
   const std::vector<bf16> zs = result_of(gpu, launch, z);
   for (i64 i = 0; i < count; ++i) check_element(name, i, zs[i], widen(xs[i]) + widen(ys[i]), 0);
-  return against_copy(gpu, name, launch, 3, z, x);
+  return time_bandwidth(gpu, name, peer, launch, unchecked::add(z.partition({tile}), x, y), 3, z, x);
 }
 
-Row time_softmax(const Gpu& gpu, i64 rows, i64 columns, int tile_rows) {
+Row time_softmax(const Gpu& gpu, i64 rows, i64 columns, int tile_rows, Peer peer) {
   const std::string name = text("softmax bf16 {}x{}", rows, columns);
   const std::vector<bf16> xs = random_normal(rows * columns, 3);
   const Tensor x = Tensor::from(gpu.device(), xs, {rows, columns});
@@ -66,10 +93,10 @@ Row time_softmax(const Gpu& gpu, i64 rows, i64 columns, int tile_rows) {
     const auto scale = static_cast<float>(1 / total);
     for (i64 i = first; i < first + columns; ++i) check_element(name, i, ys[i], exponentials[xs[i].bits()] * scale, 0);
   }
-  return against_copy(gpu, name, launch, 2, y, x);
+  return time_bandwidth(gpu, name, peer, launch, unchecked::softmax(y.partition({tile_rows, columns}), x), 2, y, x);
 }
 
-Row time_matmul(const Gpu& gpu, const Product& product) {
+Row time_matmul(const Gpu& gpu, const Product& product, Peer peer) {
   const auto [rows, columns, depth, b_is_transposed, tile] = product;
   const std::string name = text("matmul bf16 {}x{}x{}, B {}", rows, columns, depth, b_is_transposed ? "NxK" : "KxN");
   const Cublas cublas(gpu);
@@ -86,9 +113,13 @@ Row time_matmul(const Gpu& gpu, const Product& product) {
   const float slack = 5e-4f * std::sqrt(static_cast<float>(depth));  // for another order of summation
   for (i64 i = 0; i < rows * columns; ++i) check_element(name, i, actual[i], expected[i], slack);
 
-  const Timings seconds = gpu.compare(gpu.work(launch), cublas.multiply(c, a, b), pairs);
   const double teraflop = 2e-12 * static_cast<double>(rows * columns * depth);
-  return {"", name, "cuBLAS", "TFLOP/s", teraflop / median(seconds.ours), teraflop / median(seconds.theirs)};
+  if (peer == Peer::unchecked_twin) {
+    return against_twin(gpu, name, launch, unchecked::matmul(c.partition({tile[0], tile[1]}), a, b, tile[2]), c,
+                        "TFLOP/s", teraflop);
+  }
+  return row_of(name, "cuBLAS", "TFLOP/s", gpu.compare(gpu.work(launch), cublas.multiply(c, a, b), pairs), teraflop,
+                teraflop);
 }
 
 }  // namespace bench

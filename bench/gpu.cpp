@@ -21,11 +21,6 @@ cuda::CudaBackend& backend_of(tg::Device device) {
 
 }  // namespace
 
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values.at((values.size() - 1) / 2) + values.at(values.size() / 2)) / 2;
-}
-
 Gpu::Gpu(tg::Device device)
     : device_(device),
       backend_(backend_of(device)),

@@ -5,6 +5,7 @@
 #include <tegula/tegula.hpp>
 
 #include "backends/cuda/cuda_backend.hpp"
+#include "bench/statistics.hpp"
 #include "runtime/tensor.hpp"
 
 namespace bench {
@@ -14,14 +15,6 @@ using i64 = std::int64_t;
 
 /// Starts work on the stream, and does not wait for it.
 using Work = std::function<void()>;
-
-/// Seconds, turn by turn. Entry `i` of each was measured next to entry `i` of the other.
-struct Timings {
-  std::vector<double> ours;
-  std::vector<double> theirs;
-};
-
-double median(std::vector<double> values);
 
 template <class Tensor>
 std::byte* address_of(const Tensor& tensor) {
@@ -34,6 +27,7 @@ class Gpu {
   explicit Gpu(tg::Device device);
 
   tg::Device device() const { return device_; }
+  tg::detail::cuda::Target target() const { return backend_.target(); }
   void* stream() const { return backend_.stream(); }
 
   Work work(const tg::Launch& launch) const;

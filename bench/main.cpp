@@ -23,6 +23,12 @@ void gemm_suite(const Gpu& gpu, const Add& add) {
   }
 }
 
+void safety_suite(const Gpu& gpu, const Add& add) {
+  add(time_add(gpu, i64{1} << 28, 1024, Peer::unchecked_twin));
+  add(time_softmax(gpu, 65536, 4096, 1, Peer::unchecked_twin));
+  add(time_matmul(gpu, {4096, 4096, 4096}, Peer::unchecked_twin));
+}
+
 /// Cases with no target.
 void extra_suite(const Gpu& gpu, const Add& add) {
   add(time_softmax(gpu, 262144, 1000, 4));
@@ -37,7 +43,8 @@ struct Suite {
 };
 
 int run(int argc, char** argv) {
-  const std::vector<Suite> suites{{"memory", memory_suite}, {"gemm", gemm_suite}, {"extra", extra_suite}};
+  const std::vector<Suite> suites{
+      {"memory", memory_suite}, {"gemm", gemm_suite}, {"safety", safety_suite}, {"extra", extra_suite}};
   std::vector<std::string> names;
   for (const Suite& suite : suites) names.push_back(suite.name);
 
@@ -57,11 +64,13 @@ int run(int argc, char** argv) {
   std::vector<Row> rows;
   for (const Suite& suite : suites) {
     if (!chosen.empty() && !tg::detail::contains(chosen, suite.name)) continue;
+    const auto first = std::ssize(rows);
     suite.run(gpu, [&](Row row) {
       row.suite = suite.name;
       std::cout << table_line(row) << std::endl;
       rows.push_back(std::move(row));
     });
+    std::cout << table_summary({rows.begin() + first, rows.end()}) << std::endl;
   }
   if (!json_path.empty() &&
       !(std::ofstream(json_path) << to_json(commit, gpu.device().description(), rows) << std::flush)) {

@@ -1,5 +1,6 @@
 #include "bench/report.hpp"
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "support/text.hpp"
@@ -9,13 +10,25 @@ namespace bench {
 using tegula::detail::text;
 
 std::string table_header() {
-  return text("{:<7} {:<46} {:<12} {:<8} {:>8} {:>8} {:>7}", "suite", "case", "peer", "unit", "ours", "theirs",
-              "ratio");
+  return text("{:<7} {:<36} {:<14} {:<8} {:>7} {:>7} {:>7}  {}", "suite", "case", "peer", "unit", "ours", "theirs",
+              "ratio", "95% interval");
 }
 
 std::string table_line(const Row& row) {
-  return text("{:<7} {:<46} {:<12} {:<8} {:>8.1f} {:>8.1f} {:>7.3f}", row.suite, row.name, row.peer, row.unit, row.ours,
-              row.theirs, row.ratio());
+  const std::string_view code = !row.same_code ? "" : *row.same_code ? "  same code" : "  different code";
+  return text("{:<7} {:<36} {:<14} {:<8} {:>7.1f} {:>7.1f} {:>7.4f}  {:.4f}-{:.4f}{}", row.suite, row.name, row.peer,
+              row.unit, row.ours, row.theirs, row.ratio(), row.interval[0], row.interval[1], code);
+}
+
+std::string table_summary(const std::vector<Row>& rows) {
+  const auto mean = [&](auto figure) {
+    double product = 1;
+    for (const Row& row : rows) product *= figure(row);
+    return std::pow(product, 1 / static_cast<double>(rows.size()));
+  };
+  return text("{:<7} {:<76} {:>7.4f}  {:.4f}-{:.4f}", rows.at(0).suite, "geometric mean",
+              mean([](const Row& row) { return row.ratio(); }), mean([](const Row& row) { return row.interval[0]; }),
+              mean([](const Row& row) { return row.interval[1]; }));
 }
 
 std::string to_json(const std::string& commit, const std::string& device, const std::vector<Row>& rows) {
@@ -27,7 +40,9 @@ std::string to_json(const std::string& commit, const std::string& device, const 
                     {"unit", row.unit},
                     {"ours", row.ours},
                     {"theirs", row.theirs},
-                    {"ratio", row.ratio()}});
+                    {"ratio", row.ratio()},
+                    {"interval", row.interval}});
+    if (row.same_code) list.back()["same_code"] = *row.same_code;
   }
   return nlohmann::ordered_json{{"commit", commit}, {"device", device}, {"rows", list}}.dump(2) + '\n';
 }

@@ -1,6 +1,8 @@
 // Benchmark results, as a table and as JSON.
 #pragma once
 
+#include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,12 +16,16 @@ struct Row {
   std::string unit;
   double ours = 0;
   double theirs = 0;
+  std::array<double, 2> interval{};  // of the ratio, at 95%
+  std::optional<bool> same_code{};   // against a twin: whether the two are the same instructions
 
   double ratio() const { return ours / theirs; }
 };
 
 std::string table_header();
 std::string table_line(const Row& row);
+/// The geometric mean of the rows' ratios, and of the ends of their intervals, which errs on the wide side.
+std::string table_summary(const std::vector<Row>& rows);
 std::string to_json(const std::string& commit, const std::string& device, const std::vector<Row>& rows);
 
 }  // namespace bench

@@ -8,7 +8,7 @@ add_subdirectory(fakes)
 add_subdirectory(compile_fail)
 add_subdirectory(package)
 
-file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp language/*.cpp support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp
+file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp fuzz/*.cpp language/*.cpp support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp
      runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cuda/*.cpp bench/*.cpp)
 add_executable(tegula-tests ${sources})
 target_include_directories(tegula-tests PRIVATE . ${PROJECT_SOURCE_DIR})

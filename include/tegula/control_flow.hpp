@@ -81,4 +81,26 @@ void when(const Tile<T, Rank>& condition, Then&& then, SourceLocation where = he
   when(condition, then, nothing, where);
 }
 
+/// Runs `body` for as long as `condition`, which returns a Scalar<bool>, holds; or until a check in this program fails.
+template <std::invocable Condition, std::invocable Body>
+void while_loop(Condition&& condition, Body&& body, SourceLocation where = here()) {
+  static_assert(std::is_same_v<std::remove_cvref_t<std::invoke_result_t<Condition>>, Scalar<bool>>,
+                "tegula: the condition of while_loop must return a Scalar<bool>");
+  Scalar<bool> running = condition();
+  const detail::ScopeGuard guard(detail::trace::open_while(detail::variable_of(running), where));
+  do {
+    body();
+    running = condition();
+  } while (detail::trace::finish_pass(guard.scope()));
+}
+
+/// This program's position along an axis of the grid.
+inline Scalar<std::int64_t> program_id(int axis, SourceLocation where = here()) {
+  return detail::adopt<std::int64_t, 0>(detail::trace::grid_query(detail::OpCode::program_id, axis, where));
+}
+/// How many programs lie along an axis of the grid.
+inline Scalar<std::int64_t> grid_extent(int axis, SourceLocation where = here()) {
+  return detail::adopt<std::int64_t, 0>(detail::trace::grid_query(detail::OpCode::grid_extent, axis, where));
+}
+
 }  // namespace tegula

@@ -26,9 +26,10 @@ class Kernel<void(Parameters...)> {
     }
   }
 
-  /// Takes a Partition for each Out, a Tensor or TensorView for each In, and a number for each Scalar and Const.
+  /// Takes a Partition for each Out, a Tensor or TensorView for each In and Atomic, and a number for each Scalar and
+  /// Const.
   template <class... Arguments>
-  Launch operator()(const Arguments&... arguments) const {
+  Launch operator()(Arguments&&... arguments) const {
     static_assert(sizeof...(Arguments) == sizeof...(Parameters),
                   "tegula: wrong argument count: pass one for each of the kernel's parameters");
     std::vector<detail::Argument> bound;

@@ -1,6 +1,7 @@
 // A kernel with its arguments, not yet run.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tegula/detail/signature.hpp>
@@ -8,7 +9,13 @@
 namespace tegula {
 namespace detail {
 struct LaunchAccess;
-}
+
+struct LaunchSettings {
+  std::optional<Shape> grid;
+  bool allows_unsafe = false;
+  bool forbids_kernel_checks = false;
+};
+}  // namespace detail
 
 /// What a compiled kernel takes of a GPU.
 struct KernelResources {
@@ -20,11 +27,37 @@ struct KernelResources {
   std::string log;       // the assembler's own report
 };
 
+/// One index of one access, and where it is checked.
+struct BoundsCheck {
+  enum class Place : std::uint8_t {
+    proved,    // nowhere: it is in range in every launch
+    launch,    // on the host, before the kernel starts
+    hoisted,   // in the kernel, once before its loop
+    in_place,  // in the kernel, at the access
+  };
+
+  SourceLocation where;
+  std::string subject;  // as in "axis 0 of argument 2 (In<f32, 1>)"
+  Place place = Place::in_place;
+  std::string reason;
+};
+
+/// One line, as in "add.cpp:12: axis 0 of argument 2 (In<f32, 1>): proved: ...".
+std::string to_string(const BoundsCheck& check);
+
 /// A lazy operation: nothing is checked, compiled or run until `sync`. It keeps its tensors alive.
 class [[nodiscard]] Launch {
  public:
   /// Runs the kernel and waits for it. It may be called again.
   void sync() const;
+
+  /// This launch with a stated grid. A kernel with no Out needs one. With outputs, it may be smaller than their
+  /// partition's, so that only the first pieces along each axis are run.
+  Launch grid(const Shape& extents) const;
+  /// This launch, refused if any bounds check would have to be made in the kernel.
+  Launch forbid_kernel_checks() const;
+  /// Where each bounds check goes for these arguments, and why.
+  std::vector<BoundsCheck> bounds_report() const;
 
   // These three describe the code for these very arguments. They need no GPU, and the tensors may be on any device.
   // `target` is an architecture such as "sm_80" or "sm_90". Only `cuda_resources` needs NVRTC.
@@ -39,6 +72,7 @@ class [[nodiscard]] Launch {
 
   std::shared_ptr<detail::KernelState> kernel_;
   std::vector<detail::Argument> arguments_;
+  detail::LaunchSettings settings_;
 };
 
 namespace detail {
@@ -51,6 +85,8 @@ struct LaunchAccess {
     launch.arguments_ = std::move(arguments);
     return launch;
   }
+  static const LaunchSettings& settings(const Launch& launch) { return launch.settings_; }
+  static LaunchSettings& settings(Launch& launch) { return launch.settings_; }
   static KernelState& kernel(const Launch& launch);
   static std::span<const Argument> arguments(const Launch& launch) { return launch.arguments_; }
 };

@@ -12,6 +12,12 @@ Tile<To, Rank> cast(const Tile<T, Rank>& x, SourceLocation where = here()) {
   return adopt<To, Rank>(trace::convert(OpCode::cast, dtype_of<To>, variable_of(x), where));
 }
 
+/// The same, rounding in the given direction wherever the value is not exact in `To`.
+template <class To, class T, int Rank>
+Tile<To, Rank> cast(const Tile<T, Rank>& x, Rounding rounding, SourceLocation where = here()) {
+  return detail::adopt<To, Rank>(detail::trace::cast_rounded(dtype_of<To>, detail::variable_of(x), rounding, where));
+}
+
 /// The same bits as another type of the same size.
 template <class To, class T, int Rank>
 Tile<To, Rank> bitcast(const Tile<T, Rank>& x, SourceLocation where = here()) {
@@ -81,8 +87,43 @@ TEGULA_UNARY(atanh, floats)
 TEGULA_UNARY(erf, floats)
 TEGULA_UNARY(floor, floats)
 TEGULA_UNARY(ceil, floats)
+// To the nearest integer, ties to even.
+TEGULA_UNARY(rint, floats)
 
 #undef TEGULA_BINARY
 #undef TEGULA_UNARY
 
+/// Faster and less exact forms, for f32 and narrower floats. The manual gives their errors.
+namespace approximate {
+
+#define TEGULA_APPROXIMATE(name)                                                               \
+  template <detail::Floating T, int Rank>                                                      \
+  Tile<T, Rank> name(const Tile<T, Rank>& x, SourceLocation where = here()) {                  \
+    using namespace detail;                                                                    \
+    return adopt<T, Rank>(trace::approximate(OpCode::name, dtype_of<T>, {operand(x)}, where)); \
+  }
+
+TEGULA_APPROXIMATE(exp)
+TEGULA_APPROXIMATE(exp2)
+TEGULA_APPROXIMATE(log)
+TEGULA_APPROXIMATE(log2)
+TEGULA_APPROXIMATE(sqrt)
+TEGULA_APPROXIMATE(rsqrt)
+TEGULA_APPROXIMATE(sin)
+TEGULA_APPROXIMATE(cos)
+TEGULA_APPROXIMATE(tanh)
+
+#undef TEGULA_APPROXIMATE
+
+template <class A, class B>
+requires detail::TileOperands<A, B>
+auto divide(const A& a, const B& b, SourceLocation where = here()) {
+  using namespace detail;
+  using T = Promoted<A, B>;
+  check_element<Wants::floats, T>();
+  return adopt<T, broadcast_rank<A, B>>(
+      trace::approximate(OpCode::divide, dtype_of<T>, {operand(a), operand(b)}, where));
+}
+
+}  // namespace approximate
 }  // namespace tegula

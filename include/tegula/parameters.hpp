@@ -37,35 +37,60 @@ trace::Operand stored_operand(const Value& value) {
   return operand_of_type<T>(value);
 }
 
-template <class T, int Rank, class = Axes<Rank>>
-class TileReader;
+template <class... Positions>
+std::array<trace::Operand, sizeof...(Positions)> operands_of(const Positions&... index) {
+  return {index.value...};
+}
 
-template <class T, int Rank, int... Axis>
-class TileReader<T, Rank, std::integer_sequence<int, Axis...>> {
+inline trace::Tiling by_element(trace::Tiling tiling) {
+  tiling.addressing = Addressing::element;
+  return tiling;
+}
+
+template <int Rank>
+class TileGrid {
  public:
-  explicit TileReader(const trace::Tiling& tiling) : tiling_(tiling) {}
+  explicit TileGrid(const trace::Tiling& tiling) : tiling_(tiling) {}
 
   /// How many tiles lie along `axis`, a ragged last one included.
   Scalar<std::int64_t> tiles(int axis, SourceLocation where = here()) const {
     return adopt<std::int64_t, 0>(trace::tile_count(tiling_, axis, where));
   }
   TileShape<Rank> tile_shape() const { return TileShape<Rank>::from(tiling_.tile); }
-  std::int64_t tile_extent(int axis) const { return tiling_.tile[axis]; }
-
-  /// Lanes past a ragged edge read as the padding. A tile wholly outside is a bounds error.
-  Tile<T, Rank> load(IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
-    return adopt<T, Rank>(trace::load_tile(tiling_, {index.value...}, where));
-  }
-  /// True in the lanes of that tile that are not padding.
-  Tile<bool, Rank> valid(IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
-    return adopt<bool, Rank>(trace::valid_in_tile(tiling_, {index.value...}, where));
+  std::int64_t tile_extent(int axis, SourceLocation where = here()) const {
+    return trace::extent_of(tiling_.tile, axis, where);
   }
 
- protected:
-  const trace::Tiling& tiling() const { return tiling_; }
+  friend const trace::Tiling& tiling_of(const TileGrid& tiles) { return tiles.tiling_; }
 
  private:
   trace::Tiling tiling_;
+};
+
+template <class T, int Rank, class = Axes<Rank>>
+class TileReader;
+
+template <class T, int Rank, int... Axis>
+class TileReader<T, Rank, std::integer_sequence<int, Axis...>> : public TileGrid<Rank> {
+ public:
+  using TileGrid<Rank>::TileGrid;
+
+  /// Lanes past a ragged edge read as the padding. A tile wholly outside is a bounds error.
+  Tile<T, Rank> load(IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
+    return adopt<T, Rank>(trace::load_tile(tiling_of(*this), operands_of(index...), where));
+  }
+  /// True in the lanes of that tile that are not padding.
+  Tile<bool, Rank> valid(IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
+    return adopt<bool, Rank>(trace::valid_in_tile(tiling_of(*this), operands_of(index...), where));
+  }
+
+  /// The tile whose first element is at `offset`. Any offset will do: whatever lies outside reads as the padding.
+  Tile<T, Rank> load_at(IndexOnAxis<Axis>... offset, SourceLocation where = here()) const {
+    return adopt<T, Rank>(trace::load_tile(by_element(tiling_of(*this)), operands_of(offset...), where));
+  }
+  Tile<bool, Rank> valid_at(IndexOnAxis<Axis>... offset, SourceLocation where = here()) const {
+    return adopt<bool, Rank>(trace::valid_in_tile(by_element(tiling_of(*this)), operands_of(offset...), where));
+  }
 };
 
 template <class T, int Rank, class = Axes<Rank>>
@@ -79,7 +104,12 @@ class TileWriter<T, Rank, std::integer_sequence<int, Axis...>> : public TileRead
   /// Lanes outside the piece are dropped. A tile wholly outside it is a bounds error.
   template <class Value>
   void store(const Value& value, IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
-    trace::store_tile(this->tiling(), stored_operand<T, Rank>(value), {index.value...}, where);
+    trace::store_tile(tiling_of(*this), stored_operand<T, Rank>(value), operands_of(index...), where);
+  }
+  /// Stores with the first element at `offset` in the piece. Lanes outside the piece are dropped.
+  template <class Value>
+  void store_at(const Value& value, IndexOnAxis<Axis>... offset, SourceLocation where = here()) const {
+    trace::store_tile(by_element(tiling_of(*this)), stored_operand<T, Rank>(value), operands_of(offset...), where);
   }
 };
 
@@ -105,6 +135,23 @@ class TensorParameter {
   trace::Parameter parameter_;
 };
 
+template <class T, int Rank>
+class ReadableParameter : public TensorParameter<T, Rank> {
+ public:
+  using TensorParameter<T, Rank>::TensorParameter;
+
+  /// The elements at `index`: an integer tile, or `tg::indices(...)` of one for each axis. In an Out they count from
+  /// the start of the piece. A lane that `mask` turns off reads as the padding; any other out of range is a bounds
+  /// error.
+  template <class Index, class Mask = bool>
+  auto gather(const Index& index, const Mask& mask = true, Literal padding = 0, SourceLocation where = here()) const {
+    const auto position = as_indices<Rank>(index);
+    const trace::Parameter tensor = parameter_of(*this);
+    return adopt<T, lanes_rank<decltype(position), Mask>>(
+        trace::gather({&tensor, dtype_of<T>, position.operands, operand_of_type<bool>(mask)}, padding, where));
+  }
+};
+
 }  // namespace detail
 
 /// An input seen as a grid of tiles.
@@ -128,9 +175,9 @@ class OutTiles : public detail::TileWriter<T, Rank> {
 
 /// An input: every program may read all of it, and none may write it.
 template <class T, int Rank>
-class In : public detail::TensorParameter<T, Rank> {
+class In : public detail::ReadableParameter<T, Rank> {
  public:
-  using detail::TensorParameter<T, Rank>::TensorParameter;
+  using detail::ReadableParameter<T, Rank>::ReadableParameter;
 
   /// The tile that lies where this program's piece of `output` does. The two tensors' extents must be equal.
   template <class U, int OutputRank>
@@ -149,13 +196,17 @@ class In : public detail::TensorParameter<T, Rank> {
   void store(const Arguments&...) const {
     static_assert(detail::never<Arguments...>, "tegula: an In is read-only; declare the parameter as tg::Out");
   }
+  template <class... Arguments>
+  void scatter(const Arguments&... arguments) const {
+    store(arguments...);
+  }
 };
 
 /// This program's piece of an output. No other program can reach it, and this one can reach no other.
 template <class T, int Rank>
-class Out : public detail::TensorParameter<T, Rank> {
+class Out : public detail::ReadableParameter<T, Rank> {
  public:
-  using detail::TensorParameter<T, Rank>::TensorParameter;
+  using detail::ReadableParameter<T, Rank>::ReadableParameter;
 
   /// Which piece this is, along `axis`.
   Scalar<std::int64_t> index(int axis, SourceLocation where = here()) const {
@@ -182,6 +233,15 @@ class Out : public detail::TensorParameter<T, Rank> {
     static_assert(detail::never<Value>,
                   "tegula: Out::store takes no index, since a program can name only its own piece; to store part of "
                   "the piece, use tiled(...).store(value, index...)");
+  }
+  /// Stores the lanes that `mask` turns on at `index`, counted as for `gather`. Where indices repeat, one value wins.
+  template <class Value, class Index, class Mask>
+  void scatter(const Value& value, const Index& index, const Mask& mask, SourceLocation where = here()) const {
+    using namespace detail;
+    const auto position = as_indices<Rank>(index);
+    const trace::Parameter tensor = parameter_of(*this);
+    trace::scatter({&tensor, dtype_of<T>, position.operands, operand_of_type<bool>(mask)}, operand_of_type<T>(value),
+                   where);
   }
   /// True in the lanes of the piece that lie inside the tensor.
   Tile<bool, Rank> valid(SourceLocation where = here()) const {

@@ -1,13 +1,56 @@
-// Reductions. Each has three forms: f(x) over all elements, f(x, axis), and f(x, axis, tg::keepdims).
+// Reductions and scans. A built-in reduction has three forms: f(x) over all elements, f(x, axis), and f(x, axis,
+// tg::keepdims).
 #pragma once
 
 #include <tegula/tile.hpp>
+#include <tuple>
 
 namespace tegula {
 
 /// Keeps the reduced axis, with extent 1, so that the result broadcasts against the operand.
 struct KeepDims {};
 inline constexpr KeepDims keepdims;
+
+namespace detail {
+
+template <int ResultRank, class T, int Rank>
+auto find_extreme(OpCode combiner, const Tile<T, Rank>& x, const int* axis, SourceLocation where) {
+  return adopt<std::int64_t, ResultRank>(
+      trace::find_extreme(combiner, variable_of(x), axis, ResultRank == Rank, where));
+}
+
+template <class Combine>
+auto on_tuples(const Combine& combine) {
+  return [&combine](const auto& a, const auto& b) { return std::tuple(combine(std::get<0>(a), std::get<0>(b))); };
+}
+
+template <class Combine, class... Ts>
+struct TupleCombiner {
+  template <std::size_t... I>
+  static void call(const void* function, const trace::Variable* arguments, trace::Variable* results) {
+    using Scalars = std::tuple<Scalar<Ts>...>;
+    const Scalars a(adopt<Ts, 0>(arguments[I])...);
+    const Scalars b(adopt<Ts, 0>(arguments[sizeof...(Ts) + I])...);
+    const Scalars combined = (*static_cast<const Combine*>(function))(a, b);
+    ((results[I] = variable_of(std::get<I>(combined))), ...);
+  }
+  template <int ResultRank, int Rank, std::size_t... I>
+  static auto run(const std::tuple<Tile<Ts, Rank>...>& tiles, std::span<const Literal> identities, int axis,
+                  const Combine& function, SourceLocation where, std::index_sequence<I...>) {
+    std::array variables{variable_of(std::get<I>(tiles))...};
+    trace::combine(variables, identities, axis, {&function, &call<I...>}, where);
+    return std::tuple<Tile<Ts, ResultRank>...>(adopt<Ts, ResultRank>(variables[I])...);
+  }
+};
+
+template <int ResultRank, class... Ts, int Rank, class Combine>
+auto combine(const std::tuple<Tile<Ts, Rank>...>& tiles, std::span<const Literal> identities, int axis,
+             const Combine& function, SourceLocation where) {
+  return TupleCombiner<Combine, Ts...>::template run<ResultRank>(tiles, identities, axis, function, where,
+                                                                 std::index_sequence_for<Ts...>{});
+}
+
+}  // namespace detail
 
 #define TEGULA_REDUCTION(name, combiner, wants)                                                     \
   template <class T, int Rank>                                                                      \
@@ -35,7 +78,61 @@ TEGULA_REDUCTION(prod, multiply, numbers)
 // NaN if any element is.
 TEGULA_REDUCTION(max, maximum, anything)
 TEGULA_REDUCTION(min, minimum, anything)
+TEGULA_REDUCTION(any, maximum, booleans)
+TEGULA_REDUCTION(all, minimum, booleans)
 
 #undef TEGULA_REDUCTION
+
+#define TEGULA_SEARCH(name, combiner)                                                                        \
+  template <class T, int Rank>                                                                               \
+  Scalar<std::int64_t> name(const Tile<T, Rank>& x, SourceLocation where = here()) {                         \
+    return detail::find_extreme<0>(detail::OpCode::combiner, x, nullptr, where);                             \
+  }                                                                                                          \
+  template <class T, int Rank>                                                                               \
+  Tile<std::int64_t, Rank - 1> name(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {       \
+    return detail::find_extreme<Rank - 1>(detail::OpCode::combiner, x, &axis, where);                        \
+  }                                                                                                          \
+  template <class T, int Rank>                                                                               \
+  Tile<std::int64_t, Rank> name(const Tile<T, Rank>& x, int axis, KeepDims, SourceLocation where = here()) { \
+    return detail::find_extreme<Rank>(detail::OpCode::combiner, x, &axis, where);                            \
+  }
+
+// The position of the first extreme element, or of the first NaN if there is one.
+TEGULA_SEARCH(argmax, maximum)
+TEGULA_SEARCH(argmin, minimum)
+
+#undef TEGULA_SEARCH
+
+/// Each element plus all before it along `axis`.
+template <class T, int Rank>
+Tile<T, Rank> cumsum(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {
+  detail::check_element<detail::Wants::numbers, T>();
+  return detail::adopt<T, Rank>(detail::trace::cumsum(detail::variable_of(x), axis, where));
+}
+
+/// Reduces with `combine(Scalar, Scalar)`, which must be associative and commutative, and leave a value unchanged by
+/// `identity`. It may use element-wise operations and the Scalars around it, and nothing else.
+template <class T, int Rank, class Combine>
+Tile<T, Rank - 1> reduce(const Tile<T, Rank>& x, int axis, detail::Literal identity, const Combine& combine,
+                         SourceLocation where = here()) {
+  return std::get<0>(detail::combine<Rank - 1>(std::tuple(x), {&identity, 1}, axis, detail::on_tuples(combine), where));
+}
+/// Reduces several tiles of one shape together: `combine` takes two tuples of Scalars, and returns one.
+template <class... Ts, int Rank, class Combine>
+auto reduce(const std::tuple<Tile<Ts, Rank>...>& tiles, int axis,
+            const std::array<detail::Literal, sizeof...(Ts)>& identities, const Combine& combine,
+            SourceLocation where = here()) {
+  return detail::combine<Rank - 1>(tiles, identities, axis, combine, where);
+}
+
+/// An inclusive scan with `combine(earlier, later)`, which must be associative, and need not be commutative.
+template <class T, int Rank, class Combine>
+Tile<T, Rank> scan(const Tile<T, Rank>& x, int axis, const Combine& combine, SourceLocation where = here()) {
+  return std::get<0>(detail::combine<Rank>(std::tuple(x), {}, axis, detail::on_tuples(combine), where));
+}
+template <class... Ts, int Rank, class Combine>
+auto scan(const std::tuple<Tile<Ts, Rank>...>& tiles, int axis, const Combine& combine, SourceLocation where = here()) {
+  return detail::combine<Rank>(tiles, {}, axis, combine, where);
+}
 
 }  // namespace tegula

@@ -89,4 +89,27 @@ Tile<T, Rank> transpose(const Tile<T, Rank>& x, SourceLocation where = here()) {
   return permute(x, TileShape<Rank>::from(order), where);
 }
 
+/// One index for each axis, for `extract`, `gather`, `scatter` and atomics. They broadcast against each other.
+template <detail::TileOrNumber... Values>
+auto indices(const Values&... values) {
+  return detail::make_indices(values...);
+}
+
+/// Cuts `x` into equal parts of `shape`, and takes the one at `index`. An index outside them is a bounds error.
+template <class T, int Rank, class Index>
+Tile<T, Rank> extract(const Tile<T, Rank>& x, const std::type_identity_t<TileShape<Rank>>& shape, const Index& index,
+                      SourceLocation where = here()) {
+  const auto position = detail::as_indices<Rank>(index);
+  static_assert(decltype(position)::rank == 0, "tegula: an index must be an integer Scalar");
+  return detail::adopt<T, Rank>(detail::trace::extract(detail::variable_of(x), shape, position.operands, where));
+}
+
+/// The two tiles end to end along `axis`. Their other extents must be equal.
+template <class T, int Rank>
+Tile<T, Rank> concatenate(const Tile<T, Rank>& first, const Tile<T, Rank>& second, int axis,
+                          SourceLocation where = here()) {
+  using namespace detail;
+  return adopt<T, Rank>(trace::concatenate(variable_of(first), variable_of(second), axis, where));
+}
+
 }  // namespace tegula

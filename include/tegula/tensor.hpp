@@ -65,6 +65,16 @@ class TensorBase {
     return view_of<const T>(data_.as_strided(shape, strides));
   }
 
+  /// The same bits as another type of the same size. Neither may be bool, whose bytes must stay 0 or 1.
+  template <class U>
+  auto reinterpret() {
+    return view_of<std::conditional_t<std::is_const_v<T>, const U, U>>(data_.reinterpret(dtype_of<U>));
+  }
+  template <class U>
+  TensorView<const U> reinterpret() const {
+    return view_of<const U>(data_.reinterpret(dtype_of<U>));
+  }
+
   TensorView<T> view() { return view_of<T>(data_); }
   TensorView<const T> view() const { return view_of<const T>(data_); }
 

@@ -60,7 +60,9 @@ class Tile {
   TileShape<Rank> shape(SourceLocation where = here()) const {
     return TileShape<Rank>::from(detail::trace::shape_of(variable_, where));
   }
-  std::int64_t extent(int axis, SourceLocation where = here()) const { return shape(where)[axis]; }
+  std::int64_t extent(int axis, SourceLocation where = here()) const {
+    return detail::trace::extent_of(shape(where), axis, where);
+  }
 
   explicit operator bool() const {
     static_assert(detail::never<T>,

@@ -39,7 +39,12 @@ void detail::dump_if_asked(const PreparedLaunch& launch, const std::string& targ
     };
     write(".ir", listing);
     if (target_name.empty()) return true;
-    const cuda::Target chosen = cuda::Target::named(target_name);
+    cuda::Target chosen;
+    try {
+      chosen = cuda::Target::named(target_name);
+    } catch (const Error& error) {
+      fail("TEGULA_DUMP_TARGET: {}", error.what());
+    }
     const cuda::GeneratedKernel generated = cuda::generate(function, launch.facts, chosen);
     write(text(".{}.cu", chosen.name()), generated.source);
     const cuda::CompiledKernel& compiled = cuda::compile(generated, chosen, function.name);

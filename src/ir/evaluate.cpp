@@ -87,6 +87,7 @@ double on_floats(OpCode code, DType dtype, double a, double b, double c) {
     case OpCode::erf: return std::erf(a);
     case OpCode::floor: return std::floor(a);
     case OpCode::ceil: return std::ceil(a);
+    case OpCode::rint: return std::nearbyint(a);
     default: bug("{} has no meaning for floats", info(code).name);
   }
 }

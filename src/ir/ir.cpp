@@ -7,7 +7,30 @@ namespace tegula::detail::ir {
 int Function::grid_rank() const {
   int rank = 0;
   for (const Parameter& parameter : parameters) rank = std::max(rank, parameter.piece.rank());
+  walk(body, [&](const Op& op) {
+    if (op.code == OpCode::program_id) rank = std::max(rank, op.axis + 1);
+  });
   return rank;
+}
+
+LaneOperands lane_operands(const Function& function, const Op& op) {
+  const std::size_t count = op.parameter >= 0 ? function.parameters[op.parameter].rank : 1;
+  const std::span operands(op.operands);
+  return {operands[0], operands.subspan(1, count), operands.subspan(1 + count)};
+}
+
+bool is_unsafe(const Op& op) {
+  if (info(op.code).family == Family::memory) return op.parameter < 0 || op.addressing == Addressing::unchecked;
+  return op.code == OpCode::address || op.code == OpCode::stride || op.code == OpCode::assume ||
+         op.code == OpCode::inline_ptx;
+}
+
+std::optional<SourceLocation> first_unsafe(const Function& function) {
+  std::optional<SourceLocation> first;
+  walk(function.body, [&](const Op& op) {
+    if (!first && is_unsafe(op)) first = op.where;
+  });
+  return first;
 }
 
 void replace_uses(Region& region, const std::vector<Value>& replacements) {
@@ -41,7 +64,9 @@ void Uses::scan(const Region& region, const Op* owner) {
   for (const Value argument : region.arguments) place(argument, nullptr);
   for (const Op& op : region.ops) {
     for (const Value operand : op.operands) users_[operand].push_back(&op);
-    if (info(op.code).family == Family::memory) accesses_[op.parameter].push_back(&op);
+    for (int tensor = 0; info(op.code).family == Family::memory && tensor < count_of(accesses_); ++tensor) {
+      if (op.parameter < 0 || op.parameter == tensor) accesses_[tensor].push_back(&op);
+    }
     for (const Region& inner : op.regions) scan(inner, &op);
     for (const Value result : op.results) place(result, &op);
   }

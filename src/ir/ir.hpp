@@ -16,6 +16,7 @@ inline constexpr i64 max_tile_elements = i64{1} << 20;
 inline constexpr int max_operations = 100'000;
 inline constexpr int max_nesting = 32;
 inline constexpr int max_parameters = 32;
+inline constexpr std::size_t max_text_bytes = 16384;  // of a label or of inline PTX
 
 /// An index into Function::types.
 using Value = int;
@@ -53,6 +54,13 @@ struct Op {
   Shape order;
   OpCode combiner = OpCode::add;
   int check = -1;  // an index into Function::checks
+  Addressing addressing = Addressing::tile;
+  AtomicKind atomic = AtomicKind::add;
+  unsafe::Order memory_order = unsafe::Order::weak;
+  unsafe::Scope scope = unsafe::Scope::device;
+  bool is_approximate = false;
+  bool is_while = false;
+  std::string text;
 
   Value result() const { return results.front(); }
 };
@@ -64,21 +72,38 @@ struct Parameter {
   Shape piece;    // of an Out; an entry may be `whole`
   Bits bits = 0;  // of a Const
 
+  bool is_written() const { return kind == ParameterKind::out || kind == ParameterKind::atomic; }
   bool is_tensor() const { return kind != ParameterKind::scalar && kind != ParameterKind::constant; }
 };
 
 /// Where a check is made.
 enum class CheckPlace : std::uint8_t {
-  proved,  // nowhere: it cannot fail
-  launch,  // on the host, from the launch's sizes; if they leave a doubt, in the kernel
-  kernel,
+  unexamined,  // in the kernel, with no proof tried
+  proved,      // nowhere: it cannot fail
+  hoisted,     // nowhere: checks before its loop cover it
+  // These two are both tried on each launch's sizes, and made in the kernel if those leave a doubt.
+  launch,  // it depends on those sizes alone
+  kernel,  // it depends on data
+};
+
+enum class CheckKind : std::uint8_t {
+  assertion,     // `subject` is the error's message
+  precondition,  // likewise, but it refuses the launch
+  tile_index,    // `subject` is what was indexed
+  element_index,
 };
 
 struct Check {
   SourceLocation where;
-  std::string subject;  // what the error says
-  bool is_index = false;
-  CheckPlace place = CheckPlace::kernel;
+  std::string subject;
+  CheckKind kind = CheckKind::assertion;
+  CheckPlace place = CheckPlace::unexamined;
+  std::vector<int> covered_by{};  // of a hoisted check
+  std::string_view reason{};      // for its place
+
+  bool is_index() const { return kind == CheckKind::tile_index || kind == CheckKind::element_index; }
+  std::string_view unit() const { return kind == CheckKind::tile_index ? "tile" : "element"; }
+  bool is_settled() const { return place == CheckPlace::proved || place == CheckPlace::hoisted; }
 };
 
 /// `load_like` pairs an input with an output, and a launch is refused unless their extents are equal.
@@ -102,7 +127,7 @@ struct Function {
     types.push_back(type);
     return count_of(types) - 1;
   }
-  /// The highest rank of an output.
+  /// How many axes of the grid its outputs and operations speak of.
   int grid_rank() const;
 };
 
@@ -125,6 +150,21 @@ inline std::span<const Value> access_indices(const Op& op) {
 /// The tile that a load or store moves.
 inline Value accessed_value(const Op& op) { return op.code == OpCode::store ? op.operands.front() : op.result(); }
 
+/// The operands of a gather, scatter or atomic. With no parameter, the one index is an address.
+struct LaneOperands {
+  Value mask;
+  std::span<const Value> indices;
+  std::span<const Value> values;
+};
+LaneOperands lane_operands(const Function& function, const Op& op);
+
+/// The tiles that a reduce or scan combines. A reduce with a region has their identities after them.
+inline std::span<const Value> combined_tiles(const Op& op) { return std::span(op.operands).first(op.results.size()); }
+
+bool is_unsafe(const Op& op);
+/// Where the function first does something unsafe, if it does.
+std::optional<SourceLocation> first_unsafe(const Function& function);
+
 /// Replaces each use of a value `v` by `replacements[v]`, following chains; -1 keeps it.
 void replace_uses(Region& region, const std::vector<Value>& replacements);
 
@@ -142,7 +182,7 @@ class Uses {
   /// The region that defines `value`, and the operation that owns that region (null for the function's body).
   const Region& region(Value value) const { return *regions_[value]; }
   const Op* owner(Value value) const { return owners_[value]; }
-  /// The operations that touch a tensor's memory, in program order.
+  /// The operations that may touch a tensor's memory, in program order. Any access by address may.
   const std::vector<const Op*>& accesses(int parameter) const { return accesses_[parameter]; }
   /// The number in every element, if `value` is a constant or a broadcast of one.
   std::optional<Bits> constant(Value value) const;

@@ -41,6 +41,8 @@ std::optional<Bits> fit(const Literal& literal, DType dtype);
 Bits read_element(DType dtype, const void* address);
 void write_element(DType dtype, void* address, Bits bits);
 
+/// The significant digits with which `print` shows a float: enough to tell any two apart.
+constexpr int printed_digits(DType dtype) { return dtype == DType::f64 ? 17 : 9; }
 std::string describe_number(DType dtype, Bits bits);
 
 }  // namespace tegula::detail::ir

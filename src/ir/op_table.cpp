@@ -12,14 +12,17 @@ using enum Family;
 using enum Domain;
 
 constexpr auto table = std::to_array<OpInfo>({
-    {OpCode::constant, "constant", source, 0},      // the scalar `bits`
-    {OpCode::argument, "argument", source, 0},      // the value of Scalar `parameter`
-    {OpCode::program_id, "program_id", source, 0},  // this program's position along `axis` of the grid
-    {OpCode::extent, "extent", source, 0},          // of `parameter` along `axis`
-    {OpCode::tile_count, "tile_count", source, 0},  // tiles of `tile_extent` along `axis` of an In, or an Out's piece
-    {OpCode::iota, "iota", source, 0, numbers},     // each element's position along `axis`
+    {OpCode::constant, "constant", source, 0},        // the scalar `bits`
+    {OpCode::argument, "argument", source, 0},        // the value of Scalar `parameter`
+    {OpCode::program_id, "program_id", source, 0},    // this program's position along `axis` of the grid
+    {OpCode::grid_extent, "grid_extent", source, 0},  // along `axis`
+    {OpCode::extent, "extent", source, 0},            // of `parameter` along `axis`
+    {OpCode::tile_count, "tile_count", source, 0},    // tiles of `tile_extent` along `axis` of an In, or an Out's piece
+    {OpCode::address, "address", source, 0},          // of the first element of `parameter`
+    {OpCode::stride, "stride", source, 0},            // of `parameter` along `axis`
+    {OpCode::iota, "iota", source, 0, numbers},       // each element's position along `axis`
 
-    // Operands and result have one shape. evaluate.cpp defines the arithmetic.
+    // Operands and result have one shape. evaluate.cpp defines the arithmetic; `is_approximate` loosens it.
     {OpCode::add, "add", elementwise, 2, numbers},
     {OpCode::subtract, "subtract", elementwise, 2, numbers},
     {OpCode::multiply, "multiply", elementwise, 2, numbers},
@@ -68,24 +71,46 @@ constexpr auto table = std::to_array<OpInfo>({
     {OpCode::erf, "erf", elementwise, 1, floats},
     {OpCode::floor, "floor", elementwise, 1, floats},
     {OpCode::ceil, "ceil", elementwise, 1, floats},
+    {OpCode::rint, "rint", elementwise, 1, floats},
+    {OpCode::inline_ptx, "inline_ptx", elementwise,
+     -1},  // `text` on all operands but the last, which is its equivalent
 
     {OpCode::broadcast, "broadcast", tile, 1},  // from a scalar, or along axes of extent 1 at the same rank
     {OpCode::reshape, "reshape", tile, 1},
     {OpCode::permute, "permute", tile, 1},  // by `order`
-    {OpCode::reduce, "reduce", tile, 1},    // along `axis`, which keeps extent 1, with `combiner`
-    {OpCode::mma, "mma", tile, 3},          // a, b, accumulator
+    {OpCode::extract, "extract", tile,
+     -1},  // a tile, then a checked index for each axis; a failed one takes the last part
+    {OpCode::concatenate, "concatenate", tile, 2},  // along `axis`
+    // Along `axis`, with `combiner` or else with a region that takes two scalars for each tile and yields one.
+    {OpCode::reduce, "reduce", tile, -1},  // the axis keeps extent 1
+    {OpCode::scan, "scan", tile, -1},
+    {OpCode::mma, "mma", tile, 3},  // a, b, accumulator
 
-    // The tile of `parameter` at the given indices, counted from the start of piece `piece_of` if there is one.
-    // Lanes outside the tensor or that piece touch no memory; a load gives `bits` for them.
+    // The tile of `parameter` at indices that count by `addressing`, from the start of piece `piece_of` if there is
+    // one. Lanes outside the tensor or that piece touch no memory; a load gives `bits` for them.
     {OpCode::load, "load", memory, -1},
     {OpCode::store, "store", memory, -1},  // the value, then the indices
+    // A mask, indices and values, all of one shape. Lanes that are off, or past the tensor's edge, touch no memory and
+    // give `bits`. Without a parameter they go by address, with `memory_order` and `scope`.
+    {OpCode::gather, "gather", memory, -1},
+    {OpCode::scatter, "scatter", memory, -1},
+    {OpCode::atomic, "atomic", memory,
+     -1},  // of kind `atomic`; the operand, then for compare_exchange what is expected
 
     // Given an index and a count: the index if it is in range. Otherwise `check` fails, and the result is the count,
     // which names a tile that lies wholly outside.
     {OpCode::check_index, "check_index", check, 2},
+    // Given indices, a count and a mask: `check` fails if a lane that is on is out of range, and the result turns it
+    // off.
+    {OpCode::check_lanes, "check_lanes", check, 3},
     {OpCode::check, "check", check, 1},  // `check` fails unless the operand is true
 
-    {OpCode::loop, "loop", control, -1},  // a step of 0 makes no trips
+    {OpCode::assume, "assume", statement, 1},
+    {OpCode::print, "print", statement, 1},  // labelled `text`
+
+    // A step of 0 makes no trips. With `is_while`, it also stops when its first carried value is false or a check has
+    // failed.
+    {OpCode::loop, "loop", control, -1},
     {OpCode::branch, "branch", control, 1},
 });
 
@@ -102,6 +127,18 @@ const OpInfo& info(OpCode code) {
   const auto index = static_cast<std::size_t>(code);
   if (index >= table.size()) fail("{} is not an operation", index);
   return table[index];
+}
+
+std::string_view describe(AtomicKind kind) {
+  const auto combiner = combiner_of(kind);
+  return combiner ? info(*combiner).name : kind == AtomicKind::exchange ? "exchange" : "compare_exchange";
+}
+
+std::optional<OpCode> combiner_of(AtomicKind kind) {
+  constexpr std::array combiners{OpCode::add,     OpCode::minimum, OpCode::maximum,
+                                 OpCode::bit_and, OpCode::bit_or,  OpCode::bit_xor};
+  const auto index = static_cast<std::size_t>(kind);
+  return index < combiners.size() ? std::optional(combiners[index]) : std::nullopt;
 }
 
 bool accepts(Domain domain, DType dtype) {

@@ -1,13 +1,14 @@
 // One table that describes every operation.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <tegula/detail/opcode.hpp>
 #include <tegula/dtype.hpp>
 
 namespace tegula::detail::ir {
 
-enum class Family : std::uint8_t { source, elementwise, tile, memory, check, control };
+enum class Family : std::uint8_t { source, elementwise, tile, memory, check, statement, control };
 
 /// The element types that an operation takes.
 enum class Domain : std::uint8_t { any, numbers, integers, bits, floats };
@@ -21,9 +22,18 @@ struct OpInfo {
 };
 
 const OpInfo& info(OpCode code);
+std::string_view describe(AtomicKind kind);
+/// The element-wise operation by which an atomic combines the old value with its operand. Exchanges have none.
+std::optional<OpCode> combiner_of(AtomicKind kind);
 bool accepts(Domain domain, DType dtype);
 
 inline bool is_elementwise(OpCode code) { return info(code).family == Family::elementwise; }
+inline bool is_control(OpCode code) { return info(code).family == Family::control; }
+constexpr bool is_tile_access(OpCode code) { return code == OpCode::load || code == OpCode::store; }
+constexpr bool is_lane_access(OpCode code) { return code >= OpCode::gather && code <= OpCode::atomic; }
+constexpr bool writes_memory(OpCode code) {
+  return code == OpCode::store || code == OpCode::scatter || code == OpCode::atomic;
+}
 constexpr bool is_comparison(OpCode code) { return code >= OpCode::equal && code <= OpCode::less_equal; }
 
 }  // namespace tegula::detail::ir

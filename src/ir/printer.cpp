@@ -10,6 +10,7 @@ std::string describe_kind(const Parameter& parameter) {
   switch (parameter.kind) {
     case ParameterKind::in: return text("In<{}, {}>", parameter.dtype, parameter.rank);
     case ParameterKind::out: return text("Out<{}, {}>", parameter.dtype, parameter.rank);
+    case ParameterKind::atomic: return text("Atomic<{}, {}>", parameter.dtype, parameter.rank);
     case ParameterKind::scalar: return text("Scalar<{}>", parameter.dtype);
     default: return text("Const<{}>", parameter.dtype);
   }
@@ -59,13 +60,15 @@ class Printer {
     line += info(op.code).name;
     if (!op.operands.empty()) line += " " + names(op.operands);
     line += describe_attributes(op);
-    if (op.code == OpCode::constant || (op.code == OpCode::load && op.bits != 0)) {
-      line +=
-          (op.code == OpCode::load ? " padding " : " ") + describe_number(function_.type(op.result()).dtype, op.bits);
+    if (op.code == OpCode::constant || op.bits != 0) {
+      line += (op.code == OpCode::constant ? " " : " padding ") +
+              describe_number(function_.type(op.result()).dtype, op.bits);
     }
     if (op.check >= 0) {
-      constexpr std::array places{" (proved)", " (at launch)", " (in kernel)"};
-      line += places.at(static_cast<std::size_t>(function_.checks[op.check].place));
+      constexpr std::array places{"", " (proved)", " (hoisted)", " (at launch)", " (in kernel)"};
+      const Check& check = function_.checks[op.check];
+      if (!check.is_index()) line += " " + quote(check.subject);
+      line += places.at(static_cast<std::size_t>(check.place));
     }
     output_ += text("{:<79} // {}\n", line, detail::describe(op.where));
     for (const Region& inner : op.regions) {
@@ -87,6 +90,11 @@ std::string describe(const Type& type) {
   return type.is_scalar() ? text("{}", type.dtype) : text("{}{}", type.dtype, type.shape);
 }
 
+std::string_view describe(unsafe::Order order) {
+  constexpr std::array names{"weak", "relaxed", "acquire", "release", "acq_rel"};
+  return names.at(static_cast<std::size_t>(order));
+}
+
 std::string describe_parameter(const Parameter& parameter, int index) {
   return text("argument {} ({})", index + 1, describe_kind(parameter));
 }
@@ -95,10 +103,21 @@ std::string describe_attributes(const Op& op) {
   std::string attributes;
   if (op.parameter >= 0) attributes += text(" @{}", op.parameter + 1);
   if (op.piece_of >= 0) attributes += text(" in piece of @{}", op.piece_of + 1);
-  if (op.code == OpCode::reduce) attributes += text(" {}", info(op.combiner).name);
+  if ((op.code == OpCode::reduce || op.code == OpCode::scan) && op.regions.empty())
+    attributes += text(" {}", info(op.combiner).name);
   if (op.axis >= 0) attributes += text(" axis {}", op.axis);
   if (op.tile_extent > 0) attributes += text(" by {}", op.tile_extent);
   if (op.code == OpCode::permute) attributes += text(" order {}", op.order);
+  if (op.addressing != Addressing::tile)
+    attributes += op.addressing == Addressing::element ? " by element" : " unchecked";
+  if (op.code == OpCode::atomic) attributes += text(" {}", describe(op.atomic));
+  if (op.memory_order != unsafe::Order::weak) {
+    constexpr std::array scopes{"program", "device", "system"};
+    attributes += text(" {} in {}", describe(op.memory_order), scopes.at(static_cast<std::size_t>(op.scope)));
+  }
+  if (op.is_approximate) attributes += " approximate";
+  if (op.is_while) attributes += " while";
+  if (!op.text.empty()) attributes += " " + quote(op.text);
   return attributes;
 }
 

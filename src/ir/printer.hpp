@@ -9,6 +9,8 @@ namespace tegula::detail::ir {
 
 /// As in "bf16[128, 64]".
 std::string describe(const Type& type);
+/// As PTX spells it.
+std::string_view describe(unsafe::Order order);
 /// As in "argument 2 (In<f32, 1>)", counting from 1.
 std::string describe_parameter(const Parameter& parameter, int index);
 /// The operation's attributes, which with its code, operands and result types determine what it does.

@@ -17,14 +17,19 @@ class Rules {
 
   void check() const {
     expect(info_.arity < 0 || info_.arity == count_of(op_.operands), "wrong number of operands");
-    expect(info_.family == Family::control || op_.regions.empty(), "it takes no region");
+    expect(info_.family == Family::control || combines() || op_.regions.empty(), "it takes no region");
+    expect(op_.text.size() <= max_text_bytes, "its text has {} bytes, but the limit is {}", op_.text.size(),
+           max_text_bytes);
     for (const Value value : op_.results) check_tile_shape(function_.type(value).shape, info_.name, op_.where);
     switch (info_.family) {
       case Family::source: return check_source();
       case Family::elementwise: return check_elementwise();
       case Family::tile: return check_tile_operation();
-      case Family::memory: return check_access();
+      case Family::memory: return is_tile_access(op_.code) ? check_access() : check_lane_access();
       case Family::check: return check_check();
+      case Family::statement:
+        expect(op_.results.empty(), "it has no result");
+        return op_.code == OpCode::assume ? expect_type(operand(0), condition_type) : void();
       case Family::control: return check_control();
     }
   }
@@ -46,8 +51,10 @@ class Rules {
   }
   void expect_domain(Domain domain, DType dtype) const { expect(accepts(domain, dtype), "it does not take {}", dtype); }
 
+  bool combines() const { return op_.code == OpCode::reduce || op_.code == OpCode::scan; }
+
   const Type& operand(int index) const {
-    expect(index < count_of(op_.operands), "wrong number of operands");
+    expect(index >= 0 && index < count_of(op_.operands), "wrong number of operands");
     return function_.type(op_.operands[index]);
   }
   const Type& result() const {
@@ -71,6 +78,8 @@ class Rules {
         expect(parameter(op_.parameter).kind == ParameterKind::scalar, "argument {} is no Scalar", op_.parameter + 1);
         return expect_type(result(), {parameter(op_.parameter).dtype, {}});
       case OpCode::iota: expect_domain(info_.domain, result().dtype); return expect_axis(result().shape.rank());
+      case OpCode::address: tensor(); return expect_type(result(), {DType::u64, {}});
+      case OpCode::grid_extent:
       case OpCode::program_id: expect_axis(max_rank); break;
       case OpCode::tile_count: expect(op_.tile_extent > 0, "a tile's extent must be positive"); [[fallthrough]];
       default: expect_axis(tensor().rank);
@@ -79,7 +88,11 @@ class Rules {
   }
 
   void check_elementwise() const {
-    const Type& common = operand(info_.arity - 1);
+    const Type& common = operand(count_of(op_.operands) - 1);
+    for (int index = 0; op_.code == OpCode::inline_ptx && index < count_of(op_.operands); ++index) {
+      expect(size_of(operand(index).dtype) > 1, "PTX has no register for {}; cast it", operand(index).dtype);
+      expect_type(operand(index), {operand(index).dtype, common.shape});
+    }
     expect_domain(info_.domain, common.dtype);
     for (int index = 0; index < info_.arity; ++index) {
       const bool is_condition = op_.code == OpCode::select && index == 0;
@@ -96,6 +109,7 @@ class Rules {
 
   void check_tile_operation() const {
     if (op_.code == OpCode::mma) return check_mma();
+    if (combines()) return check_combination();
     const Shape& from = operand(0).shape;
     Shape to = result().shape;
     if (op_.code == OpCode::broadcast) {
@@ -108,20 +122,63 @@ class Rules {
     } else if (op_.code == OpCode::permute) {
       expect(is_permutation(op_.order, from.rank()), "{} is not an order of {} axes", op_.order, from.rank());
       to = permuted(from, op_.order);
+    } else if (op_.code == OpCode::extract) {
+      check_parts(from, to, op_.where);
+      expect(count_of(op_.operands) == 1 + from.rank(), "it takes one index an axis");
+      for (int axis = 0; axis < from.rank(); ++axis) expect_type(operand(1 + axis), index_type);
     } else {
-      check_combiner(operand(0).dtype);
+      const Shape& other = operand(1).shape;
       expect_axis(from.rank());
+      expect(operand(1).dtype == operand(0).dtype && other.rank() == from.rank() &&
+                 without_axis(from, op_.axis) == without_axis(other, op_.axis),
+             "cannot join {} and {} along axis {}: their other extents differ", from, other, op_.axis);
       to = from;
-      to[op_.axis] = 1;
+      to[op_.axis] += other[op_.axis];
     }
     expect_type(result(), {operand(0).dtype, to});
   }
 
-  void check_combiner(DType dtype) const {
+  void check_combination() const {
+    const int count = count_of(op_.results);
+    const bool has_identities = op_.code == OpCode::reduce && !op_.regions.empty();
+    expect(count > 0 && count_of(op_.operands) == (has_identities ? 2 : 1) * count, "wrong number of operands");
+    const Shape& from = operand(0).shape;
+    expect_axis(from.rank());
+    Shape to = from;
+    if (op_.code == OpCode::reduce) to[op_.axis] = 1;
+    for (int index = 0; index < count; ++index) {
+      const DType dtype = operand(index).dtype;
+      expect(operand(index).shape == from, "tiles of {} and {} cannot be combined together", from,
+             operand(index).shape);
+      expect_type(function_.type(op_.results[index]), {dtype, to});
+      if (has_identities) expect_type(operand(count + index), {dtype, {}});
+    }
+    if (!op_.regions.empty()) return check_combining_region();
     const std::array combiners{OpCode::add, OpCode::multiply, OpCode::minimum, OpCode::maximum};
     expect(contains(combiners, op_.combiner), "cannot combine with {}", info(op_.combiner).name);
-    expect_domain(info(op_.combiner).domain, dtype);
-    expect(!is_narrow(dtype), "{} must be cast to f32 first", dtype);
+    expect_domain(info(op_.combiner).domain, result().dtype);
+    expect(!is_narrow(result().dtype), "{} must be cast to f32 first", result().dtype);
+  }
+
+  /// Each thread runs it on its own, so it may do nothing that threads do together.
+  void check_combining_region() const {
+    const Region& region = op_.regions[0];
+    const std::size_t count = op_.results.size();
+    expect(op_.regions.size() == 1 && region.arguments.size() == 2 * count && region.yields.size() == count,
+           "its function takes two values for each tile, and gives one");
+    for (std::size_t i = 0; i < count; ++i) {
+      for (const Value value : {region.arguments[i], region.arguments[count + i], region.yields[i]}) {
+        expect_type(function_.type(value), {function_.type(op_.results[i]).dtype, {}});
+      }
+    }
+    for (const Op& inner : region.ops) {
+      const Family family = info(inner.code).family;
+      if ((family == Family::source || family == Family::elementwise) && function_.type(inner.result()).is_scalar())
+        continue;
+      fail_at(inner.where,
+              "{}: the function of a {} may use only element-wise operations on Scalars; choose with tg::where",
+              info(inner.code).name, info_.name);
+    }
   }
 
   void check_mma() const {
@@ -147,6 +204,7 @@ class Rules {
     const bool stores = op_.code == OpCode::store;
     expect(!stores || (target.kind == ParameterKind::out && op_.results.empty()), "argument {} is read-only",
            op_.parameter + 1);
+    expect(target.kind != ParameterKind::atomic, "argument {} takes only atomics", op_.parameter + 1);
     const Type& tile = stores ? operand(0) : result();
     expect(tile.dtype == target.dtype && tile.shape.rank() == target.rank, "{} does not match {}", describe(tile),
            describe_parameter(target, op_.parameter));
@@ -168,9 +226,51 @@ class Rules {
     }
   }
 
+  void check_lane_access() const {
+    const bool by_address = op_.parameter < 0;
+    const int value_count = op_.code == OpCode::gather                                                 ? 0
+                            : op_.code == OpCode::atomic && op_.atomic == AtomicKind::compare_exchange ? 2
+                                                                                                       : 1;
+    expect(count_of(op_.operands) == 1 + (by_address ? 1 : tensor().rank) + value_count, "wrong number of operands");
+    const LaneOperands lanes = lane_operands(function_, op_);
+    const Shape& shape = operand(0).shape;
+    const Type element{op_.code == OpCode::scatter ? function_.type(lanes.values[0]).dtype : result().dtype, shape};
+    expect_type(operand(0), {DType::boolean, shape});
+    for (const Value index : lanes.indices)
+      expect_type(function_.type(index), {by_address ? DType::u64 : DType::i64, shape});
+    for (const Value value : lanes.values) expect_type(function_.type(value), element);
+    for (const Value value : op_.results) expect_type(function_.type(value), element);
+    if (op_.code == OpCode::atomic) {
+      expect(size_of(element.dtype) > 1, "it does not take {}", element.dtype);
+      if (const auto combiner = combiner_of(op_.atomic)) expect_domain(info(*combiner).domain, element.dtype);
+    }
+    using enum unsafe::Order;
+    const unsafe::Order order = op_.memory_order;
+    expect(order <= acq_rel && op_.scope <= unsafe::Scope::system, "there is no such order or scope");
+    expect(op_.code == OpCode::atomic ? order != weak
+                                      : order <= relaxed || order == (op_.code == OpCode::gather ? acquire : release),
+           "it cannot have order {}", describe(order));
+    if (by_address) return;
+    const ParameterKind kind = tensor().kind;
+    expect(op_.code == OpCode::atomic ? kind == ParameterKind::atomic
+                                      : kind == ParameterKind::out || (kind == ParameterKind::in && value_count == 0),
+           "{} does not allow it", describe_parameter(tensor(), op_.parameter));
+    expect(element.dtype == tensor().dtype, "{} does not match {}", element.dtype,
+           describe_parameter(tensor(), op_.parameter));
+    expect(op_.piece_of == (kind == ParameterKind::out ? op_.parameter : -1),
+           "an output can be reached only through the program's own piece");
+    expect(op_.scope == unsafe::Scope::device, "a tensor's atomics have the device's scope");
+  }
+
   void check_check() const {
     expect(op_.check >= 0 && op_.check < count_of(function_.checks), "it has no record");
     if (op_.code == OpCode::check) return expect_type(operand(0), condition_type);
+    if (op_.code == OpCode::check_lanes) {
+      expect_type(operand(0), {DType::i64, result().shape});
+      expect_type(operand(1), index_type);
+      expect_type(operand(2), {DType::boolean, result().shape});
+      return expect_type(result(), operand(2));
+    }
     for (const Type* type : {&operand(0), &operand(1), &result()}) expect_type(*type, index_type);
   }
 
@@ -182,6 +282,7 @@ class Rules {
       return expect_type(operand(0), condition_type);
     }
     for (int index = 0; index < loop_bound_count; ++index) expect_type(operand(index), index_type);
+    if (op_.is_while) expect_type(operand(loop_bound_count), condition_type);
     const std::span arguments(op_.regions[0].arguments);
     expect(!arguments.empty(), "its body takes the index");
     expect_type(function_.type(arguments[0]), index_type);
@@ -204,6 +305,14 @@ void check_tile_shape(const Shape& shape, std::string_view operation, SourceLoca
     fail_at(where, "{}: a tile of {} is too large: the limit is {} elements; use smaller tiles in a loop", operation,
             shape, max_tile_elements);
   }
+}
+
+void check_parts(const Shape& tile, const Shape& part, SourceLocation where) {
+  check_tile_shape(part, "extract", where);
+  bool divides = part.rank() == tile.rank();
+  for (int axis = 0; divides && axis < tile.rank(); ++axis) divides = tile[axis] % part[axis] == 0;
+  if (!divides)
+    fail_at(where, "extract: cannot cut {} into equal parts of {}: each extent must divide the tile's", tile, part);
 }
 
 void check_types(const Function& function, const Op& op) { Rules(function, op).check(); }

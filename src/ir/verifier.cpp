@@ -51,17 +51,47 @@ class ScopeChecker {
   std::vector<State> states_;
 };
 
+/// Whether `count` is the number of tiles of `tile_extent` along `axis` of the tensor that `access` reaches.
+bool counts_tiles(const Uses& uses, Value count, const Op& access, int axis, i64 tile_extent) {
+  const Op* op = uses.defined_by(count, OpCode::tile_count);
+  return op != nullptr && op->parameter == access.parameter && op->axis == axis && op->tile_extent == tile_extent;
+}
+
+[[noreturn]] void refuse_index(const Op& op, int axis) {
+  fail_at(op.where, "{}: the index on axis {} has no bounds check", info(op.code).name, axis);
+}
+
+/// The mask must have passed through a check of each index, the last axis's last.
+void check_lane_obligations(const Function& function, const Uses& uses, const Op& access) {
+  const LaneOperands lanes = lane_operands(function, access);
+  Value mask = lanes.mask;
+  for (int axis = count_of(lanes.indices) - 1; axis >= 0; --axis) {
+    const Op* check = uses.defined_by(mask, OpCode::check_lanes);
+    if (check == nullptr || check->operands[0] != lanes.indices[axis] ||
+        !counts_tiles(uses, check->operands[1], access, axis, 1)) {
+      refuse_index(access, axis);
+    }
+    mask = check->operands[2];
+  }
+}
+
+void check_extract_obligations(const Function& function, const Uses& uses, const Op& extract) {
+  const Shape& part = function.type(extract.result()).shape;
+  for (int axis = 0; axis < part.rank(); ++axis) {
+    const Op* check = uses.defined_by(extract.operands[1 + axis], OpCode::check_index);
+    const i64 parts = function.type(extract.operands[0]).shape[axis] / part[axis];
+    if (check == nullptr || uses.constant(check->operands[1]) != parts) refuse_index(extract, axis);
+  }
+}
+
 /// Each tile index must have been checked against the number of such tiles in that very tensor.
 void check_obligations(const Function& function, const Uses& uses, const Op& access) {
   const Shape& tile = function.type(accessed_value(access)).shape;
   const auto indices = access_indices(access);
-  for (int axis = 0; axis < count_of(indices); ++axis) {
+  for (int axis = 0; access.addressing == Addressing::tile && axis < count_of(indices); ++axis) {
     const Op* check = uses.defined_by(indices[axis], OpCode::check_index);
-    const Op* count = check != nullptr ? uses.defined_by(check->operands[1], OpCode::tile_count) : nullptr;
-    if (count == nullptr || count->parameter != access.parameter || count->axis != axis ||
-        count->tile_extent != tile[axis]) {
-      fail_at(access.where, "{}: the index on axis {} has no bounds check", info(access.code).name, axis);
-    }
+    if (check == nullptr || !counts_tiles(uses, check->operands[1], access, axis, tile[axis]))
+      refuse_index(access, axis);
   }
   const auto matches = [&](const SameExtents& pair) {
     return pair.input == access.parameter && pair.output == access.piece_of;
@@ -81,7 +111,9 @@ void verify(const Function& function) {
   ScopeChecker(function).check(function.body, function.where, 0);
   const Uses uses(function);
   walk(function.body, [&](const Op& op) {
-    if (op.code == OpCode::load || op.code == OpCode::store) check_obligations(function, uses, op);
+    if (is_tile_access(op.code)) check_obligations(function, uses, op);
+    if (is_lane_access(op.code) && op.parameter >= 0) check_lane_obligations(function, uses, op);
+    if (op.code == OpCode::extract) check_extract_obligations(function, uses, op);
   });
 }
 

@@ -6,7 +6,7 @@
 namespace tegula::detail::ir {
 
 /// Throws an Error unless each value is defined once and used in its scope, each operation is well typed, and each
-/// access carries its bounds obligation. Back ends rely on all three.
+/// access that is not unsafe carries its bounds obligation. Back ends rely on all three.
 void verify(const Function& function);
 
 }  // namespace tegula::detail::ir

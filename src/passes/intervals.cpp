@@ -73,22 +73,37 @@ i64 tile_count(const Parameter& tensor, int axis, i64 extent, i64 tile_extent) {
 }
 
 Intervals::Intervals(const Function& function, const LaunchSizes* launch)
-    : function_(function), launch_(launch), known_(function.types.size()) {}
+    : function_(function), launch_(launch), known_(function.types.size()), definitions_(function.types.size()) {}
 
-Interval Intervals::of(Value value) const { return known_[value].value_or(range_of(function_.type(value).dtype)); }
+Interval Intervals::of(Value value) const {
+  const Interval limits = range_of(function_.type(value).dtype);
+  const Interval known = known_[value].value_or(limits);
+  const Op* cast = definitions_[value];
+  if (cast == nullptr || cast->code != OpCode::cast) return known;
+  // A widening keeps the number, so what a condition has since told of its operand holds for it too.
+  const DType from = function_.type(cast->operands[0]).dtype;
+  if (is_float(from) || lowest_integer(from) < limits.low || highest_integer(from) > limits.high) return known;
+  const Interval source = of(cast->operands[0]);
+  return {std::max(known.low, source.low), std::min(known.high, source.high)};
+}
 
 void Intervals::visit(const Op& op) {
   if (op.code == OpCode::loop) known_[op.regions[0].arguments[0]] = of_loop_index(op);
+  if (op.code == OpCode::assume) learn(op.operands[0], true, 0);
   if (op.results.size() != 1 || !op.regions.empty()) return;
   const Type& type = function_.type(op.result());
-  if (!type.is_scalar() || is_float(type.dtype)) return;
+  if (is_float(type.dtype)) return;
+  definitions_[op.result()] = &op;
 
   std::optional<Interval> result;
   if (op.code == OpCode::check_index) {
     result = cannot_fail(op) ? of(op.operands[0]) : Interval{0, of(op.operands[1]).high};
   } else if (info(op.code).family == Family::source) {
     result = of_source(op);
-  } else if (is_elementwise(op.code) && !is_float(function_.type(op.operands.back()).dtype)) {
+  } else if (op.code >= OpCode::broadcast && op.code <= OpCode::extract) {
+    result = of(op.operands[0]);
+  } else if (is_elementwise(op.code) && op.code != OpCode::inline_ptx &&
+             !is_float(function_.type(op.operands.back()).dtype)) {
     result = of_elementwise(op);
   }
   const Interval limits = range_of(type.dtype);
@@ -97,11 +112,54 @@ void Intervals::visit(const Op& op) {
   }
 }
 
+void Intervals::enter(const Op& owner, int region) {
+  marks_.push_back(overridden_.size());
+  if (owner.code == OpCode::branch) learn(owner.operands[0], region == 0, 0);
+}
+
+void Intervals::leave() {
+  for (; overridden_.size() > marks_.back(); overridden_.pop_back())
+    known_[overridden_.back().first] = overridden_.back().second;
+  marks_.pop_back();
+}
+
+void Intervals::narrow(Value value, const Interval& limits) {
+  const Interval before = of(value);
+  overridden_.emplace_back(value, known_[value]);
+  known_[value] = {std::max(before.low, limits.low), std::min(before.high, limits.high)};
+}
+
+void Intervals::learn(Value condition, bool holds, int depth) {
+  constexpr int max_depth = 6;
+  const Op* op = definitions_[condition];
+  if (op == nullptr || depth > max_depth) return;
+  if (op->code == OpCode::bit_not) return learn(op->operands[0], !holds, depth + 1);
+  if (op->code == (holds ? OpCode::bit_and : OpCode::bit_or)) {
+    for (const Value part : op->operands) learn(part, holds, depth + 1);
+  }
+  if (!is_comparison(op->code) || is_float(function_.type(op->operands[0]).dtype)) return;
+  // Where `a < b` fails, `b <= a` holds.
+  const Value lesser = op->operands[holds ? 0 : 1];
+  const Value greater = op->operands[holds ? 1 : 0];
+  const Interval low = of(lesser);
+  const Interval high = of(greater);
+  if (op->code == OpCode::less || op->code == OpCode::less_equal) {
+    const int gap = (op->code == OpCode::less) == holds ? 1 : 0;
+    narrow(lesser, {low.low, high.high - gap});
+    narrow(greater, {low.low + gap, high.high});
+  } else if ((op->code == OpCode::equal) == holds) {
+    narrow(lesser, high);
+    narrow(greater, low);
+  }
+}
+
 std::optional<Interval> Intervals::of_source(const Op& op) const {
   const DType dtype = function_.type(op.result()).dtype;
   switch (op.code) {
     case OpCode::constant: return point(integer_value(dtype, op.bits));
     case OpCode::program_id: return Interval{0, (launch_ != nullptr ? launch_->grid[op.axis] : max_tensor_size) - 1};
+    case OpCode::grid_extent: return launch_ != nullptr ? point(launch_->grid[op.axis]) : Interval{0, max_tensor_size};
+    case OpCode::iota: return Interval{0, function_.type(op.result()).shape[op.axis] - 1};
     case OpCode::argument: {
       if (launch_ == nullptr) return std::nullopt;
       const Literal& number = launch_->arguments[op.parameter].number;
@@ -167,7 +225,7 @@ bool Intervals::cannot_fail(const Op& check) const {
 
 bool Intervals::must_fail(const Op& check) const {
   const Interval subject = of(check.operands[0]);
-  if (subject.is_empty()) return false;
+  if (subject.is_empty() || check.code == OpCode::check_lanes) return false;  // every lane may be off
   return check.code == OpCode::check ? subject.high == 0
                                      : subject.high < 0 || subject.low >= of(check.operands[1]).high;
 }

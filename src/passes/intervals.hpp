@@ -1,4 +1,4 @@
-// The range of each integer and bool scalar, either in every launch or in one particular launch.
+// The range of each integer and bool value, over all its elements, either in every launch or in one particular launch.
 #pragma once
 
 #include <span>
@@ -35,6 +35,9 @@ class Intervals {
 
   /// Works out the result of `op`, or the index if it is a loop. Call it in program order.
   void visit(const ir::Op& op);
+  /// Bracket each of an operation's regions. Inside an arm of a branch, its condition is known.
+  void enter(const ir::Op& owner, int region);
+  void leave();
   Interval of(ir::Value value) const;
 
   bool cannot_fail(const ir::Op& check) const;
@@ -43,11 +46,16 @@ class Intervals {
  private:
   std::optional<Interval> of_source(const ir::Op& op) const;
   std::optional<Interval> of_elementwise(const ir::Op& op) const;
+  void learn(ir::Value condition, bool holds, int depth);
+  void narrow(ir::Value value, const Interval& limits);
   Interval of_loop_index(const ir::Op& loop) const;
 
   const ir::Function& function_;
   const LaunchSizes* launch_;
   std::vector<std::optional<Interval>> known_;
+  std::vector<const ir::Op*> definitions_;
+  std::vector<std::pair<ir::Value, std::optional<Interval>>> overridden_;  // by what was learnt in open regions
+  std::vector<std::size_t> marks_;
 };
 
 }  // namespace tegula::detail::passes

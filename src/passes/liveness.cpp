@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "ir/op_table.hpp"
+
 namespace tegula::detail::passes {
 namespace {
 
@@ -22,6 +24,9 @@ class Slicer {
     for (const Op* op = &root; op != nullptr && slice_.ops.insert(op).second; op = parents_[op]) {
       const std::span operands(op->operands);
       for (const Value value : op->code == OpCode::loop ? operands.first(loop_bound_count) : operands) need(value);
+      if (op->is_while) need_carried(*op, 0);
+      if (op->regions.empty() || is_control(op->code)) continue;
+      for (const Value value : op->regions[0].yields) need(value);
     }
   }
 
@@ -32,7 +37,7 @@ class Slicer {
       const Op* definition = uses_.definition(value);
       const Op& op = definition != nullptr ? *definition : *uses_.owner(value);
       add(op);
-      if (op.regions.empty()) continue;
+      if (!is_control(op.code)) continue;
       const std::vector<Value>& list = definition != nullptr ? op.results : op.regions[0].arguments;
       const auto position = std::find(list.begin(), list.end(), value) - list.begin() - (definition != nullptr ? 0 : 1);
       if (position >= 0) need_carried(op, static_cast<int>(position));
@@ -75,7 +80,7 @@ void keep_only(Region& region, const Slice& slice) {
   for (Op& op : region.ops) {
     if (!slice.has(op)) continue;
     for (Region& inner : op.regions) keep_only(inner, slice);
-    for (int position = count_of(op.results) - 1; position >= 0 && !op.regions.empty(); --position) {
+    for (int position = count_of(op.results) - 1; position >= 0 && is_control(op.code); --position) {
       if (!slice.has(op.results[position])) drop_carried(op, position);
     }
     kept.push_back(std::move(op));
@@ -95,7 +100,10 @@ Slice backward_slice(const Function& function, const std::function<bool(const Op
 
 void remove_dead_code(Function& function) {
   const auto has_effect = [&](const Op& op) {
-    return op.code == OpCode::store || (op.check >= 0 && function.checks[op.check].place != CheckPlace::proved);
+    // A read through a pointer stays too, for the `check` device to judge and since it may acquire.
+    const bool reads_unsafely = info(op.code).family == Family::memory && is_unsafe(op);
+    return writes_memory(op.code) || reads_unsafely || info(op.code).family == Family::statement ||
+           (op.check >= 0 && !function.checks[op.check].is_settled());
   };
   keep_only(function.body, backward_slice(function, has_effect));
 }

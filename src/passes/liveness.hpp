@@ -20,7 +20,7 @@ struct Slice {
 /// those that are needed; a carried value's argument and result are in it together or not at all.
 Slice backward_slice(const ir::Function& function, const std::function<bool(const ir::Op&)>& is_root);
 
-/// Removes all that neither a store nor a check that can fail depends on.
+/// Removes all that no write, statement or check that can fail depends on.
 void remove_dead_code(ir::Function& function);
 
 }  // namespace tegula::detail::passes

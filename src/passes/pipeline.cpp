@@ -1,6 +1,7 @@
 #include "passes/pipeline.hpp"
 
 #include "ir/verifier.hpp"
+#include "passes/hoist_checks.hpp"
 #include "passes/liveness.hpp"
 #include "passes/place_checks.hpp"
 #include "passes/simplify.hpp"
@@ -11,6 +12,7 @@ namespace tegula::detail::passes {
 ir::Function optimise(ir::Function function) {
   simplify(function);
   place_checks(function);
+  hoist_checks(function);
   remove_dead_code(function);
   try {
     ir::verify(function);

@@ -5,6 +5,8 @@
 
 namespace tegula::detail::passes {
 
+using Pipeline = ir::Function (*)(ir::Function);
+
 ir::Function optimise(ir::Function function);
 
 }  // namespace tegula::detail::passes

@@ -31,10 +31,8 @@ class Simplifier {
         replacements_[op.result()] = same;
         continue;
       }
-      if (op.code == OpCode::check && constants_[op.operands[0]] == 1) {
-        function_.checks[op.check].place = CheckPlace::proved;
-        continue;
-      }
+      if (op.code == OpCode::check && constants_[op.operands[0]] == 1) continue;
+
       if (is_mergeable(op)) {
         const auto [entry, is_new] = available_.emplace(key(op), op.result());
         if (!is_new) {
@@ -61,8 +59,8 @@ class Simplifier {
   /// A repeated check_index can go, since the first has already failed if it would.
   static bool is_mergeable(const Op& op) {
     const Family family = info(op.code).family;
-    return family == Family::source || family == Family::elementwise || family == Family::tile ||
-           op.code == OpCode::check_index;
+    return family == Family::source || family == Family::elementwise ||
+           (family == Family::tile && op.regions.empty()) || op.code == OpCode::check_index;
   }
 
   std::string key(const Op& op) const {
@@ -72,7 +70,9 @@ class Simplifier {
 
   /// Rewrites `op` in place, and notes what is known of its result.
   void fold(Op& op) {
-    if (is_elementwise(op.code) && function_.type(op.result()).is_scalar() &&
+    // PTX and approximations may give other bits on the device than here.
+    if (is_elementwise(op.code) && op.code != OpCode::inline_ptx && !op.is_approximate &&
+        function_.type(op.result()).is_scalar() &&
         std::all_of(op.operands.begin(), op.operands.end(), [&](Value value) { return constants_[value]; })) {
       std::array<Bits, 3> operands{};
       for (std::size_t i = 0; i < op.operands.size(); ++i) operands.at(i) = constants_[op.operands[i]].value_or(0);

@@ -18,7 +18,8 @@ Op cast(Value from, Value to, SourceLocation where) {
 
 bool must_widen(const Function& function, const Op& op) {
   if (op.code == OpCode::iota) return true;
-  if (!is_elementwise(op.code) || op.code == OpCode::select || op.code == OpCode::bitcast) return false;
+  if (!is_elementwise(op.code) || contains(std::array{OpCode::select, OpCode::bitcast, OpCode::inline_ptx}, op.code))
+    return false;
   return op.code != OpCode::cast ||
          (function.type(op.operands[0]).dtype != DType::f32 && function.type(op.result()).dtype != DType::f32);
 }

@@ -5,7 +5,7 @@
 
 namespace tegula::detail::passes {
 
-/// Afterwards the only element-wise operations on a narrow float are select, bitcast, and casts to and from f32.
+/// Afterwards the only element-wise operations on a narrow float are select, bitcast, PTX, and casts to and from f32.
 /// No value changes, since that is how narrow arithmetic is defined.
 void widen_narrow_floats(ir::Function& function);
 

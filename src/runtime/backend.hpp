@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <tegula/device.hpp>
@@ -49,10 +50,13 @@ class Buffer {
  public:
   Buffer(Backend& backend, std::size_t bytes)
       : backend_(backend), address_(bytes > 0 ? backend.allocate(bytes) : nullptr), bytes_(bytes) {}
+  /// Memory that `owner` frees.
+  Buffer(Backend& backend, std::byte* address, std::size_t bytes, std::shared_ptr<const void> owner)
+      : backend_(backend), address_(address), bytes_(bytes), owner_(std::move(owner)), is_borrowed_(true) {}
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() {
-    if (address_ != nullptr) backend_.release(address_);
+    if (address_ != nullptr && !is_borrowed_) backend_.release(address_);
   }
 
   Backend& backend() const { return backend_; }
@@ -63,6 +67,8 @@ class Buffer {
   Backend& backend_;
   std::byte* address_;
   std::size_t bytes_;
+  std::shared_ptr<const void> owner_;
+  bool is_borrowed_ = false;
 };
 
 }  // namespace tegula::detail

@@ -25,6 +25,7 @@ struct TensorFacts {
 struct Facts {
   std::vector<TensorFacts> tensors;  // one a parameter
   std::vector<bool> checks;          // those that the kernel must make itself
+  int grid_rank = 0;                 // the grid has extent 1 on later axes
   bool is_small_grid = false;
 
   std::string key() const;

@@ -3,7 +3,6 @@
 #include <sstream>
 
 #include "ir/printer.hpp"
-#include "passes/pipeline.hpp"
 #include "support/text.hpp"
 #include "trace/trace_kernel.hpp"
 
@@ -19,11 +18,12 @@ std::shared_ptr<KernelState> define_kernel(std::string name, std::vector<Paramet
   return std::make_shared<KernelState>(std::move(signature), body);
 }
 
-TracedKernel::TracedKernel(ir::Function signature, KernelBody body)
+TracedKernel::TracedKernel(ir::Function signature, KernelBody body, passes::Pipeline pipeline)
     : signature_(std::move(signature)),
       body_(body),
       as_traced_(trace::trace_kernel(signature_, body_, trace::LoopPasses::once)),
-      function_(passes::optimise(as_traced_)),
+      first_unsafe_(ir::first_unsafe(as_traced_)),
+      function_(pipeline(as_traced_)),
       launch_checks_(function_) {}
 
 void TracedKernel::audit() const {
@@ -54,7 +54,7 @@ const TracedKernel& KernelState::traced(std::span<const Argument> arguments, std
       parameter.piece = arguments[index].piece;
       if (parameter.kind == ParameterKind::constant) parameter.bits = numbers[index];
     }
-    return std::make_unique<const TracedKernel>(std::move(signature), body_);
+    return std::make_unique<const TracedKernel>(std::move(signature), body_, pipeline_);
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "passes/pipeline.hpp"
 #include "passes/place_checks.hpp"
 #include "support/once_map.hpp"
 
@@ -10,11 +11,13 @@ namespace tegula::detail {
 
 class TracedKernel {
  public:
-  TracedKernel(ir::Function signature, KernelBody body);
+  TracedKernel(ir::Function signature, KernelBody body, passes::Pipeline pipeline);
 
   /// Verified and optimised.
   const ir::Function& function() const { return function_; }
   const passes::LaunchChecks& launch_checks() const { return launch_checks_; }
+  /// Where the kernel, as written, first does something unsafe.
+  const std::optional<SourceLocation>& first_unsafe() const { return first_unsafe_; }
 
   /// Traces again, with loop bodies run twice, and throws an Error if the IR differs: the kernel's C++ then depends
   /// on host state that a trace cannot see.
@@ -31,6 +34,7 @@ class TracedKernel {
   ir::Function signature_;
   KernelBody body_;
   ir::Function as_traced_;
+  std::optional<SourceLocation> first_unsafe_;
   ir::Function function_;
   passes::LaunchChecks launch_checks_;
   mutable OnceMap<std::shared_ptr<const void>> built_;
@@ -38,7 +42,8 @@ class TracedKernel {
 
 class KernelState {
  public:
-  KernelState(ir::Function signature, KernelBody body) : signature_(std::move(signature)), body_(body) {}
+  KernelState(ir::Function signature, KernelBody body, passes::Pipeline pipeline = passes::optimise)
+      : signature_(std::move(signature)), body_(body), pipeline_(pipeline) {}
 
   /// The name and parameters, without Const values or piece shapes.
   const ir::Function& signature() const { return signature_; }
@@ -48,6 +53,7 @@ class KernelState {
  private:
   ir::Function signature_;
   KernelBody body_;
+  passes::Pipeline pipeline_;
   OnceMap<std::unique_ptr<const TracedKernel>> traces_;
 };
 

@@ -1,7 +1,6 @@
 #include "runtime/launch.hpp"
 
 #include "ir/printer.hpp"
-#include "runtime/overlap.hpp"
 #include "runtime/tensor.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
@@ -10,10 +9,6 @@
 namespace tegula {
 namespace detail {
 namespace {
-
-Footprint footprint_of(const TensorData& tensor) {
-  return {reinterpret_cast<std::uintptr_t>(address_of(tensor)), size_of(tensor.dtype), tensor.shape, tensor.strides};
-}
 
 Shape grid_of(const Argument& output) {
   Shape grid = output.piece;
@@ -33,6 +28,7 @@ class Preparer {
   explicit Preparer(const Launch& launch)
       : kernel_(LaunchAccess::kernel(launch)),
         signature_(kernel_.signature()),
+        settings_(LaunchAccess::settings(launch)),
         arguments_(LaunchAccess::arguments(launch)),
         count_(count_of(arguments_)) {}
 
@@ -50,13 +46,15 @@ class Preparer {
         bind_number(index);
       }
     }
+    if (launch_.backend == nullptr) refuse("it has no tensor, whose device it would run on");
     infer_grid();
     for (int index = 0; index < count_; ++index) {
-      if (is_output(index)) refuse_overlap(index);
+      if (parameter(index).is_written()) refuse_overlap(index);
     }
     launch_.kernel = &kernel_.traced(arguments_, launch_.numbers);
     for (const ir::SameExtents& pair : launch_.kernel->function().same_extents) require_same_extents(pair);
     launch_.facts.checks = launch_.kernel->launch_checks().remaining({launch_.grid, arguments_});
+    refuse_what_is_not_allowed();
     launch_.facts.is_small_grid = launch_.programs < small_limit;
     return std::move(launch_);
   }
@@ -106,21 +104,61 @@ class Preparer {
                     name(first), grid_of(arguments_[first]), name(index), grid_of(arguments_[index])));
       }
     }
-    if (first < 0) refuse("it has no tg::Out parameter, whose partition would give the grid");
+    if (settings_.grid) {
+      state_grid(*settings_.grid, first);
+    } else if (first < 0) {
+      refuse("it has no tg::Out parameter, whose partition would give the grid; state one with .grid({...})");
+    }
     launch_.programs = element_count(launch_.grid);
+  }
+
+  /// `output` is one whose pieces the programs take, or -1.
+  void state_grid(const Shape& stated, int output) {
+    const Shape grid = with_trailing_ones(stated);
+    if (*std::min_element(grid.begin(), grid.end()) < 0 || !element_count_within(grid, passes::max_tensor_size)) {
+      refuse(text("a grid of {} is not a count of programs from 0 to 2^56", stated));
+    }
+    for (int axis = 0; output >= 0 && axis < max_rank; ++axis) {
+      if (grid[axis] <= launch_.grid[axis]) continue;
+      refuse(text("a grid of {} has more programs than {} has pieces, {}", stated, name(output),
+                  grid_of(arguments_[output])));
+    }
+    launch_.grid = grid;
+    launch_.facts.grid_rank = stated.rank();
+  }
+
+  void refuse_what_is_not_allowed() const {
+    const std::string& kernel = signature_.name;
+    if (const auto& unsafe = launch_.kernel->first_unsafe(); unsafe && !settings_.allows_unsafe) {
+      fail_at(*unsafe,
+              "cannot launch {}: it uses tg::unsafe here; if you answer for that, pass the launch through "
+              "tg::unsafe::allow",
+              quote(kernel));
+    }
+    const std::vector<ir::Check>& checks = launch_.kernel->function().checks;
+    for (std::size_t index = 0; index < checks.size(); ++index) {
+      const ir::Check& check = checks[index];
+      if (!launch_.facts.checks[index]) continue;
+      if (check.kind == ir::CheckKind::precondition)
+        fail_at(check.where, "cannot launch {}: {}", quote(kernel), check.subject);
+      if (check.is_index() && settings_.forbids_kernel_checks) {
+        fail_at(check.where, "cannot launch {}: kernel checks are forbidden, but {} needs one: {}", quote(kernel),
+                check.subject, check.reason);
+      }
+    }
   }
 
   void refuse_overlap(int output) const {
     const Footprint written = footprint_of(tensor(output));
     const auto verb = [](Overlap found) {
-      return found == Overlap::yes ? "overlaps" : "is too hard to tell apart from";
+      return found == Overlap::yes ? "overlaps" : "has strides too tangled to rule out that it overlaps";
     };
     if (const Overlap found = self_overlap(written); found != Overlap::no) {
       refuse(text("{} {} itself, with shape {} and strides {}; each element of an output needs memory of its own",
                   name(output), verb(found), written.shape, written.strides));
     }
     for (int other = 0; other < count_; ++other) {
-      if (!parameter(other).is_tensor() || (is_output(other) && other <= output)) continue;
+      if (!parameter(other).is_tensor() || (parameter(other).is_written() && other <= output)) continue;
       if (const Overlap found = overlap(written, footprint_of(tensor(other))); found != Overlap::no) {
         refuse(
             text("{} {} {}; an output may share no memory with another argument, so to work in place pass it once "
@@ -139,6 +177,7 @@ class Preparer {
 
   KernelState& kernel_;
   const ir::Function& signature_;
+  const LaunchSettings& settings_;
   std::span<const Argument> arguments_;
   int count_;
   PreparedLaunch launch_;
@@ -146,9 +185,9 @@ class Preparer {
 
 [[noreturn]] void report(const ir::Function& function, const Failure& failure) {
   const ir::Check& check = function.checks.at(failure.check);
-  const std::string reason = !check.is_index ? check.subject
-                                             : text("tile index {} is out of range for {}, which has {} tiles there",
-                                                    failure.index, check.subject, failure.count);
+  const std::string reason = !check.is_index() ? check.subject
+                                               : text("{0} index {1} is out of range for {2}, which has {3} {0}s there",
+                                                      check.unit(), failure.index, check.subject, failure.count);
   fail_at(check.where, "kernel {} failed: {}", quote(function.name), reason);
 }
 
@@ -167,6 +206,18 @@ void Launch::sync() const {
   const detail::PreparedLaunch launch = detail::prepare(*this);
   if (launch.programs == 0) return;
   if (const auto failure = launch.backend->run(launch)) detail::report(launch.kernel->function(), *failure);
+}
+
+Launch Launch::grid(const Shape& extents) const {
+  Launch launch = *this;
+  launch.settings_.grid = extents;
+  return launch;
+}
+
+Launch Launch::forbid_kernel_checks() const {
+  Launch launch = *this;
+  launch.settings_.forbids_kernel_checks = true;
+  return launch;
 }
 
 std::string Launch::ir() const { return detail::ir::print(detail::prepare(*this).kernel->function()); }

@@ -63,6 +63,10 @@ std::byte* address_of(const TensorData& tensor) {
   return buffer_of(tensor).address() + tensor.offset * size_of(tensor.dtype);
 }
 
+Footprint footprint_of(const TensorData& tensor) {
+  return {reinterpret_cast<std::uintptr_t>(address_of(tensor)), size_of(tensor.dtype), tensor.shape, tensor.strides};
+}
+
 i64 span_of(const TensorData& tensor) {
   if (tensor.size() == 0) return 0;
   i64 span = 1;
@@ -84,6 +88,19 @@ TensorData TensorData::from(Device device, DType dtype, const void* elements, st
   if (count > 0) Backend::of(device).write(address_of(tensor), elements, tensor.buffer->bytes());
   return tensor;
 }
+
+TensorData TensorData::borrow(Device device, DType dtype, const void* address, std::size_t count,
+                              std::shared_ptr<const void> owner) {
+  const Shape shape{std::min<std::size_t>(count, INT64_MAX)};
+  const auto bytes = static_cast<std::size_t>(checked_size("borrow", shape, dtype) * size_of(dtype));
+  if ((address == nullptr && count > 0) || reinterpret_cast<std::uintptr_t>(address) % size_of(dtype) != 0) {
+    fail("borrow: address {} is null, or not aligned for {}", address, dtype);
+  }
+  auto* first = static_cast<std::byte*>(const_cast<void*>(address));
+  return {std::make_shared<Buffer>(Backend::of(device), first, bytes, std::move(owner)), dtype, 0, shape, {1}};
+}
+
+void* TensorData::address() const { return address_of(*this); }
 
 Device TensorData::device() const { return buffer_of(*this).backend().device(); }
 
@@ -156,6 +173,16 @@ TensorData TensorData::as_strided(const Shape& new_shape, const Shape& new_strid
          span_of(*this));
   }
   return {buffer, dtype, offset, new_shape, new_strides};
+}
+
+TensorData TensorData::reinterpret(DType new_dtype) const {
+  buffer_of(*this);
+  if (size_of(new_dtype) != size_of(dtype)) fail("reinterpret: {} and {} differ in size", dtype, new_dtype);
+  if ((new_dtype == DType::boolean) != (dtype == DType::boolean)) {
+    fail("reinterpret: {} cannot be seen as {}, since a bool's byte must stay 0 or 1; cast in a kernel", dtype,
+         new_dtype);
+  }
+  return {buffer, new_dtype, offset, shape, strides};
 }
 
 void TensorData::check_partition(const Shape& tile) const {

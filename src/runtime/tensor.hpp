@@ -4,12 +4,15 @@
 #include <cstddef>
 #include <tegula/detail/tensor_data.hpp>
 
+#include "runtime/overlap.hpp"
 #include "support/integers.hpp"
 
 namespace tegula::detail {
 
 /// The address of the first element, on the tensor's device.
 std::byte* address_of(const TensorData& tensor);
+
+Footprint footprint_of(const TensorData& tensor);
 
 /// How many elements lie from the first to the last, both included; 0 for an empty tensor.
 i64 span_of(const TensorData& tensor);

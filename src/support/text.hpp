@@ -13,7 +13,7 @@
 namespace tegula::detail {
 
 /// Formats a T as the text that `Describe` gives. It needs only fmt's light header.
-template <class T, auto Describe>
+template <class T, class Describer, Describer* Describe>
 struct PlainFormatter {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
@@ -26,9 +26,11 @@ struct PlainFormatter {
 }  // namespace tegula::detail
 
 template <>
-struct fmt::formatter<tegula::Shape> : tegula::detail::PlainFormatter<tegula::Shape, &tegula::to_string> {};
+struct fmt::formatter<tegula::Shape>
+    : tegula::detail::PlainFormatter<tegula::Shape, std::string(const tegula::Shape&), &tegula::to_string> {};
 template <>
-struct fmt::formatter<tegula::DType> : tegula::detail::PlainFormatter<tegula::DType, &tegula::name_of> {};
+struct fmt::formatter<tegula::DType>
+    : tegula::detail::PlainFormatter<tegula::DType, std::string_view(tegula::DType), &tegula::name_of> {};
 
 namespace tegula::detail {
 

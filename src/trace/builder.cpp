@@ -55,6 +55,11 @@ Value Builder::cast(Value value, DType dtype) const {
   return tracer_.append(op(OpCode::cast, {value}), {dtype, type(value).shape});
 }
 
+Value Builder::bitcast(Value value, DType dtype) const {
+  if (type(value).dtype == dtype) return value;
+  return tracer_.append(op(OpCode::bitcast, {value}), {dtype, type(value).shape});
+}
+
 Value Builder::reshape(Value value, const Shape& shape) const {
   if (type(value).shape == shape) return value;
   return tracer_.append(op(OpCode::reshape, {value}), {type(value).dtype, shape});
@@ -108,10 +113,16 @@ Value Builder::reduce(OpCode combiner, Value value, int axis) const {
   return tracer_.append(std::move(reduction), result);
 }
 
-void Builder::check(Value condition, std::string message) const {
+void Builder::check(Value condition, std::string message, ir::CheckKind kind) const {
   ir::Op check = op(OpCode::check, {condition});
-  check.check = tracer_.add_check(where_, std::move(message), false);
+  check.check = tracer_.add_check(where_, std::move(message), kind);
   tracer_.append(std::move(check));
+}
+
+Value Builder::check_index(Value position, Value count, std::string subject) const {
+  ir::Op check = op(OpCode::check_index, {position, count});
+  check.check = tracer_.add_check(where_, std::move(subject), ir::CheckKind::tile_index);
+  return tracer_.append(std::move(check), {DType::i64, {}});
 }
 
 }  // namespace tegula::detail::trace

@@ -35,9 +35,16 @@ class Builder {
   void align(std::vector<Value>& values) const;
   Value iota(DType dtype, const Shape& shape, int axis) const;
   Value apply(OpCode code, std::vector<Value> operands) const;
+  /// With a number of the first operand's type as the second.
+  Value apply(OpCode code, Value value, const Literal& number) const {
+    return apply(code, {value, read(number, type(value).dtype)});
+  }
+  Value bitcast(Value value, DType dtype) const;
   Value reduce(OpCode combiner, Value value, int axis) const;
   /// The launch fails with `message` if `condition` is ever false.
-  void check(Value condition, std::string message) const;
+  void check(Value condition, std::string message, ir::CheckKind kind) const;
+  /// `position` under the obligation to lie below `count`.
+  Value check_index(Value position, Value count, std::string subject) const;
 
  private:
   Tracer& tracer_;

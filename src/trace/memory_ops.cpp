@@ -39,38 +39,55 @@ class Accessor : public Builder {
     return tensor_.piece;
   }
 
-  /// The indices, each under its bounds obligation.
-  std::vector<Value> checked(const Shape& tile, std::initializer_list<Operand> index) const {
+  std::string subject(int axis) const {
+    return text("axis {} of {}{}", axis, is_output() ? "this program's piece of " : "",
+                ir::describe_parameter(tensor_, index_));
+  }
+
+  /// The indices of a tile, each under its bounds obligation if it has one.
+  std::vector<Value> position(const Tiling& tiling, std::span<const Operand> index) const {
     std::vector<Value> indices;
     for (const Operand& operand : index) {
       const int axis = count_of(indices);
-      const Value position = read(operand, DType::i64);
-      ir::Op check = op(OpCode::check_index, {position, query(OpCode::tile_count, axis, tile[axis])});
-      const std::string subject = text("axis {} of {}{}", axis, is_output() ? "this program's piece of " : "",
-                                       ir::describe_parameter(tensor_, index_));
-      check.check = tracer().add_check(where(), subject, true);
-      indices.push_back(tracer().append(std::move(check), {DType::i64, {}}));
+      indices.push_back(read(operand, DType::i64));
+      if (tiling.addressing != Addressing::tile) continue;
+      indices.back() = check_index(indices.back(), query(OpCode::tile_count, axis, tiling.tile[axis]), subject(axis));
     }
     return indices;
   }
 
-  Value load(const Shape& tile, std::vector<Value> indices, int piece_of, const Literal& padding) const {
+  /// Puts a gather, scatter or atomic on this tensor, and passes its mask through a check of each index.
+  void confine(ir::Op& access) const {
+    access.parameter = index_;
+    access.piece_of = is_output() ? index_ : -1;
+    Value& mask = access.operands[0];
+    for (int axis = 0; axis < tensor_.rank; ++axis) {
+      ir::Op check = op(OpCode::check_lanes, {access.operands.at(1 + axis), query(OpCode::tile_count, axis, 1), mask});
+      check.check = tracer().add_check(where(), subject(axis), ir::CheckKind::element_index);
+      mask = tracer().append(std::move(check), type(mask));
+    }
+  }
+
+  Value load(const Shape& tile, std::vector<Value> indices, int piece_of, const Literal& padding,
+             Addressing addressing) const {
     ir::Op load = op(OpCode::load, std::move(indices));
+    load.addressing = addressing;
     load.parameter = index_;
     load.piece_of = piece_of;
     load.bits = fit(padding, tensor_.dtype);
     return tracer().append(std::move(load), {tensor_.dtype, tile});
   }
 
-  void store(const Shape& tile, const Operand& value, const std::vector<Value>& indices) const {
+  void store(const Shape& tile, const Operand& value, const std::vector<Value>& indices, Addressing addressing) const {
     ir::Op store = op(OpCode::store, {broadcast(read(value, tensor_.dtype), tile)});
     store.operands.insert(store.operands.end(), indices.begin(), indices.end());
+    store.addressing = addressing;
     store.parameter = store.piece_of = index_;
     tracer().append(std::move(store));
   }
 
-  /// Which lanes of a tile exist. `indices` are checked ones, or none for the whole piece.
-  Value valid(const Shape& tile, const std::vector<Value>& indices) const {
+  /// Which lanes of a tile exist. With no indices, the tile is the whole piece.
+  Value valid(const Shape& tile, const std::vector<Value>& indices, Addressing addressing) const {
     Value mask = broadcast(constant(DType::boolean, 1), tile);
     for (int axis = 0; axis < tensor_.rank; ++axis) {
       Value room = query(OpCode::extent, axis);
@@ -79,13 +96,22 @@ class Accessor : public Builder {
         const Value start = apply(OpCode::multiply, {query(OpCode::program_id, axis), piece});
         room = apply(OpCode::minimum, {apply(OpCode::subtract, {room, start}), piece});
       }
-      if (!indices.empty()) {
-        room = apply(OpCode::subtract, {room, apply(OpCode::multiply, {indices[axis], index(tile[axis])})});
+      Value offset = indices.empty() ? index(0) : indices[axis];
+      if (addressing == Addressing::element) {
+        offset = apply(OpCode::maximum, apply(OpCode::minimum, {offset, room}), -tile[axis]);  // so that nothing wraps
+      } else {
+        offset = apply(OpCode::multiply, offset, tile[axis]);
       }
-      // Clamped to the tile, the limit fits in 32 bits, which makes the comparison in each lane cheap.
-      const Value capped = apply(OpCode::minimum, {room, index(tile[axis])});
-      const Value limit = cast(apply(OpCode::maximum, {capped, index(0)}), DType::i32);
-      const Value inside = apply(OpCode::less, {iota(DType::i32, tile, axis), limit});
+      // Clamped to the tile, a limit fits in 32 bits, which makes the comparison in each lane cheap.
+      const auto lanes_before = [&](Value end) {
+        const Value lanes = apply(OpCode::subtract, {end, offset});
+        return cast(apply(OpCode::maximum, apply(OpCode::minimum, lanes, tile[axis]), 0), DType::i32);
+      };
+      const Value lane = iota(DType::i32, tile, axis);
+      Value inside = apply(OpCode::less, {lane, lanes_before(room)});
+      if (addressing == Addressing::element) {
+        inside = apply(OpCode::bit_and, {inside, apply(OpCode::less_equal, {lanes_before(index(0)), lane})});
+      }
       mask = axis == 0 ? inside : apply(OpCode::bit_and, {mask, inside});
     }
     return mask;
@@ -96,7 +122,38 @@ class Accessor : public Builder {
   const ir::Parameter& tensor_;
 };
 
+/// A gather, scatter or atomic, with its operands broadcast against each other.
+ir::Op lane_access(const Builder& build, OpCode code, const Lanes& lanes, std::initializer_list<Operand> values) {
+  ir::Op access = build.op(code, {build.read(lanes.mask, DType::boolean)});
+  for (const Operand& index : lanes.index) {
+    access.operands.push_back(build.read(index, lanes.tensor != nullptr ? DType::i64 : DType::u64));
+  }
+  for (const Operand& value : values) access.operands.push_back(build.read(value, lanes.dtype));
+  build.align(access.operands);
+  access.memory_order = lanes.order;
+  access.scope = lanes.scope;
+  if (lanes.tensor != nullptr) Accessor(build.operation(), *lanes.tensor, build.where()).confine(access);
+  return access;
+}
+
+Variable lane_result(const Builder& build, ir::Op access, DType dtype) {
+  const Shape shape = build.type(access.operands[0]).shape;
+  return build.declare(build.tracer().append(std::move(access), {dtype, shape}));
+}
+
 }  // namespace
+
+Variable address(Parameter tensor, SourceLocation where) {
+  const Accessor access("pointer", tensor, where);
+  ir::Op op = access.op(OpCode::address);
+  op.parameter = tensor.index;
+  return access.declare(access.tracer().append(std::move(op), {DType::u64, {}}));
+}
+
+Variable stride(Parameter tensor, int axis, SourceLocation where) {
+  const Accessor access("stride", tensor, where);
+  return access.declare(access.query(OpCode::stride, access.axis(axis)));
+}
 
 Variable extent(Parameter tensor, int axis, SourceLocation where) {
   const Accessor access("extent", tensor, where);
@@ -130,16 +187,16 @@ Variable tile_count(const Tiling& tiling, int axis, SourceLocation where) {
   return access.declare(access.query(OpCode::tile_count, axis, tiling.tile[axis]));
 }
 
-Variable load_tile(const Tiling& tiling, std::initializer_list<Operand> index, SourceLocation where) {
+Variable load_tile(const Tiling& tiling, std::span<const Operand> index, SourceLocation where) {
   const Accessor access("load", tiling.parameter, where);
   const int piece_of = access.is_output() ? tiling.parameter.index : -1;
-  return access.declare(access.load(tiling.tile, access.checked(tiling.tile, index), piece_of, tiling.padding));
+  return access.declare(
+      access.load(tiling.tile, access.position(tiling, index), piece_of, tiling.padding, tiling.addressing));
 }
 
-void store_tile(const Tiling& tiling, const Operand& value, std::initializer_list<Operand> index,
-                SourceLocation where) {
+void store_tile(const Tiling& tiling, const Operand& value, std::span<const Operand> index, SourceLocation where) {
   const Accessor access("store", tiling.parameter, where);
-  access.store(tiling.tile, value, access.checked(tiling.tile, index));
+  access.store(tiling.tile, value, access.position(tiling, index), tiling.addressing);
 }
 
 Variable load_piece(Parameter tensor, Parameter output, Literal padding, SourceLocation where) {
@@ -149,22 +206,60 @@ Variable load_piece(Parameter tensor, Parameter output, Literal padding, SourceL
   auto& pairs = access.tracer().function().same_extents;
   const auto known = [&](const ir::SameExtents& p) { return p.input == tensor.index && p.output == output.index; };
   if (!own && std::none_of(pairs.begin(), pairs.end(), known)) pairs.push_back({tensor.index, output.index, where});
-  return access.declare(access.load(tile, {}, output.index, padding));
+  return access.declare(access.load(tile, {}, output.index, padding, Addressing::tile));
 }
 
 void store_piece(Parameter output, const Operand& value, SourceLocation where) {
   const Accessor access("store", output, where);
-  access.store(access.piece_shape(), value, {});
+  access.store(access.piece_shape(), value, {}, Addressing::tile);
 }
 
-Variable valid_in_tile(const Tiling& tiling, std::initializer_list<Operand> index, SourceLocation where) {
+Variable valid_in_tile(const Tiling& tiling, std::span<const Operand> index, SourceLocation where) {
   const Accessor access("valid", tiling.parameter, where);
-  return access.declare(access.valid(tiling.tile, access.checked(tiling.tile, index)));
+  return access.declare(access.valid(tiling.tile, access.position(tiling, index), tiling.addressing));
 }
 
 Variable valid_in_piece(Parameter output, SourceLocation where) {
   const Accessor access("valid", output, where);
-  return access.declare(access.valid(access.piece_shape(), {}));
+  return access.declare(access.valid(access.piece_shape(), {}, Addressing::tile));
+}
+
+Variable gather(const Lanes& lanes, Literal padding, SourceLocation where) {
+  const Builder build("gather", where);
+  ir::Op access = lane_access(build, OpCode::gather, lanes, {});
+  access.bits = build.fit(padding, lanes.dtype);
+  return lane_result(build, std::move(access), lanes.dtype);
+}
+
+void scatter(const Lanes& lanes, const Operand& value, SourceLocation where) {
+  const Builder build("scatter", where);
+  build.tracer().append(lane_access(build, OpCode::scatter, lanes, {value}));
+}
+
+Variable atomic(AtomicKind kind, const Lanes& lanes, std::initializer_list<Operand> values, SourceLocation where) {
+  const Builder build("atomic", where);
+  ir::Op access = lane_access(build, OpCode::atomic, lanes, values);
+  access.atomic = kind;
+  return lane_result(build, std::move(access), lanes.dtype);
+}
+
+Variable atomic_tile(AtomicKind kind, const Tiling& tiling, const Operand& value, std::span<const Operand> index,
+                     SourceLocation where) {
+  const Accessor access("atomic", tiling.parameter, where);
+  const Shape& tile = tiling.tile;
+  const std::vector<Value> indices = access.position(tiling, index);
+  std::vector<Operand> elements;
+  for (int axis = 0; axis < tile.rank(); ++axis) {
+    const Value origin = access.apply(OpCode::multiply, indices[axis], tile[axis]);
+    const Value element = access.apply(OpCode::add, {origin, access.iota(DType::i64, tile, axis)});
+    // Lanes past the edge are masked anyway. Pulling them inside lets the launch settle the check of each lane.
+    const Value last = access.apply(OpCode::subtract, access.query(OpCode::extent, axis), 1);
+    elements.emplace_back(access.declare(access.apply(OpCode::minimum, {element, last})));
+  }
+  const DType dtype = access.tensor().dtype;
+  const Variable mask = access.declare(access.valid(tile, indices, Addressing::tile));
+  const Variable values = access.declare(access.broadcast(access.read(value, dtype), tile));
+  return atomic(kind, {&tiling.parameter, dtype, elements, mask, unsafe::Order::relaxed}, {values}, where);
 }
 
 }  // namespace tegula::detail::trace

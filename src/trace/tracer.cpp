@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <set>
+#include <tegula/control_flow.hpp>
 #include <utility>
 
 #include "ir/printer.hpp"
@@ -42,7 +43,7 @@ Tracer& Tracer::current(SourceLocation where) {
   }
   if (const auto& loop = active_tracer->abandoned_scope_) {
     fail_at(*loop,
-            "the body of this tg::range or tg::when was left by break, return or a caught exception, which a "
+            "the body of this loop or branch was left by break, return or a caught exception, which a "
             "trace cannot record; guard the rest of the body with tg::when");
   }
   return *active_tracer;
@@ -79,8 +80,8 @@ Value Tracer::append(ir::Op op, const ir::Type& result) {
   return value;
 }
 
-int Tracer::add_check(SourceLocation where, std::string subject, bool is_index) {
-  function_.checks.push_back({where, std::move(subject), is_index});
+int Tracer::add_check(SourceLocation where, std::string subject, ir::CheckKind kind) {
+  function_.checks.push_back({where, std::move(subject), kind});
   return count_of(function_.checks) - 1;
 }
 
@@ -174,12 +175,14 @@ Tracer::Scope& Tracer::innermost(u64 handle) {
   return scopes_.back();
 }
 
-u64 Tracer::open_loop(std::vector<Value> bounds, SourceLocation where) {
+u64 Tracer::open_loop(std::vector<Value> bounds, std::optional<Variable> condition, SourceLocation where) {
   // Loops inside a rehearsal run once, or the time would double with each level.
   const bool rehearse = passes_ == LoopPasses::twice &&
                         std::none_of(scopes_.begin(), scopes_.end(), [](const Scope& s) { return s.rehearsal; });
   const u64 handle = open(make_op(OpCode::loop, std::move(bounds), where));
   scopes_.back().rehearsal = rehearse;
+  scopes_.back().op.is_while = condition.has_value();
+  if (condition) scopes_.back().condition = condition->index;
   return handle;
 }
 
@@ -204,7 +207,10 @@ void Tracer::close_loop() {
   scopes_.pop_back();
   std::vector<std::pair<std::uint32_t, Value>> outcomes;
   replacements_.resize(function_.types.size(), -1);
-  for (const auto& [variable, shadow] : loop.shadows) {
+  std::vector<std::pair<std::uint32_t, Shadow>> shadows(loop.shadows.begin(), loop.shadows.end());
+  std::stable_partition(shadows.begin(), shadows.end(),
+                        [&](const auto& entry) { return entry.first == loop.condition; });
+  for (const auto& [variable, shadow] : shadows) {
     const Value outside = value_at(variable, count_of(scopes_) - 1);
     if (!shadow.written) {
       replacements_[shadow.on_entry] = outside;
@@ -253,6 +259,27 @@ void Tracer::close_branch(u64 scope) {
     set(variable, branch.op.results.back());
   }
   append(std::move(branch.op));
+}
+
+ir::Region Tracer::record_combiner(const ir::Op& op, std::span<const DType> dtypes, Combiner combiner) {
+  const ScopeGuard guard(open(make_op(op.code, {}, op.where)));
+  std::vector<Variable> arguments;
+  for (std::size_t i = 0; i < 2 * dtypes.size(); ++i) {
+    const Value argument = function_.new_value({dtypes[i % dtypes.size()], {}});
+    scopes_.back().region.arguments.push_back(argument);
+    arguments.push_back(declare(argument, op.where));
+  }
+  std::vector<Variable> results(dtypes.size());
+  combiner.call(combiner.function, arguments.data(), results.data());
+  for (const Variable result : results) innermost(guard.scope()).region.yields.push_back(read(result, op.where));
+  for (const auto& [variable, shadow] : scopes_.back().shadows) {
+    if (!shadow.written) continue;
+    fail_at(op.where, "the function of a reduce or scan assigns to the value from {}; it may only return its result",
+            describe(variables_[variable].where));
+  }
+  ir::Region region = std::move(scopes_.back().region);
+  scopes_.pop_back();
+  return region;
 }
 
 void Tracer::leave(u64 scope) noexcept {

@@ -34,20 +34,24 @@ class Tracer {
   /// Checks an operation and adds it to the innermost scope. The second form gives it one result.
   void append(ir::Op op);
   Value append(ir::Op op, const ir::Type& result);
-  int add_check(SourceLocation where, std::string subject, bool is_index);
+  int add_check(SourceLocation where, std::string subject, ir::CheckKind kind);
 
   Variable declare(Value value, SourceLocation where);
   Value read(Variable variable, SourceLocation where);
   void write(Variable& target, Value value, SourceLocation where);
   SourceLocation origin(Variable variable) const;
 
-  u64 open_loop(std::vector<Value> bounds, SourceLocation where);
+  bool is_at_top_level() const { return scopes_.size() == 1; }
+  /// With a `condition`, it is a while loop on that variable.
+  u64 open_loop(std::vector<Value> bounds, std::optional<Variable> condition, SourceLocation where);
   Variable loop_index(u64 scope);
   bool finish_pass(u64 scope);
   u64 open_branch(Value condition, SourceLocation where);
   void open_else(u64 scope);
   void close_branch(u64 scope);
   void leave(u64 scope) noexcept;
+  /// Records the region of a reduce or scan, whose arguments have these types.
+  ir::Region record_combiner(const ir::Op& op, std::span<const DType> dtypes, Combiner combiner);
 
  private:
   struct VariableState {
@@ -71,7 +75,8 @@ class Tracer {
     ir::Region region;
     Shadows shadows;
     Shadows first_arm;
-    bool rehearsal = false;  // this pass will be thrown away
+    std::optional<std::uint32_t> condition;  // of a while loop
+    bool rehearsal = false;                  // this pass will be thrown away
     std::size_t checks_before = 0;
   };
 

@@ -1,30 +1,11 @@
 // Traces variables and the operations that compute on tiles.
 #include "ir/op_table.hpp"
+#include "ir/type_rules.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 #include "trace/builder.hpp"
 
 namespace tegula::detail::trace {
-namespace {
-
-std::string_view reduction_name(OpCode combiner) {
-  switch (combiner) {
-    case OpCode::add: return "sum";
-    case OpCode::multiply: return "prod";
-    case OpCode::maximum: return "max";
-    default: return "min";
-  }
-}
-
-/// Reduces axes `first` to `last`, keeping them. Narrow floats are widened once and rounded once.
-Value reduce_axes(const Builder& build, OpCode combiner, Value value, int first, int last) {
-  const DType dtype = build.type(value).dtype;
-  if (ir::is_narrow(dtype)) value = build.cast(value, DType::f32);
-  for (int axis = first; axis <= last; ++axis) value = build.reduce(combiner, value, axis);
-  return build.cast(value, dtype);
-}
-
-}  // namespace
 
 Variable declare(DType dtype, const Operand& value, SourceLocation where) {
   const Builder build("Scalar", where);
@@ -42,6 +23,10 @@ void assign(Variable& target, Variable source) {
   tracer.write(target, tracer.read(source, where), where);
 }
 
+std::int64_t extent_of(const Shape& tile, int axis, SourceLocation where) {
+  return tile[Builder("extent", where).resolve_axis(axis, tile.rank())];
+}
+
 Shape shape_of(Variable variable, SourceLocation where) {
   const Builder build("shape", where);
   return build.type(build.read(variable)).shape;
@@ -56,11 +41,32 @@ Variable elementwise(OpCode code, DType dtype, std::initializer_list<Operand> op
   return build.declare(build.apply(code, std::move(values)));
 }
 
+Variable approximate(OpCode code, DType dtype, std::initializer_list<Operand> operands, SourceLocation where) {
+  const Builder build(ir::info(code).name, where);
+  ir::Op op = build.op(code);
+  for (const Operand& operand : operands) op.operands.push_back(build.read(operand, dtype));
+  build.align(op.operands);
+  op.is_approximate = dtype != DType::f64;
+  const ir::Type result = build.type(op.operands.back());
+  return build.declare(build.tracer().append(std::move(op), result));
+}
+
+Variable inline_ptx(std::string_view code, Variable equivalent, std::initializer_list<Variable> operands,
+                    SourceLocation where) {
+  const Builder build("inline_ptx", where);
+  ir::Op op = build.op(OpCode::inline_ptx);
+  for (const Variable operand : operands) op.operands.push_back(build.read(operand));
+  op.operands.push_back(build.read(equivalent));
+  build.align(op.operands);
+  op.text = code;
+  const ir::Type result = build.type(op.operands.back());
+  return build.declare(build.tracer().append(std::move(op), result));
+}
+
 Variable convert(OpCode cast_or_bitcast, DType dtype, Variable value, SourceLocation where) {
   const Builder build(ir::info(cast_or_bitcast).name, where);
   const Value source = build.read(value);
-  if (build.type(source).dtype == dtype) return build.declare(source);
-  return build.declare(build.tracer().append(build.op(cast_or_bitcast, {source}), {dtype, build.type(source).shape}));
+  return build.declare(cast_or_bitcast == OpCode::cast ? build.cast(source, dtype) : build.bitcast(source, dtype));
 }
 
 Variable full(DType dtype, const Shape& shape, const Operand& value, SourceLocation where) {
@@ -101,19 +107,26 @@ Variable permute(Variable value, const Shape& order, SourceLocation where) {
   return build.declare(build.tracer().append(std::move(op), {from.dtype, permuted(from.shape, order)}));
 }
 
-Variable reduce(OpCode combiner, Variable value, int axis, bool keep_axis, SourceLocation where) {
-  const Builder build(reduction_name(combiner), where);
-  const Value source = build.read(value);
-  const Shape from = build.type(source).shape;
-  axis = build.resolve_axis(axis, from.rank());
-  const Value reduced = reduce_axes(build, combiner, source, axis, axis);
-  return build.declare(keep_axis ? reduced : build.reshape(reduced, without_axis(from, axis)));
+Variable extract(Variable value, const Shape& shape, std::span<const Operand> index, SourceLocation where) {
+  const Builder build("extract", where);
+  ir::Op op = build.op(OpCode::extract, {build.read(value)});
+  const ir::Type from = build.type(op.operands[0]);
+  ir::check_parts(from.shape, shape, where);
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const Value position = build.read(index[axis], DType::i64);
+    op.operands.push_back(build.check_index(position, build.index(from.shape[axis] / shape[axis]),
+                                            text("axis {} of a tile of {} cut into {}", axis, from.shape, shape)));
+  }
+  return build.declare(build.tracer().append(std::move(op), {from.dtype, shape}));
 }
 
-Variable reduce_all(OpCode combiner, Variable value, SourceLocation where) {
-  const Builder build(reduction_name(combiner), where);
-  const Value source = build.read(value);
-  return build.declare(build.reshape(reduce_axes(build, combiner, source, 0, build.type(source).shape.rank() - 1), {}));
+Variable concatenate(Variable first, Variable second, int axis, SourceLocation where) {
+  const Builder build("concatenate", where);
+  ir::Op op = build.op(OpCode::concatenate, {build.read(first), build.read(second)});
+  ir::Type result = build.type(op.operands[0]);
+  op.axis = build.resolve_axis(axis, result.shape.rank());
+  result.shape[axis] += build.type(op.operands[1]).shape[axis];
+  return build.declare(build.tracer().append(std::move(op), result));
 }
 
 Variable mma(Variable a, Variable b, const Operand& accumulator, DType result, SourceLocation where) {

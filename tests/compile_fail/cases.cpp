@@ -30,6 +30,12 @@ const tg::Kernel copy{"copy", [](tg::Out<float, 1> z, tg::In<float, 1> x) {
                         z.store(is_first && is_first);
 #elif defined(EQUALITY_EITHER_WAY_ROUND)
  z.store(tg::where((tile == 0) | (1 == tile) | (tile != 2) | (3 != tile) | (tile == tile), tile, 0));
+#elif defined(SCATTER_TO_AN_INPUT)
+ x.scatter(tile, tg::iota(4), true);
+#elif defined(STORE_THROUGH_AN_INPUTS_POINTER)
+ tg::unsafe::pointer(x).store(1.0f);
+#elif defined(GATHER_OF_WRONG_RANK)
+ z.store(x.gather(tg::indices(tg::iota(4), 0)));
 #elif defined(BITS_AS_BOOL)
                         z.store(tg::where(tg::bitcast<bool>(tg::cast<std::uint8_t>(tile)), tile, 0));
 #endif
@@ -41,6 +47,9 @@ void launch(tg::Tensor<float>& z, const tg::Tensor<float>& x) {
   copy(x.partition({4}), z).sync();
 #elif defined(VIEW_OF_CONST_TENSOR_AS_OUTPUT)
   copy(x.slice(0, 0, 4).partition({4}), z).sync();
+#elif defined(CONST_TENSOR_AS_ATOMIC)
+  const tg::Kernel count{"count", [](tg::Atomic<float, 1> sums) { sums.add(1, 0, true); }};
+  count(x).grid({1}).sync();
 #elif defined(OUTPUT_WITHOUT_PARTITION)
   copy(z, x).sync();
 #elif defined(TENSOR_OF_WRONG_TYPE)

@@ -117,7 +117,7 @@ class HandBuilt : public testing::Test {
     function_.parameters = {{ParameterKind::out, DType::f32, 1, {4}},
                             {ParameterKind::in, DType::f32, 1, {}},
                             {ParameterKind::constant, DType::i32, 0, {}, static_cast<Bits>(-3)}};
-    function_.checks = {{{"built.cpp", 2}, "axis 0", true}};
+    function_.checks = {{{"built.cpp", 2}, "axis 0", CheckKind::tile_index}};
     const Type index{DType::i64, {}};
     const Type tile{DType::f32, {4}};
     Region& body = function_.body;
@@ -231,7 +231,7 @@ TEST_F(HandBuilt, PrintsWithTypesAttributesAndLines) {
   %3: f32[4] = load @1 in piece of @1 // built.cpp:2
   %4: f32[4] = loop %0, %2, %1, %3 // built.cpp:2
   { (%5: i64, %6: f32[4])
-    %7: i64 = check_index %5, %2 (in kernel) // built.cpp:2
+    %7: i64 = check_index %5, %2 // built.cpp:2
     %8: f32[4] = load %7 @2 padding -0.0 // built.cpp:2
     %9: f32[4] = add %6, %8 // built.cpp:2
     yield %9

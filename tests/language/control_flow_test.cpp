@@ -127,5 +127,96 @@ TEST_P(ControlFlow, ARangeKeepsTheBoundsThatItWasMadeWith) {
   EXPECT_TRUE(agree(z.values(), {10}));
 }
 
+TEST_P(ControlFlow, AWhileLoopRunsUntilItsConditionFails) {
+  const tg::Kernel collatz{"collatz", [](tg::Out<int, 1> z) {
+                             auto n = z.load(1);
+                             auto steps = tg::zeros<int>(z.tile_shape());
+                             tg::while_loop([&] { return tg::any(n != 1); },
+                                            [&] {
+                                              steps += tg::cast<int>(n != 1);
+                                              n = tg::where(n == 1, n, tg::where(n % 2 == 0, n / 2, 3 * n + 1));
+                                            });
+                             z.store(steps);
+                           }};
+  const Array<int> z(device(), {5}, {1, 1, 6, 27, 2});
+  run(collatz(z.partition({2})));
+  EXPECT_TRUE(agree(z.values(), {0, 0, 8, 111, 1}));
+}
+
+TEST_P(ControlFlow, AFailedCheckEndsAWhileLoopThatWouldNeverEnd) {
+  const tg::Kernel chase{"chase", [](tg::Out<int, 1> z, tg::In<int, 1> next, tg::Const<bool> by_lane) {
+                           tg::Scalar<int> at = 0;
+                           tg::while_loop([&] { return at >= 0; },
+                                          [&] {
+                                            // One lane alone fails, so the other threads must hear of it.
+                                            at = by_lane ? tg::min(next.gather(tg::where(tg::iota(1024) == 700, at, 0)))
+                                                         : tg::item(next.tiled({1}).load(at));
+                                          });
+                           z.store(at);
+                         }};
+  const Array<int> z(device(), {1});
+  for (const bool by_lane : {false, true}) {
+    EXPECT_ERROR(run(chase(z.partition({1}), Array<int>(device(), {2}, {9, 0}).view(), by_lane)),
+                 "index 9 is out of range");
+    run(chase(z.partition({1}), Array<int>(device(), {2}, {1, -5}).view(), by_lane));
+    EXPECT_TRUE(agree(z.values(), {-5}));
+  }
+}
+
+TEST_P(ControlFlow, ProgramsKnowTheirPlaceAndAGridMayCoverPartOfAnOutput) {
+  const tg::Kernel kernel{"place", [](tg::Out<i64, 2> z) {
+                            z.store(tg::program_id(0) * 1000 + tg::program_id(1) * 100 + tg::grid_extent(0) * 10 +
+                                    tg::grid_extent(5) + tg::program_id(4));
+                          }};
+  const Array<i64> z(device(), {3, 2}, Numbers(6, -1));
+  run(kernel(z.partition({1, 1})).grid({2}));
+  EXPECT_TRUE(agree(z.values(), {21, -1, 1021, -1, -1, -1}));
+  run(kernel(z.partition({1, 1})));
+  EXPECT_TRUE(agree(z.values(), {31, 131, 1031, 1131, 2031, 2131}));
+  EXPECT_ERROR(kernel(z.partition({1, 1})).grid({3, 3}).sync(), "a grid of [3, 3] has more programs than argument 1");
+  EXPECT_ERROR(kernel(z.partition({1, 1})).grid({-1}).sync(), "is not a count of programs");
+}
+
+TEST_P(ControlFlow, AnAssertionFailsTheLaunchAndAPreconditionRefusesIt) {
+  const tg::Kernel kernel{"guarded", [](tg::Out<float, 1> z, tg::In<float, 1> x, tg::Scalar<int> width) {
+                            z.store(7);
+                            tg::require(x.extent(0) % width == 0, "x must hold whole rows");
+                            tg::assert_that(x.tiled({256}, 1).load(0) > 0, "x must be positive: 100% \"sure\"");
+                          }};
+  const Array<float> z(device(), {1}, Numbers{0});
+  const Array<float> x(device(), {6}, {1, 2, 3, 4, -5, 6});
+  EXPECT_THAT(
+      error_of([&] { run(kernel(z.partition({1}), x.view(), 4)); }),
+      testing::ContainsRegex(
+          "control_flow_test.cpp:[0-9]+: cannot launch .guarded.: precondition failed: x must hold whole rows"));
+  EXPECT_TRUE(agree(z.values(), {0}));
+  EXPECT_ERROR(run(kernel(z.partition({1}), x.view(), 3)), "assertion failed: x must be positive: 100% \"sure\"");
+  run(kernel(z.partition({1}), x.view().slice(0, 0, 4), 2));
+  EXPECT_TRUE(agree(z.values(), {7}));
+  const tg::Kernel on_data{"on_data", [](tg::Out<float, 1> out) { tg::require(tg::max(out.load()) > 0, ""); }};
+  EXPECT_ERROR(on_data(z.partition({1})).sync(), "must follow from extents and integer arguments alone");
+}
+
+TEST_P(ControlFlow, PrintWritesALineForEachElement) {
+  const tg::Kernel kernel{"talk", [](tg::Out<tg::bf16, 2> z) {
+                            tg::when(z.index(0) == 1, [&] {
+                              tg::print("%s\"z", z.load());
+                              tg::print("negative", -z.index(0));
+                            });
+                          }};
+  const Array<tg::bf16> z(device(), {2, 3}, {0, 0, 0, 0.5, -2, 0x1p100});
+  const tg::Launch launch = kernel(z.partition({1, 3}));
+  if (GetParam() == "nvrtc") {
+    EXPECT_GT(launch.cuda_resources("sm_90").registers, 0);
+  }
+  testing::internal::CaptureStdout();
+  launch.sync();
+  std::istringstream output(testing::internal::GetCapturedStdout());
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(output, line);) lines.push_back(line);
+  EXPECT_THAT(lines, testing::UnorderedElementsAre("(1, 0) %s\"z[0, 0] = 0.5", "(1, 0) %s\"z[0, 1] = -2",
+                                                   "(1, 0) %s\"z[0, 2] = 1.2676506e+30", "(1, 0) negative = -1"));
+}
+
 }  // namespace
 }  // namespace tests

@@ -162,5 +162,157 @@ TEST_P(Tiles, ReshapeAndPermuteFollowRowMajorOrder) {
   EXPECT_TRUE(agree(z.values(), expected));
 }
 
+TEST_P(Tiles, ExtractAndConcatenateCutAndJoinAlongEitherAxis) {
+  const tg::Kernel kernel{
+      "halves", [](tg::Out<int, 2> z, tg::Scalar<int> part) {
+        const auto tile = z.load();
+        const auto swapped = tg::concatenate(tg::extract(tile, {4, 16}, tg::indices(0, part)),
+                                             tg::extract(tile, {4, 16}, tg::indices(0, 0)), 1);
+        z.store(tg::concatenate(tg::extract(swapped, {1, 32}, tg::indices(3, 0)), tg::zeros<int>({3, 32}), 0));
+      }};
+  const Array<int> z(device(), {4, 32}, counting(128));
+  run(kernel(z.partition({4, 32}), 1));
+  Numbers expected(128);
+  for (int i = 0; i < 32; ++i) expected[i] = 96 + (i + 16) % 32;
+  EXPECT_TRUE(agree(z.values(), expected));
+  EXPECT_ERROR(run(kernel(z.partition({4, 32}), 4)),
+               "tile index 4 is out of range for axis 1 of a tile of [4, 32] cut into [4, 16]");
+  const tg::Kernel constant{"constant", [](tg::Out<int, 2> out) {
+                              out.store(tg::sum(tg::extract(out.load(), {4, 16}, tg::indices(0, 4))));
+                            }};
+  EXPECT_ERROR(run(constant(z.partition({4, 32}))), "tile index 4 is always out of range");
+}
+
+template <class T>
+void check_ragged_statistics(tg::Device device, void (*run)(const tg::Launch&, Tolerance), double epsilon) {
+  const tg::Kernel kernel{"statistics", [](tg::Out<T, 1> softmax, tg::Out<float, 1> figures, tg::In<T, 1> x) {
+                            const auto values = tg::cast<float>(x.load_like(softmax));
+                            const auto row = tg::where(softmax.valid(), values, -infinity);
+                            const auto weights = tg::exp(row - tg::max(row));
+                            softmax.store(tg::cast<T>(weights / tg::sum(weights)));
+                            figures.tiled({1}).store(tg::max(row), 0);
+                            figures.tiled({1}).store(tg::cast<float>(tg::argmax(row)), 1);
+                            figures.tiled({1}).store(tg::sum(values) / tg::cast<float>(x.extent(0)), 2);
+                          }};
+  const Array<T> softmax(device, {3});
+  const Array<float> figures(device, {3});
+  run(kernel(softmax.partition({4}), figures.partition({3}), Array<T>(device, {3}, {-3, -2, -1}).view()), {epsilon});
+  EXPECT_TRUE(agree(figures.values(), {-1, 2, -2}));
+  EXPECT_TRUE(agree(softmax.values(), {0.090031, 0.244728, 0.665241}, {epsilon}));
+}
+
+TEST_P(Tiles, StatisticsOfARaggedTileCountOnlyItsValidLanes) {
+  check_ragged_statistics<float>(device(), run, 1e-5);
+  check_ragged_statistics<tg::bf16>(device(), run, 0x1p-8);
+  check_ragged_statistics<tg::e4m3>(device(), run, 0x1p-4);
+}
+
+TEST_P(Tiles, AnOnlineSoftmaxHandlesLongRowsAndWhollyMaskedOnes) {
+  const tg::Kernel softmax{
+      "long_softmax", [](tg::Out<float, 2> y, tg::In<float, 2> x) {
+        const auto chunks = x.tiled({1, 2048}, -infinity);
+        tg::Scalar<float> top = std::numeric_limits<float>::lowest();
+        tg::Scalar<float> total = 0;
+        for (auto j : tg::range(chunks.tiles(1))) {
+          const auto chunk = chunks.load(y.index(0), j);
+          const auto new_top = tg::maximum(top, tg::max(chunk));
+          total = total * tg::exp(top - new_top) + tg::sum(tg::exp(chunk - new_top));
+          top = new_top;
+        }
+        for (auto j : tg::range(chunks.tiles(1))) {
+          y.tiled({1, 2048}).store(tg::where(total > 0, tg::exp(chunks.load(y.index(0), j) - top) / total, 0), 0, j);
+        }
+      }};
+  Numbers values(200'000, -infinity);
+  values[77'777] = 10;
+  const Array<float> y(device(), {2, 100'000});
+  run(softmax(y.partition({1, tg::whole}), Array<float>(device(), {2, 100'000}, values).view()));
+  Numbers expected(200'000);
+  expected[77'777] = 1;
+  EXPECT_TRUE(agree(y.values(), expected));
+}
+
+TEST_P(Tiles, ArgmaxAndArgminTakeTheFirstExtremeOrTheFirstNaN) {
+  const tg::Kernel kernel{"search", [](tg::Out<i64, 2> found, tg::In<float, 2> x) {
+                            const auto rows = x.tiled({4, 4}, -infinity).load(0, 0);
+                            const auto columns = found.tiled({4, 1});
+                            columns.store(tg::argmax(rows, 1, tg::keepdims), 0, 0);
+                            columns.store(tg::expand_dims(tg::argmin(x.tiled({4, 3}).load(0, 0), -1), 1), 0, 1);
+                            columns.store(tg::argmax(tg::where(rows == rows, rows, 0)), 0, 2);
+                            columns.store(tg::cast<i64>(tg::any(rows > 4, 1, tg::keepdims)) +
+                                              2 * tg::cast<i64>(tg::all(rows < 4, 1, tg::keepdims)),
+                                          0, 3);
+                          }};
+  const double nan = not_a_number;
+  const Array<float> x(device(), {4, 3}, {-infinity, -infinity, -infinity, nan, nan, nan, 2, 5, 5, 1, nan, 0});
+  const Array<i64> found(device(), {4, 4});
+  run(kernel(found.partition({4, 4}), x.view()));
+  EXPECT_TRUE(agree(found.values(), {0, 0, 9, 2, 0, 0, 9, 0, 1, 0, 9, 1, 1, 1, 9, 0}));
+}
+
+TEST_P(Tiles, CumsumRunsAlongEitherAxisOfAnyShape) {
+  const tg::Kernel kernel{"cumsum", [](tg::Out<float, 2> z) { z.store(tg::cumsum(tg::cumsum(z.load(), 1), 0)); }};
+  for (const auto& [rows, columns] : tile_shapes) {
+    Numbers values = random_integers(rows * columns, 1, -5, 5);
+    const Array<float> z(device(), {rows, columns}, values);
+    run(kernel(z.partition({rows, columns})));
+    for (i64 i = 0; i < rows * columns; ++i) values[i] += i % columns > 0 ? values[i - 1] : 0;
+    for (i64 i = columns; i < rows * columns; ++i) values[i] += values[i - columns];
+    EXPECT_TRUE(agree(z.values(), values)) << rows << " x " << columns;
+  }
+}
+
+TEST_P(Tiles, AUsersFunctionReducesAndScansOneTileOrSeveral) {
+  const tg::Kernel kernel{
+      "custom", [](tg::Out<int, 1> z, tg::Out<int, 1> figures, tg::In<int, 1> x, tg::Scalar<int> modulus) {
+        const auto tile = x.load_like(z);
+        // h[i] = a[i] * h[i - 1] + b[i], which does not commute.
+        const auto [_, states] = tg::scan(std::tuple(tile % 3, tile), 0, [&](const auto& earlier, const auto& later) {
+          const auto& [a, b] = earlier;
+          const auto& [c, d] = later;
+          return std::tuple(a * c % modulus, (b * c + d) % modulus);
+        });
+        z.store(states + 1000 * tg::scan(tile, 0, [](auto, auto later) { return later; }));
+        const auto [least, most] =
+            tg::reduce(std::tuple(tile, tile), 0, {INT32_MAX, INT32_MIN}, [](const auto& p, const auto& q) {
+              return std::tuple(tg::minimum(std::get<0>(p), std::get<0>(q)),
+                                tg::maximum(std::get<1>(p), std::get<1>(q)));
+            });
+        figures.tiled({1}).store(tg::reduce(tile, 0, 0, [](auto p, auto q) { return p ^ q; }), 0);
+        figures.tiled({1}).store(most - least, 1);
+      }};
+  for (const int length : {1, 5, 1000}) {
+    const Numbers values = random_integers(length, 1, 1, 96);
+    const Array<int> z(device(), {length});
+    const Array<int> figures(device(), {2});
+    run(kernel(z.partition({length}), figures.partition({2}), Array<int>(device(), {length}, values).view(), 97));
+    Numbers expected;
+    int state = 0;
+    int parity = 0;
+    for (const double value : values) {
+      const int number = static_cast<int>(value);
+      state = (number % 3 * state + number) % 97;
+      parity ^= number;
+      expected.push_back(state + 1000 * value);
+    }
+    const auto [least, most] = std::minmax_element(values.begin(), values.end());
+    EXPECT_TRUE(agree(z.values(), expected));
+    EXPECT_TRUE(agree(figures.values(), {1.0 * parity, *most - *least}));
+  }
+}
+
+TEST_P(Tiles, AUsersFunctionMayOnlyComputeOnScalars) {
+  const tg::Kernel kernel{"greedy", [](tg::Out<int, 1> z, tg::Const<bool> assigns) {
+                            tg::Scalar<int> calls = 0;
+                            z.store(tg::scan(z.load(), 0, [&](auto a, auto b) {
+                              return assigns ? calls += a : a + b + tg::sum(z.load());
+                            }));
+                          }};
+  const Array<int> z(device(), {4});
+  EXPECT_ERROR(kernel(z.partition({4}), false).sync(),
+               "load: the function of a scan may use only element-wise operations");
+  EXPECT_ERROR(kernel(z.partition({4}), true).sync(), "it may only return its result");
+}
+
 }  // namespace
 }  // namespace tests

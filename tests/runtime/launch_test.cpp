@@ -149,11 +149,11 @@ TEST_P(Launches, ALaunchKeepsItsKernelAndTensorsAlive) {
   for (const auto& newcomer : newcomers) EXPECT_EQ(newcomer.to_vector(), std::vector(256, 7));
 }
 
-TEST(LaunchErrors, AKernelNeedsAnOutput) {
+TEST(LaunchErrors, AKernelNeedsATensor) {
   const tg::Kernel idle{"idle", [](tg::Scalar<int>) {}};
   const int line = __LINE__ - 1;
   EXPECT_ERROR(idle(1).sync(),
-               "launch_test.cpp:" + std::to_string(line) + ": cannot launch \"idle\": it has no tg::Out");
+               "launch_test.cpp:" + std::to_string(line) + ": cannot launch \"idle\": it has no tensor");
 }
 
 TEST(LaunchErrors, MovedFromArgumentsAndLaunchesAreRefused) {
@@ -258,7 +258,7 @@ TEST(Overlaps, ALaunchPastTheWorkLimitIsRefused) {
   forged.tensor.shape = tg::detail::filled_shape(6, 100);
   for (int axis = 0; axis < 6; ++axis) forged.tensor.strides[axis] = static_cast<i64>(engine() >> 19 | 1ULL << 45);
   EXPECT_ERROR(tg::detail::LaunchAccess::with_arguments(launch, {forged}).ir(),
-               "is too hard to tell apart from itself");
+               "has strides too tangled to rule out that it overlaps itself");
 }
 
 }  // namespace

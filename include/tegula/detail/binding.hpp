@@ -1,6 +1,7 @@
 // For each kind of parameter: its erased type, the argument that it takes, and its handle during a trace.
 #pragma once
 
+#include <tegula/atomic.hpp>
 #include <tegula/detail/signature.hpp>
 #include <tegula/parameters.hpp>
 #include <tegula/tensor.hpp>
@@ -9,7 +10,8 @@ namespace tegula::detail {
 
 template <class Parameter>
 struct Binding {
-  static_assert(never<Parameter>, "tegula: a kernel's parameters must be tg::In, tg::Out, tg::Scalar or tg::Const");
+  static_assert(never<Parameter>,
+                "tegula: a kernel's parameters must be tg::In, tg::Out, tg::Atomic, tg::Scalar or tg::Const");
 };
 
 template <class Handle, ParameterKind Kind>
@@ -47,6 +49,22 @@ struct Binding<Out<T, Rank>> : TensorBinding<Out<T, Rank>, ParameterKind::out> {
   template <class Void = void>
   static Argument bind(const void*) {
     static_assert(never<Void>, "tegula: an Out parameter takes tensor.partition({...})");
+    return {};
+  }
+};
+
+template <class T, int Rank>
+struct Binding<Atomic<T, Rank>> : TensorBinding<Atomic<T, Rank>, ParameterKind::atomic> {
+  template <class U>
+  static Argument bind(TensorBase<U>* tensor) {
+    static_assert(!std::is_const_v<U>, "tegula: a const tensor cannot be an output");
+    Binding::template check_element<U>();
+    return {TensorAccess::data(*tensor), {}, {}};
+  }
+  template <class Void = void>
+  static Argument bind(const void*) {
+    static_assert(never<Void>,
+                  "tegula: an Atomic parameter takes a Tensor or a TensorView; a const tensor cannot be an output");
     return {};
   }
 };

@@ -109,12 +109,14 @@ trace::Operand operand_of_type(const Value& value) {
   return operand(value);
 }
 
-enum class Wants { anything, numbers, integers, bits, floats };
+enum class Wants { anything, numbers, integers, bits, floats, booleans };
 
 template <Wants Kind, class T>
 constexpr void check_element() {
   static_assert(Kind != Wants::numbers || !std::is_same_v<T, bool>,
                 "tegula: bool has no arithmetic; convert it with tg::cast");
+  static_assert(Kind != Wants::booleans || std::is_same_v<T, bool>,
+                "tegula: this operation needs bool; compare with 0");
   static_assert(Kind != Wants::integers || Integer<T>, "tegula: this operation needs integers");
   static_assert(Kind != Wants::bits || !Floating<T>, "tegula: this operation needs integers or bool");
   static_assert(Kind != Wants::floats || Floating<T>,
@@ -138,6 +140,35 @@ struct Located {
   T& value;
   SourceLocation where;
 };
+
+/// One index for each axis of a tensor, and the rank that they broadcast to.
+template <std::size_t Count, int Rank>
+struct Indices {
+  static constexpr int rank = Rank;
+  std::array<trace::Operand, Count> operands;
+};
+
+template <TileOrNumber... Values>
+auto make_indices(const Values&... values) {
+  static_assert(((!Traced<Values> || Integer<ElementOf<Values>>)&&...), "tegula: an index must be an integer");
+  return Indices<sizeof...(Values), broadcast_rank<Values...>>{{operand(values)...}};
+}
+
+/// A tensor of one axis takes its index tile bare.
+template <int TensorRank, class Value>
+auto as_indices(const Value& index) {
+  if constexpr (TileOrNumber<Value>) {
+    return as_indices<TensorRank>(make_indices(index));
+  } else {
+    static_assert(std::tuple_size_v<decltype(index.operands)> == TensorRank,
+                  "tegula: wrong tile rank: give one index for each axis of the tensor, with tg::indices(...)");
+    return index;
+  }
+}
+
+/// The rank of a gather, scatter or atomic.
+template <class AnyIndices, class... Operands>
+inline constexpr int lanes_rank = broadcast_rank<Tile<bool, AnyIndices::rank>, Operands...>;
 
 /// The right operand of ==, for a left one with elements of type T.
 template <class T, int Rank>

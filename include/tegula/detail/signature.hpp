@@ -12,7 +12,7 @@
 
 namespace tegula::detail {
 
-enum class ParameterKind : std::uint8_t { in, out, scalar, constant };
+enum class ParameterKind : std::uint8_t { in, out, atomic, scalar, constant };
 
 struct ParameterType {
   ParameterKind kind = ParameterKind::in;
@@ -21,7 +21,7 @@ struct ParameterType {
 };
 
 struct Argument {
-  TensorData tensor;  // for In and Out
+  TensorData tensor;  // for In, Out and Atomic
   Shape piece;        // for Out
   Literal number;     // for Scalar and Const
 };

@@ -23,7 +23,12 @@ struct TensorData {
   static TensorData zeros(Device device, DType dtype, const Shape& shape);
   static TensorData from(Device device, DType dtype, const void* elements, std::size_t count, const Shape& shape);
 
+  /// Memory that someone else allocated. `owner` is kept until the last view of it goes.
+  static TensorData borrow(Device device, DType dtype, const void* address, std::size_t count,
+                           std::shared_ptr<const void> owner);
+
   Device device() const;
+  void* address() const;
   std::int64_t size() const;
   /// The size, refused if a host vector could not hold that many elements.
   std::size_t host_size() const;
@@ -34,6 +39,7 @@ struct TensorData {
   TensorData permute(const Shape& order) const;
   TensorData reshape(const Shape& new_shape) const;
   TensorData as_strided(const Shape& new_shape, const Shape& new_strides) const;
+  TensorData reinterpret(DType new_dtype) const;
   /// Throws unless `tile` can partition this tensor.
   void check_partition(const Shape& tile) const;
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <span>
+#include <string_view>
 #include <tegula/detail/literal.hpp>
 #include <tegula/detail/opcode.hpp>
 #include <tegula/shape.hpp>
@@ -37,6 +38,24 @@ struct Tiling {
   Parameter parameter;
   Shape tile;
   Literal padding;
+  Addressing addressing = Addressing::tile;
+};
+
+/// The elements that a gather, scatter or atomic reaches: by one index tile for each axis of a tensor, or with no
+/// tensor, by one tile of addresses.
+struct Lanes {
+  const Parameter* tensor;
+  DType dtype;
+  std::span<const Operand> index;
+  Operand mask;
+  unsafe::Order order = unsafe::Order::weak;
+  unsafe::Scope scope = unsafe::Scope::device;
+};
+
+/// The user's function for a reduce or scan. It takes two Scalars for each tile, and gives one.
+struct Combiner {
+  const void* function;
+  void (*call)(const void* function, const Variable* arguments, Variable* results);
 };
 
 // Variables.
@@ -44,6 +63,7 @@ Variable declare(DType dtype, const Operand& value, SourceLocation where);
 void assign(Variable& target, Variable source);
 /// Where a variable was made: the nearest line known to an operator that cannot learn its own.
 SourceLocation origin_of(Variable variable);
+std::int64_t extent_of(const Shape& tile, int axis, SourceLocation where);
 Shape shape_of(Variable variable, SourceLocation where);
 
 // Parameters.
@@ -53,32 +73,63 @@ Variable extent(Parameter tensor, int axis, SourceLocation where);
 Variable piece_index(Parameter output, int axis, SourceLocation where);
 std::int64_t piece_extent(Parameter output, int axis, SourceLocation where);
 Shape piece_shape(Parameter output, SourceLocation where);
+Variable grid_query(OpCode program_id_or_grid_extent, int axis, SourceLocation where);
+Variable address(Parameter tensor, SourceLocation where);
+Variable stride(Parameter tensor, int axis, SourceLocation where);
 
 // Memory.
 Tiling tiled(Parameter tensor, const Shape& tile, Literal padding, SourceLocation where);
 Variable tile_count(const Tiling& tiling, int axis, SourceLocation where);
-Variable load_tile(const Tiling& tiling, std::initializer_list<Operand> index, SourceLocation where);
-void store_tile(const Tiling& tiling, const Operand& value, std::initializer_list<Operand> index, SourceLocation where);
+Variable load_tile(const Tiling& tiling, std::span<const Operand> index, SourceLocation where);
+void store_tile(const Tiling& tiling, const Operand& value, std::span<const Operand> index, SourceLocation where);
 /// The part of `tensor` that matches this program's piece of `output`. They may be the same parameter.
 Variable load_piece(Parameter tensor, Parameter output, Literal padding, SourceLocation where);
 void store_piece(Parameter output, const Operand& value, SourceLocation where);
-Variable valid_in_tile(const Tiling& tiling, std::initializer_list<Operand> index, SourceLocation where);
+Variable valid_in_tile(const Tiling& tiling, std::span<const Operand> index, SourceLocation where);
 Variable valid_in_piece(Parameter output, SourceLocation where);
+Variable gather(const Lanes& lanes, Literal padding, SourceLocation where);
+void scatter(const Lanes& lanes, const Operand& value, SourceLocation where);
+/// `values` is the operand, followed for compare_exchange by what is expected.
+Variable atomic(AtomicKind kind, const Lanes& lanes, std::initializer_list<Operand> values, SourceLocation where);
+Variable atomic_tile(AtomicKind kind, const Tiling& tiling, const Operand& value, std::span<const Operand> index,
+                     SourceLocation where);
 
 // Values. `elementwise` converts its operands to `dtype`, a select's condition aside, and broadcasts them.
 Variable elementwise(OpCode code, DType dtype, std::initializer_list<Operand> operands, SourceLocation where);
+Variable approximate(OpCode code, DType dtype, std::initializer_list<Operand> operands, SourceLocation where);
+Variable inline_ptx(std::string_view code, Variable equivalent, std::initializer_list<Variable> operands,
+                    SourceLocation where);
+Variable cast_rounded(DType dtype, Variable value, Rounding rounding, SourceLocation where);
 Variable convert(OpCode cast_or_bitcast, DType dtype, Variable value, SourceLocation where);
 Variable full(DType dtype, const Shape& shape, const Operand& value, SourceLocation where);
 Variable iota(DType dtype, const Shape& shape, int axis, SourceLocation where);
 Variable reshape(Variable value, const Shape& shape, SourceLocation where);
 Variable expand_dims(Variable value, int axis, SourceLocation where);
 Variable permute(Variable value, const Shape& order, SourceLocation where);
+Variable extract(Variable value, const Shape& shape, std::span<const Operand> index, SourceLocation where);
+Variable concatenate(Variable first, Variable second, int axis, SourceLocation where);
 Variable reduce(OpCode combiner, Variable value, int axis, bool keep_axis, SourceLocation where);
 Variable reduce_all(OpCode combiner, Variable value, SourceLocation where);
+/// The position of the first maximum or minimum: along `*axis`, or with no axis, among all elements.
+Variable find_extreme(OpCode combiner, Variable value, const int* axis, bool keep_axis, SourceLocation where);
+Variable cumsum(Variable value, int axis, SourceLocation where);
+/// Replaces each of `tiles` by its reduction, or with no identities, by its scan.
+void combine(std::span<Variable> tiles, std::span<const Literal> identities, int axis, Combiner combiner,
+             SourceLocation where);
 Variable mma(Variable a, Variable b, const Operand& accumulator, DType result, SourceLocation where);
+
+// Random numbers, and statements.
+enum class Distribution : std::uint8_t { bits, uniform, normal };
+Variable random(Distribution distribution, const Operand& seed, Variable counter, SourceLocation where);
+void assert_that(Variable condition, std::string_view message, SourceLocation where);
+void require(Variable condition, std::string_view message, SourceLocation where);
+void assume(Variable condition, SourceLocation where);
+void print(std::string_view label, Variable value, SourceLocation where);
 
 // Control flow. A scope is known by a number that is unique in the process.
 std::uint64_t open_loop(const Operand& begin, const Operand& end, const Operand& step, SourceLocation where);
+/// A loop that runs while `condition` holds. Its body must assign to that variable.
+std::uint64_t open_while(Variable condition, SourceLocation where);
 Variable loop_index(std::uint64_t scope);
 /// Ends one pass over the body. Returns true if the host must run the body once more.
 bool finish_pass(std::uint64_t scope);

@@ -1,6 +1,8 @@
 #include "backends/check/interpreter.hpp"
 
-#include "backends/check/tile_ops.hpp"
+#include <cstdio>
+
+#include "backends/check/memory.hpp"
 #include "ir/evaluate.hpp"
 #include "runtime/tensor.hpp"
 #include "support/shapes.hpp"
@@ -16,6 +18,7 @@ class Interpreter {
   explicit Interpreter(const PreparedLaunch& launch)
       : launch_(launch),
         function_(launch.kernel->function()),
+        memory_(launch, program_),
         values_(function_.types.size()),
         last_users_(function_.types.size()) {
     find_last_users(function_.body, Uses(function_));
@@ -24,6 +27,8 @@ class Interpreter {
   std::optional<Failure> run() {
     program_ = filled_shape(max_rank, 0);
     do {
+      has_failed_ = false;
+      memory_.start_program();
       run(function_.body);
     } while (advance(program_, launch_.grid));
     return failure_;
@@ -61,10 +66,22 @@ class Interpreter {
       case OpCode::tile_count:
         return set_scalar(op, passes::tile_count(function_.parameters[op.parameter], op.axis, tensor(op).shape[op.axis],
                                                  op.tile_extent));
-      case OpCode::load: return load(op);
-      case OpCode::store: return store(op);
+      case OpCode::grid_extent: return set_scalar(op, launch_.grid[op.axis]);
+      case OpCode::address: return set_scalar(op, reinterpret_cast<std::intptr_t>(address_of(tensor(op))));
+      case OpCode::stride: return set_scalar(op, tensor(op).strides[op.axis]);
+      case OpCode::reduce:
+      case OpCode::scan: return reduce_or_scan(op);
+      case OpCode::load:
+      case OpCode::store:
+      case OpCode::gather:
+      case OpCode::scatter:
+      case OpCode::atomic: return memory_.access(op, values_);
       case OpCode::check_index: return check_index(op);
+      case OpCode::check_lanes: return check_lanes(op);
       case OpCode::check: return scalar(op.operands[0]) != 0 ? void() : fail_check({op.check});
+      case OpCode::assume:
+        return scalar(op.operands[0]) != 0 ? void() : memory_.refuse(op, "makes an assumption that is false");
+      case OpCode::print: return print(op);
       case OpCode::loop: return loop(op);
       case OpCode::branch: {
         const Region& arm = op.regions[scalar(op.operands[0]) != 0 ? 0 : 1];
@@ -88,6 +105,7 @@ class Interpreter {
     const u64 trips = trip_count(scalar(op.operands[0]), scalar(op.operands[1]), scalar(op.operands[2]));
     assign(carried, std::span(op.operands).subspan(loop_bound_count));
     for (u64 trip = 0; trip < trips; ++trip) {
+      if (op.is_while && (scalar(carried[0]) == 0 || has_failed_)) break;
       values_[body.arguments[0]].assign(1, values_[op.operands[0]][0] + trip * values_[op.operands[2]][0]);
       run(body);
       assign(carried, body.yields);
@@ -100,6 +118,7 @@ class Interpreter {
       const Check& check = function_.checks[failure.check];
       bug("{}: a check that was proved to pass has failed: {}", describe(check.where), check.subject);
     }
+    has_failed_ = true;
     if (!failure_) failure_ = failure;
   }
 
@@ -111,48 +130,51 @@ class Interpreter {
     set_scalar(op, in_range ? index : count);
   }
 
-  /// Calls `visit(lane, address)` for each lane of the access that lies inside its tensor and piece.
-  template <class Visit>
-  void for_each_lane(const Op& op, Visit visit) const {
-    const TensorData& data = tensor(op);
-    const Shape& tile = function_.type(accessed_value(op)).shape;
-    const auto indices = access_indices(op);
-    Shape origin = tile;
-    Shape inside = tile;
-    for (int axis = 0; axis < tile.rank(); ++axis) {
-      const i64 piece = op.piece_of >= 0 ? function_.parameters[op.piece_of].piece[axis] : whole;
-      const i64 start = piece == whole ? 0 : program_[axis] * piece;
-      const i64 end = piece == whole ? data.shape[axis] : std::min(data.shape[axis], start + piece);
-      origin[axis] = start + (indices.empty() ? 0 : scalar(indices[axis]) * tile[axis]);
-      inside[axis] = std::min(end - origin[axis], tile[axis]);
-      if (inside[axis] <= 0) return;
+  void check_lanes(const Op& op) {
+    const i64 count = scalar(op.operands[1]);
+    Elements& mask = values_[op.result()] = values_[op.operands[2]];
+    for (std::size_t lane = 0; lane < mask.size(); ++lane) {
+      const auto index = static_cast<i64>(values_[op.operands[0]][lane]);
+      if (mask[lane] == 0 || (index >= 0 && index < count)) continue;
+      fail_check({op.check, index, count});
+      mask[lane] = 0;
     }
-    const Shape lane_strides = row_major_strides(tile);
-    const i64 size = size_of(data.dtype);
-    std::byte* first = address_of(data) + dot(origin, data.strides) * size;
-    Shape position = filled_shape(tile.rank(), 0);
-    do {
-      visit(dot(position, lane_strides), first + dot(position, data.strides) * size);
-    } while (advance(position, inside));
   }
 
-  void load(const Op& op) {
-    const Type& type = function_.type(op.result());
-    Elements& elements = values_[op.result()];
-    elements.assign(element_count(type.shape), op.bits);
-    for_each_lane(op, [&](i64 lane, const std::byte* address) { elements[lane] = read_element(type.dtype, address); });
+  void reduce_or_scan(const Op& op) {
+    const std::size_t count = op.results.size();
+    auto results = combine(function_, op, values_, [&](Elements& earlier, const Elements& later) {
+      const Region& region = op.regions[0];
+      for (std::size_t i = 0; i < 2 * count; ++i)
+        values_[region.arguments[i]].assign(1, i < count ? earlier[i] : later[i - count]);
+      run(region);
+      for (std::size_t i = 0; i < count; ++i) earlier[i] = values_[region.yields[i]][0];
+    });
+    for (std::size_t i = 0; i < count; ++i) values_[op.results[i]] = std::move(results[i]);
   }
 
-  void store(const Op& op) const {
-    const Elements& elements = values_[op.operands[0]];
-    for_each_lane(op, [&](i64 lane, std::byte* address) { write_element(tensor(op).dtype, address, elements[lane]); });
+  void print(const Op& op) const {
+    const auto& [dtype, shape] = function_.type(op.operands[0]);
+    Shape position = filled_shape(shape.rank(), 0);
+    for (const Bits bits : values_[op.operands[0]]) {
+      std::string number = describe_number(dtype == DType::boolean ? DType::u8 : dtype, bits);
+      if (is_float(dtype)) number = text("{:.{}g}", float_value(dtype, bits), printed_digits(dtype));
+      const std::string line = text("{} {}{} = {}\n", memory_.describe_program(), op.text,
+                                    shape.rank() > 0 ? to_string(position) : "", number);
+      std::fputs(line.c_str(), stdout);
+      advance(position, shape);
+    }
+    std::fflush(stdout);
   }
 
   const PreparedLaunch& launch_;
   const Function& function_;
+  Shape program_;
+  Memory memory_;
   std::vector<Elements> values_;
   std::vector<const Op*> last_users_;
-  Shape program_;
+  bool has_failed_ = false;  // in this program
+
   std::optional<Failure> failure_;
 };
 

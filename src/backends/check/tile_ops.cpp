@@ -11,7 +11,7 @@ namespace {
 using namespace ir;
 
 /// A tile of `shape` whose element at each position is `source[position . strides]`.
-Elements restride(const Elements& source, const Shape& shape, const Shape& strides) {
+Elements restride(const Bits* source, const Shape& shape, const Shape& strides) {
   Elements result;
   result.reserve(element_count(shape));
   Shape position = filled_shape(shape.rank(), 0);
@@ -54,8 +54,10 @@ class TileOp {
       case OpCode::broadcast: return broadcast();
       case OpCode::reshape: return operand(0);
       case OpCode::permute:
-        return restride(operand(0), result_.shape, permuted(row_major_strides(type(0).shape), op_.order));
-      case OpCode::reduce: return reduce();
+        return restride(operand(0).data(), result_.shape, permuted(row_major_strides(type(0).shape), op_.order));
+      case OpCode::extract: return extract();
+      case OpCode::concatenate: return concatenate();
+      case OpCode::inline_ptx: return values_[op_.operands.back()];
       case OpCode::mma: return mma();
       default: return elementwise();
     }
@@ -92,21 +94,27 @@ class TileOp {
     for (int axis = 0; axis < strides.rank(); ++axis) {
       if (type(0).shape[axis] == 1) strides[axis] = 0;
     }
-    return restride(operand(0), result_.shape, strides);
+    return restride(operand(0).data(), result_.shape, strides);
   }
 
-  Elements reduce() const {
-    const DType working = is_float(result_.dtype) ? DType::f64 : result_.dtype;
-    const i64 length = type(0).shape[op_.axis];
-    const i64 stride = row_major_strides(type(0).shape)[op_.axis];
-    Elements result(element_count(result_.shape));
-    for (i64 i = 0; i < std::ssize(result); ++i) {
-      const Bits* line = &operand(0)[i / stride * stride * length + i % stride];
-      Bits total = convert(result_.dtype, working, line[0]);
-      for (i64 j = 1; j < length; ++j) {
-        total = evaluate(op_.combiner, working, working, {total, convert(result_.dtype, working, line[j * stride])});
+  Elements extract() const {
+    const Shape& from = type(0).shape;
+    Shape origin = from;
+    for (int axis = 0; axis < from.rank(); ++axis) {
+      origin[axis] =
+          std::min(static_cast<i64>(operand(1 + axis)[0]) * result_.shape[axis], from[axis] - result_.shape[axis]);
+    }
+    return restride(&operand(0)[dot(origin, row_major_strides(from))], result_.shape, row_major_strides(from));
+  }
+
+  Elements concatenate() const {
+    const i64 stride = row_major_strides(result_.shape)[op_.axis];
+    Elements result;
+    for (i64 line = 0; std::ssize(result) < element_count(result_.shape); ++line) {
+      for (const int part : {0, 1}) {
+        const i64 length = type(part).shape[op_.axis] * stride;
+        result.insert(result.end(), operand(part).begin() + line * length, operand(part).begin() + (line + 1) * length);
       }
-      result[i] = convert(working, result_.dtype, total);
     }
     return result;
   }
@@ -133,6 +141,35 @@ class TileOp {
 };
 
 }  // namespace
+
+std::vector<Elements> combine(const Function& function, const Op& op, const std::vector<Elements>& values,
+                              const Combine& region) {
+  const auto tiles = combined_tiles(op);
+  const DType dtype = function.type(tiles[0]).dtype;
+  const Shape& shape = function.type(tiles[0]).shape;
+  // The built-in forms work in double, and round once.
+  const DType working = op.regions.empty() && is_float(dtype) ? DType::f64 : dtype;
+  const Combine built_in = [&](Elements& a, const Elements& b) {
+    a[0] = evaluate(op.combiner, working, working, {a[0], b[0]});
+  };
+  const Combine& step = op.regions.empty() ? built_in : region;
+  const i64 length = shape[op.axis];
+  const i64 stride = row_major_strides(shape)[op.axis];
+  std::vector<Elements> results(tiles.size(), Elements(element_count(function.type(op.result()).shape)));
+  Elements total(tiles.size());
+  Elements next(tiles.size());
+  for (i64 line = 0; line < element_count(shape) / length; ++line) {
+    for (i64 j = 0; j < length; ++j) {
+      const i64 at = (line / stride * length + j) * stride + line % stride;
+      for (std::size_t t = 0; t < tiles.size(); ++t)
+        (j == 0 ? total : next)[t] = convert(dtype, working, values[tiles[t]][at]);
+      if (j > 0) step(total, next);
+      for (std::size_t t = 0; t < tiles.size(); ++t)
+        results[t][op.code == OpCode::scan ? at : line] = convert(working, dtype, total[t]);
+    }
+  }
+  return results;
+}
 
 Elements compute(const Function& function, const Op& op, const std::vector<Elements>& values) {
   return TileOp(function, op, values).compute();

@@ -31,31 +31,39 @@ KernelResources read_resources(const GeneratedKernel& kernel, const std::string&
   resources.stack_bytes = figure_before(report, " bytes stack frame");
   resources.spill_bytes = figure_before(report, " bytes spill stores") + figure_before(report, " bytes spill loads");
   resources.log = log;
-  if (resources.registers < kernel.least_registers && log.find("C7508") == std::string::npos) {
+  if (resources.registers < kernel.least_registers && log.find("setmaxnreg") == std::string::npos) {
     bug("{} starts with {} registers, too few to share out {}", kernel.entry, resources.registers,
         kernel.least_registers);
   }
   return resources;
 }
 
+const Nvrtc& nvrtc_for(const std::string& name, Target target) {
+  try {
+    return Nvrtc::get();
+  } catch (const Error& error) {
+    fail("cannot compile kernel {} for {}: {}", quote(name), target.name(), error.what());
+  }
+}
+
 }  // namespace
 
 const CompiledKernel& compile(const GeneratedKernel& kernel, Target target, const std::string& name) {
   static auto* const in_memory = new OnceMap<CompiledKernel>;
-  const Nvrtc& nvrtc = Nvrtc::get();
+  const Nvrtc& nvrtc = nvrtc_for(name, target);
   const std::string key = digest(text("{} {}\n{}", nvrtc.version(), join(nvrtc.options(target), " "), kernel.source));
   return in_memory->get(key, [&] {
     // An entry is the log, a zero byte, and the cubin.
     const std::optional<DiskCache> disk = DiskCache::from_environment();
-    std::optional<std::string> entry = disk ? disk->find(key) : std::nullopt;
-    if (!entry) {
-      ++compilations;
-      const Binary binary = nvrtc.compile(with_exact_lines(kernel.source), target, name);
-      entry = binary.log + '\0' + binary.cubin;
-      if (disk) disk->store(key, *entry);
+    if (const auto entry = disk ? disk->find(key) : std::nullopt) {
+      const std::size_t split = entry->find('\0');
+      return CompiledKernel{key, entry->substr(split + 1), read_resources(kernel, entry->substr(0, split))};
     }
-    const std::size_t split = entry->find('\0');
-    return CompiledKernel{key, entry->substr(split + 1), read_resources(kernel, entry->substr(0, split))};
+    ++compilations;
+    const Binary binary = nvrtc.compile(with_exact_lines(kernel.source), target, name);
+    CompiledKernel compiled{key, binary.cubin, read_resources(kernel, binary.log)};
+    if (disk) disk->store(key, binary.log + '\0' + binary.cubin);
+    return compiled;
   });
 }
 

@@ -26,6 +26,7 @@ class CudaBackend final : public Backend {
 
   // For timing: starts a launch without waiting, and gives the stream that it runs on. No check may be able to fail.
   void start(const PreparedLaunch& launch);
+  Target target() const { return target_; }
   Context context() const { return context_; }
   StreamHandle stream() const { return stream_; }
 

@@ -1,5 +1,8 @@
 #include "backends/cuda/driver.hpp"
 
+#include <array>
+
+#include "support/integers.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
 
@@ -48,6 +51,13 @@ Driver load_driver(const SharedLibrary& library) {
   return driver;
 }
 
+std::string_view advice_on(Result result) {
+  // cuda.h says of each of these that the process must be relaunched.
+  constexpr std::array sticky{226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+  if (contains(sticky, result)) return "; the GPU's context is lost, and its tensors with it, so restart the process";
+  return result == error_out_of_memory ? "; free some tensors, or stop other programs that use this GPU" : "";
+}
+
 struct Attempt {
   Attempt() {
     const auto library = SharedLibrary::open("libcuda.so.1", reason);
@@ -88,8 +98,7 @@ void Driver::check(Result result, std::string_view doing) const {
   get_error_name(result, &name);
   get_error_string(result, &meaning);
   fail("cannot {}: {} ({}){}", doing, meaning != nullptr ? meaning : "unknown error",
-       name != nullptr ? name : std::to_string(result),
-       result == error_out_of_memory ? "; free some tensors, or stop other programs that use this GPU" : "");
+       name != nullptr ? name : std::to_string(result), advice_on(result));
 }
 
 }  // namespace tegula::detail::cuda

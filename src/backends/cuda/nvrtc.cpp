@@ -120,6 +120,9 @@ Binary Nvrtc::compile(const std::string& source, Target target, const std::strin
   check(cubin_size_(program, &size));
   binary.cubin.resize(size);
   check(cubin_(program, binary.cubin.data()));
+  if (binary.cubin.empty())
+    fail("NVRTC {} gave no code for kernel {} for {}; reinstall it\n{}", version(), quote(kernel), target.name(),
+         binary.log);
   return binary;
 }
 

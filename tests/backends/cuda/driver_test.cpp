@@ -40,7 +40,7 @@ TEST_F(Driver, WithoutOneTheCpuIsChosenQuietly) {
   if (passed_to_child({{"LD_LIBRARY_PATH", scratch()}})) return;
   EXPECT_THAT(error_of([] { tg::Device::cuda(); }),
               AllOf(HasSubstr("no NVIDIA driver was found"), HasSubstr("libcuda.so.1"),
-                    HasSubstr("install one for CUDA 12 or later, or set TEGULA_DEVICE=check")));
+                    HasSubstr("install one for CUDA 12 or later. To run without a GPU, set TEGULA_DEVICE=check")));
   EXPECT_EQ(tg::Device::cuda_count(), 0);
   EXPECT_EQ(warnings_on_choosing("check"), "");
 }

@@ -45,7 +45,33 @@ std::string cast_expression(DType from, DType to, const std::string& x) {
   return text("{}({})", to, x);
 }
 
-std::string expression(const Emitter& emitter, const Op& op, const std::vector<std::string>& x) {
+/// The name of a function that runs the user's PTX, whose text stands only in a string literal.
+std::string ptx_wrapper(Emitter& emitter, const Op& op) {
+  const auto register_of = [&](Value value) {
+    const DType dtype = emitter.type(value).dtype;
+    if (dtype == DType::f32 || dtype == DType::f64) return std::pair(dtype == DType::f32 ? 'f' : 'd', dtype);
+    return size_of(dtype) == 2   ? std::pair('h', DType::u16)
+           : size_of(dtype) == 4 ? std::pair('r', DType::u32)
+                                 : std::pair('l', DType::u64);
+  };
+  std::vector<std::string> parameters;
+  std::vector<std::string> inputs;
+  for (std::size_t i = 0; i + 1 < op.operands.size(); ++i) {
+    const auto [constraint, held_as] = register_of(op.operands[i]);
+    parameters.push_back(text("{} x{}", emitter.type(op.operands[i]).dtype, i));
+    inputs.push_back(text("\"{}\"(bitcast<{}>(x{}))", constraint, held_as, i));
+  }
+  const auto [constraint, held_as] = register_of(op.result());
+  std::string name = emitter.fresh_name("inline_ptx");
+  emitter.needs.helpers[name] = text(
+      "DEVICE {0} {1}({2}) {{\n  {3} result;\n  asm({4} : \"={5}\"(result) : {6});\n  return "
+      "bitcast<{0}>(result);\n}}\n",
+      emitter.type(op.result()).dtype, name, join(parameters, ", "), held_as, quote(op.text), constraint,
+      join(inputs, ", "));
+  return name;
+}
+
+std::string expression(Emitter& emitter, const Op& op, const std::vector<std::string>& x) {
   const DType from = emitter.type(op.operands.back()).dtype;
   const DType to = emitter.type(op.result()).dtype;
   if (op.code == OpCode::select) return text("{} ? {} : {}", x[0], x[1], x[2]);
@@ -53,10 +79,9 @@ std::string expression(const Emitter& emitter, const Op& op, const std::vector<s
   if (op.code == OpCode::bitcast) return text("bitcast<{}>({})", to, x[0]);
   if (op.code == OpCode::bit_not) return text("{}{}", to == DType::boolean ? "!" : "~", x[0]);
   if (op.code == OpCode::negate && is_float(to)) return "-" + x[0];
-  if (op.code == OpCode::multiply && is_float(to) && emitter.plan.producer.has(op)) {
-    // Producer and consumers must agree on every bit that steers them, so neither may contract this into an fma.
-    return text("__{}mul_rn({}, {})", to == DType::f32 ? "f" : "d", x[0], x[1]);
-  }
+  if (op.is_approximate) return text("approximate_{}({})", info(op.code).name, join(x, ", "));
+  if (op.code == OpCode::inline_ptx)
+    return text("{}({})", ptx_wrapper(emitter, op), join(std::span(x).first(x.size() - 1), ", "));
   if (x.size() == 2) return binary_expression(op.code, from, x[0], x[1]);
   return text("{}({})", function_name(op.code, from), join(x, ", "));
 }

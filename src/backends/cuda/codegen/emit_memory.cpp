@@ -1,5 +1,6 @@
 // Loads and stores that each thread makes for its own registers.
 #include "backends/cuda/codegen/emitter.hpp"
+#include "ir/op_table.hpp"
 
 namespace tegula::detail::cuda {
 namespace {
@@ -10,24 +11,27 @@ i64 piece_extent(const Emitter& emitter, const Op& access, int axis) {
   return access.piece_of >= 0 ? emitter.function.parameters[access.piece_of].piece[axis] : whole;
 }
 
-/// A program sees its own stores in order. That takes a barrier before each access to an output, unless each element is
-/// only ever touched by one thread.
-void order_after_earlier_accesses(Emitter& emitter, const Op& access) {
-  if (emitter.function.parameters[access.parameter].kind == ParameterKind::in) return;
-  const Layout layout = emitter.layouts.of_access(access);
-  const Op* first = nullptr;
-  bool loads = false;
-  bool stores = false;
-  bool alike = true;
-  for (const Op* other : emitter.uses.accesses(access.parameter)) {
-    first = first != nullptr ? first : other;
-    (other->code == OpCode::load ? loads : stores) = true;
-    alike = alike && emitter.type(accessed_value(*other)) == emitter.type(accessed_value(access)) &&
-            emitter.layouts.of_access(*other) == layout;
-    if (!alike && stores) break;
+/// Whether no two threads' accesses to this tensor, or one thread's and a later trip's, can conflict.
+bool is_free_of_hazards(const Emitter& emitter, const std::vector<const Op*>& accesses) {
+  const Op& first = *accesses.front();
+  const auto all = [&](const auto& holds) {
+    return std::all_of(accesses.begin(), accesses.end(), [&](const Op* op) { return holds(*op); });
+  };
+  if (all([](const Op& op) { return !writes_memory(op.code); })) return true;
+  // The order of like updates cannot be seen unless their results are used.
+  if (all([&](const Op& op) {
+        return op.code == OpCode::atomic && op.parameter >= 0 && op.atomic == first.atomic && combiner_of(op.atomic) &&
+               emitter.uses.users(op.result()).empty();
+      })) {
+    return true;
   }
-  const bool is_private = alike && !(loads && layout.has_copies());
-  if (stores && !is_private && (first != &access || emitter.loop_depth > 0)) emitter.barrier();
+  // Tiles of one shape and layout put each element in the same thread every time.
+  if (!all([](const Op& op) { return is_tile_access(op.code) && op.addressing != Addressing::element; })) return false;
+  const Layout layout = emitter.layouts.of_access(first);
+  return all([&](const Op& op) {
+    return emitter.type(accessed_value(op)) == emitter.type(accessed_value(first)) &&
+           emitter.layouts.of_access(op) == layout && (op.code == OpCode::store || !layout.has_copies());
+  });
 }
 
 /// One thread's window on a tensor: a pointer to its first element, and the lanes that remain from there on each axis.
@@ -39,13 +43,18 @@ class Window {
         tensor_(parameter_name(access.parameter)),
         facts_(emitter.facts.tensors[access.parameter]),
         tile_(emitter.type(accessed_value(access))),
+        addressing_(access.addressing),
         vector_(emitter.layouts.vector_of(access, layout)) {
     std::vector<std::string> terms{tensor_ + ".data"};
     for (int axis = 0; axis < tile_.shape.rank(); ++axis) {
       const std::string origin = access_origin(emitter, access, axis);
       const std::string own = layout.thread_position(axis);
-      emitter.out.line("const int {} = lanes_before({}, {}, {}){};", room(axis), access_end(emitter, access, axis),
-                       origin, tile_.shape[axis], own == "0" ? "" : text(" - int({})", own));
+      const auto count_lanes = [&](const std::string& name, const std::string& end) {
+        emitter.out.line("const int {} = lanes_before({}, {}, {}){};", name, end, origin, tile_.shape[axis],
+                         own == "0" ? "" : text(" - int({})", own));
+      };
+      if (addressing_ != Addressing::unchecked) count_lanes(room(axis), access_end(emitter, access, axis));
+      if (addressing_ == Addressing::element) count_lanes(lead(axis), piece_start(emitter, access, axis));
       terms.push_back(grouped(product_of(sum_of({origin, own}), stride(axis))));
     }
     emitter.out.line("auto* const {} = {};", name_, sum_of(terms));
@@ -53,7 +62,10 @@ class Window {
 
   int vector() const { return vector_; }
   /// Whether an edge can cut through a vector.
-  bool is_ragged() const { return vector_ > 1 && vector_ * size_of(tile_.dtype) > facts_.unit_alignment; }
+  bool is_ragged() const {
+    return addressing_ != Addressing::unchecked && vector_ > 1 &&
+           vector_ * size_of(tile_.dtype) > facts_.unit_alignment;
+  }
 
   std::string address() const {
     std::vector<std::string> terms{name_};
@@ -65,7 +77,13 @@ class Window {
 
   /// For the vector at register `i`: whether it is inside, or if ragged, how many of its lanes are.
   std::string mask(std::vector<std::string> conditions) const {
+    if (addressing_ == Addressing::unchecked) {
+      for (const std::string& within : layout_.within_conditions(tile_.shape, "i")) conditions.push_back(within);
+      return all_of(conditions);
+    }
     for (int axis = 0; axis < tile_.shape.rank(); ++axis) {
+      if (addressing_ == Addressing::element)
+        conditions.push_back(text("{} >= {}", layout_.register_position(axis, "i"), lead(axis)));
       if (is_ragged() && axis == facts_.unit_axis) continue;
       conditions.push_back(text("{} < {}", layout_.register_position(axis, "i"), room(axis)));
     }
@@ -77,6 +95,7 @@ class Window {
 
  private:
   std::string room(int axis) const { return text("{}_room{}", name_, axis); }
+  std::string lead(int axis) const { return text("{}_lead{}", name_, axis); }
   std::string stride(int axis) const { return axis == facts_.unit_axis ? "1" : text("{}.stride[{}]", tensor_, axis); }
 
   const Layout& layout_;
@@ -84,23 +103,44 @@ class Window {
   std::string tensor_;
   const TensorFacts& facts_;
   const Type& tile_;
+  Addressing addressing_;
   int vector_;
 };
 
 }  // namespace
 
+void order_after_earlier_accesses(Emitter& emitter, const Op& access) {
+  for (int index = 0; index < count_of(emitter.function.parameters); ++index) {
+    if (!emitter.function.parameters[index].is_written() || (access.parameter >= 0 && access.parameter != index))
+      continue;
+    const std::vector<const Op*>& accesses = emitter.uses.accesses(index);
+    if (accesses.front() == &access && emitter.loop_depth == 0) continue;
+    auto [known, is_new] = emitter.hazards.try_emplace(index);
+    if (is_new) known->second = !is_free_of_hazards(emitter, accesses);
+    if (known->second) return emitter.barrier();
+  }
+}
+
+std::string piece_start(const Emitter& emitter, const Op& access, int axis) {
+  const i64 piece = piece_extent(emitter, access, axis);
+  return piece == whole ? "0" : product_of(text("position.on[{}]", axis), text("{}", piece));
+}
+
 std::string access_origin(Emitter& emitter, const Op& access, int axis) {
   const auto indices = access_indices(access);
-  const i64 piece = piece_extent(emitter, access, axis);
+  if (indices.empty()) return piece_start(emitter, access, axis);
   const i64 tile = emitter.type(accessed_value(access)).shape[axis];
-  return sum_of({piece == whole ? "0" : product_of(text("position.on[{}]", axis), text("{}", piece)),
-                 indices.empty() ? "0" : product_of(emitter.scalar(indices[axis]), text("{}", tile))});
+  const std::string index = emitter.scalar(indices[axis]);
+  return sum_of({piece_start(emitter, access, axis),
+                 access.addressing == Addressing::element
+                     ? text("clamp_offset({}, {}, {}.extent[{}])", index, tile, parameter_name(access.parameter), axis)
+                     : product_of(index, text("{}", tile))});
 }
 
 std::string access_end(const Emitter& emitter, const Op& access, int axis) {
   std::string extent = text("{}.extent[{}]", parameter_name(access.parameter), axis);
   const i64 piece = piece_extent(emitter, access, axis);
-  if (piece == whole || access_indices(access).empty()) return extent;
+  if (piece == whole || access_indices(access).empty() || access.addressing == Addressing::unchecked) return extent;
   return text("min({}, (position.on[{}] + 1) * {})", extent, axis, piece);
 }
 

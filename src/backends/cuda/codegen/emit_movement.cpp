@@ -29,11 +29,39 @@ Fragment emit_broadcast(Emitter& emitter, const Op& op, const Layout& layout) {
   return {layout, source.name, element.substr(source.name.size() + 1, element.size() - source.name.size() - 2)};
 }
 
+Fragment emit_extract(Emitter& emitter, const Op& op, const Layout& layout) {
+  const Shape& part = emitter.type(op.result()).shape;
+  const ScratchTile tile = share(emitter, {{op.operands[0], emitter.get(op.operands[0])}}, true)[0];
+  std::vector<std::string> position = clamped_positions(layout, part, "i");
+  for (int axis = 0; axis < part.rank(); ++axis) {
+    const i64 last = tile.shape[axis] / part[axis] - 1;
+    if (last == 0) continue;
+    position[axis] += text(" + min(int({}), {}) * {}", emitter.scalar(op.operands[1 + axis]), last, part[axis]);
+  }
+  return emitter.define(op.result(), layout, tile.at(position));
+}
+
+Fragment emit_concatenate(Emitter& emitter, const Op& op, const Layout& layout) {
+  const Fragment first = emitter.get(op.operands[0]);
+  const Fragment second = emitter.get(op.operands[1]);
+  const std::vector<ScratchTile> parts = share(emitter, {{op.operands[0], first}, {op.operands[1], second}}, true);
+  std::vector<std::string> position = clamped_positions(layout, emitter.type(op.result()).shape, "i");
+  const i64 seam = parts[0].shape[op.axis];
+  const std::string before = text("{} < {} ? {}", position[op.axis], seam, parts[0].at(position));
+  position[op.axis] += text(" - {}", seam);
+  return emitter.define(op.result(), layout, text("{} : {}", before, parts[1].at(position)));
+}
+
 }  // namespace
 
-std::string clamped_position(const Layout& layout, const Shape& shape, int axis, const std::string& index) {
-  const std::string position = layout.position(axis, index);
-  return layout.reach(axis) > shape[axis] ? text("min(int({}), {})", position, shape[axis] - 1) : position;
+std::vector<std::string> clamped_positions(const Layout& layout, const Shape& shape, const std::string& index) {
+  std::vector<std::string> positions;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const std::string position = layout.position(axis, index);
+    positions.push_back(layout.reach(axis) > shape[axis] ? text("min(int({}), {})", position, shape[axis] - 1)
+                                                         : position);
+  }
+  return positions;
 }
 
 std::string ScratchTile::at(const std::vector<std::string>& position) const {
@@ -44,9 +72,7 @@ std::string ScratchTile::at(const std::vector<std::string>& position) const {
 }
 
 std::string ScratchTile::at(const Layout& layout, const std::string& index) const {
-  std::vector<std::string> position;
-  for (int axis = 0; axis < shape.rank(); ++axis) position.push_back(clamped_position(layout, shape, axis, index));
-  return at(position);
+  return at(clamped_positions(layout, shape, index));
 }
 
 std::vector<ScratchTile> share(Emitter& emitter, const std::vector<std::pair<Value, Fragment>>& tiles, bool padded) {
@@ -63,11 +89,9 @@ std::vector<ScratchTile> share(Emitter& emitter, const std::vector<std::pair<Val
   emitter.claim_scratch(bytes);
   for (std::size_t i = 0; i < tiles.size(); ++i) {
     const Fragment& fragment = tiles[i].second;
-    std::vector<std::string> conditions = fragment.layout.owner_conditions();
-    for (const std::string& within : fragment.layout.within_conditions(shared[i].shape, "i"))
-      conditions.push_back(within);
+
     emitter.for_each(fragment.layout, text("{} = {}", shared[i].at(fragment.layout, "i"), fragment.at("i")),
-                     conditions);
+                     sole_copy(fragment.layout, shared[i].shape));
   }
   emitter.barrier();
   return shared;
@@ -79,6 +103,8 @@ Fragment emit_conversion(Emitter& emitter, Value value, const Fragment& from, co
 
 Fragment emit_rearrangement(Emitter& emitter, const Op& op, const Layout& layout) {
   if (op.code == OpCode::broadcast) return emit_broadcast(emitter, op, layout);
+  if (op.code == OpCode::extract) return emit_extract(emitter, op, layout);
+  if (op.code == OpCode::concatenate) return emit_concatenate(emitter, op, layout);
   const Value source = op.operands[0];
   const Shape& from = emitter.type(source).shape;
   const Shape& to = emitter.type(op.result()).shape;

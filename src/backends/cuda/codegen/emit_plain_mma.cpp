@@ -17,8 +17,7 @@ void emit_plain_mma(Emitter& emitter, const Op& op) {
 
   const int rank = result.shape.rank();
   const auto factor = [&](int operand) {
-    std::vector<std::string> position;
-    for (int axis = 0; axis < rank; ++axis) position.push_back(clamped_position(layout, result.shape, axis, "i"));
+    std::vector<std::string> position = clamped_positions(layout, result.shape, "i");
     position[rank - 1 - operand] = "k";
     return text("{}({})", is_narrow(first.dtype) ? "widen" : name_of(result.dtype), operands[operand].at(position));
   };

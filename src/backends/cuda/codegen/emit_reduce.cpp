@@ -1,48 +1,203 @@
-// Reductions: within each thread, then across a warp's lanes by shuffles, then across warps through shared memory.
-// Every thread that held a part of a line ends with the same bits.
+// Reductions and scans: within each thread, then across a warp's lanes by shuffles, then across warps through shared
+// memory. Threads that hold copies of a result do the same operations in the same order, and so get the same bits.
 #include "backends/cuda/codegen/emitter.hpp"
 #include "ir/evaluate.hpp"
 
 namespace tegula::detail::cuda {
+namespace {
 
 using namespace ir;
 
-void emit_reduce(Emitter& emitter, const Op& op) {
-  const Fragment source = emitter.get(op.operands[0]);
-  const Type& type = emitter.type(op.operands[0]);
-  const Shape names = names_within(emitter.type(op.result()).shape);
-  const Layout layout = source.layout.renamed(names);
-  const Fragment total = emitter.define(op.result(), layout, literal(type.dtype, identity_of(op.combiner, type.dtype)));
-  const auto combine = [&](const std::string& into, const std::string& other) {
-    return text("{} = {}", into, binary_expression(op.combiner, type.dtype, into, other));
-  };
+/// One C++ expression for each of the tiles that are combined together.
+using Tuple = std::vector<std::string>;
 
-  emitter.for_each(source.layout, combine(total.at(source.layout.renamed_index(names, "i")), source.at("i")),
-                   source.layout.within_conditions(type.shape, "i"));
-
-  int place = 1;
-  for (const Digit& digit : source.layout.threads()) {
-    const int end = place * digit.count;
-    for (; digit.axis == op.axis && place < std::min(end, warp_size); place *= 2) {
-      emitter.for_each(layout, combine(total.at("i"), text("shuffle_xor({}, {})", total.at("i"), place)));
-    }
-    if (digit.axis == op.axis && place < end) {
-      const int threads = emitter.plan.threads;
-      const std::string parts = emitter.fresh_name("parts");
-      emitter.claim_scratch(i64{layout.register_count()} * threads * size_of(type.dtype));
-      emitter.out.line("{0}* const {1} = shared_at<{0}>(0) + thread;", type.dtype, parts);
-      emitter.for_each(layout, text("{}[i * {}] = {}", parts, threads, total.at("i")));
-      emitter.barrier();
-      const std::string first = text("{}_first", parts);
-      emitter.out.line("const {}* const {} = {} - thread / {} % {} * {};", type.dtype, first, parts, place, end / place,
-                       place);
-      emitter.for_each(layout, text("{} = {}[i * {}]", total.at("i"), first, threads));
-      emitter.for_each(layout, text("UNROLL for (int j = 1; j < {}; ++j) {}", end / place,
-                                    combine(total.at("i"), text("{}[i * {} + j * {}]", first, threads, place))));
-    }
-    place = end;
-  }
-  emitter.bind(op.result(), total);
+template <class Items, class Make>
+Tuple each(const Items& items, Make make) {
+  Tuple tuple;
+  for (const auto& item : items) tuple.push_back(make(item));
+  return tuple;
 }
+
+Tuple at(const std::vector<Fragment>& tiles, const std::string& index) {
+  return each(tiles, [&](const Fragment& tile) { return tile.at(index); });
+}
+
+std::string assignment(const Tuple& targets, const Tuple& sources) {
+  Tuple parts;
+  for (std::size_t i = 0; i < targets.size(); ++i) parts.push_back(text("{} = {}", targets[i], sources[i]));
+  return join(parts, ", ");
+}
+
+class Combination {
+ public:
+  /// Writes the user's function as a lambda.
+  Combination(Emitter& emitter, const Op& op) : emitter_(emitter), op_(op) {
+    if (op.regions.empty()) return;
+    const Region& region = op.regions[0];
+    const Tuple inputs = each(region.arguments, [&](Value) { return emitter.fresh_name("s"); });
+    const Tuple outputs = each(region.yields, [&](Value) { return emitter.fresh_name("s"); });
+    Tuple parameters;
+    for (std::size_t i = 0; i < inputs.size(); ++i) parameters.push_back(text("{} {}", dtype(i), inputs[i]));
+    for (std::size_t i = 0; i < outputs.size(); ++i) parameters.push_back(text("{}& {}", dtype(i), outputs[i]));
+    lambda_ = emitter.fresh_name("combine");
+    emitter.out.open("const auto {} = [&]({})", lambda_, join(parameters, ", "));
+    emitter.scoped([&] {
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        emitter.bind(region.arguments[i], {emitter.layouts.of(region.arguments[i]), inputs[i], ""});
+      }
+      emit_region(emitter, region);
+      emitter.out.line("{};",
+                       assignment(outputs, each(region.yields, [&](Value value) { return emitter.scalar(value); })));
+    });
+    emitter.out.close(";");
+    emitter.out.locate(op.where);
+  }
+
+  void reduce() {
+    const Layout from = emitter_.get(op_.operands[0]).layout;
+    const Shape names = names_within(emitter_.type(op_.result()).shape);
+    const Layout layout = from.renamed(names);
+    const std::size_t count = op_.results.size();
+    std::vector<Fragment> sources;
+    std::vector<Fragment> totals;
+    for (std::size_t i = 0; i < count; ++i) {
+      sources.push_back(emitter_.get(op_.operands[i], from));
+      totals.push_back(emitter_.define(op_.results[i], layout,
+                                       lambda_.empty() ? literal(dtype(i), identity_of(op_.combiner, dtype(i)))
+                                                       : emitter_.scalar(op_.operands[count + i])));
+    }
+    const Tuple into = at(totals, from.renamed_index(names, "i"));
+    emitter_.for_each(from, combine(into, into, at(sources, "i")),
+                      from.within_conditions(emitter_.type(op_.operands[0]).shape, "i"));
+
+    const Tuple total = at(totals, "i");
+    int place = 1;
+    for (const Digit& digit : from.threads()) {
+      const int end = place * digit.count;
+      for (; digit.axis == op_.axis && place < std::min(end, warp_size); place *= 2)
+        emitter_.for_each(layout, butterfly(total, place));
+      if (digit.axis == op_.axis && place < end) {
+        const auto part = publish(layout, total, 1);
+        const std::string first = text("thread - thread / {0} % {1} * {0}", place, end / place);
+        emitter_.for_each(layout, assignment(total, part(first)));
+        emitter_.for_each(layout, text("UNROLL for (int j = 1; j < {}; ++j) {}", end / place,
+                                       combine(total, total, part(text("{} + j * {}", first, place)))));
+      }
+      place = end;
+    }
+    for (std::size_t i = 0; i < count; ++i) emitter_.bind(op_.results[i], totals[i]);
+  }
+
+  /// Registers that overhang lie at the end of the axis, so their garbage reaches no element.
+  void scan() {
+    const Layout layout = emitter_.layouts.of_scan(op_);
+    const Digit& digit = layout.threads().front();
+    const int across = digit.axis == op_.axis ? digit.count : 1;
+    const int run = layout.reach(op_.axis) / across;
+    std::vector<Fragment> tiles;
+    for (std::size_t i = 0; i < op_.results.size(); ++i) {
+      tiles.push_back(emitter_.define(op_.results[i], layout, emitter_.get(op_.operands[i], layout).at("i")));
+      emitter_.bind(op_.results[i], tiles.back());
+    }
+    if (run > 1)
+      emitter_.for_each(layout, combine(at(tiles, "i"), at(tiles, "i - 1"), at(tiles, "i")), {text("i % {} > 0", run)});
+    if (across == 1) return;
+
+    // The last register of each run is scanned across threads; then the rest of the run takes what came before it.
+    const Tuple last = at(tiles, text("i + {}", run - 1));
+    const int lanes = std::min(across, warp_size);
+    const auto from_below = [&](int distance) {
+      return each(last, [&](const std::string& x) { return text("shuffle_up({}, {})", x, distance); });
+    };
+    const Tuple before = temporaries();
+    const auto apply_before = [&](int count) {
+      const Tuple element = at(tiles, "i + j");
+      return text("UNROLL for (int j = 0; j < {}; ++j) {};", count, combine(element, before, element));
+    };
+    for (int distance = 1; distance < lanes; distance *= 2) {
+      emitter_.for_each(layout,
+                        text("{{ {} if (thread % {} >= {}) {}; }}", declaration(before, from_below(distance)), lanes,
+                             distance, combine(last, before, last)),
+                        {}, run);
+    }
+    if (run > 1) {
+      emitter_.for_each(
+          layout,
+          text("{{ {} if (thread % {} > 0) {} }}", declaration(before, from_below(1)), lanes, apply_before(run - 1)),
+          {}, run);
+    }
+    if (across <= warp_size) return;
+    const auto part = publish(layout, last, run);
+    const std::string first = text("thread - thread % {} + 31", across);
+    emitter_.for_each(
+        layout,
+        text("{{ {} for (int j = 1; j < thread % {} / 32; ++j) {}; {} }}", declaration(before, part(first)), across,
+             combine(before, before, part(first + " + j * 32")), apply_before(run)),
+        {text("thread % {} >= 32", across)}, run);
+  }
+
+ private:
+  DType dtype(std::size_t index) const { return emitter_.type(op_.results[index % op_.results.size()]).dtype; }
+  Tuple temporaries() const {
+    return each(op_.results, [&](Value) { return emitter_.fresh_name("s"); });
+  }
+  std::string declaration(const Tuple& names, const Tuple& values) const {
+    Tuple parts;
+    for (std::size_t i = 0; i < names.size(); ++i) parts.push_back(text("{} {} = {};", dtype(i), names[i], values[i]));
+    return join(parts, " ");
+  }
+
+  std::string combine(const Tuple& into, const Tuple& earlier, const Tuple& later) const {
+    if (lambda_.empty())
+      return text("{} = {}", into[0], binary_expression(op_.combiner, dtype(0), earlier[0], later[0]));
+    return text("{}({}, {}, {})", lambda_, join(earlier, ", "), join(later, ", "), join(into, ", "));
+  }
+
+  std::string butterfly(const Tuple& total, int lanes) const {
+    const Tuple theirs = each(total, [&](const std::string& x) { return text("shuffle_xor({}, {})", x, lanes); });
+    if (lambda_.empty()) return combine(total, total, theirs);
+    // Nothing proves that the user's function commutes, so both lanes put the lower one's value first.
+    const Tuple other = temporaries();
+    const auto choose = [&](const Tuple& upper, const Tuple& lower) {
+      Tuple chosen;
+      for (std::size_t i = 0; i < upper.size(); ++i)
+        chosen.push_back(text("thread & {} ? {} : {}", lanes, upper[i], lower[i]));
+      return chosen;
+    };
+    return text("{{ {} {}; }}", declaration(other, theirs), combine(total, choose(other, total), choose(total, other)));
+  }
+
+  /// Every thread writes `values` for each `step`-th register `i` to the scratch space. The result reads another
+  /// thread's.
+  std::function<Tuple(const std::string&)> publish(const Layout& layout, const Tuple& values, int step) {
+    const int threads = emitter_.plan.threads;
+    const i64 elements = i64{layout.register_count()} / step * threads;
+    Tuple pointers;
+    i64 bytes = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      pointers.push_back(emitter_.fresh_name("parts"));
+      emitter_.out.line("{0}* const {1} = shared_at<{0}>({2});", dtype(i), pointers.back(), bytes);
+      bytes += elements * size_of(dtype(i));
+    }
+    const std::string row = product_of(step == 1 ? "i" : text("i / {}", step), text("{}", threads));
+    auto of_thread = [pointers, row](const std::string& thread) {
+      return each(pointers, [&](const std::string& pointer) { return text("{}[{} + {}]", pointer, row, thread); });
+    };
+    emitter_.claim_scratch(bytes);
+    emitter_.for_each(layout, assignment(of_thread("thread"), values), {}, step);
+    emitter_.barrier();
+    return of_thread;
+  }
+
+  Emitter& emitter_;
+  const Op& op_;
+  std::string lambda_;  // empty for a built-in combiner
+};
+
+}  // namespace
+
+void emit_reduce(Emitter& emitter, const Op& op) { Combination(emitter, op).reduce(); }
+
+void emit_scan(Emitter& emitter, const Op& op) { Combination(emitter, op).scan(); }
 
 }  // namespace tegula::detail::cuda

@@ -1,4 +1,4 @@
-// Walks a region: dispatches each operation, and writes scalars, checks, loops and branches itself.
+// Walks a region: dispatches each operation, and writes scalars, loops and branches itself.
 #include "backends/cuda/codegen/emitter.hpp"
 #include "ir/op_table.hpp"
 #include "passes/intervals.hpp"
@@ -12,6 +12,9 @@ std::string source_expression(const Emitter& emitter, const Op& op) {
   if (op.code == OpCode::constant) return literal(emitter.type(op.result()).dtype, op.bits);
   if (op.code == OpCode::argument) return parameter_name(op.parameter);
   if (op.code == OpCode::program_id) return text("position.on[{}]", op.axis);
+  if (op.code == OpCode::grid_extent) return text("grid.extent[{}]", op.axis);
+  if (op.code == OpCode::address) return text("u64({}.data)", parameter_name(op.parameter));
+  if (op.code == OpCode::stride) return text("i64({}.stride[{}])", parameter_name(op.parameter), op.axis);
   std::string extent = text("{}.extent[{}]", parameter_name(op.parameter), op.axis);
   if (op.code == OpCode::extent) return extent;
   const Parameter& tensor = emitter.function.parameters[op.parameter];
@@ -19,22 +22,6 @@ std::string source_expression(const Emitter& emitter, const Op& op) {
     return literal(DType::i64, passes::tile_count(tensor, op.axis, 0, op.tile_extent));
   }
   return text("count_tiles({}, {})", extent, op.tile_extent);
-}
-
-void emit_check(Emitter& emitter, const Op& op) {
-  const bool remains = emitter.facts.checks[op.check];
-  const std::string subject = emitter.scalar(op.operands[0]);
-  if (op.code == OpCode::check) {
-    if (remains) emitter.out.line("if (!{}) report(failure, {}, 0, 0);", subject, op.check);
-    return;
-  }
-  if (!remains) return emitter.bind(op.result(), emitter.get(op.operands[0]));
-  const std::string count = emitter.scalar(op.operands[1]);
-  // The consumers make the same check, and report it.
-  const std::string index = emitter.role == Role::producer
-                                ? text("confine({}, {})", subject, count)
-                                : text("check_index(failure, {}, {}, {})", op.check, subject, count);
-  emitter.bind(op.result(), emitter.define(op.result(), emitter.layouts.of(op.result()), index));
 }
 
 /// The variables that hold a loop's or a branch's results. Those that this role does not need have no name.
@@ -144,7 +131,12 @@ void emit_loop(Emitter& emitter, const Op& op) {
   assign(emitter, variables, std::span(op.operands).subspan(loop_bound_count));
   Overlap overlap(emitter, op, variables);
   const std::string index = emitter.fresh_name("k");
-  open_loop(emitter, op, index);
+  if (op.is_while) {
+    const std::string failed = failure_condition(emitter);
+    emitter.out.open("while ({}{})", variables[0].name, failed.empty() ? "" : " && !" + failed);
+  } else {
+    open_loop(emitter, op, index);
+  }
   ++emitter.loop_depth;
   emitter.scoped([&] {
     emitter.bind(body.arguments[0], {emitter.layouts.of(body.arguments[0]), index, ""});
@@ -188,7 +180,14 @@ void emit_op(Emitter& emitter, const Op& op) {
     case OpCode::reduce: return emit_reduce(emitter, op);
     case OpCode::mma:
       return emitter.plan.on_tensor_cores.contains(&op) ? emit_wgmma(emitter, op) : emit_plain_mma(emitter, op);
+    case OpCode::scan: return emit_scan(emitter, op);
+    case OpCode::gather:
+    case OpCode::scatter:
+    case OpCode::atomic: return emit_lane_access(emitter, op);
+    case OpCode::assume:
+    case OpCode::print: return emit_statement(emitter, op);
     case OpCode::check:
+    case OpCode::check_lanes:
     case OpCode::check_index: return emit_check(emitter, op);
     case OpCode::loop: return emit_loop(emitter, op);
     case OpCode::branch: return emit_branch(emitter, op);

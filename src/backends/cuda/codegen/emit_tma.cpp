@@ -45,7 +45,8 @@ bool is_safe_for_tma(const Emitter& emitter, const Op& store) {
   for (int axis = 0; axis < tile.rank(); ++axis) {
     if (piece[axis] != whole && piece[axis] % tile[axis] != 0) return false;
   }
-  return emitter.loop_depth == 0 && emitter.uses.accesses(store.parameter).size() == 1;
+  return store.addressing != Addressing::element && emitter.loop_depth == 0 &&
+         emitter.uses.accesses(store.parameter).size() == 1;
 }
 
 }  // namespace

@@ -125,12 +125,11 @@ class Product {
              tile.swizzle_bytes(), tile.element_size);
     std::vector<std::string> elements{fragment.at("i")};
     for (int j = 1; j < vector; ++j) elements.push_back(fragment.at(text("i + {}", j)));
-    std::vector<std::string> conditions = layout.owner_conditions();
-    for (const std::string& within : layout.within_conditions(shape, "i")) conditions.push_back(within);
+
     emitter_.for_each(layout,
                       text("*shared_at<Vector<{}, {}>>({} + swizzle<{}>({})) = {{{}}}", dtype_, vector, start,
                            tile.swizzle_bytes(), offset, join(elements, ", ")),
-                      conditions, vector);
+                      sole_copy(layout, shape), vector);
   }
 
   /// Eight registers of an accumulator, packed in pairs, are exactly the first operand of one wgmma.

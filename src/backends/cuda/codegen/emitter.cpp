@@ -6,6 +6,12 @@ namespace tegula::detail::cuda {
 
 using namespace ir;
 
+std::vector<std::string> sole_copy(const Layout& layout, const Shape& shape) {
+  std::vector<std::string> conditions = layout.owner_conditions();
+  for (const std::string& within : layout.within_conditions(shape, "i")) conditions.push_back(within);
+  return conditions;
+}
+
 std::string Fragment::at(const std::string& register_index) const {
   if (index.empty()) return name;
   if (index == "@") return text("{}[{}]", name, register_index);
@@ -19,7 +25,7 @@ Emitter::Emitter(const Function& kernel, const Uses& kernel_uses, const Facts& l
       uses(kernel_uses),
       facts(launch_facts),
       plan(kernel_plan),
-      layouts(function, facts, plan),
+      layouts(function, uses, facts, plan),
       fragments_(function.types.size()) {}
 
 Fragment Emitter::get(Value value, const Layout& layout) {

@@ -42,8 +42,10 @@ class Emitter {
   Needs needs;
   Role role = Role::consumer;
   int loop_depth = 0;
+  std::map<int, bool> hazards;  // by parameter: whether its accesses need barriers between them
 
   const ir::Type& type(ir::Value value) const { return function.type(value); }
+  int grid_rank() const { return std::max(function.grid_rank(), facts.grid_rank); }
   bool is_present(ir::Value value) const { return role == Role::consumer || plan.producer.has(value); }
 
   /// The value in `layout`, which may write code to convert or recompute it.
@@ -80,6 +82,9 @@ class Emitter {
 
 inline std::string parameter_name(int index) { return text("arg{}", index + 1); }
 
+/// Conditions that hold for register `i` in exactly one of the threads that have each element of `shape`.
+std::vector<std::string> sole_copy(const Layout& layout, const Shape& shape);
+
 // Each of these lives in the file of its family, and returns or binds the operation's result.
 void emit_region(Emitter& emitter, const ir::Region& region);
 /// For an operation that keeps elements in their threads, and so can be computed in any layout.
@@ -89,6 +94,12 @@ std::string binary_expression(OpCode code, DType dtype, const std::string& a, co
 Fragment emit_rearrangement(Emitter& emitter, const ir::Op& op, const Layout& layout);
 Fragment emit_conversion(Emitter& emitter, ir::Value value, const Fragment& from, const Layout& layout);
 void emit_reduce(Emitter& emitter, const ir::Op& op);
+void emit_scan(Emitter& emitter, const ir::Op& op);
+void emit_check(Emitter& emitter, const ir::Op& op);
+void emit_statement(Emitter& emitter, const ir::Op& op);
+/// A condition, the same in every thread, that holds once one of the program's checks has failed; empty if none can.
+std::string failure_condition(const Emitter& emitter);
+void emit_lane_access(Emitter& emitter, const ir::Op& op);
 void emit_load(Emitter& emitter, const ir::Op& op);
 void emit_store(Emitter& emitter, const ir::Op& op);
 void emit_plain_mma(Emitter& emitter, const ir::Op& op);
@@ -97,6 +108,10 @@ void emit_streamed_load(Emitter& emitter, const ir::Op& op);
 /// False, with nothing written, if TMA cannot make this store.
 bool emit_tma_store(Emitter& emitter, const ir::Op& op);
 
+/// A program sees its own writes in order. This writes the barrier that an access needs for that, if any.
+void order_after_earlier_accesses(Emitter& emitter, const ir::Op& access);
+/// Where the program's piece starts along `axis`, if the access is to one.
+std::string piece_start(const Emitter& emitter, const ir::Op& access, int axis);
 /// Where an access starts along `axis`, and where its tensor or piece ends there.
 std::string access_origin(Emitter& emitter, const ir::Op& access, int axis);
 std::string access_end(const Emitter& emitter, const ir::Op& access, int axis);
@@ -111,8 +126,8 @@ struct ScratchTile {
   std::string at(const Layout& layout, const std::string& index) const;
   std::string at(const std::vector<std::string>& position) const;
 };
-/// A register's position along `axis`, pulled back inside `shape`.
-std::string clamped_position(const Layout& layout, const Shape& shape, int axis, const std::string& index);
+/// A register's position along each axis, pulled back inside `shape`.
+std::vector<std::string> clamped_positions(const Layout& layout, const Shape& shape, const std::string& index);
 /// Writes the values side by side to the scratch space, and waits until every thread has. With `padded`, rows are
 /// spaced to spread a column over the banks.
 std::vector<ScratchTile> share(Emitter& emitter, const std::vector<std::pair<ir::Value, Fragment>>& tiles, bool padded);

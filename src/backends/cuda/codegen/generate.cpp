@@ -94,8 +94,10 @@ class KernelWriter {
       out.line("const {} program = {};", count,
                emitter_.facts.is_small_grid ? "blockIdx.x" : "grid.first + blockIdx.x");
     }
-    out.line("const auto position = locate<{}, {}>(program, grid);", function_.grid_rank(),
+    out.line("const auto position = locate<{}, {}>(program, grid);", emitter_.grid_rank(),
              has_producer_ ? band_height : 1);
+    if (emitter_.role == Role::consumer && contains(emitter_.facts.checks, true))
+      out.line("Checks checks = {{failure}};");
     emitter_.scoped([&] { emit_region(emitter_, function_.body); });
     out.locate(function_.where);
     if (has_producer_) out.close();

@@ -9,8 +9,25 @@ namespace tegula::detail::cuda {
 
 using namespace ir;
 
-Layouts::Layouts(const Function& function, const Facts& facts, const Plan& plan)
+namespace {
+
+/// A power of two, up to `limit`, that is known to divide an integer scalar. Wrapping keeps the low bits.
+int known_factor(const Uses& uses, Value value, int limit, int depth = 0) {
+  constexpr int max_depth = 6;
+  if (const auto bits = uses.constant(value)) return power_of_two_factor(static_cast<i64>(*bits), limit);
+  const Op* op = uses.definition(value) != nullptr ? uses.definition(value) : uses.owner(value);
+  if (depth == max_depth) return 1;
+  const auto of = [&](int operand) { return known_factor(uses, op->operands[operand], limit, depth + 1); };
+  if (op->code == OpCode::loop && op->regions[0].arguments[0] == value) return std::min(of(0), of(2));
+  if (op->code == OpCode::add || op->code == OpCode::subtract) return std::min(of(0), of(1));
+  return op->code == OpCode::multiply ? std::min(of(0) * of(1), limit) : 1;
+}
+
+}  // namespace
+
+Layouts::Layouts(const Function& function, const Uses& uses, const Facts& facts, const Plan& plan)
     : function_(function),
+      uses_(uses),
       facts_(facts),
       plan_(plan),
       layouts_(function.types.size()),
@@ -23,7 +40,7 @@ Layouts::Layouts(const Function& function, const Facts& facts, const Plan& plan)
     find_recomputed(op);
     tie(op);
     if (op.code == OpCode::mma) products.push_back(&op);
-    if (op.code == OpCode::load || op.code == OpCode::store) seeds.emplace_back(accessed_value(op), &op);
+    if (is_tile_access(op.code)) seeds.emplace_back(accessed_value(op), &op);
   });
   for (Value value = 0; value < count_of(function.types); ++value) {
     const Shape& shape = function.type(value).shape;
@@ -37,6 +54,9 @@ Layouts::Layouts(const Function& function, const Facts& facts, const Plan& plan)
     spread(product->result(), Layout::accumulator(function.type(product->result()).shape, 0, 1, plan.threads));
   }
   for (const Op* product : products) spread(product->result(), row_major(product->result()));
+  walk(function.body, [&](const Op& op) {
+    if (op.code == OpCode::scan) spread(op.result(), of_scan(op));
+  });
   const auto size = [&](const auto& seed) { return element_count(function.type(seed.first).shape); };
   std::stable_sort(seeds.begin(), seeds.end(), [&](const auto& a, const auto& b) { return size(a) > size(b); });
   for (const auto& [value, access] : seeds) {
@@ -66,10 +86,16 @@ void Layouts::tie(const Op& op) {
     links_[a].push_back({b, std::nullopt});
     links_[b].push_back({a, std::nullopt});
   };
-  if (is_elementwise(op.code)) {
-    for (const Value operand : op.operands) same(operand, op.result());
+  if (is_elementwise(op.code) || is_lane_access(op.code) || op.code == OpCode::check_lanes || op.code == OpCode::scan) {
+    // Through a value that has a layout: one that is recomputed passes nothing on.
+    const Value hub = op.results.empty() ? leading_operand(op) : op.result();
+    for (const std::vector<Value>* values : {&op.operands, &op.results}) {
+      for (const Value value : *values) {
+        if (value != hub && shape(value) == shape(hub)) same(value, hub);
+      }
+    }
   }
-  for (int i = 0; i < count_of(op.results); ++i) {
+  for (int i = 0; is_control(op.code) && i < count_of(op.results); ++i) {
     for (const Region& region : op.regions) same(region.yields[i], op.results[i]);
     if (op.code != OpCode::loop) continue;
     same(op.operands[loop_bound_count + i], op.results[i]);
@@ -79,7 +105,10 @@ void Layouts::tie(const Op& op) {
   const Value from = op.operands[0];
   const Value to = op.result();
   if (op.code == OpCode::mma) same(op.operands[2], to);
-  if (op.code == OpCode::reduce) links_[from].push_back({to, names_within(shape(to))});
+  for (std::size_t i = 0; op.code == OpCode::reduce && i < op.results.size(); ++i) {
+    if (i > 0) same(from, op.operands[i]);
+    links_[op.operands[i]].push_back({op.results[i], names_within(shape(to))});
+  }
   if (op.code == OpCode::broadcast) links_[to].push_back({from, names_within(shape(from))});
   if (op.code == OpCode::permute) {
     links_[from].push_back({to, inverse_permutation(op.order)});
@@ -131,7 +160,8 @@ int Layouts::widest_vector(const Op& access) const {
     const i64 piece = function_.parameters[access.piece_of].piece[tensor.unit_axis];
     if (piece != whole) vector = power_of_two_factor(piece, vector);
   }
-  return vector;
+  if (access.addressing != Addressing::element) return vector;
+  return known_factor(uses_, access_indices(access)[tensor.unit_axis], vector);
 }
 
 Layout Layouts::suited_to(const Op& access) const {
@@ -148,6 +178,20 @@ Layout Layouts::of_access(const Op& access) const {
   const int fastest = of(value).fastest_axis();
   const bool scatters = could_coalesce && fastest != unit_axis && fastest != Digit::no_axis;
   return is_recomputed(value) || scatters ? suited_to(access) : of(value);
+}
+
+Value Layouts::leading_operand(const Op& op) const {
+  const auto found =
+      std::find_if(op.operands.begin(), op.operands.end(), [&](Value value) { return !is_recomputed(value); });
+  return found != op.operands.end() ? *found : op.operands[0];
+}
+
+Layout Layouts::of_scan(const Op& scan) const {
+  const Shape& shape = function_.type(scan.result()).shape;
+  const i64 length = shape[scan.axis];
+  const i64 least = divide_up(length, power_of_two_factor(plan_.threads, 1024));
+  const i64 run = std::clamp(divide_up(element_count(shape), plan_.threads), least, length);
+  return Layout::blocked(shape, scan.axis, static_cast<int>(run), plan_.threads);
 }
 
 int Layouts::vector_of(const Op& access, const Layout& layout) const {

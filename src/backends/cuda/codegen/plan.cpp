@@ -93,7 +93,7 @@ class Planner {
     const Type& type = function_.type(load.result());
     // TMA pads with zeros, and the producer runs ahead of the program's own stores.
     if (load.bits != 0 || function_.parameters[load.parameter].kind != ParameterKind::in) return;
-    if (!is_addressable_by_tma(tensor, type)) return;
+    if (load.addressing == Addressing::element || !is_addressable_by_tma(tensor, type)) return;
 
     std::optional<Stream> stream;
     std::vector<std::pair<Value, Shape>> views{{load.result(), names_within(type.shape)}};
@@ -136,16 +136,20 @@ class Planner {
     return true;
   }
 
-  /// The producer is one thread, so all that decides where and whether it loads must be single numbers that depend on
-  /// nothing the program writes.
+  /// The producer is one thread, and must agree with the consumers on every bit that steers it. So that must be single
+  /// integers, from memory that nothing writes; floats might be contracted differently, and a failure would end a while
+  /// loop in the consumers alone.
   bool producer_can_reach(const Op& load) const {
     const passes::Slice slice = passes::backward_slice(function_, [&](const Op& op) { return &op == &load; });
     for (Value value = 0; value < count_of(slice.values); ++value) {
-      if (slice.has(value) && element_count(shape(value)) > 1) return false;
+      if (slice.has(value) && (element_count(shape(value)) > 1 || is_float(function_.type(value).dtype))) return false;
     }
-    return std::none_of(slice.ops.begin(), slice.ops.end(), [&](const Op* op) {
-      return op->code == OpCode::mma ||
-             (op->code == OpCode::load && function_.parameters[op->parameter].kind != ParameterKind::in);
+    return std::all_of(slice.ops.begin(), slice.ops.end(), [&](const Op* op) {
+      switch (info(op->code).family) {
+        case Family::memory: return op->parameter >= 0 && !function_.parameters[op->parameter].is_written();
+        case Family::tile: return op->code <= OpCode::permute;
+        default: return !op->is_while && op->code != OpCode::inline_ptx;
+      }
     });
   }
 

@@ -7,7 +7,10 @@ namespace tegula::detail::cuda {
 void SourceWriter::write(const std::string& line) {
   const bool same_file = std::string_view(where_.file) == written_where_.file;
   if (where_.line > 0 && line != "}" && (!same_file || where_.line != written_where_.line)) {
-    source_ += same_file ? text("#line {}\n", where_.line) : text("#line {} {}\n", where_.line, quote(where_.file));
+    // NVRTC copies the name into PTX, whose strings end at a quote mark, escaped or not.
+    std::string file = where_.file;
+    std::replace(file.begin(), file.end(), '"', '\'');
+    source_ += same_file ? text("#line {}\n", where_.line) : text("#line {} {}\n", where_.line, quote(file));
     written_where_ = where_;
   }
   source_.append(2 * static_cast<std::size_t>(depth_), ' ');
@@ -20,9 +23,9 @@ void SourceWriter::open_else() {
   ++depth_;
 }
 
-void SourceWriter::close() {
+void SourceWriter::close(std::string_view suffix) {
   --depth_;
-  write("}");
+  write(text("}}{}", suffix));
 }
 
 std::string with_exact_lines(std::string_view source) {

@@ -25,9 +25,9 @@ class SourceWriter {
     ++depth_;
   }
   void open_else();
-  void close();
+  void close(std::string_view suffix = "");
   /// Attributes the lines that follow to a line of the user's source.
-  void locate(SourceLocation where) { where_ = where; }
+  void locate(SourceLocation where) { where_ = where.file != nullptr ? where : SourceLocation(); }
 
   const std::string& source() const { return source_; }
 

@@ -1,29 +1,19 @@
 // ---- Arithmetic that is defined for every input, as the interpreter defines it. ----
 template <class T>
 constexpr bool is_signed = T(-1) < T(0);
-template <bool Wide>
-struct UnsignedOf {
-  using type = u32;
-};
-template <>
-struct UnsignedOf<true> {
-  using type = u64;
-};
-// Signed overflow is undefined in C++, so integers wrap in this type.
-template <class T>
-using Wrapping = typename UnsignedOf<sizeof(T) == 8>::type;
 
+// Signed overflow is undefined in C++, so integers wrap in a Word.
 template <class T>
 DEVICE T add(T a, T b) {
-  return T(Wrapping<T>(a) + Wrapping<T>(b));
+  return T(Word<T>(a) + Word<T>(b));
 }
 template <class T>
 DEVICE T subtract(T a, T b) {
-  return T(Wrapping<T>(a) - Wrapping<T>(b));
+  return T(Word<T>(a) - Word<T>(b));
 }
 template <class T>
 DEVICE T multiply(T a, T b) {
-  return T(Wrapping<T>(a) * Wrapping<T>(b));
+  return T(Word<T>(a) * Word<T>(b));
 }
 template <class T>
 DEVICE T negate(T a) {
@@ -56,11 +46,11 @@ DEVICE T ceil_div(T a, T b) {
 }
 template <class T>
 DEVICE T shift_left(T a, T b) {
-  return Wrapping<T>(b) < 8 * sizeof(T) ? T(Wrapping<T>(a) << b) : T(0);
+  return Word<T>(b) < 8 * sizeof(T) ? T(Word<T>(a) << b) : T(0);
 }
 template <class T>
 DEVICE T shift_right(T a, T b) {
-  return Wrapping<T>(b) < 8 * sizeof(T) ? T(a >> b) : T(is_negative(a) ? -1 : 0);
+  return Word<T>(b) < 8 * sizeof(T) ? T(a >> b) : T(is_negative(a) ? -1 : 0);
 }
 
 template <class T>
@@ -170,3 +160,21 @@ DEVICE T narrow(f32 x) {
   narrow(result, unused, x, x);
   return result;
 }
+
+// These flush subnormal numbers to zero.
+#define APPROXIMATE(name, instruction)         \
+  DEVICE f32 approximate_##name(f32 x) {       \
+    asm(instruction ".f32 %0, %0;" : "+f"(x)); \
+    return x;                                  \
+  }
+APPROXIMATE(exp2, "ex2.approx.ftz")
+APPROXIMATE(log2, "lg2.approx.ftz")
+APPROXIMATE(sqrt, "sqrt.approx.ftz")
+APPROXIMATE(rsqrt, "rsqrt.approx.ftz")
+APPROXIMATE(sin, "sin.approx.ftz")
+APPROXIMATE(cos, "cos.approx.ftz")
+APPROXIMATE(tanh, "tanh.approx")
+APPROXIMATE(reciprocal, "rcp.approx.ftz")
+DEVICE f32 approximate_exp(f32 x) { return approximate_exp2(x * 1.442695041f); }
+DEVICE f32 approximate_log(f32 x) { return approximate_log2(x) * 0.6931471806f; }
+DEVICE f32 approximate_divide(f32 a, f32 b) { return a * approximate_reciprocal(b); }

@@ -28,6 +28,29 @@ DEVICE To bitcast(From from) {
   return to;
 }
 
+// An unsigned register that can hold a T.
+template <bool Wide>
+struct WordOf {
+  using type = u32;
+};
+template <>
+struct WordOf<true> {
+  using type = u64;
+};
+template <class T>
+using Word = typename WordOf<sizeof(T) == 8>::type;
+
+template <class T>
+DEVICE Word<T> to_word(T value) {
+  Word<T> word = 0;
+  memcpy(&word, &value, sizeof value);
+  return word;
+}
+template <class T>
+DEVICE T from_word(Word<T> word) {
+  return bitcast<T>(word);
+}
+
 // The host fills these three. Strides are unsigned because the address of a masked lane may wrap.
 template <class T, int Rank>
 struct Tensor {
@@ -82,19 +105,35 @@ DEVICE u64 trip_count(i64 begin, i64 end, i64 step) {
 
 DEVICE i64 count_tiles(i64 extent, u64 tile) { return (u64(extent) + tile - 1) / tile; }
 
-// Keeps the first failure. The kernel carries on, so that every barrier completes.
-DEVICE void report(Failure* failure, int check, i64 index, i64 count) {
-  if (threadIdx.x == 0 && atomicCAS(&failure->check, 0, check + 1) == 0) {
-    failure->index = index;
-    failure->count = count;
-  }
-}
 // A bad index becomes `count`: that tile lies wholly outside, so all its lanes are masked.
 DEVICE i64 confine(i64 index, i64 count) { return min(u64(index), u64(count)); }
-DEVICE i64 check_index(Failure* failure, int check, i64 index, i64 count) {
-  if (u64(index) >= u64(count)) report(failure, check, index, count);
-  return confine(index, count);
-}
+
+// One thread's checks in one program. After a failure the program carries on, so that every barrier completes.
+struct Checks {
+  Failure* first;  // of the whole launch
+  bool failed = false;
+
+  DEVICE void fail(int check, i64 index = 0, i64 count = 0) {
+    failed = true;
+    if (atomicCAS(&first->check, 0, check + 1) == 0) first->index = index, first->count = count;
+  }
+  DEVICE i64 check_index(int check, i64 index, i64 count) {
+    if (u64(index) >= u64(count)) fail(check, index, count);
+    return confine(index, count);
+  }
+};
+
+// Remembers a bad lane, so that the code to report it stands once and not for every register.
+struct LaneCheck {
+  i64 count;
+  bool failed = false;
+  i64 bad_index = 0;
+
+  DEVICE bool admit(i64 index, bool is_on) {
+    if (is_on && u64(index) >= u64(count)) failed = true, bad_index = index;
+    return is_on && u64(index) < u64(count);
+  }
+};
 
 // The threads that hold tiles meet here. A producer warp does not, so this cannot be __syncthreads.
 template <int Threads>
@@ -102,13 +141,23 @@ DEVICE void barrier() {
   asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
 }
 
+template <int Threads>
+DEVICE bool in_any_thread(bool holds) {
+  u32 any;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, 1, %2, p; selp.u32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(u32(holds)), "n"(Threads)
+               : "memory");
+  return any;
+}
+
 template <class T>
 DEVICE T shuffle_xor(T value, int lanes) {
-  if constexpr (sizeof(T) < 4) {
-    return T(__shfl_xor_sync(~0u, int(value), lanes));
-  } else {
-    return __shfl_xor_sync(~0u, value, lanes);
-  }
+  return from_word<T>(__shfl_xor_sync(~0u, to_word(value), lanes));
+}
+template <class T>
+DEVICE T shuffle_up(T value, int lanes) {
+  return from_word<T>(__shfl_up_sync(~0u, to_word(value), lanes));
 }
 
 extern __shared__ __align__(1024) char shared[];

@@ -182,7 +182,7 @@ template <int N>
 DEVICE void pin(f32 (&values)[N]) {
   UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
-template <class Word, int N>
-DEVICE void pin(Word (&values)[N]) {
+template <class Integer, int N>
+DEVICE void pin(Integer (&values)[N]) {
   UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }

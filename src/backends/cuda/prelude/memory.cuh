@@ -3,6 +3,8 @@
 
 // How many of a tile's lanes along one axis lie before `end`.
 DEVICE int lanes_before(i64 end, i64 origin, int tile) { return int(max(min(end - origin, i64(tile)), 0ll)); }
+// An offset further out than this masks every lane just the same, and could overflow.
+DEVICE i64 clamp_offset(i64 offset, int tile, i64 extent) { return min(max(offset, -i64(tile)), extent); }
 
 template <class T, int N>
 struct alignas(sizeof(T) * N) Vector {
@@ -83,4 +85,9 @@ DEVICE void store_ragged(T* to, const T* from, int lanes) {
   if (lanes > 0 && lanes < N) {
     UNROLL for (int j = 0; j < N - 1; ++j) store<1>(to + j, from + j, j < lanes);
   }
+}
+
+template <class T>
+DEVICE void store_one(T* to, T value, bool inside) {
+  store<1>(to, &value, inside);
 }

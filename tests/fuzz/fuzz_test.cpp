@@ -1,0 +1,160 @@
+// Random kernels on random shapes and views. TEGULA_FUZZ_SEEDS=FIRST..END runs other seeds than CI's.
+#include "fuzz/recipe.hpp"
+#include "harness/array.hpp"
+#include "passes/liveness.hpp"
+#include "runtime/kernel.hpp"
+#include "support/shapes.hpp"
+#include "support/system.hpp"
+
+namespace tests::fuzz {
+namespace {
+
+using testing::AssertionFailure;
+using testing::AssertionResult;
+
+SUITE_ON_EVERY_BACKEND(RandomKernels);
+
+std::pair<i64, i64> seeds(i64 usual_count) {
+  const std::string range = environment("TEGULA_FUZZ_SEEDS").value_or("0.." + std::to_string(usual_count));
+  const std::size_t dots = range.find("..");
+  return {parse_count(range.substr(0, dots)).value(), parse_count(range.substr(dots + 2)).value()};
+}
+
+/// No folding, no proofs and no hoisting: every check is made where it was written.
+ir::Function without_proofs(ir::Function function) { return function; }
+
+/// Claims that the last check left open cannot fail.
+ir::Function with_a_wrong_proof(ir::Function function) {
+  function = passes::optimise(std::move(function));
+  const auto is_open = [](const ir::Check& check) { return check.place >= ir::CheckPlace::launch; };
+  const auto victim = std::find_if(function.checks.rbegin(), function.checks.rend(), is_open);
+  if (victim != function.checks.rend()) victim->place = ir::CheckPlace::proved;
+  passes::remove_dead_code(function);
+  return function;
+}
+
+/// One kernel with one set of arguments.
+class Trial {
+ public:
+  Trial(i64 seed, tg::Device device, passes::Pipeline pipeline) : recipe_(seed), arguments_(recipe_.parameters.size()) {
+    Dice dice(~seed);
+    Shape grid;
+    for (int axis = 0; axis < recipe_.pieces[0].rank(); ++axis) grid.push_back(dice.pick({1, 1, 2, 3}));
+    for (int slot = 0; slot <= twin; ++slot) {
+      const ParameterType& type = recipe_.parameters[slot];
+      Shape shape = dice.shape(type.rank, 20000);
+      for (int axis = 0; axis < type.rank; ++axis) {
+        shape[axis] += dice.pick({0, 0, 0, 1, 8});
+        if (slot > shared_sums && dice.below(400) < recipe_.hostility) shape[axis] = 0;
+        if (slot > second_output) continue;
+        const i64 piece = recipe_.pieces[slot][axis];
+        shape[axis] = piece == tg::whole
+                          ? 1 + dice.below(20)
+                          : grid[axis] * piece - (dice.chance(50) ? dice.below(static_cast<int>(piece)) : 0);
+      }
+      if (slot == twin) shape = arguments_[first_output].tensor.shape;
+      if (slot <= second_output) arguments_[slot].piece = recipe_.pieces[slot];
+      UntypedArray& array = arrays_.emplace_back(
+          device, type.dtype, shape, dice.chance(40) ? Arrangement::aligned : every_arrangement[dice.below(4)]);
+      array.fill(random_integers(element_count(shape), dice.below(1000), -3, 3));
+      arguments_[slot].tensor = array.data();
+    }
+    arguments_[small_scalar].number = dice.below(6) - 1;
+    arguments_[any_scalar].number = dice.chance(50) ? dice.hostile_number() : dice.below(9);
+    arguments_[seed_constant].number = seed;
+    ir::Function signature;
+    signature.name = "random";
+    for (const ParameterType& type : recipe_.parameters)
+      signature.parameters.push_back({type.kind, type.dtype, type.rank, {}});
+    kernel_ = std::make_shared<KernelState>(signature, KernelBody{nullptr, trace_random_kernel}, pipeline);
+  }
+
+  tg::Launch launch() const { return LaunchAccess::make(kernel_, arguments_); }
+
+  /// Runs it, and gives its error, if any. Even then, nothing outside the tensors may change.
+  std::optional<std::string> run() const {
+    std::optional<std::string> failure;
+    try {
+      launch().sync();
+    } catch (const tg::Error& error) {
+      failure = error.what();
+    }
+    for (const UntypedArray& array : arrays_) array.values();
+    return failure;
+  }
+
+ private:
+  Recipe recipe_;
+  std::vector<Argument> arguments_;
+  std::vector<UntypedArray> arrays_;
+  std::shared_ptr<KernelState> kernel_;
+};
+
+struct Tally {
+  int right = 0;
+  int failed = 0;
+};
+
+AssertionResult behave_alike(const Trial& tested, const Trial& reference, Tally& tally) {
+  const auto failure = tested.run();
+  const auto expected = reference.run();
+  const auto is_a_check = testing::Matches(testing::ContainsRegex("out of range|step is 0|assertion failed"));
+  for (const auto& error : {failure, expected}) {
+    if (error && !is_a_check(*error)) return AssertionFailure() << *error;
+  }
+  if (failure && !expected) return AssertionFailure() << "a correct kernel failed: " << *failure;
+  if (expected && !failure) return AssertionFailure() << "a failure vanished: " << *expected;
+  ++(failure ? tally.failed : tally.right);
+  return failure ? testing::AssertionSuccess() : buffers_agree(tested.launch(), reference.launch(), {});
+}
+
+void report(const Tally& tally) {
+  std::printf("%d kernels agreed in value, and %d in failing\n", tally.right, tally.failed);
+  if (tally.right + tally.failed < 100) return;
+  EXPECT_GT(tally.right, tally.failed) << "the generator has drifted";
+  EXPECT_GT(tally.failed, tally.right / 20) << "the generator has drifted";
+}
+
+TEST(Proofs, NeverChangeWhatARandomKernelDoes) {
+  const tg::Device check = tg::Device::check();
+  Tally tally;
+  for (auto [seed, end] = seeds(400); seed < end && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    EXPECT_TRUE(behave_alike({seed, check, passes::optimise}, {seed, check, without_proofs}, tally));
+  }
+  report(tally);
+}
+
+TEST(Proofs, AWrongOneIsCaught) {
+  const tg::Device check = tg::Device::check();
+  Tally tally;
+  for (i64 seed = 0; seed < 400; ++seed) {
+    const AssertionResult alike = behave_alike({seed, check, with_a_wrong_proof}, {seed, check, without_proofs}, tally);
+    if (alike) continue;
+    EXPECT_THAT(alike.message(),
+                testing::ContainsRegex("a check that was proved to pass has failed|a failure vanished"));
+    return;
+  }
+  FAIL() << "no seed exposed it";
+}
+
+TEST_P(RandomKernels, AgreeWithTheInterpreter) {
+  Tally tally;
+  for (auto [seed, end] = seeds(GetParam() == "cuda" ? 100 : 30); seed < end; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const Trial trial(seed, device(), passes::optimise);
+    EXPECT_TRUE(behave_alike(trial, {seed, tg::Device::check(), without_proofs}, tally));
+    if (GetParam() != "nvrtc") continue;
+    try {
+      EXPECT_THAT(trial.launch().cuda_resources(seed % 4 == 0 ? "sm_80" : "sm_90").log,
+                  testing::Not(testing::HasSubstr("warning")));
+    } catch (const tg::Error& error) {
+      EXPECT_THAT(error.what(),
+                  testing::ContainsRegex("is always out of range|: (assertion failed|range: the step is 0)"));
+    }
+  }
+  report(tally);
+}
+
+}  // namespace
+}  // namespace tests::fuzz

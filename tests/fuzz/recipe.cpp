@@ -1,0 +1,45 @@
+#include "fuzz/recipe.hpp"
+
+namespace tests::fuzz {
+
+DType Dice::dtype() {
+  if (chance(50)) return pick({DType::f32, DType::i32, DType::bf16, DType::i64});
+  return static_cast<DType>(below(static_cast<int>(DType::f64) + 1));
+}
+
+Shape Dice::shape(int rank, i64 max_elements) {
+  std::vector<i64> extents;
+  for (int axis = 0; axis < rank; ++axis) {
+    const i64 wanted = pick({1, 2, 3, 4, 5, 8, 16, 16, 24, 32, 64, 64, 100, 256});
+    extents.push_back(std::min(wanted, max_elements));
+    max_elements /= extents.back();
+  }
+  if (chance(50)) std::reverse(extents.begin(), extents.end());
+  return extents;
+}
+
+i64 Dice::hostile_number() {
+  return pick<i64>(
+      {-1, -2, 127, 256, 2'000'000'000, INT32_MAX, INT32_MIN, i64{1} << 32, i64{1} << 58, INT64_MAX, INT64_MIN});
+}
+
+Recipe::Recipe(u64 seed) : dice(seed), hostility(dice.pick({0, 0, 3, 20})) {
+  const int rank = dice.pick({1, 2, 2, 3});
+  pieces[0] = dice.shape(rank, 2048);
+  pieces[1] = dice.shape(rank, 256);
+  if (dice.chance(50)) pieces[1].push_back(tegula::whole);
+  const DType sums = dice.pick({DType::i32, DType::u64, DType::f32, DType::i16, DType::f64});
+  const DType factors = dice.chance(70) ? dice.pick({DType::bf16, DType::f16}) : dice.dtype();
+  parameters = {{ParameterKind::out, dice.dtype(), rank},
+                {ParameterKind::out, dice.dtype(), pieces[1].rank()},
+                {ParameterKind::atomic, sums, 1 + dice.below(2)},
+                {ParameterKind::in, dice.dtype(), 1},
+                {ParameterKind::in, factors, 2},
+                {ParameterKind::in, dice.dtype(), 3},
+                {ParameterKind::in, dice.dtype(), rank},
+                {ParameterKind::scalar, DType::i32, 0},
+                {ParameterKind::scalar, DType::i64, 0},
+                {ParameterKind::constant, DType::u64, 0}};
+}
+
+}  // namespace tests::fuzz

@@ -1,0 +1,60 @@
+// A random kernel's parameters, and the dice that make the rest. Everything follows from one seed.
+#pragma once
+
+#include <random>
+#include <tegula/detail/signature.hpp>
+
+#include "support/integers.hpp"
+
+namespace tests::fuzz {
+
+using namespace tegula::detail;
+using tegula::DType;
+using tegula::Shape;
+
+class Dice {
+ public:
+  explicit Dice(u64 seed) : engine_(seed) {}
+  int below(int limit) { return static_cast<int>(engine_() % static_cast<u64>(limit)); }
+  bool chance(int percent) { return below(100) < percent; }
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[below(count_of(choices))];
+  }
+  DType dtype();
+  /// Of a tile with at most `max_elements`.
+  Shape shape(int rank, i64 max_elements);
+  /// A number at an edge of some integer type's range.
+  i64 hostile_number();
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+/// The parameters, in order. The inputs' ranks are 1, 2, 3 and that of `first_output`.
+enum Slot : int {
+  first_output,
+  second_output,
+  shared_sums,
+  vector,
+  matrix,
+  cube,
+  twin,
+  small_scalar,
+  any_scalar,
+  seed_constant
+};
+
+struct Recipe {
+  explicit Recipe(u64 seed);
+
+  Dice dice;
+  std::vector<ParameterType> parameters;
+  std::array<Shape, 2> pieces;  // of the outputs; only the second may have a whole axis
+  int hostility;                // the percentage of indices that nothing keeps in range
+};
+
+/// The body of every random kernel. The `seed_constant` says which.
+void trace_random_kernel(void (*)(), std::span<const u64> numbers);
+
+}  // namespace tests::fuzz

@@ -1,0 +1,191 @@
+// Random stores, assignments, loops and branches.
+#include "fuzz/generator.hpp"
+#include "ir/type_rules.hpp"
+#include "support/shapes.hpp"
+
+namespace tests::fuzz {
+
+using tegula::here;
+
+void trace_random_kernel(void (*)(), std::span<const u64> numbers) { Generator(numbers).kernel(); }
+
+Generator::Generator(std::span<const u64> numbers)
+    : recipe_(numbers[seed_constant]),
+      dice_(recipe_.dice),
+      atomic_(dice_.pick({AtomicKind::add, AtomicKind::add, AtomicKind::min, AtomicKind::max})) {
+  for (const Slot scalar : {any_scalar, small_scalar})
+    integers_.push_back(cast(trace::scalar_argument(numbers[scalar]), DType::i64));
+  integers_.push_back(trace::grid_query(OpCode::program_id, 0, here()));
+}
+
+void Generator::kernel() {
+  const Shape& piece = recipe_.pieces[0];
+  const DType dtype = dice_.dtype();
+  tiles_.push_back({tile(dtype, piece, 1), dtype, piece});
+  block(2, 1 + dice_.below(3));
+  const Variable result = dice_.chance(50) ? tiles_[0].variable
+                                           : apply(OpCode::maximum, dtype, {tiles_[0].variable, tile(dtype, piece, 2)});
+  trace::store_piece(trace::parameter(first_output), result, here());
+}
+
+/// Adds a value to the kernel's first tile, so that it is not dead code.
+void Generator::keep(const Named& value) {
+  const Variable whole_numbers = cast(value.variable, DType::i32);
+  const Variable digest =
+      value.shape == tiles_[0].shape ? whole_numbers : trace::reduce_all(OpCode::add, whole_numbers, here());
+  trace::assign(tiles_[0].variable,
+                cast(apply(OpCode::bit_xor, DType::i32, {tiles_[0].variable, digest}), tiles_[0].dtype));
+}
+
+void Generator::scope(const std::function<void()>& body) {
+  const std::size_t integers = integers_.size();
+  const std::size_t tiles = tiles_.size();
+  body();
+  for (; tiles_.size() > tiles; tiles_.pop_back()) keep(tiles_.back());
+  integers_.resize(integers);
+}
+
+void Generator::block(int depth, int statements) {
+  scope([&] {
+    for (int count = 0; count < statements; ++count) statement(depth);
+  });
+}
+
+/// The `check` device traces a loop's body twice, and it must be the same both times.
+void Generator::repeat(u64 loop, const std::function<void()>& body) {
+  const std::pair before(dice_, gathers_left_);
+  do {
+    std::tie(dice_, gathers_left_) = before;
+    scope(body);
+  } while (trace::finish_pass(loop));
+}
+
+void Generator::write() {
+  const Slot target = dice_.pick({first_output, second_output, second_output});
+  const trace::Parameter parameter = trace::parameter(target);
+  if (dice_.chance(70)) {
+    const trace::Tiling tiles = tiling(target, dice_.shape(rank_of(target), 512));
+    const std::vector<Operand> indices = position(tiles);
+    return trace::store_tile(tiles, tile(dtype_of(target), tiles.tile, 2), indices, here());
+  }
+  // The value follows from the index, so it does not matter which of several lanes wins.
+  const Shape shape = dice_.shape(dice_.below(3), 256);
+  const std::vector<Operand> indices = lanes(target, shape);
+  const Variable value = tamed(on_indices(OpCode::add, indices.back(), integer(0)), dtype_of(target));
+  trace::scatter({&parameter, dtype_of(target), indices, tile(DType::boolean, shape, 1)}, value, here());
+}
+
+void Generator::update() {
+  const trace::Parameter parameter = trace::parameter(shared_sums);
+  const DType dtype = dtype_of(shared_sums);
+  const Shape shape = dice_.shape(rank_of(shared_sums), 256);
+  const Variable value = tamed(tile(DType::i32, shape, 1), dtype);
+  if (dice_.chance(50)) {
+    const trace::Tiling tiles = tiling(shared_sums, shape);
+    trace::atomic_tile(atomic_, tiles, value, position(tiles), here());
+    return;
+  }
+  const std::vector<Operand> indices = lanes(shared_sums, shape);
+  trace::atomic(atomic_, {&parameter, dtype, indices, tile(DType::boolean, shape, 1), tegula::unsafe::Order::relaxed},
+                {value}, here());
+}
+
+void Generator::loop(int depth) {
+  const int form = dice_.below(5);
+  if (form == 0) {
+    Variable trips = trace::declare(DType::i64, Literal(0), here());
+    Variable running = condition(1);
+    return repeat(trace::open_while(running, here()), [&] {
+      statement(depth - 1);
+      trace::assign(trips, on_indices(OpCode::add, trips, Literal(1)));
+      trace::assign(
+          running, apply(OpCode::bit_and, DType::boolean, {on_indices(OpCode::less, trips, Literal(3)), condition(1)}));
+    });
+  }
+  if (form == 1) {  // the loop that a matrix product has
+    const Shape shape{dice_.pick({5, 32, 64, 64, 128}), dice_.pick({8, 16, 24, 32})};
+    const DType dtype = ir::accumulator_of(dtype_of(matrix) == DType::boolean ? DType::f16 : dtype_of(matrix));
+    Variable sums = trace::full(dtype, shape, Literal(0), here());
+    const u64 scope =
+        trace::open_loop(Literal(0), on_indices(OpCode::remainder, integer(1), Literal(11)), Literal(1), here());
+    repeat(scope, [&] {
+      integers_.push_back(trace::loop_index(scope));
+      trace::assign(sums, product(sums, shape, 1));
+    });
+    return tiles_.push_back({cast(sums, DType::i32), DType::i32, shape});
+  }
+  // The loop's own index picks tiles, between bounds that are often just inside or outside the tensor.
+  const trace::Tiling tiles = trace::tiled(trace::parameter(vector), dice_.shape(1, 64), 0, here());
+  const Variable count = trace::tile_count(tiles, 0, here());
+  const Variable begin = dice_.chance(40) ? trace::declare(DType::i64, Literal(0), here()) : index(count);
+  Variable end = on_indices(OpCode::add, begin, on_indices(OpCode::remainder, integer(1), Literal(4)));
+  Operand step = Literal(dice_.pick({1, 1, 2}));
+  if (!dice_.chance(3 * recipe_.hostility)) {
+    end = on_indices(OpCode::minimum, end, count);
+  } else if (dice_.chance(30)) {
+    step = on_indices(OpCode::remainder, integer(1), Literal(3));
+  }
+  // Wrapping could have made the distance huge.
+  end = on_indices(OpCode::maximum, end,
+                   on_indices(OpCode::minimum, begin, on_indices(OpCode::subtract, begin, Literal(4))));
+  end =
+      on_indices(OpCode::minimum, end, on_indices(OpCode::maximum, begin, on_indices(OpCode::add, begin, Literal(4))));
+  const u64 scope = trace::open_loop(begin, end, step, here());
+  repeat(scope, [&] {
+    integers_.push_back(trace::loop_index(scope));
+    if (dice_.chance(70))
+      tiles_.push_back(
+          {trace::load_tile(tiles, std::array{Operand(integers_.back())}, here()), dtype_of(vector), tiles.tile});
+    statement(depth - 1);
+  });
+}
+
+void Generator::branch(int depth) {
+  // Half of all branches guard an index, perhaps one short of doing so.
+  const trace::Tiling tiles = trace::tiled(trace::parameter(vector), dice_.shape(1, 64), 0, here());
+  const Variable guarded = integer(2);
+  const bool guards = dice_.chance(50);
+  const Variable inside = apply(OpCode::bit_and, DType::boolean,
+                                {on_indices(OpCode::less, Literal(dice_.chance(recipe_.hostility) ? -2 : -1), guarded),
+                                 on_indices(dice_.chance(recipe_.hostility) ? OpCode::less_equal : OpCode::less,
+                                            guarded, trace::tile_count(tiles, 0, here()))});
+  const u64 arms = trace::open_branch(guards ? inside : condition(2), here());
+  const auto use_guarded = [&] {
+    keep({trace::load_tile(tiles, std::array{Operand(guarded)}, here()), dtype_of(vector), tiles.tile});
+  };
+  if (guards) use_guarded();
+  block(depth - 1, 1);
+  trace::open_else(arms);
+  if (dice_.chance(recipe_.hostility)) use_guarded();
+  block(depth - 1, dice_.below(2));
+  trace::close_branch(arms);
+}
+
+void Generator::statement(int depth) {
+  switch (dice_.below(depth > 0 ? 11 : 7)) {
+    case 0:
+    case 1: return write();
+    case 2: return update();
+    case 3: {
+      const DType dtype = dice_.dtype();
+      const Shape shape = dice_.shape(dice_.below(4), 1024);
+      return tiles_.push_back({tile(dtype, shape, 2), dtype, shape});
+    }
+    case 4: {
+      Named target = tiles_[dice_.below(count_of(tiles_))];
+      return trace::assign(target.variable, tile(target.dtype, target.shape, 2));
+    }
+    case 5:
+      return integers_.push_back(
+          trace::declare(DType::i64, dice_.chance(30) ? tile(DType::i64, {}, 2) : integer(2), here()));
+    case 6: {
+      if (dice_.chance(recipe_.hostility)) return trace::assert_that(condition(2), "a random condition", here());
+      Variable target = integers_[dice_.below(count_of(integers_))];
+      return trace::assign(target, integer(2));
+    }
+    case 7: return branch(depth);
+    default: return loop(depth);
+  }
+}
+
+}  // namespace tests::fuzz

@@ -19,14 +19,14 @@ constexpr void check_atomic() {
 template <class T, int Rank, class = Axes<Rank>>
 class TileUpdater;
 
-template <class T, int Rank, int... Axis>
-class TileUpdater<T, Rank, std::integer_sequence<int, Axis...>> : public TileGrid<Rank> {
+template <class T, int Rank, int... Each>
+class TileUpdater<T, Rank, std::integer_sequence<int, Each...>> : public TileGrid<Rank> {
  public:
   using TileGrid<Rank>::TileGrid;
 
 #define TEGULA_ATOMIC_ON_TILE(name)                                                                              \
   template <class Value>                                                                                         \
-  Tile<T, Rank> name(const Value& value, IndexOnAxis<Axis>... index, SourceLocation where = here()) const {      \
+  Tile<T, Rank> name(const Value& value, IndexOnAxis<Each>... index, SourceLocation where = here()) const {      \
     check_atomic<AtomicKind::name, T>();                                                                         \
     return adopt<T, Rank>(trace::atomic_tile(AtomicKind::name, tiling_of(*this), stored_operand<T, Rank>(value), \
                                              operands_of(index...), where));                                     \
@@ -44,7 +44,7 @@ class AtomicTiles : public detail::TileUpdater<T, Rank> {
   using detail::TileUpdater<T, Rank>::TileUpdater;
 };
 
-/// Each operation is `add(value, index, mask)` or its like, with `index` as for `gather`. It updates the lanes that
+/// Each operation is `add(index, value, mask)` or its like, with `index` as for `gather`. It updates the lanes that
 /// `mask` turns on, each in one indivisible step, and returns what they held before; 0 in the others. The order among
 /// programs is unspecified, and no program may wait for another.
 template <class T, int Rank>
@@ -54,7 +54,7 @@ class Atomic : public detail::TensorParameter<T, Rank> {
 
 #define TEGULA_ATOMIC_ON_LANES(name)                                                                         \
   template <class Value, class Index, class Mask>                                                            \
-  auto name(const Value& value, const Index& index, const Mask& mask, SourceLocation where = here()) const { \
+  auto name(const Index& index, const Value& value, const Mask& mask, SourceLocation where = here()) const { \
     return update<detail::AtomicKind::name>(index, mask, where, value);                                      \
   }
   TEGULA_DETAIL_EACH_ATOMIC(TEGULA_ATOMIC_ON_LANES)
@@ -62,7 +62,7 @@ class Atomic : public detail::TensorParameter<T, Rank> {
 
   /// Stores `value` where the element has the very bits of `expected`.
   template <class Expected, class Value, class Index, class Mask>
-  auto compare_exchange(const Expected& expected, const Value& value, const Index& index, const Mask& mask,
+  auto compare_exchange(const Index& index, const Expected& expected, const Value& value, const Mask& mask,
                         SourceLocation where = here()) const {
     return update<detail::AtomicKind::compare_exchange>(index, mask, where, value, expected);
   }
@@ -78,8 +78,7 @@ class Atomic : public detail::TensorParameter<T, Rank> {
     check_atomic<Kind, T>();
     const auto position = as_indices<Rank>(index);
     const trace::Parameter tensor = parameter_of(*this);
-    const trace::Lanes lanes{&tensor, dtype_of<T>, position.operands, operand_of_type<bool>(mask),
-                             unsafe::Order::relaxed};
+    const trace::Lanes lanes{&tensor, dtype_of<T>, position.operands, mask_operand(mask), unsafe::Order::relaxed};
     return adopt<T, lanes_rank<decltype(position), Mask, Values...>>(
         trace::atomic(Kind, lanes, {operand_of_type<T>(values)...}, where));
   }

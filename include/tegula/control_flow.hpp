@@ -33,7 +33,7 @@ class LoopIterator {
 };
 
 /// The bounds are copied, so that a range kept in a variable does not follow later assignments to them.
-class Range {
+class Range : Unassignable {
  public:
   Range(const Index& begin, const Index& end, const Index& step, SourceLocation where)
       : begin_(copy(begin, where)), end_(copy(end, where)), step_(copy(step, where)), where_(where) {}
@@ -68,6 +68,8 @@ template <class T, int Rank, std::invocable Then, std::invocable Otherwise>
 void when(const Tile<T, Rank>& condition, Then&& then, Otherwise&& otherwise, SourceLocation where = here()) {
   static_assert(std::is_same_v<T, bool> && Rank == 0,
                 "tegula: when takes a Scalar<bool>; choose between elements with tg::where");
+  static_assert(std::is_void_v<std::invoke_result_t<Then>> && std::is_void_v<std::invoke_result_t<Otherwise>>,
+                "tegula: the arms of when return nothing; assign to a tile declared before it");
   const detail::ScopeGuard guard(detail::trace::open_branch(detail::variable_of(condition), where));
   then();
   detail::trace::open_else(guard.scope());

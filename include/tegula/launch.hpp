@@ -12,6 +12,7 @@ struct LaunchAccess;
 
 struct LaunchSettings {
   std::optional<Shape> grid;
+  bool is_partial = false;
   bool allows_unsafe = false;
   bool forbids_kernel_checks = false;
 };
@@ -51,9 +52,10 @@ class [[nodiscard]] Launch {
   /// Runs the kernel and waits for it. It may be called again.
   void sync() const;
 
-  /// This launch with a stated grid. A kernel with no Out needs one. With outputs, it may be smaller than their
-  /// partition's, so that only the first pieces along each axis are run.
+  /// This launch with a stated grid. A kernel with no Out needs one; with outputs, it must be their partition's.
   Launch grid(const Shape& extents) const;
+  /// This launch over only the first so many pieces of its outputs along each axis.
+  Launch first_pieces(const Shape& counts) const;
   /// This launch, refused if any bounds check would have to be made in the kernel.
   Launch forbid_kernel_checks() const;
   /// Where each bounds check goes for these arguments, and why.

@@ -5,33 +5,37 @@
 
 namespace tegula {
 
-/// Converts each element. Integers wrap, floats round to nearest even, and float to integer truncates and saturates.
+/// Converts each element. Integers wrap; floats round to nearest even, narrow ones by way of f32; and float to
+/// integer truncates and saturates.
 template <class To, class T, int Rank>
-Tile<To, Rank> cast(const Tile<T, Rank>& x, SourceLocation where = here()) {
+[[nodiscard]] Tile<To, Rank> cast(const Tile<T, Rank>& x, SourceLocation where = here()) {
   using namespace detail;
   return adopt<To, Rank>(trace::convert(OpCode::cast, dtype_of<To>, variable_of(x), where));
 }
 
 /// The same, rounding in the given direction wherever the value is not exact in `To`.
 template <class To, class T, int Rank>
-Tile<To, Rank> cast(const Tile<T, Rank>& x, Rounding rounding, SourceLocation where = here()) {
+[[nodiscard]] Tile<To, Rank> cast(const Tile<T, Rank>& x, Rounding rounding, SourceLocation where = here()) {
   return detail::adopt<To, Rank>(detail::trace::cast_rounded(dtype_of<To>, detail::variable_of(x), rounding, where));
 }
 
 /// The same bits as another type of the same size.
 template <class To, class T, int Rank>
-Tile<To, Rank> bitcast(const Tile<T, Rank>& x, SourceLocation where = here()) {
+[[nodiscard]] Tile<To, Rank> bitcast(const Tile<T, Rank>& x, SourceLocation where = here()) {
   using namespace detail;
   static_assert(sizeof(To) == sizeof(T), "tegula: bitcast needs two types of one size");
   static_assert(!std::is_same_v<To, bool>, "tegula: bits cannot be reinterpreted as bool; compare them with 0");
   return adopt<To, Rank>(trace::convert(OpCode::bitcast, dtype_of<To>, variable_of(x), where));
 }
 
-/// `chosen` where the condition holds, `otherwise` elsewhere. Of two host numbers, `chosen` gives the type.
+/// `chosen` where the condition holds, `otherwise` elsewhere. Two host numbers give their common C++ type.
 template <int Rank, detail::TileOrNumber A, detail::TileOrNumber B>
-auto where(const Tile<bool, Rank>& condition, const A& chosen, const B& otherwise, SourceLocation location = here()) {
+[[nodiscard]] auto where(const Tile<bool, Rank>& condition, const A& chosen, const B& otherwise,
+                         SourceLocation location = here()) {
   using namespace detail;
-  using T = std::conditional_t<Traced<A> || Traced<B>, Promoted<A, B>, decltype(unwrapped(chosen))>;
+  using T =
+      typename std::conditional_t<Traced<A> || Traced<B>, Promotion<A, B>,
+                                  std::common_type<decltype(unwrapped(chosen)), decltype(unwrapped(otherwise))>>::type;
   return adopt<T, broadcast_rank<Tile<bool, Rank>, A, B>>(trace::elementwise(
       OpCode::select, dtype_of<T>, {operand(condition), operand(chosen), operand(otherwise)}, location));
 }
@@ -39,21 +43,21 @@ auto where(const Tile<bool, Rank>& condition, const A& chosen, const B& otherwis
 /// a * b + c, rounded once.
 template <class A, class B, class C>
 requires detail::TileOperands<A, B, C>
-auto fma(const A& a, const B& b, const C& c, SourceLocation where = here()) {
+[[nodiscard]] auto fma(const A& a, const B& b, const C& c, SourceLocation where = here()) {
   return detail::apply<detail::OpCode::fma, detail::Wants::floats>(where, a, b, c);
 }
 
 #define TEGULA_BINARY(name, wants)                                                 \
   template <class A, class B>                                                      \
   requires detail::TileOperands<A, B>                                              \
-  auto name(const A& a, const B& b, SourceLocation where = here()) {               \
+  [[nodiscard]] auto name(const A& a, const B& b, SourceLocation where = here()) { \
     return detail::apply<detail::OpCode::name, detail::Wants::wants>(where, a, b); \
   }
 
-#define TEGULA_UNARY(name, wants)                                               \
-  template <class T, int Rank>                                                  \
-  Tile<T, Rank> name(const Tile<T, Rank>& x, SourceLocation where = here()) {   \
-    return detail::apply<detail::OpCode::name, detail::Wants::wants>(where, x); \
+#define TEGULA_UNARY(name, wants)                                                           \
+  template <class T, int Rank>                                                              \
+  [[nodiscard]] Tile<T, Rank> name(const Tile<T, Rank>& x, SourceLocation where = here()) { \
+    return detail::apply<detail::OpCode::name, detail::Wants::wants>(where, x);             \
   }
 
 // NaN if either operand is; +0 counts as greater than -0.
@@ -98,7 +102,7 @@ namespace approximate {
 
 #define TEGULA_APPROXIMATE(name)                                                               \
   template <detail::Floating T, int Rank>                                                      \
-  Tile<T, Rank> name(const Tile<T, Rank>& x, SourceLocation where = here()) {                  \
+  [[nodiscard]] Tile<T, Rank> name(const Tile<T, Rank>& x, SourceLocation where = here()) {    \
     using namespace detail;                                                                    \
     return adopt<T, Rank>(trace::approximate(OpCode::name, dtype_of<T>, {operand(x)}, where)); \
   }
@@ -117,7 +121,7 @@ TEGULA_APPROXIMATE(tanh)
 
 template <class A, class B>
 requires detail::TileOperands<A, B>
-auto divide(const A& a, const B& b, SourceLocation where = here()) {
+[[nodiscard]] auto divide(const A& a, const B& b, SourceLocation where = here()) {
   using namespace detail;
   using T = Promoted<A, B>;
   check_element<Wants::floats, T>();

@@ -14,7 +14,8 @@ namespace detail {
 
 template <class A, int RankA, class B, int RankB>
 auto multiply(const Tile<A, RankA>& a, const Tile<B, RankB>& b, const trace::Operand& start, SourceLocation where) {
-  static_assert(dtype_of<A> == dtype_of<B>, "tegula: the element types differ; convert one operand with tg::cast");
+  static_assert(dtype_of<A> == dtype_of<B> || (sizeof(A) == 1 && sizeof(B) == 1 && Floating<A> == Floating<B>),
+                "tegula: the element types differ; convert one operand with tg::cast");
   static_assert(RankA == RankB && (RankA == 2 || RankA == 3),
                 "tegula: wrong tile rank: mma takes two matrices, or two batches of them");
   check_element<Wants::numbers, A>();
@@ -24,17 +25,18 @@ auto multiply(const Tile<A, RankA>& a, const Tile<B, RankB>& b, const trace::Ope
 
 }  // namespace detail
 
-/// accumulator + a @ b, for [M, K] and [K, N]; or for [batch, M, K] and [batch, K, N].
+/// accumulator + a @ b, for [M, K] and [K, N]; or for [batch, M, K] and [batch, K, N]. The two have one
+/// element type, but the 8-bit floats may be mixed, and so may the 8-bit integers.
 template <class A, int RankA, class B, int RankB, class C, int RankC>
-auto mma(const Tile<A, RankA>& a, const Tile<B, RankB>& b, const Tile<C, RankC>& accumulator,
-         SourceLocation where = here()) {
+[[nodiscard]] auto mma(const Tile<A, RankA>& a, const Tile<B, RankB>& b, const Tile<C, RankC>& accumulator,
+                       SourceLocation where = here()) {
   static_assert(RankC == RankA, "tegula: wrong tile rank: the accumulator must have the operands' rank");
   return detail::multiply(a, b, detail::operand_of_type<Accumulator<A>>(accumulator), where);
 }
 
 /// a @ b.
 template <class A, int RankA, class B, int RankB>
-auto mma(const Tile<A, RankA>& a, const Tile<B, RankB>& b, SourceLocation where = here()) {
+[[nodiscard]] auto mma(const Tile<A, RankA>& a, const Tile<B, RankB>& b, SourceLocation where = here()) {
   return detail::multiply(a, b, detail::Literal(0), where);
 }
 

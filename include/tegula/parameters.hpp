@@ -48,7 +48,7 @@ inline trace::Tiling by_element(trace::Tiling tiling) {
 }
 
 template <int Rank>
-class TileGrid {
+class TileGrid : Unassignable {
  public:
   explicit TileGrid(const trace::Tiling& tiling) : tiling_(tiling) {}
 
@@ -70,25 +70,25 @@ class TileGrid {
 template <class T, int Rank, class = Axes<Rank>>
 class TileReader;
 
-template <class T, int Rank, int... Axis>
-class TileReader<T, Rank, std::integer_sequence<int, Axis...>> : public TileGrid<Rank> {
+template <class T, int Rank, int... Each>
+class TileReader<T, Rank, std::integer_sequence<int, Each...>> : public TileGrid<Rank> {
  public:
   using TileGrid<Rank>::TileGrid;
 
   /// Lanes past a ragged edge read as the padding. A tile wholly outside is a bounds error.
-  Tile<T, Rank> load(IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
+  Tile<T, Rank> load(IndexOnAxis<Each>... index, SourceLocation where = here()) const {
     return adopt<T, Rank>(trace::load_tile(tiling_of(*this), operands_of(index...), where));
   }
   /// True in the lanes of that tile that are not padding.
-  Tile<bool, Rank> valid(IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
+  Tile<bool, Rank> valid(IndexOnAxis<Each>... index, SourceLocation where = here()) const {
     return adopt<bool, Rank>(trace::valid_in_tile(tiling_of(*this), operands_of(index...), where));
   }
 
   /// The tile whose first element is at `offset`. Any offset will do: whatever lies outside reads as the padding.
-  Tile<T, Rank> load_at(IndexOnAxis<Axis>... offset, SourceLocation where = here()) const {
+  Tile<T, Rank> load_at(IndexOnAxis<Each>... offset, SourceLocation where = here()) const {
     return adopt<T, Rank>(trace::load_tile(by_element(tiling_of(*this)), operands_of(offset...), where));
   }
-  Tile<bool, Rank> valid_at(IndexOnAxis<Axis>... offset, SourceLocation where = here()) const {
+  Tile<bool, Rank> valid_at(IndexOnAxis<Each>... offset, SourceLocation where = here()) const {
     return adopt<bool, Rank>(trace::valid_in_tile(by_element(tiling_of(*this)), operands_of(offset...), where));
   }
 };
@@ -96,25 +96,25 @@ class TileReader<T, Rank, std::integer_sequence<int, Axis...>> : public TileGrid
 template <class T, int Rank, class = Axes<Rank>>
 class TileWriter;
 
-template <class T, int Rank, int... Axis>
-class TileWriter<T, Rank, std::integer_sequence<int, Axis...>> : public TileReader<T, Rank> {
+template <class T, int Rank, int... Each>
+class TileWriter<T, Rank, std::integer_sequence<int, Each...>> : public TileReader<T, Rank> {
  public:
   using TileReader<T, Rank>::TileReader;
 
-  /// Lanes outside the piece are dropped. A tile wholly outside it is a bounds error.
+  /// Lanes outside the piece are dropped. A tile wholly outside it, or past the tensor's edge, is a bounds error.
   template <class Value>
-  void store(const Value& value, IndexOnAxis<Axis>... index, SourceLocation where = here()) const {
+  void store(const Value& value, IndexOnAxis<Each>... index, SourceLocation where = here()) const {
     trace::store_tile(tiling_of(*this), stored_operand<T, Rank>(value), operands_of(index...), where);
   }
   /// Stores with the first element at `offset` in the piece. Lanes outside the piece are dropped.
   template <class Value>
-  void store_at(const Value& value, IndexOnAxis<Axis>... offset, SourceLocation where = here()) const {
+  void store_at(const Value& value, IndexOnAxis<Each>... offset, SourceLocation where = here()) const {
     trace::store_tile(by_element(tiling_of(*this)), stored_operand<T, Rank>(value), operands_of(offset...), where);
   }
 };
 
 template <class T, int Rank>
-class TensorParameter {
+class TensorParameter : Unassignable {
   static_assert(Element<T>, "tegula: this is not an element type");
   static_assert(Rank >= 0 && Rank <= max_rank, "tegula: a tensor has at most 6 axes");
 
@@ -148,7 +148,7 @@ class ReadableParameter : public TensorParameter<T, Rank> {
     const auto position = as_indices<Rank>(index);
     const trace::Parameter tensor = parameter_of(*this);
     return adopt<T, lanes_rank<decltype(position), Mask>>(
-        trace::gather({&tensor, dtype_of<T>, position.operands, operand_of_type<bool>(mask)}, padding, where));
+        trace::gather({&tensor, dtype_of<T>, position.operands, mask_operand(mask)}, padding, where));
   }
 };
 
@@ -235,13 +235,12 @@ class Out : public detail::ReadableParameter<T, Rank> {
                   "the piece, use tiled(...).store(value, index...)");
   }
   /// Stores the lanes that `mask` turns on at `index`, counted as for `gather`. Where indices repeat, one value wins.
-  template <class Value, class Index, class Mask>
-  void scatter(const Value& value, const Index& index, const Mask& mask, SourceLocation where = here()) const {
+  template <class Index, class Value, class Mask>
+  void scatter(const Index& index, const Value& value, const Mask& mask, SourceLocation where = here()) const {
     using namespace detail;
     const auto position = as_indices<Rank>(index);
     const trace::Parameter tensor = parameter_of(*this);
-    trace::scatter({&tensor, dtype_of<T>, position.operands, operand_of_type<bool>(mask)}, operand_of_type<T>(value),
-                   where);
+    trace::scatter({&tensor, dtype_of<T>, position.operands, mask_operand(mask)}, operand_of_type<T>(value), where);
   }
   /// True in the lanes of the piece that lie inside the tensor.
   Tile<bool, Rank> valid(SourceLocation where = here()) const {

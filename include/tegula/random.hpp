@@ -6,12 +6,12 @@
 
 namespace tegula {
 
-#define TEGULA_RANDOM(name, Result, distribution)                                                            \
-  template <detail::Integer T, int Rank>                                                                     \
-  Tile<Result, Rank> name(detail::Index seed, const Tile<T, Rank>& counter, SourceLocation where = here()) { \
-    using namespace detail;                                                                                  \
-    return adopt<Result, Rank>(                                                                              \
-        trace::random(trace::Distribution::distribution, seed.value, variable_of(counter), where));          \
+#define TEGULA_RANDOM(name, Result, distribution)                                                                 \
+  template <detail::Integer T, int Rank>                                                                          \
+  Tile<Result, Rank> name(detail::AnyInteger seed, const Tile<T, Rank>& counter, SourceLocation where = here()) { \
+    using namespace detail;                                                                                       \
+    return adopt<Result, Rank>(                                                                                   \
+        trace::random(trace::Distribution::distribution, seed.value, variable_of(counter), where));               \
   }
 
 TEGULA_RANDOM(random_bits, std::uint32_t, bits)

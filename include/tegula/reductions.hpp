@@ -2,7 +2,7 @@
 // tg::keepdims).
 #pragma once
 
-#include <tegula/tile.hpp>
+#include <tegula/math.hpp>
 #include <tuple>
 
 namespace tegula {
@@ -12,6 +12,11 @@ struct KeepDims {};
 inline constexpr KeepDims keepdims;
 
 namespace detail {
+
+/// The type of a sum or product. bool and the small integers widen to 32 bits, or they would soon wrap.
+template <class T>
+using Total = std::conditional_t<Floating<T> || sizeof(T) >= 4, T,
+                                 std::conditional_t<Integer<T> && std::is_unsigned_v<T>, std::uint32_t, std::int32_t>>;
 
 template <int ResultRank, class T, int Rank>
 auto find_extreme(OpCode combiner, const Tile<T, Rank>& x, const int* axis, SourceLocation where) {
@@ -52,34 +57,38 @@ auto combine(const std::tuple<Tile<Ts, Rank>...>& tiles, std::span<const Literal
 
 }  // namespace detail
 
-#define TEGULA_REDUCTION(name, combiner, wants)                                                     \
-  template <class T, int Rank>                                                                      \
-  Scalar<T> name(const Tile<T, Rank>& x, SourceLocation where = here()) {                           \
-    using namespace detail;                                                                         \
-    check_element<Wants::wants, T>();                                                               \
-    return adopt<T, 0>(trace::reduce_all(OpCode::combiner, variable_of(x), where));                 \
-  }                                                                                                 \
-  template <class T, int Rank>                                                                      \
-  Tile<T, Rank - 1> name(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {         \
-    using namespace detail;                                                                         \
-    check_element<Wants::wants, T>();                                                               \
-    return adopt<T, Rank - 1>(trace::reduce(OpCode::combiner, variable_of(x), axis, false, where)); \
-  }                                                                                                 \
-  template <class T, int Rank>                                                                      \
-  Tile<T, Rank> name(const Tile<T, Rank>& x, int axis, KeepDims, SourceLocation where = here()) {   \
-    using namespace detail;                                                                         \
-    check_element<Wants::wants, T>();                                                               \
-    return adopt<T, Rank>(trace::reduce(OpCode::combiner, variable_of(x), axis, true, where));      \
+#define TEGULA_REDUCTION(name, combiner, wants, Result)                                                       \
+  template <class T, int Rank>                                                                                \
+  [[nodiscard]] Scalar<Result> name(const Tile<T, Rank>& x, SourceLocation where = here()) {                  \
+    using namespace detail;                                                                                   \
+    check_element<Wants::wants, T>();                                                                         \
+    return adopt<Result, 0>(trace::reduce_all(OpCode::combiner, variable_of(cast<Result>(x, where)), where)); \
+  }                                                                                                           \
+  template <class T, int Rank>                                                                                \
+  [[nodiscard]] Tile<Result, Rank - 1> name(const Tile<T, Rank>& x, detail::Axis axis,                        \
+                                            SourceLocation where = here()) {                                  \
+    using namespace detail;                                                                                   \
+    check_element<Wants::wants, T>();                                                                         \
+    return adopt<Result, Rank - 1>(                                                                           \
+        trace::reduce(OpCode::combiner, variable_of(cast<Result>(x, where)), axis.value, false, where));      \
+  }                                                                                                           \
+  template <class T, int Rank>                                                                                \
+  [[nodiscard]] Tile<Result, Rank> name(const Tile<T, Rank>& x, detail::Axis axis, KeepDims,                  \
+                                        SourceLocation where = here()) {                                      \
+    using namespace detail;                                                                                   \
+    check_element<Wants::wants, T>();                                                                         \
+    return adopt<Result, Rank>(                                                                               \
+        trace::reduce(OpCode::combiner, variable_of(cast<Result>(x, where)), axis.value, true, where));       \
   }
 
 // Floats narrower than f32 are accumulated in f32 and rounded once.
-TEGULA_REDUCTION(sum, add, numbers)
-TEGULA_REDUCTION(prod, multiply, numbers)
+TEGULA_REDUCTION(sum, add, anything, detail::Total<T>)
+TEGULA_REDUCTION(prod, multiply, anything, detail::Total<T>)
 // NaN if any element is.
-TEGULA_REDUCTION(max, maximum, anything)
-TEGULA_REDUCTION(min, minimum, anything)
-TEGULA_REDUCTION(any, maximum, booleans)
-TEGULA_REDUCTION(all, minimum, booleans)
+TEGULA_REDUCTION(max, maximum, anything, T)
+TEGULA_REDUCTION(min, minimum, anything, T)
+TEGULA_REDUCTION(any, maximum, booleans, T)
+TEGULA_REDUCTION(all, minimum, booleans, T)
 
 #undef TEGULA_REDUCTION
 
@@ -105,9 +114,9 @@ TEGULA_SEARCH(argmin, minimum)
 
 /// Each element plus all before it along `axis`.
 template <class T, int Rank>
-Tile<T, Rank> cumsum(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {
-  detail::check_element<detail::Wants::numbers, T>();
-  return detail::adopt<T, Rank>(detail::trace::cumsum(detail::variable_of(x), axis, where));
+[[nodiscard]] Tile<detail::Total<T>, Rank> cumsum(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {
+  using namespace detail;
+  return adopt<Total<T>, Rank>(trace::cumsum(variable_of(cast<Total<T>>(x, where)), axis, where));
 }
 
 /// Reduces with `combine(Scalar, Scalar)`, which must be associative and commutative, and leave a value unchanged by

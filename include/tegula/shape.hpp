@@ -20,6 +20,8 @@ inline constexpr std::int64_t whole = std::numeric_limits<std::int64_t>::min();
 
 template <class T>
 class Const;
+template <class T, int Rank>
+class Tile;
 
 namespace detail {
 
@@ -29,6 +31,11 @@ struct Extent {
   constexpr Extent(T number) : value(static_cast<std::int64_t>(number)) {}
   template <std::integral T>
   constexpr Extent(Const<T> number) : Extent(number.value()) {}
+  template <class T, int Rank>
+  Extent(const Tile<T, Rank>&) : value(0) {
+    static_assert(sizeof(T) == 0,
+                  "tegula: a tile's extents must be known while tracing; use a host integer or a tg::Const");
+  }
   std::int64_t value;
 };
 
@@ -69,6 +76,10 @@ class Shape {
 /// As in "[128, 64]".
 std::string to_string(const Shape& shape);
 
+namespace detail {
+void check_rank(const Shape& shape, int rank);
+}
+
 /// The extents of a tile. They are ordinary integers while a kernel is traced.
 template <int Rank>
 class TileShape {
@@ -84,7 +95,7 @@ class TileShape {
   friend bool operator==(const TileShape&, const TileShape&) = default;
 
  private:
-  TileShape(const Shape& shape, std::nullptr_t) : shape_(shape) {}
+  TileShape(const Shape& shape, std::nullptr_t) : shape_(shape) { detail::check_rank(shape, Rank); }
   Shape shape_;
 };
 

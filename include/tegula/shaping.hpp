@@ -43,28 +43,31 @@ Tile<T, 1> iota(std::int64_t count, SourceLocation where = here()) {
 }
 
 template <class T, int Rank, int NewRank>
-Tile<T, NewRank> broadcast_to(const Tile<T, Rank>& x, const TileShape<NewRank>& shape, SourceLocation where = here()) {
+[[nodiscard]] Tile<T, NewRank> broadcast_to(const Tile<T, Rank>& x, const TileShape<NewRank>& shape,
+                                            SourceLocation where = here()) {
   static_assert(NewRank >= Rank, "tegula: wrong tile rank: broadcasting cannot remove an axis");
   return detail::adopt<T, NewRank>(detail::trace::full(dtype_of<T>, shape, detail::operand(x), where));
 }
 template <class T, int Rank, std::size_t NewRank>
-auto broadcast_to(const Tile<T, Rank>& x, detail::ExtentList<NewRank> shape, SourceLocation where = here()) {
+[[nodiscard]] auto broadcast_to(const Tile<T, Rank>& x, detail::ExtentList<NewRank> shape,
+                                SourceLocation where = here()) {
   return broadcast_to(x, detail::tile_shape(shape), where);
 }
 
 /// The same elements, in row-major order, in another shape.
 template <class T, int Rank, int NewRank>
-Tile<T, NewRank> reshape(const Tile<T, Rank>& x, const TileShape<NewRank>& shape, SourceLocation where = here()) {
+[[nodiscard]] Tile<T, NewRank> reshape(const Tile<T, Rank>& x, const TileShape<NewRank>& shape,
+                                       SourceLocation where = here()) {
   return detail::adopt<T, NewRank>(detail::trace::reshape(detail::variable_of(x), shape, where));
 }
 template <class T, int Rank, std::size_t NewRank>
-auto reshape(const Tile<T, Rank>& x, detail::ExtentList<NewRank> shape, SourceLocation where = here()) {
+[[nodiscard]] auto reshape(const Tile<T, Rank>& x, detail::ExtentList<NewRank> shape, SourceLocation where = here()) {
   return reshape(x, detail::tile_shape(shape), where);
 }
 
 /// Inserts an axis of extent 1 at `axis`.
 template <class T, int Rank>
-Tile<T, Rank + 1> expand_dims(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {
+[[nodiscard]] Tile<T, Rank + 1> expand_dims(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {
   return detail::adopt<T, Rank + 1>(detail::trace::expand_dims(detail::variable_of(x), axis, where));
 }
 
@@ -76,14 +79,14 @@ Scalar<T> item(const Tile<T, Rank>& x, SourceLocation where = here()) {
 
 /// Axis `i` of the result is axis `order[i]` of `x`.
 template <class T, int Rank>
-Tile<T, Rank> permute(const Tile<T, Rank>& x, const std::type_identity_t<TileShape<Rank>>& order,
-                      SourceLocation where = here()) {
+[[nodiscard]] Tile<T, Rank> permute(const Tile<T, Rank>& x, const std::type_identity_t<TileShape<Rank>>& order,
+                                    SourceLocation where = here()) {
   return detail::adopt<T, Rank>(detail::trace::permute(detail::variable_of(x), order, where));
 }
 
 /// Reverses the axes.
 template <class T, int Rank>
-Tile<T, Rank> transpose(const Tile<T, Rank>& x, SourceLocation where = here()) {
+[[nodiscard]] Tile<T, Rank> transpose(const Tile<T, Rank>& x, SourceLocation where = here()) {
   Shape order;
   for (int axis = Rank - 1; axis >= 0; --axis) order.push_back(axis);
   return permute(x, TileShape<Rank>::from(order), where);
@@ -97,8 +100,8 @@ auto indices(const Values&... values) {
 
 /// Cuts `x` into equal parts of `shape`, and takes the one at `index`. An index outside them is a bounds error.
 template <class T, int Rank, class Index>
-Tile<T, Rank> extract(const Tile<T, Rank>& x, const std::type_identity_t<TileShape<Rank>>& shape, const Index& index,
-                      SourceLocation where = here()) {
+[[nodiscard]] Tile<T, Rank> extract(const Tile<T, Rank>& x, const std::type_identity_t<TileShape<Rank>>& shape,
+                                    const Index& index, SourceLocation where = here()) {
   const auto position = detail::as_indices<Rank>(index);
   static_assert(decltype(position)::rank == 0, "tegula: an index must be an integer Scalar");
   return detail::adopt<T, Rank>(detail::trace::extract(detail::variable_of(x), shape, position.operands, where));
@@ -106,8 +109,8 @@ Tile<T, Rank> extract(const Tile<T, Rank>& x, const std::type_identity_t<TileSha
 
 /// The two tiles end to end along `axis`. Their other extents must be equal.
 template <class T, int Rank>
-Tile<T, Rank> concatenate(const Tile<T, Rank>& first, const Tile<T, Rank>& second, int axis,
-                          SourceLocation where = here()) {
+[[nodiscard]] Tile<T, Rank> concatenate(const Tile<T, Rank>& first, const Tile<T, Rank>& second, int axis,
+                                        SourceLocation where = here()) {
   using namespace detail;
   return adopt<T, Rank>(trace::concatenate(variable_of(first), variable_of(second), axis, where));
 }

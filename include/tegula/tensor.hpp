@@ -34,34 +34,34 @@ class TensorBase {
   using value_type = std::remove_const_t<T>;
 
   Device device() const { return data_.device(); }
-  const Shape& shape() const { return data_.shape; }
+  Shape shape() const { return data_.shape; }
   /// In elements.
-  const Shape& strides() const { return data_.strides; }
+  Shape strides() const { return data_.strides; }
   int rank() const { return data_.shape.rank(); }
   std::int64_t extent(int axis) const { return data_.shape[axis]; }
   std::int64_t size() const { return data_.size(); }
 
   /// Every `step`-th position from `begin` up to, but without, `end`.
-  TensorView<T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) {
+  [[nodiscard]] TensorView<T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) {
     return view_of<T>(data_.slice(axis, begin, end, step));
   }
-  TensorView<const T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const {
+  [[nodiscard]] TensorView<const T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const {
     return view_of<const T>(data_.slice(axis, begin, end, step));
   }
 
   /// Axis `i` of the result is axis `order[i]` of this tensor.
-  TensorView<T> permute(const Shape& order) { return view_of<T>(data_.permute(order)); }
-  TensorView<const T> permute(const Shape& order) const { return view_of<const T>(data_.permute(order)); }
+  [[nodiscard]] TensorView<T> permute(const Shape& order) { return view_of<T>(data_.permute(order)); }
+  [[nodiscard]] TensorView<const T> permute(const Shape& order) const { return view_of<const T>(data_.permute(order)); }
 
   /// The same elements in another shape. The tensor must be contiguous.
-  TensorView<T> reshape(const Shape& shape) { return view_of<T>(data_.reshape(shape)); }
-  TensorView<const T> reshape(const Shape& shape) const { return view_of<const T>(data_.reshape(shape)); }
+  [[nodiscard]] TensorView<T> reshape(const Shape& shape) { return view_of<T>(data_.reshape(shape)); }
+  [[nodiscard]] TensorView<const T> reshape(const Shape& shape) const { return view_of<const T>(data_.reshape(shape)); }
 
   /// Any strides from this tensor's first element, so long as they do not reach past its last.
-  TensorView<T> as_strided(const Shape& shape, const Shape& strides) {
+  [[nodiscard]] TensorView<T> as_strided(const Shape& shape, const Shape& strides) {
     return view_of<T>(data_.as_strided(shape, strides));
   }
-  TensorView<const T> as_strided(const Shape& shape, const Shape& strides) const {
+  [[nodiscard]] TensorView<const T> as_strided(const Shape& shape, const Shape& strides) const {
     return view_of<const T>(data_.as_strided(shape, strides));
   }
 
@@ -79,12 +79,12 @@ class TensorBase {
   TensorView<const T> view() const { return view_of<const T>(data_); }
 
   /// Splits the tensor into pieces of shape `tile`, one for each program of a launch.
-  Partition<value_type> partition(const Shape& tile) {
+  [[nodiscard]] Partition<value_type> partition(const Shape& tile) {
     static_assert(!std::is_const_v<T>, "tegula: a const tensor cannot be an output");
     data_.check_partition(tile);
     return TensorAccess::make<Partition<value_type>>(data_, tile);
   }
-  Partition<value_type> partition(const Shape&) const {
+  [[nodiscard]] Partition<value_type> partition(const Shape&) const {
     static_assert(sizeof(T) == 0, "tegula: a const tensor cannot be an output");
   }
 
@@ -137,7 +137,7 @@ class Tensor : public detail::TensorBase<T> {
   Tensor(const Tensor&) = delete;             // a Tensor cannot be copied: move it, or take a view()
   Tensor& operator=(const Tensor&) = delete;  // a Tensor cannot be copied: move it, or take a view()
   Tensor(Tensor&&) noexcept = default;
-  Tensor& operator=(Tensor&&) noexcept = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
   ~Tensor() = default;
 
  private:
@@ -153,6 +153,12 @@ class TensorView : public detail::TensorBase<T> {
  public:
   TensorView(Mutable& tensor) : Base(detail::TensorAccess::data(tensor)) {}
   TensorView(const Mutable& tensor) requires std::is_const_v<T> : Base(detail::TensorAccess::data(tensor)) {}
+  TensorView(const TensorView&) = default;
+  TensorView(TensorView&&) noexcept = default;
+  // Assigning makes a view look elsewhere and copies no element, so `z.slice(...) = x` must not compile.
+  TensorView& operator=(const TensorView&) & = default;
+  TensorView& operator=(TensorView&&) & noexcept = default;
+  ~TensorView() = default;
 
  private:
   friend struct detail::TensorAccess;
@@ -163,7 +169,7 @@ class TensorView : public detail::TensorBase<T> {
 template <class T>
 class Partition {
  public:
-  const Shape& tile_shape() const { return tile_; }
+  Shape tile_shape() const { return tile_; }
 
  private:
   friend struct detail::TensorAccess;

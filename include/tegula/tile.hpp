@@ -48,11 +48,25 @@ class Tile {
   requires(Rank == 0) Tile(Number number, SourceLocation where = here())
       : variable_(detail::trace::declare(dtype_of<T>, detail::Literal(number), where)) {}
 
+  /// Integers of one signedness widen.
+  template <detail::Integer U>
+  requires(detail::Integer<T>&& std::is_signed_v<U> == std::is_signed_v<T> && sizeof(U) <= sizeof(T) &&
+           !std::is_same_v<T, U>) Tile(const Tile<U, Rank>& narrower, SourceLocation where = here())
+      : variable_(detail::trace::declare(dtype_of<T>, detail::variable_of(narrower), where)) {}
+
   // There is no move constructor: each object must be a variable of its own.
   Tile(const Tile& other, SourceLocation where = here())
       : variable_(detail::trace::declare(dtype_of<T>, other.variable_, where)) {}
-  Tile& operator=(const Tile& other) {  // NOLINT(bugprone-unhandled-self-assignment): it records a harmless write
+  Tile& operator=(const Tile& other) & {  // NOLINT(bugprone-unhandled-self-assignment): it records a harmless write
     detail::trace::assign(variable_, other.variable_);
+    return *this;
+  }
+  /// Fills the tile, which keeps its shape, with a number or a Scalar.
+  template <detail::TileOrNumber Value>
+  requires(Rank > 0 && detail::OperandTraits<Value>::rank == 0) Tile& operator=(const Value& value) & {
+    using namespace detail;
+    const SourceLocation where = trace::origin_of(variable_);
+    trace::assign(variable_, trace::full(dtype_of<T>, shape(where), operand_of_type<T>(value), where));
     return *this;
   }
   ~Tile() = default;

@@ -95,7 +95,7 @@ class Pointer {
  private:
   template <class Mask>
   static detail::trace::Lanes lanes(const detail::trace::Operand& index, const Mask& mask, Semantics semantics) {
-    return {nullptr, dtype_of<T>, {&index, 1}, detail::operand_of_type<bool>(mask), semantics.order, semantics.scope};
+    return {nullptr, dtype_of<T>, {&index, 1}, detail::mask_operand(mask), semantics.order, semantics.scope};
   }
 
   template <detail::AtomicKind Kind, class Mask, class... Values>

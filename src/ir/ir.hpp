@@ -72,6 +72,7 @@ struct Parameter {
   Shape piece;    // of an Out; an entry may be `whole`
   Bits bits = 0;  // of a Const
 
+  bool is_split_along(int axis) const { return kind == ParameterKind::out && piece[axis] != whole; }
   bool is_written() const { return kind == ParameterKind::out || kind == ParameterKind::atomic; }
   bool is_tensor() const { return kind != ParameterKind::scalar && kind != ParameterKind::constant; }
 };

@@ -152,7 +152,8 @@ std::optional<Bits> fit(const Literal& literal, DType dtype) {
     if (std::isinf(wanted) && dtype == DType::e5m2) return format.first_special | (bits & format.sign);
     if (std::fabs(wanted) > float_value(dtype, format.first_special - 1)) return std::nullopt;
   }
-  if (std::isinf(float_value(dtype, bits)) && !std::isinf(wanted)) return std::nullopt;
+  const double rounded = float_value(dtype, bits);
+  if ((std::isinf(rounded) && !std::isinf(wanted)) || (rounded == 0 && wanted != 0)) return std::nullopt;
   return bits;
 }
 

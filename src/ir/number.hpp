@@ -35,7 +35,8 @@ Bits float_bits(DType dtype, double value);
 /// The `cast` operation.
 Bits convert(DType from, DType to, Bits bits);
 
-/// The literal as a value of `dtype`. Floats may round; nothing may overflow, and a float never becomes an integer.
+/// The literal as a value of `dtype`. Floats may round; nothing may overflow or vanish, and a float never becomes an
+/// integer.
 std::optional<Bits> fit(const Literal& literal, DType dtype);
 
 Bits read_element(DType dtype, const void* address);

@@ -90,7 +90,7 @@ constexpr auto table = std::to_array<OpInfo>({
     // one. Lanes outside the tensor or that piece touch no memory; a load gives `bits` for them.
     {OpCode::load, "load", memory, -1},
     {OpCode::store, "store", memory, -1},  // the value, then the indices
-    // A mask, indices and values, all of one shape. Lanes that are off, or past the tensor's edge, touch no memory and
+    // A mask, indices and values, all of one shape. Lanes that are off touch no memory and
     // give `bits`. Without a parameter they go by address, with `memory_order` and `scope`.
     {OpCode::gather, "gather", memory, -1},
     {OpCode::scatter, "scatter", memory, -1},
@@ -108,8 +108,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {OpCode::assume, "assume", statement, 1},
     {OpCode::print, "print", statement, 1},  // labelled `text`
 
-    // A step of 0 makes no trips. With `is_while`, it also stops when its first carried value is false or a check has
-    // failed.
+    // A step of 0 makes no trips, and a failed check may end it. With `is_while`, it also stops when its first carried
+    // value is false or a check has failed.
     {OpCode::loop, "loop", control, -1},
     {OpCode::branch, "branch", control, 1},
 });

@@ -185,7 +185,10 @@ class Rules {
     const Shape& a = operand(0).shape;
     const Shape& b = operand(1).shape;
     expect_domain(Domain::numbers, operand(0).dtype);
-    expect(operand(0).dtype == operand(1).dtype, "cannot multiply {} by {}", operand(0).dtype, operand(1).dtype);
+    const auto [first, second] = std::pair(operand(0).dtype, operand(1).dtype);
+    expect_domain(Domain::numbers, second);
+    expect(first == second || (size_of(first) == 1 && size_of(second) == 1 && is_float(first) == is_float(second)),
+           "cannot multiply {} by {}", first, second);
     expect(a.rank() == b.rank() && (a.rank() == 2 || (a.rank() == 3 && a[0] == b[0])),
            "cannot multiply {} by {}: it takes two matrices, or two equal batches of them", a, b);
     expect(a[-1] == b[-2], "cannot multiply {} by {}: the inner extents differ{}", a, b,

@@ -67,9 +67,9 @@ std::optional<Interval> of_binary(OpCode code, DType dtype, const Interval& a, c
 
 }  // namespace
 
-i64 tile_count(const Parameter& tensor, int axis, i64 extent, i64 tile_extent) {
-  const bool fixed = tensor.kind == ParameterKind::out && tensor.piece[axis] != whole;
-  return divide_up(fixed ? tensor.piece[axis] : extent, tile_extent);
+i64 tile_count(const Parameter& tensor, int axis, i64 extent, i64 tile_extent, i64 position) {
+  if (tensor.is_split_along(axis)) extent = std::min(tensor.piece[axis], extent - position * tensor.piece[axis]);
+  return divide_up(extent, tile_extent);
 }
 
 Intervals::Intervals(const Function& function, const LaunchSizes* launch)
@@ -166,13 +166,17 @@ std::optional<Interval> Intervals::of_source(const Op& op) const {
       return point(integer_value(number.dtype, number.bits));
     }
     case OpCode::extent:
+      return launch_ != nullptr ? point(launch_->arguments[op.parameter].tensor.shape[op.axis])
+                                : Interval{0, max_tensor_size};
     case OpCode::tile_count: {
-      const auto at = [&](i64 extent) {
-        if (launch_ != nullptr) extent = launch_->arguments[op.parameter].tensor.shape[op.axis];
-        if (op.code == OpCode::extent) return extent;
-        return tile_count(function_.parameters[op.parameter], op.axis, extent, op.tile_extent);
+      const Parameter& tensor = function_.parameters[op.parameter];
+      const auto count = [&](i64 extent, i64 position) {
+        return tile_count(tensor, op.axis, extent, op.tile_extent, position);
       };
-      return Interval{at(0), at(max_tensor_size)};
+      // A program's piece is never empty along an axis that is split, and only the last can be short.
+      if (launch_ == nullptr) return Interval{tensor.is_split_along(op.axis) ? 1 : 0, count(max_tensor_size, 0)};
+      const i64 extent = launch_->arguments[op.parameter].tensor.shape[op.axis];
+      return Interval{count(extent, std::max<i64>(launch_->grid[op.axis] - 1, 0)), count(extent, 0)};
     }
     default: return std::nullopt;
   }

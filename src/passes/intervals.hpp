@@ -23,8 +23,9 @@ struct LaunchSizes {
   std::span<const Argument> arguments;
 };
 
-/// How many tiles of `tile_extent` a tensor of `extent` has along `axis`: in an Out, within one piece.
-i64 tile_count(const ir::Parameter& tensor, int axis, i64 extent, i64 tile_extent);
+/// How many tiles of `tile_extent` a tensor of `extent` has along `axis`: in an Out, within the piece of the
+/// program at `position` there, which ends where the tensor does.
+i64 tile_count(const ir::Parameter& tensor, int axis, i64 extent, i64 tile_extent, i64 position);
 
 /// A value about which nothing is known, a loop's carried value for one, has its type's whole range. So has the result
 /// of arithmetic that may wrap.

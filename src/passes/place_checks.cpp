@@ -42,7 +42,8 @@ std::vector<Dependence> find_dependences(const Function& function) {
                              op.code == OpCode::check_index ||
                              (op.code >= OpCode::broadcast && op.code <= OpCode::extract);
     if (!is_followed || is_unsafe(op) || is_float(function.type(op.result()).dtype)) return;
-    const bool varies = op.code == OpCode::program_id || op.code == OpCode::iota;
+    const bool varies = op.code == OpCode::program_id || op.code == OpCode::iota ||
+                        (op.code == OpCode::tile_count && function.parameters[op.parameter].is_split_along(op.axis));
     found[op.result()] = most(op.operands, varies ? Dependence::position : Dependence::sizes);
   });
   return found;

@@ -119,9 +119,10 @@ class Preparer {
       refuse(text("a grid of {} is not a count of programs from 0 to 2^56", stated));
     }
     for (int axis = 0; output >= 0 && axis < max_rank; ++axis) {
-      if (grid[axis] <= launch_.grid[axis]) continue;
-      refuse(text("a grid of {} has more programs than {} has pieces, {}", stated, name(output),
-                  grid_of(arguments_[output])));
+      if (grid[axis] == launch_.grid[axis] || (settings_.is_partial && grid[axis] < launch_.grid[axis])) continue;
+      refuse(text(
+          "a grid of {} does not match the {} pieces of {}; state none, or run only some with .first_pieces({{...}})",
+          stated, grid_of(arguments_[output]), name(output)));
     }
     launch_.grid = grid;
     launch_.facts.grid_rank = stated.rank();
@@ -211,6 +212,13 @@ void Launch::sync() const {
 Launch Launch::grid(const Shape& extents) const {
   Launch launch = *this;
   launch.settings_.grid = extents;
+  launch.settings_.is_partial = false;
+  return launch;
+}
+
+Launch Launch::first_pieces(const Shape& counts) const {
+  Launch launch = grid(counts);
+  launch.settings_.is_partial = true;
   return launch;
 }
 

@@ -11,6 +11,10 @@ void Shape::push_back(std::int64_t extent) {
   extents_[static_cast<std::size_t>(rank_++)] = extent;
 }
 
+void detail::check_rank(const Shape& shape, int rank) {
+  if (shape.rank() != rank) fail("shape {} is given for a tile of rank {}", shape, rank);
+}
+
 void Shape::refuse_axis(int axis) const { detail::fail("axis {} does not exist in shape {}", axis, *this); }
 
 std::string to_string(const Shape& shape) {

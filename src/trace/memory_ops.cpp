@@ -91,7 +91,7 @@ class Accessor : public Builder {
     Value mask = broadcast(constant(DType::boolean, 1), tile);
     for (int axis = 0; axis < tensor_.rank; ++axis) {
       Value room = query(OpCode::extent, axis);
-      if (is_output() && tensor_.piece[axis] != whole) {
+      if (tensor_.is_split_along(axis)) {
         const Value piece = index(tensor_.piece[axis]);
         const Value start = apply(OpCode::multiply, {query(OpCode::program_id, axis), piece});
         room = apply(OpCode::minimum, {apply(OpCode::subtract, {room, start}), piece});

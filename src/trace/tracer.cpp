@@ -58,8 +58,9 @@ ir::Function Tracer::finish() {
 }
 
 const ir::Parameter& Tracer::parameter(Parameter handle, SourceLocation where) const {
-  if (handle.trace != id_) refuse_foreign_handle(where);
-  return function_.parameters.at(handle.index);
+  if (handle.trace != id_ || handle.index < 0 || handle.index >= count_of(function_.parameters))
+    refuse_foreign_handle(where);
+  return function_.parameters[handle.index];
 }
 
 void Tracer::append(ir::Op op) {

@@ -31,11 +31,22 @@ const tg::Kernel copy{"copy", [](tg::Out<float, 1> z, tg::In<float, 1> x) {
 #elif defined(EQUALITY_EITHER_WAY_ROUND)
  z.store(tg::where((tile == 0) | (1 == tile) | (tile != 2) | (3 != tile) | (tile == tile), tile, 0));
 #elif defined(SCATTER_TO_AN_INPUT)
- x.scatter(tile, tg::iota(4), true);
+ x.scatter(tg::iota(4), tile, true);
 #elif defined(STORE_THROUGH_AN_INPUTS_POINTER)
  tg::unsafe::pointer(x).store(1.0f);
 #elif defined(GATHER_OF_WRONG_RANK)
  z.store(x.gather(tg::indices(tg::iota(4), 0)));
+#elif defined(MAX_AGAINST_A_NUMBER)
+ z.store(tg::max(tile, 0.0f));
+#elif defined(NUMBER_AS_MASK)
+ z.store(x.gather(tg::iota(4), 0));
+#elif defined(ASSIGNED_HANDLE)
+ auto chosen = x;
+ tg::when(is_first, [&] { chosen = x; });
+#elif defined(ASSIGNED_TEMPORARY)
+ z.load() = tile;
+#elif defined(EXTENT_AT_RUN_TIME)
+ z.store(x.tiled({x.extent(0)}).load(0));
 #elif defined(BITS_AS_BOOL)
                         z.store(tg::where(tg::bitcast<bool>(tg::cast<std::uint8_t>(tile)), tile, 0));
 #endif
@@ -48,8 +59,10 @@ void launch(tg::Tensor<float>& z, const tg::Tensor<float>& x) {
 #elif defined(VIEW_OF_CONST_TENSOR_AS_OUTPUT)
   copy(x.slice(0, 0, 4).partition({4}), z).sync();
 #elif defined(CONST_TENSOR_AS_ATOMIC)
-  const tg::Kernel count{"count", [](tg::Atomic<float, 1> sums) { sums.add(1, 0, true); }};
+  const tg::Kernel count{"count", [](tg::Atomic<float, 1> sums) { sums.add(0, 1, true); }};
   count(x).grid({1}).sync();
+#elif defined(ASSIGNED_SLICE)
+  z.slice(0, 0, 2) = z.slice(0, 2, 4);
 #elif defined(OUTPUT_WITHOUT_PARTITION)
   copy(z, x).sync();
 #elif defined(TENSOR_OF_WRONG_TYPE)

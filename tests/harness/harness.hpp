@@ -35,7 +35,8 @@ testing::AssertionResult agree(const Numbers& actual, const Numbers& expected, T
 
 /// The message of the tg::Error that `action` throws. Anything else, an InternalError too, fails the test.
 std::string error_of(const std::function<void()>& action);
-#define EXPECT_ERROR(statement, part) EXPECT_THAT(tests::error_of([&] { statement; }), testing::HasSubstr(part))
+#define EXPECT_ERROR(expression, part) \
+  EXPECT_THAT(tests::error_of([&] { static_cast<void>(expression); }), testing::HasSubstr(part))
 
 /// Seeded, and uniform between the two ends.
 Numbers random_numbers(i64 count, int seed, double low = -1, double high = 1);

@@ -169,11 +169,13 @@ TEST_P(ControlFlow, ProgramsKnowTheirPlaceAndAGridMayCoverPartOfAnOutput) {
                                     tg::grid_extent(5) + tg::program_id(4));
                           }};
   const Array<i64> z(device(), {3, 2}, Numbers(6, -1));
-  run(kernel(z.partition({1, 1})).grid({2}));
+  run(kernel(z.partition({1, 1})).first_pieces({2}));
   EXPECT_TRUE(agree(z.values(), {21, -1, 1021, -1, -1, -1}));
   run(kernel(z.partition({1, 1})));
   EXPECT_TRUE(agree(z.values(), {31, 131, 1031, 1131, 2031, 2131}));
-  EXPECT_ERROR(kernel(z.partition({1, 1})).grid({3, 3}).sync(), "a grid of [3, 3] has more programs than argument 1");
+  EXPECT_ERROR(kernel(z.partition({1, 1})).first_pieces({3, 3}).sync(),
+               "a grid of [3, 3] does not match the [3, 2] pieces of argument 1");
+  EXPECT_ERROR(kernel(z.partition({1, 1})).grid({2, 2}).sync(), "run only some with .first_pieces");
   EXPECT_ERROR(kernel(z.partition({1, 1})).grid({-1}).sync(), "is not a count of programs");
 }
 

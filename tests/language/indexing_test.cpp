@@ -69,7 +69,7 @@ TEST_P(Indexing, ScatterStaysInsideItsPieceAndIsSeenByLaterReads) {
   const tg::Kernel kernel{"permute", [](tg::Out<int, 2> z, tg::In<int, 2> order) {
                             const auto to = order.tiled({1, 512}).load(z.index(0), 0);
                             const auto lane = tg::iota<int>({1, 512}, 1);
-                            z.scatter(lane, tg::indices(0, to), lane < 300);
+                            z.scatter(tg::indices(0, to), lane, lane < 300);
                             z.tiled({1, 512}).store(z.gather(tg::indices(0, 299 - lane), lane < 300), 0, 0);
                           }};
   Numbers order;
@@ -86,9 +86,34 @@ TEST_P(Indexing, ScatterStaysInsideItsPieceAndIsSeenByLaterReads) {
                "element index 300 is out of range for axis 1 of this program's piece");
 }
 
+TEST_P(Indexing, APieceEndsWhereItsTensorDoes) {
+  const tg::Kernel append{"append", [](tg::Out<int, 1> z, tg::Scalar<int> at, tg::Const<bool> by_lane) {
+                            by_lane ? z.scatter(at, 7, true) : z.tiled({1}).store(7, at);
+                          }};
+  for (const bool by_lane : {false, true}) {
+    const Array<int> z(device(), {6}, Numbers(6, 0));
+    run(append(z.partition({4}), 1, by_lane));
+    EXPECT_TRUE(agree(z.values(), {0, 7, 0, 0, 0, 7}));
+    EXPECT_ERROR(run(append(z.partition({4}), 2, by_lane)),
+                 "index 2 is out of range for axis 0 of this program's piece");
+  }
+}
+
+TEST_P(Indexing, IndicesKeepTheValuesThatTheyWereMadeWith) {
+  const tg::Kernel kernel{"snapshot", [](tg::Out<int, 1> z) {
+                            auto lane = tg::iota(3);
+                            const auto reversed = tg::indices(lane = 2 - lane);
+                            lane = 0;
+                            z.store(z.gather(reversed));
+                          }};
+  const Array<int> z(device(), {3}, counting(3));
+  run(kernel(z.partition({3})));
+  EXPECT_TRUE(agree(z.values(), {2, 1, 0}));
+}
+
 TEST_P(Indexing, WhereScatterIndicesRepeatOneValueIsStoredWhole) {
   const tg::Kernel kernel{
-      "collide", [](tg::Out<i64, 1> z) { z.scatter(tg::iota(1024) * 0x100000001, tg::zeros<int>({1024}), true); }};
+      "collide", [](tg::Out<i64, 1> z) { z.scatter(tg::zeros<int>({1024}), tg::iota(1024) * 0x100000001, true); }};
   auto z = tg::Tensor<i64>::zeros(device(), {50});
   kernel(z.partition({1})).sync();
   for (const i64 value : z.to_vector()) EXPECT_TRUE(value % 0x100000001 == 0 && value / 0x100000001 < 1024) << value;
@@ -96,7 +121,7 @@ TEST_P(Indexing, WhereScatterIndicesRepeatOneValueIsStoredWhole) {
 
 const tg::Kernel histogram{"histogram", [](tg::Atomic<int, 1> bins, tg::In<std::uint8_t, 1> x) {
                              const auto tiles = x.tiled({128});
-                             bins.add(1, tiles.load(tg::program_id(0)), tiles.valid(tg::program_id(0)));
+                             bins.add(tiles.load(tg::program_id(0)), 1, tiles.valid(tg::program_id(0)));
                            }};
 
 TEST_P(Indexing, AHistogramNeverCountsPadding) {
@@ -117,7 +142,7 @@ TEST_P(Indexing, AHistogramNeverCountsPadding) {
 
 TEST_P(Indexing, AnAtomicsResultUsedTwiceIsStillOneUpdate) {
   const tg::Kernel kernel{"tickets", [](tg::Out<int, 2> z, tg::Atomic<int, 1> counter) {
-                            const auto ticket = counter.add(1, 0, true);
+                            const auto ticket = counter.add(0, 1, true);
                             z.store(tg::full<int>({1, 1024}, ticket) + ticket);
                           }};
   auto z = tg::Tensor<int>::zeros(device(), {4096, 1024});
@@ -135,20 +160,20 @@ void check_atomics(tg::Device device, void (*run)(const tg::Launch&, Tolerance))
   SCOPED_TRACE(name_of(tg::dtype_of<T>));
   const tg::Kernel kernel{"atomics", [](tg::Atomic<T, 1> cells) {
                             const auto value = tg::cast<T>(tg::iota(4) + tg::program_id(0) * 4);  // 0 to 15 in all
-                            cells.add(value, 0, true);
-                            cells.min(value + 3, 1, true);
-                            cells.max(value, 2, value != 15);
+                            cells.add(0, value, true);
+                            cells.min(1, value + 3, true);
+                            cells.max(2, value, value != 15);
                             if constexpr (std::is_integral_v<T>) {
-                              cells.bit_and(value | 6, 3, true);
-                              cells.bit_or(value & 9, 4, true);
-                              cells.bit_xor(value, 5, value > 2);
+                              cells.bit_and(3, value | 6, true);
+                              cells.bit_or(4, value & 9, true);
+                              cells.bit_xor(5, value, value > 2);
                             }
                             // One program makes these in turn, and each sees the one before.
                             tg::when(tg::program_id(0) == 2, [&] {
-                              const auto old = cells.exchange(20, 6, true);
-                              const auto kept = cells.compare_exchange(21, 30, 6, true);
-                              const auto swapped = cells.compare_exchange(20, 40, 6, true);
-                              cells.exchange(old + kept + swapped + cells.add(1, 7, false), 7, true);
+                              const auto old = cells.exchange(6, 20, true);
+                              const auto kept = cells.compare_exchange(6, 21, 30, true);
+                              const auto swapped = cells.compare_exchange(6, 20, 40, true);
+                              cells.exchange(7, old + kept + swapped + cells.add(7, 1, false), true);
                             });
                           }};
   const Array<T> cells(device, {8}, {1, 50, 1, 15, 16, 0, 7, 5});

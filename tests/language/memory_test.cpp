@@ -1,5 +1,6 @@
 // Loads and stores: ragged edges, views, pieces and their bounds.
 #include <numeric>
+#include <thread>
 
 #include "examples/kernels.hpp"
 #include "harness/array.hpp"
@@ -66,6 +67,23 @@ TEST_P(Memory, OffsetsAndGridsGoPast32Bits) {
   increment<std::int8_t, 1>(x.partition({1}), z).sync();
   const std::vector<std::int8_t> values = x.to_vector();
   EXPECT_EQ(std::count(values.begin(), values.end(), 2), count);
+}
+
+TEST_P(Memory, ThreadsThatShareATensorAreOrderedNotRaced) {
+  const tg::Kernel bump{"bump", [](tg::Out<int, 1> z) { z.store(z.load() + 1); }};
+  auto z = tg::Tensor<int>::zeros(device(), {4096});
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int turn = 0; turn < 10; ++turn) {
+        bump(z.partition({128})).sync();
+        const std::vector<int> seen = z.to_vector();
+        EXPECT_EQ(seen, std::vector(seen.size(), seen[0]));  // never half of a launch
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_THAT(z.to_vector(), testing::Each(40));
 }
 
 TEST_P(Memory, EmptyTensorsWork) {
@@ -213,6 +231,7 @@ TEST_P(Memory, ALoopThatLeavesItsTensorIsABoundsError) {
   EXPECT_TRUE(agree(z.values(), {12, 16}));
   EXPECT_ERROR(run(kernel(z.partition({2}), x.view(), -2, 4)), "tile index -2 is");
   EXPECT_ERROR(run(kernel(z.partition({2}), x.view(), INT32_MAX, INT32_MAX + i64{2})), "tile index 2147483647 is");
+  EXPECT_ERROR(run(kernel(z.partition({2}), x.view(), 0, INT64_MAX)), "tile index 4 is");
 }
 
 TEST_P(Memory, AnAccessThatIsNeverReachedIsNoError) {

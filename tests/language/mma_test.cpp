@@ -72,6 +72,10 @@ TEST_P(Mma, TilesOfEverySwizzleAndWarpgroupCountWork) {
   }
 }
 
+TEST_P(Mma, ThreeWarpgroupsTakeTheWidestTile) {
+  check_matmul<bf16, bf16>(device(), {{200, 264, 70}, {192, 256, 32}}, run);
+}
+
 TEST_P(Mma, TilesOfAnyExtentWork) {
   for (const auto& tile : {std::array{1, 1, 1}, {1, 64, 32}, {16, 8, 16}, {3, 5, 7}, {100, 24, 40}, {32, 300, 16}}) {
     check_matmul<bf16, float>(device(), {{37, 41, 50}, tile}, run);
@@ -211,6 +215,43 @@ TEST_P(Mma, ProductsChainThroughRegistersAndSharedMemory) {
     for (i64 i = 0; i < size * size; ++i) flipped[i] = 2 * values[i % size * size + i / size];
     EXPECT_TRUE(agree(z.values(), product(product(values, flipped, size, size), values, size, size)));
   }
+}
+
+TEST_P(Mma, ARunningProductKeepsItsOwnLayoutThoughItsSumIsTransposed) {
+  const tg::Kernel symmetric{"symmetric", [](tg::Out<float, 2> c, tg::In<bf16, 2> a, tg::In<bf16, 2> b) {
+                               const auto as = a.tiled({64, 64});
+                               const auto bs = b.tiled({64, 64});
+                               auto p = tg::zeros<float>({64, 64});
+                               auto q = p;
+                               for (auto k : tg::range(as.tiles(1))) {
+                                 p = tg::mma(as.load(c.index(0), k), bs.load(k, c.index(1)), p);
+                                 q = tg::mma(as.load(c.index(1), k), bs.load(k, c.index(0)), q);
+                               }
+                               c.store(p + tg::transpose(q));
+                             }};
+  const Array<bf16> a(device(), {128, 320}, random_integers(i64{128} * 320, 1, -2, 2));
+  const Array<bf16> b(device(), {320, 128}, random_integers(i64{128} * 320, 2, -2, 2));
+  const Array<float> c(device(), {128, 128});
+  run(symmetric(c.partition({64, 64}), a.view(), b.view()));
+  const Numbers once = product(a.values(), b.values(), 128, 128);
+  Numbers expected;
+  for (int i = 0; i < 128 * 128; ++i) expected.push_back(once[i] + once[i % 128 * 128 + i / 128]);
+  EXPECT_TRUE(agree(c.values(), expected));
+}
+
+TEST_P(Mma, EightBitTypesMix) {
+  const tg::Kernel mixed{
+      "mixed", [](tg::Out<float, 2> c, tg::In<float, 2> x) {
+        const auto tile = x.load_like(c);
+        const auto integers = tg::mma(tg::cast<std::uint8_t>(tile * tile * 50), tg::cast<std::int8_t>(tile));
+        c.store(tg::mma(tg::cast<tg::e4m3>(tile), tg::cast<tg::e5m2>(tile)) + tg::cast<float>(integers));
+      }};
+  const Numbers values = random_integers(i64{32} * 32, 1, -2, 2);
+  const Array<float> c(device(), {32, 32});
+  run(mixed(c.partition({32, 32}), Array<float>(device(), {32, 32}, values).view()));
+  Numbers left = values;
+  for (double& value : left) value += value * value * 50;
+  EXPECT_TRUE(agree(c.values(), product(left, values, 32, 32)));
 }
 
 TEST_P(Mma, BatchesMultiplyPairwise) {

@@ -34,7 +34,7 @@ template <class T>
 const tg::Kernel reduce_both_ways{"reduce",
                                   [](tg::Out<T, 2> sums, tg::Out<T, 2> tops, tg::Out<T, 2> least, tg::In<T, 2> x) {
                                     auto tile = x.tiled({sums.tile_extent(0), tops.tile_extent(1)}).load(0, 0);
-                                    sums.store(tg::sum(tile, -1, tg::keepdims));
+                                    sums.store(tg::cast<T>(tg::sum(tile, -1, tg::keepdims)));
                                     tops.store(tg::expand_dims(tg::max(tile, 0), 0));
                                     least.store(tg::min(tile));
                                   }};
@@ -91,6 +91,20 @@ TEST_P(Tiles, ReductionsPropagateNaNAndSkipPadding) {
   run(kernel(z.partition({5}), Array<float>(device(), {48}, counting(48, 1)).view(),
              Array<float>(device(), {3}, {1, not_a_number, 2}).view()));
   EXPECT_TRUE(agree(z.values(), {1176, not_a_number, not_a_number, 120, 0}));
+}
+
+TEST_P(Tiles, SumsOfSmallIntegersAndOfBoolWiden) {
+  const tg::Kernel kernel{"widen", [](tg::Out<i64, 1> z) {
+                            auto bytes = tg::zeros<std::int8_t>({4});
+                            bytes = 100;
+                            z.tiled({1}).store(tg::Scalar<i64>(tg::sum(bytes)), 0);
+                            z.tiled({1}).store(tg::Scalar<i64>(tg::max(tg::cumsum(bytes, 0))), 1);
+                            z.tiled({1}).store(tg::cast<i64>(tg::sum(tg::where(tg::iota(4) > 0, 0.5, 1)) * 2), 2);
+                            z.tiled({1}).store(tg::Scalar<i64>(tg::sum(tg::iota(300) > 0)), 3);
+                          }};
+  const Array<i64> z(device(), {4});
+  run(kernel(z.partition({4})));
+  EXPECT_TRUE(agree(z.values(), {400, 400, 5, 299}));
 }
 
 TEST_P(Tiles, SoftmaxIgnoresTheLanesPastARow) {

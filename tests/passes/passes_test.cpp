@@ -128,8 +128,9 @@ TEST(Checks, ThoseThatHoldForEveryLaunchAreProved) {
     for (auto i : tg::range(x.tiled({8}).tiles(0))) copy_tile(z, x, i);
   };
   EXPECT_THAT(places(loop_over_tiles), ElementsAre("proved"));
-  EXPECT_THAT(places([](Z z, X, N n) { z.tiled({2}).store(1, n & 3); }), ElementsAre("proved"));
-  EXPECT_THAT(places([](Z z, X, N) { z.tiled({2}).store(1, z.index(0) % 4); }), ElementsAre("proved"));
+  EXPECT_THAT(places([](Z z, X, N n) { z.store(tg::sum(tg::extract(z.load(), {2}, n & 3))); }), ElementsAre("proved"));
+  EXPECT_THAT(places([](Z z, X, N) { z.store(tg::sum(tg::extract(z.load(), {2}, z.index(0) % 4))); }),
+              ElementsAre("proved"));
 }
 
 TEST(Checks, ThoseThatFollowFromSizesAndScalarsMoveToTheLaunch) {

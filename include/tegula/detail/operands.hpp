@@ -6,9 +6,6 @@
 
 namespace tegula {
 
-template <class T, int Rank>
-class Tile;
-
 namespace detail {
 
 template <class...>
@@ -145,13 +142,23 @@ struct Located {
 template <std::size_t Count, int Rank>
 struct Indices {
   static constexpr int rank = Rank;
-  std::array<trace::Operand, Count> operands;
+  const std::array<trace::Operand, Count> operands;
 };
+
+/// An operand that keeps its present value, whatever is assigned to its tile later.
+template <TileOrNumber Value>
+trace::Operand snapshot(const Value& value) {
+  if constexpr (Traced<Value>) {
+    return variable_of(Value(value, trace::origin_of(variable_of(value))));
+  } else {
+    return operand(value);
+  }
+}
 
 template <TileOrNumber... Values>
 auto make_indices(const Values&... values) {
   static_assert(((!Traced<Values> || Integer<ElementOf<Values>>)&&...), "tegula: an index must be an integer");
-  return Indices<sizeof...(Values), broadcast_rank<Values...>>{{operand(values)...}};
+  return Indices<sizeof...(Values), broadcast_rank<Values...>>{{snapshot(values)...}};
 }
 
 /// A tensor of one axis takes its index tile bare.
@@ -186,16 +193,57 @@ struct Comparand {
   DType dtype;
 };
 
-/// A position along an axis: a host integer, or an integer Scalar.
-struct Index {
+/// A host integer, or an integer Scalar.
+struct AnyInteger {
   template <TileOrNumber Value>
-  Index(const Value& index) : value(operand(index)) {
+  AnyInteger(const Value& number) : value(operand(number)) {
     if constexpr (Traced<Value>) {
       static_assert(Integer<ElementOf<Value>> && OperandTraits<Value>::rank == 0,
                     "tegula: an index must be an integer Scalar");
     }
   }
   trace::Operand value;
+};
+
+/// A position along an axis.
+struct Index : AnyInteger {
+  template <TileOrNumber Value>
+  Index(const Value& index) : AnyInteger(index) {
+    if constexpr (Traced<Value>) {
+      static_assert(dtype_of<ElementOf<Value>> != DType::u64,
+                    "tegula: indices are int64_t; convert this one with tg::cast");
+    }
+  }
+};
+
+/// The axis of a reduction. It is a class so that `max(x, 0.0f)` cannot pass for a reduction along axis 0.
+struct Axis {
+  template <TileOrNumber Value>
+  Axis(const Value& axis) {
+    if constexpr (Traced<Value> || Floating<decltype(unwrapped(axis))>) {
+      static_assert(
+          never<Value>,
+          "tegula: the second argument of a reduction is an axis; to compare elements, use tg::maximum or tg::minimum");
+    } else {
+      value = static_cast<int>(axis);
+    }
+  }
+  int value = 0;
+};
+
+template <class Mask>
+trace::Operand mask_operand(const Mask& mask) {
+  static_assert(Traced<Mask> || std::is_same_v<decltype(unwrapped(mask)), bool>,
+                "tegula: a mask must be a bool tile, or true");
+  return operand_of_type<bool>(mask);
+}
+
+/// The base of handles that are not variables of the trace: assigned inside a branch, one would change on both arms.
+struct Unassignable {
+  Unassignable() = default;
+  Unassignable(const Unassignable&) = default;
+  Unassignable& operator=(const Unassignable&) = delete;  // assign tiles, not handles
+  ~Unassignable() = default;
 };
 
 }  // namespace detail

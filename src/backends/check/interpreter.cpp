@@ -65,7 +65,7 @@ class Interpreter {
       case OpCode::extent: return set_scalar(op, tensor(op).shape[op.axis]);
       case OpCode::tile_count:
         return set_scalar(op, passes::tile_count(function_.parameters[op.parameter], op.axis, tensor(op).shape[op.axis],
-                                                 op.tile_extent));
+                                                 op.tile_extent, program_[op.axis]));
       case OpCode::grid_extent: return set_scalar(op, launch_.grid[op.axis]);
       case OpCode::address: return set_scalar(op, reinterpret_cast<std::intptr_t>(address_of(tensor(op))));
       case OpCode::stride: return set_scalar(op, tensor(op).strides[op.axis]);
@@ -105,7 +105,7 @@ class Interpreter {
     const u64 trips = trip_count(scalar(op.operands[0]), scalar(op.operands[1]), scalar(op.operands[2]));
     assign(carried, std::span(op.operands).subspan(loop_bound_count));
     for (u64 trip = 0; trip < trips; ++trip) {
-      if (op.is_while && (scalar(carried[0]) == 0 || has_failed_)) break;
+      if (has_failed_ || (op.is_while && scalar(carried[0]) == 0)) break;
       values_[body.arguments[0]].assign(1, values_[op.operands[0]][0] + trip * values_[op.operands[2]][0]);
       run(body);
       assign(carried, body.yields);

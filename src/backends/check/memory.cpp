@@ -97,13 +97,10 @@ void Memory::visit_lanes(const Op& op, const std::vector<Elements>& values, cons
     }
     const TensorData& data = launch_.arguments[op.parameter].tensor;
     Shape position = data.shape;
-    bool inside = true;
     for (int axis = 0; axis < position.rank(); ++axis) {
-      const Reach allowed = reach(op, axis);
-      position[axis] = allowed.start + static_cast<i64>(values[lanes.indices[axis]][lane]);
-      inside = inside && position[axis] < allowed.end;
+      position[axis] = reach(op, axis).start + static_cast<i64>(values[lanes.indices[axis]][lane]);
     }
-    if (inside) visit(lane, address_of(data) + dot(position, data.strides) * size_of(data.dtype));
+    visit(lane, address_of(data) + dot(position, data.strides) * size_of(data.dtype));
   }
 }
 

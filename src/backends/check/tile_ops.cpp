@@ -27,7 +27,7 @@ Elements multiply(const Shape& a_shape, i64 columns, const std::array<const Elem
                   Encode encode) {
   std::array<std::vector<Number>, 3> numbers;
   for (std::size_t i = 0; i < tiles.size(); ++i) {
-    for (const Bits bits : *tiles[i]) numbers[i].push_back(decode(i == 2, bits));
+    for (const Bits bits : *tiles[i]) numbers[i].push_back(decode(static_cast<int>(i), bits));
   }
   auto& [a, b, sums] = numbers;
   const i64 depth = a_shape[-1];
@@ -124,13 +124,12 @@ class TileOp {
     const DType to = result_.dtype;
     if (!is_float(to)) {
       return multiply<u64>(
-          type(0).shape, result_.shape[-1], tiles, [](bool, Bits bits) { return bits; },
+          type(0).shape, result_.shape[-1], tiles, [](int, Bits bits) { return bits; },
           [&](u64 sum) { return wrap(to, sum); });
     }
-    const DType from = type(0).dtype;
     return multiply<double>(
         type(0).shape, result_.shape[-1], tiles,
-        [&](bool is_sum, Bits bits) { return float_value(is_sum ? to : from, bits); },
+        [&](int which, Bits bits) { return float_value(type(which).dtype, bits); },
         [&](double sum) { return float_bits(to, sum); });
   }
 

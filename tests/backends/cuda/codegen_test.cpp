@@ -100,6 +100,24 @@ TEST_F(Codegen, ATileTooLargeForTheCardIsRefusedWithTheLimit) {
                "they need 131072 bytes of shared memory, and a block can have 101376; use smaller tiles");
 }
 
+TEST_F(Codegen, AHugeTileIsNeverStreamedAndASmallProductDoesNotStarveALargeTile) {
+  const tg::Kernel deep{
+      "deep", [](tg::Out<float, 2> c, tg::In<bf16, 2> a) {
+        auto acc = c.load();
+        for (int i = 0; i < 7; ++i)
+          acc = tg::mma(a.tiled({2, 524288}).load(0, 0), tg::transpose(a.tiled({2, 524288}).load(0, 0)), acc);
+        c.store(acc);
+      }};
+  EXPECT_ERROR(deep(tensor<float>({2, 2}).partition({2, 2}), tensor({2, 64})).cuda_source("sm_90"),
+               "is too large for sm_90");
+  const tg::Kernel wide{"wide", [](tg::Out<float, 1> z, tg::In<bf16, 2> a) {
+                          const auto tile = a.tiled({16, 16}).load(0, 0);
+                          z.store(z.load() + tg::sum(tg::mma(tile, tile)));
+                        }};
+  EXPECT_THAT(wide(tensor<float>({60000}).partition({60000}), tensor({16, 16})).cuda_source("sm_90"),
+              HasSubstr("__launch_bounds__(512)"));
+}
+
 TEST_F(Codegen, ATargetThatCannotBeHadIsRefused) {
   auto z = tensor({8});
   const tg::Launch launch = examples::add<bf16>(z.partition({8}), tensor({8}), tensor({8}));

@@ -21,7 +21,7 @@ void emit_lane_check(Emitter& emitter, const Op& op) {
   emitter.bind(op.result(),
                emitter.define(op.result(), layout, text("{}.admit({}, {})", name, indices.at(i), all_of(is_on))));
   if (emitter.role == Role::consumer)
-    emitter.out.line("if ({0}.failed) checks.fail({1}, {0}.bad_index, {0}.count);", name, op.check);
+    emitter.out.line("if ({0}.failed) checks.fail_in_lane({1}, {0}.bad_index, {0}.count);", name, op.check);
 }
 
 void emit_print(Emitter& emitter, const Op& op) {

@@ -103,10 +103,8 @@ void emit_lane_access(Emitter& emitter, const Op& op) {
                                      : text("reinterpret_cast<{}*>({})", dtype, element(lanes.indices[0]))};
   for (int axis = 0; op.parameter >= 0 && axis < count_of(lanes.indices); ++axis) {
     const std::string tensor = parameter_name(op.parameter);
-    const std::string start = piece_start(emitter, op, axis);
-    const std::string position = sum_of({start, text("u64({})", element(lanes.indices[axis]))});
-    // The check covers the piece, and the last piece may be cut short.
-    if (start != "0") conditions.push_back(text("{} < {}.extent[{}]", position, tensor, axis));
+    const std::string position =
+        sum_of({piece_start(emitter, op, axis), text("u64({})", element(lanes.indices[axis]))});
     const bool is_unit = axis == emitter.facts.tensors[op.parameter].unit_axis;
     terms.push_back(grouped(product_of(position, is_unit ? "1" : text("{}.stride[{}]", tensor, axis))));
   }

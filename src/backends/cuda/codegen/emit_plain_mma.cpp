@@ -18,7 +18,7 @@ void emit_plain_mma(Emitter& emitter, const Op& op) {
   const int rank = result.shape.rank();
   const auto factor = [&](int operand) {
     std::vector<std::string> position = clamped_positions(layout, result.shape, "i");
-    position[rank - 1 - operand] = "k";
+    position[rank - 1 - operand] = std::string("k");
     return text("{}({})", is_narrow(first.dtype) ? "widen" : name_of(result.dtype), operands[operand].at(position));
   };
   const std::string sum = is_float(result.dtype)

@@ -1,7 +1,6 @@
 // Walks a region: dispatches each operation, and writes scalars, loops and branches itself.
 #include "backends/cuda/codegen/emitter.hpp"
 #include "ir/op_table.hpp"
-#include "passes/intervals.hpp"
 
 namespace tegula::detail::cuda {
 namespace {
@@ -18,8 +17,8 @@ std::string source_expression(const Emitter& emitter, const Op& op) {
   std::string extent = text("{}.extent[{}]", parameter_name(op.parameter), op.axis);
   if (op.code == OpCode::extent) return extent;
   const Parameter& tensor = emitter.function.parameters[op.parameter];
-  if (tensor.kind == ParameterKind::out && tensor.piece[op.axis] != whole) {
-    return literal(DType::i64, passes::tile_count(tensor, op.axis, 0, op.tile_extent));
+  if (tensor.is_split_along(op.axis)) {
+    extent = text("min({0} - position.on[{1}] * {2}, i64({2}))", extent, op.axis, tensor.piece[op.axis]);
   }
   return text("count_tiles({}, {})", extent, op.tile_extent);
 }
@@ -125,6 +124,14 @@ void open_loop(Emitter& emitter, const Op& op, const std::string& index) {
   emitter.out.line("const i64 {0} = {1} + {0}_trip * {2};", index, begin, step);
 }
 
+/// A wild bound should end in its bounds error, and not in 2^63 trips. A producer would not hear of it, so its loops
+/// run on.
+bool can_leave_early(const Emitter& emitter, const Op& loop) {
+  bool checks = false;
+  walk(loop.regions[0], [&](const Op& op) { checks = checks || (op.check >= 0 && emitter.facts.checks[op.check]); });
+  return checks && !emitter.plan.producer.has(loop);
+}
+
 void emit_loop(Emitter& emitter, const Op& op) {
   const Region& body = op.regions[0];
   const std::vector<Fragment> variables = declare_results(emitter, op);
@@ -136,6 +143,7 @@ void emit_loop(Emitter& emitter, const Op& op) {
     emitter.out.open("while ({}{})", variables[0].name, failed.empty() ? "" : " && !" + failed);
   } else {
     open_loop(emitter, op, index);
+    if (can_leave_early(emitter, op)) emitter.out.line("if (checks.all_know) break;");
   }
   ++emitter.loop_depth;
   emitter.scoped([&] {

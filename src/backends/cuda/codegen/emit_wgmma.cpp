@@ -40,6 +40,8 @@ class Product {
   void emit() {
     const bool in_place = emitter_.plan.overlapped_loops.contains(emitter_.uses.owner(op_.result()));
     const bool starts_at_zero = !in_place && emitter_.uses.constant(op_.operands[2]) == 0;
+    if (in_place && emitter_.get(op_.operands[2]).layout != layout_)
+      bug("a running product's sums would have to be moved");
     Fragment sums = emitter_.get(op_.operands[2], layout_);
     if (!in_place) sums = emitter_.define(op_.result(), layout_, sums.at("i"));
     stage();
@@ -126,10 +128,11 @@ class Product {
     std::vector<std::string> elements{fragment.at("i")};
     for (int j = 1; j < vector; ++j) elements.push_back(fragment.at(text("i + {}", j)));
 
-    emitter_.for_each(layout,
-                      text("*shared_at<Vector<{}, {}>>({} + swizzle<{}>({})) = {{{}}}", dtype_, vector, start,
-                           tile.swizzle_bytes(), offset, join(elements, ", ")),
-                      sole_copy(layout, shape), vector);
+    emitter_.for_each(
+        layout,
+        text("*shared_at<Vector<{}, {}>>({} + swizzle<{}>({})) = {{{}}}", emitter_.type(op_.operands[index]).dtype,
+             vector, start, tile.swizzle_bytes(), offset, join(elements, ", ")),
+        sole_copy(layout, shape), vector);
   }
 
   /// Eight registers of an accumulator, packed in pairs, are exactly the first operand of one wgmma.
@@ -163,9 +166,15 @@ class Product {
   /// The name of a function that wraps this product's instruction, whose operand list depends on its width.
   std::string instruction() {
     const auto letter = [](const Operand& x) { return x.in_registers ? 'r' : x.is_transposed ? 't' : 'n'; };
-    std::string name = text("wgmma_{}_n{}_{}{}", dtype_, columns_, letter(operands_[0]), letter(operands_[1]));
+    std::string name = text("wgmma_{}{}_n{}_{}{}", dtype_, ptx_type(0) == ptx_type(1) ? "" : "_" + ptx_type(1),
+                            columns_, letter(operands_[0]), letter(operands_[1]));
     if (!emitter_.needs.helpers.contains(name)) emitter_.needs.helpers[name] = wrapper(name);
     return name;
+  }
+
+  std::string ptx_type(int index) const {
+    const DType dtype = emitter_.type(op_.operands[index]).dtype;
+    return std::string(dtype == DType::i8 ? "s8" : name_of(dtype));
   }
 
   std::string wrapper(const std::string& name) const {
@@ -189,14 +198,14 @@ class Product {
     return text(
         "DEVICE void {0}({1}* d, {2} a, u64 b, bool accumulate) {{\n"
         "  asm volatile(\n"
-        "      \"{{ .reg .pred p; setp.ne.u32 p, %{3}, 0; wgmma.mma_async.sync.aligned.m64n{4}k{5}.{6}.{7}.{7} {{\"\n"
+        "      \"{{ .reg .pred p; setp.ne.u32 p, %{3}, 0; wgmma.mma_async.sync.aligned.m64n{4}k{5}.{6}.{7} {{\"\n"
         "      \"{8}}}, {9}, %{10}, p{11}; }}\"\n"
         "      : {12}\n"
         "      : \"r\"(u32(accumulate)), \"l\"(b), {13});\n"
         "}}\n",
         name, result_.dtype, from_registers ? "const u32*" : "u64", count, columns_, depth_of_wgmma(dtype_),
-        is_float(dtype_) ? "f32" : "s32", dtype_ == DType::i8 ? "s8" : name_of(dtype_), slots, a, count + 1, flags,
-        outputs, from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
+        is_float(dtype_) ? "f32" : "s32", ptx_type(0) + "." + ptx_type(1), slots, a, count + 1, flags, outputs,
+        from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
   }
 
   Emitter& emitter_;

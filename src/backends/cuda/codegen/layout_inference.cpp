@@ -1,7 +1,5 @@
 #include "backends/cuda/codegen/layout_inference.hpp"
 
-#include <deque>
-
 #include "ir/op_table.hpp"
 #include "support/shapes.hpp"
 
@@ -49,10 +47,14 @@ Layouts::Layouts(const Function& function, const Uses& uses, const Facts& facts,
     if (settled_[value]) layouts_[value] = row_major(value);
   }
 
+  // These spread together, so that one product's transpose cannot reach another's accumulator first.
+  std::deque<Value> accumulators;
   for (const Op* product : products) {
     if (!plan.on_tensor_cores.contains(product)) continue;
-    spread(product->result(), Layout::accumulator(function.type(product->result()).shape, 0, 1, plan.threads));
+    settle(product->result(), Layout::accumulator(function.type(product->result()).shape, 0, 1, plan.threads),
+           accumulators);
   }
+  spread(std::move(accumulators));
   for (const Op* product : products) spread(product->result(), row_major(product->result()));
   walk(function.body, [&](const Op& op) {
     if (op.code == OpCode::scan) spread(op.result(), of_scan(op));
@@ -120,17 +122,24 @@ void Layouts::tie(const Op& op) {
   }
 }
 
+void Layouts::settle(Value value, const Layout& layout, std::deque<Value>& pending) {
+  if (settled_[value]) return;
+  layouts_[value] = layout;
+  settled_[value] = true;
+  pending.push_back(value);
+}
+
 void Layouts::spread(Value seed, const Layout& layout) {
-  if (settled_[seed]) return;
-  layouts_[seed] = layout;
-  settled_[seed] = true;
-  for (std::deque pending{seed}; !pending.empty(); pending.pop_front()) {
+  std::deque<Value> pending;
+  settle(seed, layout, pending);
+  spread(std::move(pending));
+}
+
+void Layouts::spread(std::deque<Value> pending) {
+  for (; !pending.empty(); pending.pop_front()) {
     const Layout& from = layouts_[pending.front()];
     for (const Link& link : links_[pending.front()]) {
-      if (settled_[link.to]) continue;
-      layouts_[link.to] = link.names ? from.renamed(*link.names) : from;
-      settled_[link.to] = true;
-      pending.push_back(link.to);
+      if (!settled_[link.to]) settle(link.to, link.names ? from.renamed(*link.names) : from, pending);
     }
   }
 }

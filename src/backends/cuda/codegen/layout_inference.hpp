@@ -1,6 +1,8 @@
 // Chooses a layout for every tile, so that as few as possible must pass between threads.
 #pragma once
 
+#include <deque>
+
 #include "backends/cuda/codegen/layout.hpp"
 #include "backends/cuda/codegen/plan.hpp"
 
@@ -31,6 +33,8 @@ class Layouts {
   void find_recomputed(const ir::Op& op);
   ir::Value leading_operand(const ir::Op& op) const;
   void tie(const ir::Op& op);
+  void settle(ir::Value value, const Layout& layout, std::deque<ir::Value>& pending);
+  void spread(std::deque<ir::Value> pending);
   void spread(ir::Value seed, const Layout& layout);
   int widest_vector(const ir::Op& access) const;
   Layout blocked(const Shape& shape, int fast_axis, int vector) const;

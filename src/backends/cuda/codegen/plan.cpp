@@ -11,6 +11,7 @@ using namespace ir;
 
 constexpr int max_wgmma_columns = 256;
 constexpr int max_accumulator_registers = 192;
+constexpr int max_bytes_per_thread = 1024;
 constexpr int max_streams = 16;
 
 int warpgroups_for(i64 rows) {
@@ -27,7 +28,8 @@ class Planner {
     plan_.ambition = ambition;
     if (target.has_wgmma()) choose_tensor_core_products();
     if (plan_.on_tensor_cores.empty()) plan_.threads = threads_for_largest_tile();
-    if (ambition != Ambition::plain) choose_streams();
+    max_shared_bytes_ = target.max_shared_bytes();
+    if (ambition != Ambition::plain && leaves_registers_for_a_producer()) choose_streams();
     form_rings(function_.body, nullptr, 0);
     if (ambition == Ambition::overlapped) {
       walk(function_.body, [&](const Op& op) {
@@ -42,17 +44,34 @@ class Planner {
   const Shape& shape(Value value) const { return function_.type(value).shape; }
   bool is_streamed_load(const Op& op) const { return op.code == OpCode::load && plan_.views.contains(op.result()); }
 
+  /// The greatest of `measure` over the kernel's tiles.
+  template <class Measure>
+  i64 largest(Measure measure) const {
+    i64 most = 1;
+    walk(function_.body, [&](const Op& op) {
+      for (const Value value : op.results) most = std::max<i64>(most, measure(op, function_.type(value)));
+    });
+    return most;
+  }
+
   /// Few threads with several loads each in flight beat many, and make reductions cheaper.
   int threads_for_largest_tile() const {
-    i64 elements = 1;
-    bool multiplies = false;
-    walk(function_.body, [&](const Op& op) {
-      for (const Value value : op.results) elements = std::max(elements, element_count(shape(value)));
-      multiplies = multiplies || op.code == OpCode::mma;
-    });
-    const int rounded = next_power_of_two(static_cast<int>(elements));
+    const int elements = next_power_of_two(
+        static_cast<int>(largest([](const Op&, const Type& type) { return element_count(type.shape); })));
+    const i64 product =
+        largest([](const Op& op, const Type& type) { return op.code == OpCode::mma ? element_count(type.shape) : 1; });
     // A product needs the registers that more threads would take.
-    return std::clamp(std::max(rounded / 32, std::min(rounded / 8, 128)), warp_size, multiplies ? 256 : 1024);
+    const int most = product > 1 ? std::clamp(elements / 128, 256, 1024) : 1024;
+    return std::clamp(std::max(elements / 32, std::min(elements / 8, 128)), warp_size, most);
+  }
+
+  /// Beside three warpgroups, a producer leaves each thread 128 registers at the start, and one wgmma must fit in
+  /// those.
+  bool leaves_registers_for_a_producer() const {
+    const auto columns = [&](const Op& op, const Type& type) {
+      return plan_.on_tensor_cores.contains(&op) ? type.shape[1] : 1;
+    };
+    return plan_.threads <= 2 * warpgroup_size || largest(columns) <= 192;
   }
 
   bool suits_wgmma(const Op& op, int warpgroups) const {
@@ -74,14 +93,18 @@ class Planner {
       warpgroups = std::max(warpgroups, warpgroups_for(shape(op.result())[0]));
     });
     plan_.threads = warpgroups * warpgroup_size;
+    // The products fix the number of threads, which must not be far too few for the kernel's other tiles.
+    const i64 bytes =
+        largest([](const Op&, const Type& type) { return element_count(type.shape) * size_of(type.dtype); });
+    if (bytes > i64{max_bytes_per_thread} * plan_.threads) return;
     plan_.on_tensor_cores.insert(products.begin(), products.end());
   }
 
   void choose_streams() {
     walk(function_.body, [&](const Op& op) {
-      if (op.code == OpCode::load && count_of(plan_.streams) <= max_streams) try_to_stream(op);
+      if (op.code == OpCode::load && candidates_ <= max_streams) try_to_stream(op);
     });
-    if (count_of(plan_.streams) > max_streams) {
+    if (candidates_ > max_streams) {
       plan_.streams.clear();
       plan_.views.clear();
     }
@@ -113,7 +136,9 @@ class Planner {
         }
       }
     }
-    if (!stream || !producer_can_reach(load)) return;
+    if (!stream || stream->tile.bytes() > max_shared_bytes_) return;
+    ++candidates_;
+    if (!producer_can_reach(load)) return;
     stream->load = &load;
     for (const auto& [value, axes] : views) plan_.views[value] = {count_of(plan_.streams), axes};
     plan_.streams.push_back(*stream);
@@ -213,6 +238,8 @@ class Planner {
   const Uses& uses_;
   const Facts& facts_;
   Plan plan_;
+  int max_shared_bytes_ = 0;
+  int candidates_ = 0;  // for streaming; each costs a pass over the kernel
 };
 
 }  // namespace

@@ -112,8 +112,13 @@ DEVICE i64 confine(i64 index, i64 count) { return min(u64(index), u64(count)); }
 struct Checks {
   Failure* first;  // of the whole launch
   bool failed = false;
+  bool all_know = false;  // a check has failed that every thread makes alike
 
   DEVICE void fail(int check, i64 index = 0, i64 count = 0) {
+    all_know = true;
+    fail_in_lane(check, index, count);
+  }
+  DEVICE void fail_in_lane(int check, i64 index, i64 count) {
     failed = true;
     if (atomicCAS(&first->check, 0, check + 1) == 0) first->index = index, first->count = count;
   }

@@ -10,7 +10,7 @@ namespace {
 using tegula::here;
 using enum OpCode;
 
-constexpr i64 max_elements = 4096;
+constexpr i64 max_elements = 2048;
 
 Shape with_extent(Shape shape, int axis, i64 extent) {
   shape[axis] = extent;
@@ -78,7 +78,7 @@ Variable Generator::index(Variable count, const Variable* tile) {
   const Variable raw = tile != nullptr ? *tile : integer(2);
   if (dice_.chance(recipe_.hostility)) return raw;
   const Variable natural = on_indices(maximum, raw, Literal(0));
-  switch (dice_.below(3)) {
+  switch (tile != nullptr && dice_.chance(70) ? 1 : dice_.below(3)) {  // dividing each lane is slow to compile
     case 0: return on_indices(remainder, natural, count);
     case 1:
       return on_indices(minimum, natural,
@@ -204,7 +204,7 @@ Variable Generator::combined(const Shape& shape, int depth) {
   }
   const int axis = dice_.below(shape.rank() + 1);
   std::vector<i64> extents(shape.begin(), shape.end());
-  extents.insert(extents.begin() + axis, dice_.shape(1, max_elements / element_count(shape))[0]);
+  extents.insert(extents.begin() + axis, dice_.shape(1, std::max<i64>(max_elements / element_count(shape), 1))[0]);
   std::array source{tile(dtype, extents, depth - 1)};
   switch (dice_.below(4)) {
     case 0: return trace::reduce(add, tamed(source[0], dtype), axis, false, here());

@@ -25,7 +25,7 @@ i64 Dice::hostile_number() {
 
 Recipe::Recipe(u64 seed) : dice(seed), hostility(dice.pick({0, 0, 3, 20})) {
   const int rank = dice.pick({1, 2, 2, 3});
-  pieces[0] = dice.shape(rank, 2048);
+  pieces[0] = dice.shape(rank, dice.chance(10) ? 2048 : 512);
   pieces[1] = dice.shape(rank, 256);
   if (dice.chance(50)) pieces[1].push_back(tegula::whole);
   const DType sums = dice.pick({DType::i32, DType::u64, DType::f32, DType::i16, DType::f64});

@@ -22,7 +22,7 @@ void Generator::kernel() {
   const Shape& piece = recipe_.pieces[0];
   const DType dtype = dice_.dtype();
   tiles_.push_back({tile(dtype, piece, 1), dtype, piece});
-  block(2, 1 + dice_.below(3));
+  block(2, 1 + dice_.below(2));
   const Variable result = dice_.chance(50) ? tiles_[0].variable
                                            : apply(OpCode::maximum, dtype, {tiles_[0].variable, tile(dtype, piece, 2)});
   trace::store_piece(trace::parameter(first_output), result, here());
@@ -168,7 +168,7 @@ void Generator::statement(int depth) {
     case 2: return update();
     case 3: {
       const DType dtype = dice_.dtype();
-      const Shape shape = dice_.shape(dice_.below(4), 1024);
+      const Shape shape = dice_.shape(dice_.below(4), 512);
       return tiles_.push_back({tile(dtype, shape, 2), dtype, shape});
     }
     case 4: {

@@ -290,7 +290,7 @@ TEST_P(Arithmetic, LiteralsAndScalarsKeepEveryBit) {
       "wide", [](tg::Out<double, 2> out, tg::Scalar<double> one, tg::Scalar<i64> zero, tg::Scalar<float> nan,
                  tg::Scalar<tg::bf16> half, tg::Scalar<bool> yes, tg::Scalar<std::int8_t> minus) {
         const auto tile = [](const auto& x) { return tg::reshape(x, {1}); };
-        const auto same = nan;
+        const auto& same = nan;
         store_rows(out, tile(one + 2e50), tile(zero + (i64{1} << 40)), tile(nan != same), tile(half), tile(!yes),
                    tile(minus + zero), tile(zero + INT64_MIN), tile(one * 5e-324));
       }};

@@ -32,6 +32,16 @@ TEST_P(Memory, TileExtentsFromOneUpWork) {
   }
 }
 
+TEST_P(Memory, EightBitFloatsKeepTheirPlacesInAVectorThatAnEdgeCuts) {
+  const tg::Kernel kernel{
+      "narrow", [](tg::Out<tg::e4m3, 1> z, tg::In<tg::bf16, 1> x) { z.store(tg::cast<tg::e4m3>(x.load_like(z))); }};
+  for (int length = 9; length < 16; ++length) {
+    const Array<tg::e4m3> z(device(), {length});
+    run(kernel(z.partition({1024}), Array<tg::bf16>(device(), {length}, counting(length)).view()));
+    EXPECT_TRUE(agree(z.values(), counting(length)));
+  }
+}
+
 TEST_P(Memory, ACachedKernelIsCheckedAgainForEachOffsetAndLength) {
   const Array<tg::f16> x(device(), {2000}, counting(2000));
   for (i64 offset = 0; offset < 8; ++offset) {

@@ -24,8 +24,10 @@ TEST_P(Tiles, RowsAndColumnsBroadcast) {
     run(outer(z.partition({rows, columns}), Array<float>(device(), {70}, counting(70)).view(),
               Array<float>(device(), {1100}, counting(1100)).view()));
     Numbers expected;
-    for (i64 i = 0; i < i64{70} * 1100; ++i)
-      expected.push_back(static_cast<double>(i / 1100 * 4000 + i % 1100 * 2 + i / 1100 % rows) / 2);
+    for (i64 i = 0; i < i64{70} * 1100; ++i) {
+      const i64 doubled = i / 1100 * 4000 + i % 1100 * 2 + i / 1100 % rows;
+      expected.push_back(static_cast<double>(doubled) / 2);
+    }
     EXPECT_TRUE(agree(z.values(), expected)) << rows << " x " << columns;
   }
 }

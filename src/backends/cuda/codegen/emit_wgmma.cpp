@@ -140,7 +140,7 @@ class Product {
     Operand& operand = operands_[0];
     const Fragment& fragment = operand.fragment.value();
     const auto bits = [&](const std::string& index) {
-      const std::string element = text("u16({})", fragment.at(index));
+      std::string element = text("u16({})", fragment.at(index));
       if (depth_ % depth_of_wgmma(dtype_) == 0) return element;
       return text("{} < {} ? {} : 0", fragment.layout.position(1, index), depth_, element);
     };

@@ -65,7 +65,7 @@ std::string all_of(const std::vector<std::string>& conditions) {
 }
 
 std::string literal(DType dtype, ir::Bits bits) {
-  const std::string digits = ir::describe_number(dtype, bits);
+  std::string digits = ir::describe_number(dtype, bits);
   if (dtype == DType::boolean) return digits;
   if (ir::is_narrow(dtype)) return text("{}({:#x})", dtype, bits);
   if (ir::is_integer(dtype)) {

@@ -128,14 +128,16 @@ DEVICE void narrow(tf32& first, tf32& second, f32 a, f32 b) {
   second = tf32(b != b ? 0x7fffe000 : round_low_bits(__float_as_uint(b), 13) << 13);
 }
 #if __CUDA_ARCH__ >= 890
+// The pair leaves the asm in 32 bits. Given 16, ptxas 13.0 may fuse two conversions into one packed register, and then
+// take the wrong byte of it for an element that is also used alone.
 DEVICE void narrow(e4m3& first, e4m3& second, f32 a, f32 b) {
-  u16 pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(a), "f"(b));
+  u32 pair;
+  asm("{ .reg .b16 h; cvt.rn.satfinite.e4m3x2.f32 h, %2, %1; cvt.u32.u16 %0, h; }" : "=r"(pair) : "f"(a), "f"(b));
   first = e4m3(pair), second = e4m3(pair >> 8);
 }
 DEVICE void narrow(e5m2& first, e5m2& second, f32 a, f32 b) {
-  u16 pair;
-  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(a), "f"(b));
+  u32 pair;
+  asm("{ .reg .b16 h; cvt.rn.satfinite.e5m2x2.f32 h, %2, %1; cvt.u32.u16 %0, h; }" : "=r"(pair) : "f"(a), "f"(b));
   first = e5m2(pair), second = e5m2(pair >> 8);
 }
 #else

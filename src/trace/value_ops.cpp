@@ -139,7 +139,17 @@ Variable mma(Variable a, Variable b, const Operand& accumulator, DType result, S
     shape[-1] = build.type(right).shape[-1];
     start = build.broadcast(start, shape);
   }
-  return build.declare(build.tracer().append(build.op(OpCode::mma, {left, right, start}), build.type(start)));
+  const ir::Type sums = build.type(start);
+  std::vector<Value> operands{left, right, start};
+  // A batch of one is a plain matrix product, which tensor cores can take.
+  const auto is_lone = [&](Value value) {
+    return build.type(value).shape.rank() == 3 && build.type(value).shape[0] == 1;
+  };
+  if (std::all_of(operands.begin(), operands.end(), is_lone)) {
+    for (Value& operand : operands) operand = build.reshape(operand, without_axis(build.type(operand).shape, 0));
+  }
+  const Value product = build.tracer().append(build.op(OpCode::mma, operands), build.type(operands.back()));
+  return build.declare(build.reshape(product, sums.shape));
 }
 
 }  // namespace tegula::detail::trace

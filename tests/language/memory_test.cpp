@@ -52,6 +52,18 @@ TEST_P(Memory, ACachedKernelIsCheckedAgainForEachOffsetAndLength) {
   }
 }
 
+TEST_P(Memory, ACachedKernelIsCheckedAgainForALargerGridOrASmallerInput) {
+  const tg::Kernel copy{"copy",
+                        [](tg::Out<float, 1> z, tg::In<float, 1> x) { z.store(x.tiled({4}).load(z.index(0))); }};
+  const Array<float> x(device(), {8}, counting(8));
+  const Array<float> z(device(), {12}, Numbers(12, 0));
+  run(copy(z.view().slice(0, 0, 8).partition({4}), x.view()));
+  EXPECT_TRUE(agree(z.values(), {0, 1, 2, 3, 4, 5, 6, 7, 0, 0, 0, 0}));
+  EXPECT_ERROR(run(copy(z.partition({4}), x.view())), "tile index 2 is out of range");
+  EXPECT_ERROR(run(copy(z.view().slice(0, 0, 8).partition({4}), x.view().slice(0, 0, 4))),
+               "tile index 1 is out of range");
+}
+
 TEST_P(Memory, GridsOfAnyRankAndLengthAreFolded) {
   const Array<float> tall(device(), {2, 65537, 4});
   const i64 count = i64{8} * 65537;

@@ -111,6 +111,24 @@ TEST_P(Mma, EveryElementTypeWorks) {
   }
 }
 
+template <class T>
+void check_error_bound(tg::Device device, void (*run)(const tg::Launch&, Tolerance), double per_term) {
+  constexpr i64 depth = 512;
+  // With every product positive, the sum is also the sum of their magnitudes.
+  const Array<T> a(device, {64, depth}, random_numbers(64 * depth, 1, 0, 4));
+  const Array<T> b(device, {depth, 64}, random_numbers(64 * depth, 2, 0, 4), transposed);
+  const Array<float> c(device, {64, 64});
+  run(examples::matmul<T, float>(c.partition({64, 64}), a.view(), b.view(), 64), {depth * per_term});
+  EXPECT_TRUE(agree(c.values(), product(a.values(), b.values(), 64, 64), {depth * per_term}));
+}
+
+TEST_P(Mma, InexactSumsKeepTheirStatedBound) {
+  check_error_bound<float>(device(), run, 0x1p-23);
+  check_error_bound<tg::tf32>(device(), run, 0x1p-23);
+  check_error_bound<bf16>(device(), run, 0x1p-23);
+  check_error_bound<tg::e4m3>(device(), run, 0x1p-13);
+}
+
 TEST_P(Mma, NothingPastARaggedEdgeIsSummed) {
   const Array<f16> a(device(), {64, 24}, Numbers(i64{64} * 24, 1));
   const Array<f16> b(device(), {24, 64}, Numbers(i64{64} * 24, 1));
@@ -269,6 +287,18 @@ TEST_P(Mma, BatchesMultiplyPairwise) {
     expected.insert(expected.end(), one.begin(), one.end());
   }
   EXPECT_TRUE(agree(c.values(), expected));
+}
+
+TEST_P(Mma, ABatchOfOneGoesToTheTensorCores) {
+  const tg::Kernel square{"square", [](tg::Out<float, 3> c, tg::In<f16, 3> x) {
+                            c.store(tg::mma(x.load_like(c), x.load_like(c), c.load()));
+                          }};
+  const Array<f16> x(device(), {2, 64, 64}, Numbers(i64{2} * 64 * 64, 2));
+  const Array<float> c(device(), {2, 64, 64}, Numbers(i64{2} * 64 * 64, 1));
+  const tg::Launch launch = square(c.partition({1, 64, 64}), x.view());
+  run(launch);
+  EXPECT_THAT(c.values(), testing::Each(257));
+  EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr("wgmma_f16_n64"));
 }
 
 Numbers attend(const Numbers& q, const Numbers& k, const Numbers& v, i64 length, i64 size) {

@@ -192,6 +192,25 @@ TEST_P(Indexing, EveryAtomicWorksOnEveryTypeOfTwoBytesOrMore) {
   check_atomics<double>(device(), run);
 }
 
+TEST_P(Indexing, AWarpStaysTogetherThroughAnAtomicThatRetries) {
+  // A few lanes fight over one float, which takes a compare-and-swap loop; shuffles and barriers follow at once.
+  const tg::Kernel kernel{"retry", [](tg::Out<float, 1> z, tg::Atomic<float, 1> least, tg::Atomic<tg::f16, 1> count) {
+                            const auto lane = tg::iota(1024);
+                            const auto value = tg::cast<float>(lane + z.index(0));
+                            least.min(0, value + 5, lane % 64 < 20);
+                            count.add(0, 1, lane % 512 == 4);
+                            z.store(tg::reduce(value, 0, 0, [](auto a, auto b) { return a + b; }));
+                          }};
+  const Array<float> z(device(), {500});
+  const Array<float> least(device(), {1}, Numbers{9});
+  const Array<tg::f16> count(device(), {1}, Numbers{0});
+  run(kernel(z.partition({1}), least.view(), count.view()));
+  Numbers expected = counting(500);
+  for (double& sum : expected) sum = 1024 * sum + 1023 * 512;
+  EXPECT_TRUE(agree(z.values(), expected));
+  EXPECT_TRUE(agree({least.values()[0], count.values()[0]}, {5, 1000}));
+}
+
 std::vector<Place> places(const tg::Launch& launch) {
   std::vector<Place> found;
   for (const tg::BoundsCheck& check : launch.bounds_report()) found.push_back(check.place);

@@ -21,10 +21,11 @@ class Instruction {
     return identifier(text("{}_{}_{}_{}", info(op_.code).name, kind, dtype_, semantics_));
   }
 
+  /// Every thread calls it. Where it is not `inside`, it touches nothing and returns `padding`.
   std::string definition() const {
     return text(
-        "DEVICE {0} {1}(const {0}* at, {0} value = {{}}, {0} expected = {{}}) {{\n"
-        "  {2} old = 0, operand = to_word(value), guess = to_word(expected);\n{3}"
+        "DEVICE {0} {1}(bool inside, {0} padding, const {0}* at, {0} value = {{}}, {0} expected = {{}}) {{\n"
+        "  {2} old = to_word(padding), operand = to_word(value), guess = to_word(expected);\n{3}"
         "  return from_word<{0}>(old);\n}}\n",
         dtype_, name(),
         bits_ <= 16   ? "u16"
@@ -35,11 +36,13 @@ class Instruction {
 
  private:
   std::string assembly(const std::string& instruction) const {
-    return text("asm volatile(\"{0};\" : \"+{1}\"(old) : \"l\"(at), \"{1}\"(operand), \"{1}\"(guess) : \"memory\");\n",
-                instruction,
-                bits_ <= 16   ? 'h'
-                : bits_ == 32 ? 'r'
-                              : 'l');
+    return text(
+        "asm volatile(IF_INSIDE(\"%4\", \"{0}\") : \"+{1}\"(old) : \"l\"(at), \"{1}\"(operand), \"{1}\"(guess), "
+        "\"r\"(u32(inside)) : \"memory\");\n",
+        instruction,
+        bits_ <= 16   ? 'h'
+        : bits_ == 32 ? 'r'
+                      : 'l');
   }
 
   /// The operation and type of an `atom` that does the whole job, or nothing.
@@ -75,8 +78,12 @@ class Instruction {
                            binary_expression(*combiner, DType::f32, text("widen({})", before), "widen(value)"))
                     : binary_expression(*combiner, dtype_, before, "value");
     }
-    return text("  do {{\n    guess = old, operand = to_word({}({}));\n    {}  }} while (old != guess);\n", dtype_,
-                updated, swap);
+    // The warp stays in the loop together. On Hopper, lanes that left it early ran on past the others, into shuffles
+    // and barriers that ptxas 13.0 had compiled for a whole warp, and hung.
+    return text(
+        "  do {{\n    guess = old, operand = to_word({}({}));\n    {}    inside = inside && old != guess;\n"
+        "  }} while (__any_sync(~0u, inside));\n",
+        dtype_, updated, swap);
   }
 
   const Op& op_;
@@ -119,9 +126,10 @@ void emit_lane_access(Emitter& emitter, const Op& op) {
   if (is_ordered) {
     const Instruction instruction(op, dtype);
     emitter.needs.helpers[instruction.name()] = instruction.definition();
-    const std::string call = text("{}({})", instruction.name(), join(arguments, ", "));
-    if (op.results.empty()) return emitter.for_each(layout, call, conditions);
-    emitter.for_each(layout, text("{} = {} ? {} : {}", result.at("i"), all_of(conditions), call, padding));
+    const std::string call =
+        text("{}({}, {}, {})", instruction.name(), all_of(conditions), padding, join(arguments, ", "));
+    if (op.results.empty()) return emitter.for_each(layout, call);
+    emitter.for_each(layout, text("{} = {}", result.at("i"), call));
     if (layout.has_copies() && !emitter.uses.users(op.result()).empty())
       result = emit_conversion(emitter, op.result(), result, layout);
   } else if (op.code == OpCode::gather) {

@@ -23,7 +23,9 @@ target_link_libraries(tegula PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The interpreter defines each operation's rounding, so the host compiler must not fuse any.
 target_compile_options(tegula PRIVATE -ffp-contract=off)
 # g++ 13 sees an overrun that is not there in fmt 9's own code, which this one file compiles.
-set_source_files_properties(support/text.cpp PROPERTIES COMPILE_OPTIONS -Wno-array-bounds)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(support/text.cpp PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
+endif()
 set_target_properties(tegula PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION})
 tegula_use_internals(tegula)
 tegula_set_warnings(tegula)

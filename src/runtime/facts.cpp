@@ -1,12 +1,14 @@
 #include "runtime/facts.hpp"
 
 #include "runtime/tensor.hpp"
+#include "support/once_map.hpp"
 
 namespace tegula::detail {
 
 std::string Facts::key() const {
   static_assert(sizeof(TensorFacts) == 16, "a new fact must join the key");
   std::string key{is_small_grid ? 's' : 'l', static_cast<char>(grid_rank)};
+  append_bytes(key, late_inputs);
   for (const TensorFacts& tensor : tensors) {
     for (const int fact : {tensor.unit_axis, tensor.alignment, tensor.unit_alignment, tensor.is_small ? 1 : 0}) {
       key += static_cast<char>(fact);

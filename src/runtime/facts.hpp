@@ -27,6 +27,11 @@ struct Facts {
   std::vector<bool> checks;          // those that the kernel must make itself
   int grid_rank = 0;                 // the grid has extent 1 on later axes
   bool is_small_grid = false;
+  /// A bit for each In that an earlier kernel may still be writing when this one starts.
+  std::uint32_t late_inputs = 0;
+
+  bool can_fail() const { return contains(checks, true); }
+  bool is_late(int parameter) const { return (late_inputs >> parameter & 1) != 0; }
 
   std::string key() const;
 };

@@ -34,8 +34,7 @@ void Memory::start_program() {
 }
 
 std::string Memory::describe_position(const Shape& program) const {
-  const int rank = std::max(function_.grid_rank(), launch_.facts.grid_rank);
-  return text("({})", join(std::span(program.begin(), rank), ", "));
+  return text("({})", join(std::span(program.begin(), launch_.facts.grid_rank), ", "));
 }
 
 void Memory::refuse(const Op& op, const std::string& deed) const {

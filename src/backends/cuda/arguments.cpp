@@ -31,7 +31,7 @@ TensorMap encode(const Driver& driver, const TensorMapSpec& spec, const TensorDa
 KernelArguments::KernelArguments(const Driver& driver, const PreparedLaunch& launch, const GeneratedKernel& kernel,
                                  DevicePointer failure) {
   // Reserved in full, so that pointers into them stay valid.
-  words_.reserve((launch.arguments.size() + 1) * (2 * max_rank + 1));
+  words_.reserve((launch.arguments.size() + 2) * (2 * max_rank + 1));
   maps_.reserve(kernel.tensor_maps.size());
   const auto start_parameter = [&] { pointers_.push_back(words_.data() + words_.size()); };
   const auto append = [&](const Shape& shape) {
@@ -42,8 +42,11 @@ KernelArguments::KernelArguments(const Driver& driver, const PreparedLaunch& lau
   start_parameter();
   append(launch.grid);
   words_.insert(words_.end(), {0, static_cast<u64>(launch.programs)});
-  start_parameter();
-  words_.push_back(reinterpret_cast<std::uintptr_t>(failure));
+  if (launch.facts.can_fail()) {
+    start_parameter();
+    const auto record = reinterpret_cast<std::uintptr_t>(failure);
+    words_.insert(words_.end(), {record + offsetof(FailureRecord, claim), record, 1, 0});
+  }
   for (std::size_t index = 0; index < launch.arguments.size(); ++index) {
     const ir::Parameter& parameter = launch.kernel->function().parameters[index];
     if (parameter.kind == ParameterKind::constant) continue;

@@ -11,6 +11,8 @@ struct FailureRecord {
   u64 check = 0;  // counted from 1
   i64 index = 0;
   i64 count = 0;
+  u64 node = 0;
+  u64 claim = 0;
 };
 
 class KernelArguments {

@@ -85,8 +85,12 @@ std::string Nvrtc::version() const { return text("{}.{}", major_, minor_); }
 
 std::vector<std::string> Nvrtc::options(Target target) const {
   // 177 and 550 are about unused variables, which generated code has.
-  std::vector<std::string> list{"--gpu-architecture=" + target.compiler_name(), "--std=c++17", "--generate-line-info",
-                                "--ptxas-options=-v", "--diag-suppress=177,550"};
+  std::vector<std::string> list{"--gpu-architecture=" + target.compiler_name(),
+                                "--std=c++17",
+                                "--generate-line-info",
+                                "--ptxas-options=-v",
+                                "--diag-suppress=177,550",
+                                "--fmad=false"};
   // From 12.9 NVRTC has a cache of its own, and a hit in it comes without ptxas's report.
   if (major_ > 12 || minor_ >= 9) list.emplace_back("--no-cache");
   return list;

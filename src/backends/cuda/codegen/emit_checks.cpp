@@ -29,12 +29,12 @@ void emit_print(Emitter& emitter, const Op& op) {
   const auto& [dtype, shape] = emitter.type(op.operands[0]);
   const auto repeated = [](int count, const std::string& item) { return join(std::vector(count, item), ", "); };
   std::vector<std::string> values;
-  for (int axis = 0; axis < emitter.grid_rank(); ++axis) values.push_back(text("position.on[{}]", axis));
+  for (int axis = 0; axis < emitter.facts.grid_rank; ++axis) values.push_back(text("position.on[{}]", axis));
   values.push_back(quote(op.text));
   for (int axis = 0; axis < shape.rank(); ++axis) values.push_back(text("int({})", tile.layout.position(axis, "i")));
   const std::string element = is_narrow(dtype) ? text("widen({})", tile.at("i")) : tile.at("i");
   values.push_back(text("{}({})", is_float(dtype) ? "f64" : is_signed(dtype) ? "i64" : "u64", element));
-  const std::string pattern = text("({}) %s{} = {}\n", repeated(emitter.grid_rank(), "%lld"),
+  const std::string pattern = text("({}) %s{} = {}\n", repeated(emitter.facts.grid_rank, "%lld"),
                                    shape.rank() > 0 ? text("[{}]", repeated(shape.rank(), "%d")) : "",
                                    is_float(dtype)    ? text("%.{}g", printed_digits(dtype))
                                    : is_signed(dtype) ? "%lld"
@@ -63,7 +63,7 @@ void emit_check(Emitter& emitter, const Op& op) {
 }
 
 std::string failure_condition(const Emitter& emitter) {
-  if (!contains(emitter.facts.checks, true)) return "";
+  if (!emitter.facts.can_fail()) return "";
   for (int index = 0; index < count_of(emitter.facts.checks); ++index) {
     // Only the thread that holds a bad lane knows of it.
     if (emitter.facts.checks[index] && emitter.function.checks[index].kind == CheckKind::element_index) {

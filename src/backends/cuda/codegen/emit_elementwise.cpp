@@ -93,6 +93,15 @@ std::string binary_expression(OpCode code, DType dtype, const std::string& a, co
   return symbol.empty() ? text("{}({}, {})", function_name(code, dtype), a, b) : text("{} {} {}", a, symbol, b);
 }
 
+std::optional<std::array<Fragment, 2>> factors_to_contract(Emitter& emitter, Value value, const Layout& layout) {
+  const Op* product = emitter.uses.defined_by(value, OpCode::multiply);
+  if (product == nullptr || !is_float(emitter.type(value).dtype) || emitter.uses.users(value).size() != 1 ||
+      emitter.layouts.is_recomputed(value) || emitter.layouts.of(value) != layout) {
+    return std::nullopt;
+  }
+  return std::array{emitter.get(product->operands[0], layout), emitter.get(product->operands[1], layout)};
+}
+
 Fragment emit_elementwise(Emitter& emitter, const Op& op, const Layout& layout) {
   std::vector<Fragment> operands;
   for (const Value operand : op.operands) operands.push_back(emitter.get(operand, layout));
@@ -105,8 +114,19 @@ Fragment emit_elementwise(Emitter& emitter, const Op& op, const Layout& layout) 
                      {}, 2);
     return pairs;
   }
+  const std::string i = result.is_scalar() ? "0" : "i";
   std::vector<std::string> elements;
-  for (const Fragment& operand : operands) elements.push_back(operand.at(result.is_scalar() ? "0" : "i"));
+  for (const Fragment& operand : operands) elements.push_back(operand.at(i));
+  for (int side = 0; side < 2 && (op.code == OpCode::add || op.code == OpCode::subtract); ++side) {
+    const auto factors = factors_to_contract(emitter, op.operands[side], layout);
+    if (!factors) continue;
+    const auto term = [&](int which, const std::string& x) {
+      return op.code == OpCode::subtract && which == 1 ? text("-({})", x) : x;
+    };
+    return emitter.define(op.result(), layout,
+                          text("fma({}, {}, {})", term(side, (*factors)[0].at(i)), (*factors)[1].at(i),
+                               term(1 - side, elements[1 - side])));
+  }
   return emitter.define(op.result(), layout, expression(emitter, op, elements));
 }
 

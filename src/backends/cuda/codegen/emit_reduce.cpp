@@ -67,7 +67,12 @@ class Combination {
                                                        : emitter_.scalar(op_.operands[count + i])));
     }
     const Tuple into = at(totals, from.renamed_index(names, "i"));
-    emitter_.for_each(from, combine(into, into, at(sources, "i")),
+    const auto factors = lambda_.empty() && op_.combiner == OpCode::add
+                             ? factors_to_contract(emitter_, op_.operands[0], from)
+                             : std::nullopt;
+    emitter_.for_each(from,
+                      factors ? text("{0} = fma({1}, {2}, {0})", into[0], (*factors)[0].at("i"), (*factors)[1].at("i"))
+                              : combine(into, into, at(sources, "i")),
                       from.within_conditions(emitter_.type(op_.operands[0]).shape, "i"));
 
     const Tuple total = at(totals, "i");

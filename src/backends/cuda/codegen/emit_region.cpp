@@ -177,7 +177,7 @@ void emit_branch(Emitter& emitter, const Op& op) {
   bind_all(emitter, op.results, variables);
 }
 
-void emit_op(Emitter& emitter, const Op& op) {
+void dispatch(Emitter& emitter, const Op& op) {
   if (op.results.size() == 1 && emitter.plan.views.contains(op.result())) {
     if (emitter.role == Role::producer) emit_streamed_load(emitter, op);
     return;
@@ -219,21 +219,23 @@ Fragment emit_in_layout(Emitter& emitter, const Op& op, const Layout& layout) {
   }
 }
 
-void emit_region(Emitter& emitter, const Region& region) {
+void emit_op(Emitter& emitter, const Op& op) {
   const Plan& plan = emitter.plan;
+  if (emitter.role == Role::producer && !plan.producer.has(op)) return;
   const int rings = emitter.role == Role::consumer ? count_of(plan.rings) : 0;
-  for (const Op& op : region.ops) {
-    if (emitter.role == Role::producer && !plan.producer.has(op)) continue;
-    emitter.out.locate(op.where);
-    for (int ring = 0; ring < rings; ++ring) {
-      if (plan.rings[ring].first_user == &op) emitter.out.line("ring{}.wait();", ring);
-    }
-    emit_op(emitter, op);
-    for (int ring = 0; ring < rings; ++ring) {
-      if (plan.rings[ring].last_user != &op || plan.overlapped_loops.contains(plan.rings[ring].owner)) continue;
-      emitter.out.line("ring{0}.advance(), ring{0}.release_previous();", ring);
-    }
+  emitter.out.locate(op.where);
+  for (int ring = 0; ring < rings; ++ring) {
+    if (plan.rings[ring].first_user == &op) emitter.out.line("ring{}.wait();", ring);
   }
+  dispatch(emitter, op);
+  for (int ring = 0; ring < rings; ++ring) {
+    if (plan.rings[ring].last_user != &op || plan.overlapped_loops.contains(plan.rings[ring].owner)) continue;
+    emitter.out.line("ring{0}.advance(), ring{0}.release_previous();", ring);
+  }
+}
+
+void emit_region(Emitter& emitter, const Region& region) {
+  for (const Op& op : region.ops) emit_op(emitter, op);
 }
 
 }  // namespace tegula::detail::cuda

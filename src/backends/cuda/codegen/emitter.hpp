@@ -45,7 +45,7 @@ class Emitter {
   std::map<int, bool> hazards;  // by parameter: whether its accesses need barriers between them
 
   const ir::Type& type(ir::Value value) const { return function.type(value); }
-  int grid_rank() const { return std::max(function.grid_rank(), facts.grid_rank); }
+
   bool is_present(ir::Value value) const { return role == Role::consumer || plan.producer.has(value); }
 
   /// The value in `layout`, which may write code to convert or recompute it.
@@ -87,10 +87,14 @@ std::vector<std::string> sole_copy(const Layout& layout, const Shape& shape);
 
 // Each of these lives in the file of its family, and returns or binds the operation's result.
 void emit_region(Emitter& emitter, const ir::Region& region);
+void emit_op(Emitter& emitter, const ir::Op& op);
 /// For an operation that keeps elements in their threads, and so can be computed in any layout.
 Fragment emit_in_layout(Emitter& emitter, const ir::Op& op, const Layout& layout);
 Fragment emit_elementwise(Emitter& emitter, const ir::Op& op, const Layout& layout);
 std::string binary_expression(OpCode code, DType dtype, const std::string& a, const std::string& b);
+/// The two factors of `value`, if it is a product of floats that its only user should contract into an fma. NVRTC is
+/// told to contract nothing itself, so that every variant of a kernel rounds alike.
+std::optional<std::array<Fragment, 2>> factors_to_contract(Emitter& emitter, ir::Value value, const Layout& layout);
 Fragment emit_rearrangement(Emitter& emitter, const ir::Op& op, const Layout& layout);
 Fragment emit_conversion(Emitter& emitter, ir::Value value, const Fragment& from, const Layout& layout);
 void emit_reduce(Emitter& emitter, const ir::Op& op);

@@ -1,6 +1,7 @@
 // The code around a kernel's body: its parameters, its shared memory, its warps' roles and its loop over programs.
 #include "backends/cuda/codegen/generate.hpp"
 
+#include "backends/cuda/codegen/dependent_launch.hpp"
 #include "backends/cuda/codegen/emitter.hpp"
 #include "backends/cuda/codegen/prelude.hpp"
 #include "ir/printer.hpp"
@@ -85,20 +86,31 @@ class KernelWriter {
     });
   }
 
+  void write_body() {
+    if (!plan_.on_tensor_cores.empty()) return emit_region(emitter_, function_.body);
+    const Handover handover = plan_handover(function_, emitter_.facts, emitter_.layouts);
+    for (const Op* op : handover.before) emit_op(emitter_, *op);
+    emitter_.out.locate(function_.where);
+    emitter_.out.line("wait_for_earlier_kernels();");
+    for (const Op* op : handover.after) emit_op(emitter_, *op);
+  }
+
   void write_programs() {
     SourceWriter& out = emitter_.out;
     const std::string_view count = emitter_.facts.is_small_grid ? "u32" : "u64";
+    // A consumer's spin is bounded, so it must not begin until the earlier kernels have ended.
+    if (!plan_.on_tensor_cores.empty() && (emitter_.role == Role::consumer || emitter_.facts.late_inputs != 0))
+      out.line("wait_for_earlier_kernels();");
     if (has_producer_) {
       out.open("for ({0} program = blockIdx.x; program < {0}(grid.programs); program += gridDim.x)", count);
     } else {
       out.line("const {} program = {};", count,
                emitter_.facts.is_small_grid ? "blockIdx.x" : "grid.first + blockIdx.x");
     }
-    out.line("const auto position = locate<{}, {}>(program, grid);", emitter_.grid_rank(),
+    out.line("const auto position = locate<{}, {}>(program, grid);", emitter_.facts.grid_rank,
              has_producer_ ? band_height : 1);
-    if (emitter_.role == Role::consumer && contains(emitter_.facts.checks, true))
-      out.line("Checks checks = {{failure}};");
-    emitter_.scoped([&] { emit_region(emitter_, function_.body); });
+    if (emitter_.role == Role::consumer && emitter_.facts.can_fail()) out.line("Checks checks = {{failure}};");
+    emitter_.scoped([&] { write_body(); });
     out.locate(function_.where);
     if (has_producer_) out.close();
     if (emitter_.needs.epilogue && emitter_.role == Role::consumer) out.line("epilogue.finish();");
@@ -155,12 +167,14 @@ class KernelWriter {
   }
 
   std::string parameters() const {
-    std::vector<std::string> list{"const Grid grid", "Failure* const failure"};
+    std::vector<std::string> list{"const Grid grid"};
+    if (emitter_.facts.can_fail()) list.emplace_back("const FailureSlot failure");
     for (int index = 0; index < count_of(function_.parameters); ++index) {
       const Parameter& parameter = function_.parameters[index];
       if (parameter.is_tensor()) {
-        list.push_back(text("const Tensor<{}{}, {}> {}", parameter.kind == ParameterKind::in ? "const " : "",
-                            parameter.dtype, parameter.rank, parameter_name(index)));
+        const bool is_constant = parameter.kind == ParameterKind::in && !emitter_.facts.is_late(index);
+        list.push_back(text("const Tensor<{}{}, {}> {}", is_constant ? "const " : "", parameter.dtype, parameter.rank,
+                            parameter_name(index)));
       } else if (parameter.kind == ParameterKind::scalar) {
         list.push_back(text("const {} {}", parameter.dtype, parameter_name(index)));
       }
@@ -176,6 +190,7 @@ class KernelWriter {
     // A second launch bound fixes the registers at entry, which setmaxnreg needs.
     out.open("extern \"C\" __global__ void __launch_bounds__({}{}) {}(\n    {})", kernel.threads,
              plan_.on_tensor_cores.empty() ? "" : ", 1", kernel.entry, parameters());
+    out.line("let_later_kernels_start();");
     out.line("const u32 thread = threadIdx.x;");
     if (!plan_.on_tensor_cores.empty()) out.line("const u32 warp = warp_index();");
     if (emitter_.needs.epilogue) {

@@ -17,7 +17,8 @@ struct TensorMapSpec {
   friend bool operator==(const TensorMapSpec&, const TensorMapSpec&) = default;
 };
 
-/// The kernel's parameters are a Grid, a Failure*, each tensor and Scalar in order, then each tensor map.
+/// The kernel's parameters are a Grid, a FailureSlot if a check can fail, each tensor and Scalar in order, then each
+/// tensor map.
 struct GeneratedKernel {
   std::string source;
   std::string entry;

@@ -51,7 +51,7 @@ DEVICE T from_word(Word<T> word) {
   return bitcast<T>(word);
 }
 
-// The host fills these three. Strides are unsigned because the address of a masked lane may wrap.
+// The host fills these. Strides are unsigned because the address of a masked lane may wrap.
 template <class T, int Rank>
 struct Tensor {
   T* data;
@@ -67,7 +67,29 @@ struct Failure {
   u64 check;  // counted from 1
   i64 index;
   i64 count;
+  u64 node;
 };
+// The first thread to put `tag` in `claim` fills the record, which may be in the host's memory.
+struct FailureSlot {
+  u64* claim;
+  Failure* record;
+  u64 tag;
+  u64 node;  // which of a graph's launches this is
+};
+
+// Programmatic dependent launch. The first publishes no data: it lets the next kernel's blocks take SM slots as these
+// come free, so any number of earlier kernels may still be running. Every program calls the second, so that when one
+// kernel has ended, all before it have. In a kernel that was launched in the ordinary way, it does nothing.
+DEVICE void let_later_kernels_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+DEVICE void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 template <int Rank>
 struct Position {
@@ -110,7 +132,7 @@ DEVICE i64 confine(i64 index, i64 count) { return min(u64(index), u64(count)); }
 
 // One thread's checks in one program. After a failure the program carries on, so that every barrier completes.
 struct Checks {
-  Failure* first;  // of the whole launch
+  const FailureSlot& slot;
   bool failed = false;
   bool all_know = false;  // a check has failed that every thread makes alike
 
@@ -120,7 +142,7 @@ struct Checks {
   }
   DEVICE void fail_in_lane(int check, i64 index, i64 count) {
     failed = true;
-    if (atomicCAS(&first->check, 0, check + 1) == 0) first->index = index, first->count = count;
+    if (atomicExch(slot.claim, slot.tag) != slot.tag) *slot.record = {u64(check + 1), index, count, slot.node};
   }
   DEVICE i64 check_index(int check, i64 index, i64 count) {
     if (u64(index) >= u64(count)) fail(check, index, count);

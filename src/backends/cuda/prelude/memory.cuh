@@ -12,7 +12,8 @@ struct alignas(sizeof(T) * N) Vector {
 };
 
 #define IF_INSIDE(operand, instruction) "{ .reg .pred p; setp.ne.u32 p, " operand ", 0; @p " instruction "; }"
-// An input cannot change during the kernel, so its loads are pure functions and take the read-only path.
+// Loads of a const tensor are pure functions and take the read-only path, and so may cross the wait for earlier
+// kernels.
 #define LOAD(operand, instruction, ...)                                                                                \
   if constexpr (Constant) {                                                                                            \
     asm(IF_INSIDE(operand, "ld.global.nc." instruction) : __VA_ARGS__ : "l"(from), "r"(u32(inside)));                  \
@@ -42,7 +43,7 @@ DEVICE void load_over(T* to, const T* from, bool inside) {
   memcpy(to, w, bytes);
 }
 
-// The vector is wholly inside or wholly outside. A const tensor is an input.
+// The vector is wholly inside or wholly outside. A const tensor is an input that nothing in flight writes.
 template <int N, class T>
 DEVICE void load(T* to, const T* from, bool inside, T padding) {
   UNROLL for (int j = 0; j < N; ++j) to[j] = padding;

@@ -7,6 +7,15 @@
 #include <tegula/detail/signature.hpp>
 
 namespace tegula {
+
+/// How a launch is compiled and scheduled. None of these changes what it computes, beyond the stated tolerances.
+struct LaunchOptions {
+  /// On Hopper, use the cp.async and mma.sync pipeline of other GPUs, in place of TMA and wgmma.
+  bool force_mma_sync = false;
+
+  friend bool operator==(const LaunchOptions&, const LaunchOptions&) = default;
+};
+
 namespace detail {
 struct LaunchAccess;
 
@@ -15,6 +24,7 @@ struct LaunchSettings {
   bool is_partial = false;
   bool allows_unsafe = false;
   bool forbids_kernel_checks = false;
+  LaunchOptions options;
 };
 }  // namespace detail
 
@@ -56,6 +66,7 @@ class [[nodiscard]] Launch {
   Launch grid(const Shape& extents) const;
   /// This launch over only the first so many pieces of its outputs along each axis.
   Launch first_pieces(const Shape& counts) const;
+  Launch with(const LaunchOptions& options) const;
   /// This launch, refused if any bounds check would have to be made in the kernel.
   Launch forbid_kernel_checks() const;
   /// Where each bounds check goes for these arguments, and why.

@@ -9,6 +9,7 @@ std::string Facts::key() const {
   static_assert(sizeof(TensorFacts) == 16, "a new fact must join the key");
   std::string key{is_small_grid ? 's' : 'l', static_cast<char>(grid_rank)};
   append_bytes(key, late_inputs);
+  append_bytes(key, options.force_mma_sync);
   for (const TensorFacts& tensor : tensors) {
     for (const int fact : {tensor.unit_axis, tensor.alignment, tensor.unit_alignment, tensor.is_small ? 1 : 0}) {
       key += static_cast<char>(fact);

@@ -4,7 +4,7 @@
 
 #include <span>
 #include <string>
-#include <tegula/detail/signature.hpp>
+#include <tegula/launch.hpp>
 #include <vector>
 
 #include "support/integers.hpp"
@@ -27,6 +27,7 @@ struct Facts {
   std::vector<bool> checks;          // those that the kernel must make itself
   int grid_rank = 0;                 // the grid has extent 1 on later axes
   bool is_small_grid = false;
+  LaunchOptions options;
   /// A bit for each In that an earlier kernel may still be writing when this one starts.
   std::uint32_t late_inputs = 0;
 

@@ -56,6 +56,7 @@ class Preparer {
     launch_.facts.checks = launch_.kernel->launch_checks().remaining({launch_.grid, arguments_});
     refuse_what_is_not_allowed();
     launch_.facts.grid_rank = std::max(launch_.facts.grid_rank, launch_.kernel->function().grid_rank());
+    launch_.facts.options = settings_.options;
     launch_.facts.is_small_grid = launch_.programs < small_limit;
     return std::move(launch_);
   }
@@ -220,6 +221,12 @@ Launch Launch::grid(const Shape& extents) const {
 Launch Launch::first_pieces(const Shape& counts) const {
   Launch launch = grid(counts);
   launch.settings_.is_partial = true;
+  return launch;
+}
+
+Launch Launch::with(const LaunchOptions& options) const {
+  Launch launch = *this;
+  launch.settings_.options = options;
   return launch;
 }
 

@@ -1,5 +1,7 @@
 #include "bench/gpu.hpp"
 
+#include "backends/cuda/cuda_lane.hpp"
+#include "runtime/stream.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
 
@@ -25,28 +27,40 @@ Gpu::Gpu(tg::Device device)
     : device_(device),
       backend_(backend_of(device)),
       driver_(*cuda::Driver::find()),
-      context_(driver_, backend_.context()),
+      context_(driver_, backend_.gpu().context),
+      stream_(device),
+      handle_(static_cast<cuda::CudaLane&>(StreamState::lane_of(stream_)).stream()),
       flush_(tg::Tensor<std::uint8_t>::zeros(device, {flush_bytes})) {
   std::string reason;
   const auto library = SharedLibrary::open("libcuda.so.1", reason);
   if (!library) fail("{}", reason);
-  library->load(event_create_, "cuEventCreate");
+
   library->load(event_destroy_, "cuEventDestroy_v2");
-  library->load(event_record_, "cuEventRecord");
+
   library->load(event_milliseconds_, "cuEventElapsedTime");
-  library->load(copy_, "cuMemcpyDtoDAsync_v2");
+  share_stream(true);
+}
+
+void Gpu::share_stream(bool is_on) const {
+  device_.set_dependent_launch(!is_on);
+  const SchedulerLock lock;
+  backend_.sole_lane = is_on ? &StreamState::lane_of(stream_) : nullptr;
 }
 
 Work Gpu::work(const tg::Launch& launch) const {
-  return [this, launch] { backend_.start(prepare(launch)); };
+  return [launch] { launch.submit(); };
+}
+
+Work Gpu::work(const tg::Operation<>& operation) const {
+  return [operation] { operation.submit(); };
 }
 
 Work Gpu::copy(std::byte* to, const std::byte* from, i64 bytes) const {
-  return [=, this] { driver_.check(copy_(to, from, bytes, stream()), "copy on the GPU"); };
+  return [=, this] { driver_.check(driver_.copy(to, from, bytes, handle_), "copy on the GPU"); };
 }
 
 void Gpu::poison(std::byte* address, i64 bytes) const {
-  driver_.check(driver_.memory_set(address, 0xff, bytes, backend_.stream()), "fill GPU memory");
+  driver_.check(driver_.memory_set(address, 0xff, bytes, handle_), "fill GPU memory");
 }
 
 Timings Gpu::compare(const Work& ours, const Work& theirs, int pairs) const {
@@ -55,16 +69,16 @@ Timings Gpu::compare(const Work& ours, const Work& theirs, int pairs) const {
   const auto is_ours = [](int turn) { return (turn + 1) / 2 % 2 == 0; };
   std::vector<std::array<Event, 2>> events(warm_up + 2 * pairs);
   for (auto& [start, end] : events) {
-    check(event_create_(&start, 0));
-    check(event_create_(&end, 0));
+    check(driver_.event_create(&start, 0));
+    check(driver_.event_create(&end, 0));
   }
   for (int turn = 0; turn < count_of(events); ++turn) {
     poison(address_of(flush_), flush_bytes);
-    check(event_record_(events[turn][0], stream()));
+    check(driver_.event_record(events[turn][0], handle_));
     (is_ours(turn) ? ours : theirs)();
-    check(event_record_(events[turn][1], stream()));
+    check(driver_.event_record(events[turn][1], handle_));
   }
-  check(driver_.stream_synchronize(backend_.stream()));
+  check(driver_.stream_synchronize(handle_));
   Timings timings;
   for (int turn = 0; turn < count_of(events); ++turn) {
     float milliseconds = 0;

@@ -25,12 +25,17 @@ class Gpu {
  public:
   /// Throws unless `device` is an NVIDIA GPU. Its context is current while this object lives.
   explicit Gpu(tg::Device device);
+  ~Gpu() { share_stream(false); }
 
   tg::Device device() const { return device_; }
-  tg::detail::cuda::Target target() const { return backend_.target(); }
-  void* stream() const { return backend_.stream(); }
+  tg::detail::cuda::Target target() const { return backend_.gpu().target; }
+  void* stream() const { return handle_; }
+  /// While it is on, as at first, all of Tegula's work goes to that stream, in order with the peers', and without
+  /// dependent launch, which they lack.
+  void share_stream(bool is_on) const;
 
   Work work(const tg::Launch& launch) const;
+  Work work(const tg::Operation<>& operation) const;
   Work copy(std::byte* to, const std::byte* from, i64 bytes) const;
   /// Fills memory with a byte that is NaN in every float type, so that an element left unwritten fails its check.
   void poison(std::byte* address, i64 bytes) const;
@@ -40,18 +45,17 @@ class Gpu {
   Timings compare(const Work& ours, const Work& theirs, int pairs) const;
 
  private:
-  using Event = struct EventState*;
+  using Event = tg::detail::cuda::EventHandle;
 
   tg::Device device_;
   tg::detail::cuda::CudaBackend& backend_;
   const tg::detail::cuda::Driver& driver_;
   tg::detail::cuda::ContextScope context_;
+  tg::Stream stream_;
+  tg::detail::cuda::StreamHandle handle_;
   tg::Tensor<std::uint8_t> flush_;
-  int (*event_create_)(Event*, unsigned flags) = nullptr;
   int (*event_destroy_)(Event) = nullptr;
-  int (*event_record_)(Event, void* stream) = nullptr;
   int (*event_milliseconds_)(float*, Event start, Event end) = nullptr;
-  int (*copy_)(std::byte* to, const std::byte* from, std::size_t bytes, void* stream) = nullptr;
 };
 
 }  // namespace bench

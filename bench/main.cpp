@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "bench/cases.hpp"
+#include "bench/launch_suite.hpp"
 #include "commit.hpp"
 #include "support/text.hpp"
 
@@ -35,6 +36,7 @@ void extra_suite(const Gpu& gpu, const Add& add) {
   add(time_matmul(gpu, {2048, 2048, 2048}));
   add(time_matmul(gpu, {4000, 4008, 4016}));
   add(time_matmul(gpu, {4095, 4095, 4095, false, {128, 128, 64}}));  // rows that TMA cannot address
+  add(time_dependent_launch(gpu));
 }
 
 struct Suite {
@@ -43,8 +45,11 @@ struct Suite {
 };
 
 int run(int argc, char** argv) {
-  const std::vector<Suite> suites{
-      {"memory", memory_suite}, {"gemm", gemm_suite}, {"safety", safety_suite}, {"extra", extra_suite}};
+  const std::vector<Suite> suites{{"memory", memory_suite},
+                                  {"gemm", gemm_suite},
+                                  {"safety", safety_suite},
+                                  {"launch", launch_suite},
+                                  {"extra", extra_suite}};
   std::vector<std::string> names;
   for (const Suite& suite : suites) names.push_back(suite.name);
 

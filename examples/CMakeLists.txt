@@ -6,11 +6,17 @@ endfunction()
 
 tegula_add_example(first_kernels first_kernels.cpp)
 tegula_add_example(demo demo.cpp)
+tegula_add_example(pipeline pipeline.cpp)
+tegula_add_example(mlp_graph mlp_graph.cpp)
+tegula_add_example(hand_written hand_written.cpp)
 
 if(NOT TEGULA_BUILD_TESTS)
   return()
 endif()
-add_test(NAME examples.demo COMMAND demo)
+foreach(example IN ITEMS demo pipeline mlp_graph hand_written)
+  add_test(NAME examples.${example} COMMAND ${example})
+endforeach()
+set_tests_properties(examples.hand_written PROPERTIES SKIP_RETURN_CODE 77)
 
 # The C++ blocks of each page of the manual, taken together, are one program that must exit with 0.
 file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)

@@ -19,6 +19,12 @@ target_compile_features(tegula PUBLIC cxx_std_20)
 target_include_directories(tegula PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_include_directories(tegula SYSTEM PRIVATE ${TEGULA_XXHASH_INCLUDE_DIR})
+# Ranges for profilers need NVTX's header, which comes with the CUDA toolkit.
+find_path(TEGULA_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+          PATH_SUFFIXES include)
+if(TEGULA_NVTX_INCLUDE_DIR)
+  target_include_directories(tegula SYSTEM PRIVATE ${TEGULA_NVTX_INCLUDE_DIR})
+endif()
 target_link_libraries(tegula PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The interpreter defines each operation's rounding, so the host compiler must not fuse any.
 target_compile_options(tegula PRIVATE -ffp-contract=off)

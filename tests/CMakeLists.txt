@@ -5,6 +5,7 @@ include(GoogleTest)
 set(test_environment TEGULA_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
 add_subdirectory(fakes)
+add_subdirectory(operations)
 add_subdirectory(compile_fail)
 add_subdirectory(package)
 

@@ -1,6 +1,8 @@
 // A place where tensors live and kernels run.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -8,6 +10,16 @@ namespace tegula {
 namespace detail {
 class Backend;
 }
+
+/// Of one device's memory pool. Sizes are in bytes, as the pool has rounded them.
+struct MemoryStats {
+  std::size_t in_use = 0;  // by tensors
+  std::size_t cached = 0;  // freed, and kept for reuse
+  std::size_t peak = 0;    // of `in_use`
+  std::size_t limit = SIZE_MAX;
+  std::size_t allocations = 0;  // how many blocks tensors have taken
+  std::size_t reuses = 0;       // how many of those came from the cache
+};
 
 /// A cheap, copyable handle. Devices last as long as the process, and any thread may use them.
 class Device {
@@ -28,6 +40,18 @@ class Device {
   /// The hardware, as in "NVIDIA H100 80GB HBM3".
   std::string description() const;
   bool is_gpu() const;
+
+  /// Waits for all its work, and throws the first failure of it that has not been thrown yet.
+  void synchronize() const;
+  /// Whether a kernel may start while those before it are ending, on sm_90 and later. It is on at first, and changes
+  /// no result. A graph keeps the setting that it was captured with.
+  void set_dependent_launch(bool is_on) const;
+
+  MemoryStats memory_stats() const;
+  /// Bounds `in_use + cached`. Past it, an allocation is an error.
+  void set_memory_limit(std::size_t bytes) const;
+  /// Gives cached memory back to the system, after waiting for the work that last used it.
+  void release_cached_memory() const;
 
   friend bool operator==(Device, Device) = default;
 

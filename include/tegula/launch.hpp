@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <tegula/detail/signature.hpp>
+#include <tegula/operation.hpp>
 
 namespace tegula {
 
@@ -25,6 +26,8 @@ struct LaunchSettings {
   bool allows_unsafe = false;
   bool forbids_kernel_checks = false;
   LaunchOptions options;
+
+  friend bool operator==(const LaunchSettings&, const LaunchSettings&) = default;
 };
 }  // namespace detail
 
@@ -56,11 +59,15 @@ struct BoundsCheck {
 /// One line, as in "add.cpp:12: axis 0 of argument 2 (In<f32, 1>): proved: ...".
 std::string to_string(const BoundsCheck& check);
 
-/// A lazy operation: nothing is checked, compiled or run until `sync`. It keeps its tensors alive.
-class [[nodiscard]] Launch {
+/// An operation with no result: nothing is checked, compiled or run until it is. It keeps its tensors alive.
+class [[nodiscard]] Launch : public detail::Composable<Launch, void> {
  public:
-  /// Runs the kernel and waits for it. It may be called again.
+  // As for any operation, but without the cost of becoming one.
   void sync() const;
+  void sync(const Stream& stream) const;
+  Future<> submit() const;
+  Future<> submit(const Stream& stream) const;
+  detail::Awaiter<void> operator co_await() const { return submit().operator co_await(); }
 
   /// This launch with a stated grid. A kernel with no Out needs one; with outputs, it must be their partition's.
   Launch grid(const Shape& extents) const;
@@ -80,6 +87,7 @@ class [[nodiscard]] Launch {
 
  private:
   friend struct detail::LaunchAccess;
+  friend detail::NodePtr node_of(const Launch& launch);
   Launch(std::shared_ptr<detail::KernelState> kernel, std::vector<detail::Argument> arguments)
       : kernel_(std::move(kernel)), arguments_(std::move(arguments)) {}
 
@@ -101,6 +109,7 @@ struct LaunchAccess {
   static const LaunchSettings& settings(const Launch& launch) { return launch.settings_; }
   static LaunchSettings& settings(Launch& launch) { return launch.settings_; }
   static KernelState& kernel(const Launch& launch);
+  static const std::shared_ptr<KernelState>& shared_kernel(const Launch& launch) { return launch.kernel_; }
   static std::span<const Argument> arguments(const Launch& launch) { return launch.arguments_; }
 };
 

@@ -1,7 +1,8 @@
 // Tensors on a device: the owner, its strided views, and an output split into pieces.
 #pragma once
 
-#include <tegula/detail/tensor_data.hpp>
+#include <iosfwd>
+#include <tegula/detail/transfer.hpp>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -32,6 +33,7 @@ template <class T>
 class TensorBase {
  public:
   using value_type = std::remove_const_t<T>;
+  using element_type = T;
 
   Device device() const { return data_.device(); }
   Shape shape() const { return data_.shape; }
@@ -40,6 +42,8 @@ class TensorBase {
   int rank() const { return data_.shape.rank(); }
   std::int64_t extent(int axis) const { return data_.shape[axis]; }
   std::int64_t size() const { return data_.size(); }
+  /// Whether the elements lie side by side in row-major order.
+  bool is_contiguous() const { return data_.is_contiguous(); }
 
   /// Every `step`-th position from `begin` up to, but without, `end`.
   [[nodiscard]] TensorView<T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) {
@@ -47,6 +51,14 @@ class TensorBase {
   }
   [[nodiscard]] TensorView<const T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const {
     return view_of<const T>(data_.slice(axis, begin, end, step));
+  }
+
+  /// Disjoint parts along `axis`, whose extents differ by 1 at most, the longer ones first.
+  [[nodiscard]] std::vector<TensorView<T>> split(int axis, std::int64_t parts) {
+    return views_of<T>(data_.split(axis, parts));
+  }
+  [[nodiscard]] std::vector<TensorView<const T>> split(int axis, std::int64_t parts) const {
+    return views_of<const T>(data_.split(axis, parts));
   }
 
   /// Axis `i` of the result is axis `order[i]` of this tensor.
@@ -88,17 +100,14 @@ class TensorBase {
     static_assert(sizeof(T) == 0, "tegula: a const tensor cannot be an output");
   }
 
-  /// The elements in row-major order.
+  /// The elements in row-major order, once the work that writes them has finished.
   std::vector<value_type> to_vector() const {
-    // std::vector<bool> is packed, so booleans pass through bytes.
-    constexpr bool is_bool = std::is_same_v<value_type, bool>;
-    std::vector<std::conditional_t<is_bool, std::uint8_t, value_type>> elements(data_.host_size());
-    data_.read(elements.data());
-    if constexpr (is_bool) {
-      return {elements.begin(), elements.end()};
-    } else {
-      return elements;
-    }
+    return unbox<std::vector<value_type>>(detail::sync(transfer::to_vector<value_type>(data_)));
+  }
+
+  template <class Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, const TensorBase& tensor) {
+    return out << tensor.data_.describe();
   }
 
  protected:
@@ -112,26 +121,52 @@ class TensorBase {
     return TensorAccess::make<TensorView<U>>(std::move(data));
   }
 
+  template <class U>
+  static std::vector<TensorView<U>> views_of(const std::vector<TensorData>& parts) {
+    std::vector<TensorView<U>> views;
+    for (const TensorData& part : parts) views.push_back(view_of<U>(part));
+    return views;
+  }
+
   TensorData data_;
 };
 
+/// The untyped tensor of a destination.
+template <class Destination>
+const TensorData& written(Destination& tensor) {
+  static_assert(!std::is_const_v<typename decltype(tensor.view())::element_type>,
+                "tegula: a const tensor cannot be an output");
+  return TensorAccess::data(tensor);
+}
+
 }  // namespace detail
 
-/// Owns row-major memory on a device. The memory is freed once no view or launch holds it either.
+/// As NumPy prints it, with the middle left out past 1,000 elements.
+template <class T>
+std::string to_string(const detail::TensorBase<T>& tensor) {
+  return detail::TensorAccess::data(tensor).describe();
+}
+
+/// Owns row-major memory on a device. The memory is freed once no view, operation or work in flight needs it.
 template <class T>
 class Tensor : public detail::TensorBase<T> {
  public:
+  // These run at once. tg::ops has lazy forms, and more.
   static Tensor zeros(Device device, const Shape& shape) {
-    return Tensor(detail::TensorData::zeros(device, dtype_of<T>, shape));
+    return made_by(detail::transfer::allocate(device, dtype_of<T>, shape, detail::transfer::Contents::zeros));
   }
   /// Copies row-major `elements` to the device.
   static Tensor from(Device device, const std::vector<T>& elements, const Shape& shape) {
     if constexpr (std::is_same_v<T, bool>) {
       const std::vector<std::uint8_t> bytes(elements.begin(), elements.end());
-      return Tensor(detail::TensorData::from(device, dtype_of<T>, bytes.data(), bytes.size(), shape));
+      return made_by(detail::transfer::upload(device, dtype_of<T>, bytes.data(), bytes.size(), shape, nullptr));
     } else {
-      return Tensor(detail::TensorData::from(device, dtype_of<T>, elements.data(), elements.size(), shape));
+      return made_by(detail::transfer::upload(device, dtype_of<T>, elements.data(), elements.size(), shape, nullptr));
     }
+  }
+  /// Zeros on the CPU, in memory that `device` can copy to and from while the host does other work.
+  static Tensor pinned(Device device, const Shape& shape) {
+    return Tensor(detail::TensorData::pinned(device, dtype_of<T>, shape));
   }
 
   Tensor(const Tensor&) = delete;             // a Tensor cannot be copied: move it, or take a view()
@@ -141,7 +176,11 @@ class Tensor : public detail::TensorBase<T> {
   ~Tensor() = default;
 
  private:
+  friend struct detail::TensorAccess;
   explicit Tensor(detail::TensorData data) : detail::TensorBase<T>(std::move(data)) {}
+  static Tensor made_by(const detail::NodePtr& node) {
+    return Tensor(detail::unbox<detail::TensorData>(detail::sync_or_record(node)));
+  }
 };
 
 /// A copyable, strided window on a tensor's memory, which it keeps alive. `TensorView<const T>` is read-only.

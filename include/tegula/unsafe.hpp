@@ -3,6 +3,7 @@
 #pragma once
 
 #include <tegula/atomic.hpp>
+#include <tegula/foreign.hpp>
 #include <tegula/launch.hpp>
 #include <tegula/math.hpp>
 #include <tegula/tensor.hpp>
@@ -14,24 +15,6 @@ namespace tegula::unsafe {
 inline Launch allow(Launch launch) {
   detail::LaunchAccess::settings(launch).allows_unsafe = true;
   return launch;
-}
-
-/// A view of `count` elements that someone else allocated on `device`. They must stay valid for as long as `owner`
-/// lives, which the view and its launches see to, and no other code may touch them during a launch.
-template <class T>
-TensorView<T> borrow(Device device, T* address, std::size_t count, std::shared_ptr<const void> owner) {
-  return detail::TensorAccess::make<TensorView<T>>(
-      detail::TensorData::borrow(device, dtype_of<T>, address, count, std::move(owner)));
-}
-
-/// The address of a tensor's first element, on its device.
-template <class T>
-T* data(detail::TensorBase<T>& tensor) {
-  return static_cast<T*>(detail::TensorAccess::data(tensor).address());
-}
-template <class T>
-const T* data(const detail::TensorBase<T>& tensor) {
-  return static_cast<const T*>(detail::TensorAccess::data(tensor).address());
 }
 
 struct Semantics {

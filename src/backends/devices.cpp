@@ -5,6 +5,7 @@
 
 #include "backends/check/check_backend.hpp"
 #include "backends/cuda/cuda_backend.hpp"
+#include "runtime/host_backend.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
 
@@ -56,8 +57,6 @@ Device Device::best() {
   return check();
 }
 
-std::string Device::name() const { return backend_->name(); }
-std::string Device::description() const { return backend_->description(); }
-bool Device::is_gpu() const { return backend_->is_gpu(); }
+Backend& detail::cpu_backend() { return check::backend(); }
 
 }  // namespace tegula

@@ -1,26 +1,28 @@
-// What a device must provide, and the memory that it hands out.
+// What a device must provide.
 #pragma once
 
-#include <cstddef>
-#include <memory>
-#include <optional>
+#include <atomic>
 #include <string>
 #include <tegula/device.hpp>
 
-#include "support/integers.hpp"
+#include "runtime/memory_pool.hpp"
+#include "runtime/step.hpp"
 
 namespace tegula::detail {
 
-struct PreparedLaunch;
+/// A graph that a device has made ready to run.
+class Executable {
+ public:
+  Executable() = default;
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  virtual ~Executable() = default;
 
-/// The first check that failed in a kernel.
-struct Failure {
-  int check = 0;
-  i64 index = 0;
-  i64 count = 0;
+  /// One call at a time.
+  virtual Receipt replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) = 0;
 };
 
-/// Any thread may call any function. A device does its work in the order of the calls.
+/// Any thread may call any function. Back ends are never destroyed.
 class Backend {
  public:
   Backend() = default;
@@ -35,40 +37,35 @@ class Backend {
   virtual std::string description() const = 0;
   virtual bool is_gpu() const = 0;
 
-  /// Zero-filled, and aligned to 16 bytes at least. `bytes` is positive.
-  virtual std::byte* allocate(std::size_t bytes) = 0;
-  virtual void release(std::byte* address) noexcept = 0;
-  virtual void write(std::byte* address, const void* from, std::size_t bytes) = 0;
-  virtual void read(const std::byte* address, void* to, std::size_t bytes) = 0;
+  virtual MemoryPool& pool() = 0;
+  /// Host memory that this device can copy to and from while the host does other work.
+  virtual MemoryPool& pinned_pool() = 0;
 
-  /// Runs every program of the launch, which has at least one, and waits for them.
-  virtual std::optional<Failure> run(const PreparedLaunch& launch) = 0;
-};
+  // These submit a step, and do not wait for it. A launch has at least one program.
+  virtual Receipt launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) = 0;
+  virtual Receipt perform(const Task& task, const Placement& placement) = 0;
+  virtual std::unique_ptr<Executable> instantiate(const std::shared_ptr<const Recording>& recording,
+                                                  const std::shared_ptr<const Bindings>& bindings) = 0;
 
-/// One allocation on a device.
-class Buffer {
- public:
-  Buffer(Backend& backend, std::size_t bytes)
-      : backend_(backend), address_(bytes > 0 ? backend.allocate(bytes) : nullptr), bytes_(bytes) {}
-  /// Memory that `owner` frees.
-  Buffer(Backend& backend, std::byte* address, std::size_t bytes, std::shared_ptr<const void> owner)
-      : backend_(backend), address_(address), bytes_(bytes), owner_(std::move(owner)), is_borrowed_(true) {}
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() {
-    if (address_ != nullptr && !is_borrowed_) backend_.release(address_);
-  }
+  // For a Task's work, on contiguous memory. A GPU queues them on `stream`.
+  virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes, void* stream) = 0;
+  virtual bool can_fill(int element_size, u64 bits) const = 0;
+  virtual void fill(std::byte* to, int element_size, u64 bits, std::size_t count, void* stream) = 0;
 
-  Backend& backend() const { return backend_; }
-  std::byte* address() const { return address_; }
-  std::size_t bytes() const { return bytes_; }
+  /// The pool grows to `usual` lanes as soon as there is work for them, and to `most` if all are held up.
+  struct LaneCounts {
+    int usual;
+    int most;
+  };
+  virtual LaneCounts lane_counts() const = 0;
 
- private:
-  Backend& backend_;
-  std::byte* address_;
-  std::size_t bytes_;
-  std::shared_ptr<const void> owner_;
-  bool is_borrowed_ = false;
+  // These need the scheduler's lock.
+  virtual Lane* new_lane() = 0;
+  std::vector<Lane*> lanes;
+  /// If any, it stands in for the pool. Benchmarks set it, so that all work is in order with their peers'.
+  Lane* sole_lane = nullptr;
+
+  std::atomic<bool> chains_launches{true};
 };
 
 }  // namespace tegula::detail

@@ -3,10 +3,25 @@
 #include <sstream>
 
 #include "ir/printer.hpp"
+#include "passes/liveness.hpp"
 #include "support/text.hpp"
 #include "trace/trace_kernel.hpp"
 
 namespace tegula::detail {
+namespace {
+
+std::uint32_t scalars_in_checks(const ir::Function& function) {
+  const auto is_root = [&](const ir::Op& op) {
+    return (op.check >= 0 && !function.checks[op.check].is_settled()) || op.code == OpCode::assume;
+  };
+  std::uint32_t scalars = 0;
+  for (const ir::Op* op : passes::backward_slice(function, is_root).ops) {
+    if (op->code == OpCode::argument) scalars |= 1U << op->parameter;
+  }
+  return scalars;
+}
+
+}  // namespace
 
 std::shared_ptr<KernelState> define_kernel(std::string name, std::vector<ParameterType> parameters, KernelBody body,
                                            SourceLocation where) {
@@ -24,7 +39,8 @@ TracedKernel::TracedKernel(ir::Function signature, KernelBody body, passes::Pipe
       as_traced_(trace::trace_kernel(signature_, body_, trace::LoopPasses::once)),
       first_unsafe_(ir::first_unsafe(as_traced_)),
       function_(pipeline(as_traced_)),
-      launch_checks_(function_) {}
+      launch_checks_(function_),
+      checked_scalars_(scalars_in_checks(function_)) {}
 
 void TracedKernel::audit() const {
   std::istringstream before(ir::print(as_traced_));

@@ -5,6 +5,7 @@
 
 #include "passes/pipeline.hpp"
 #include "passes/place_checks.hpp"
+#include "runtime/plan_cache.hpp"
 #include "support/once_map.hpp"
 
 namespace tegula::detail {
@@ -16,6 +17,8 @@ class TracedKernel {
   /// Verified and optimised.
   const ir::Function& function() const { return function_; }
   const passes::LaunchChecks& launch_checks() const { return launch_checks_; }
+  /// A bit for each Scalar that those depend on.
+  std::uint32_t checked_scalars() const { return checked_scalars_; }
   /// Where the kernel, as written, first does something unsafe.
   const std::optional<SourceLocation>& first_unsafe() const { return first_unsafe_; }
 
@@ -37,6 +40,7 @@ class TracedKernel {
   std::optional<SourceLocation> first_unsafe_;
   ir::Function function_;
   passes::LaunchChecks launch_checks_;
+  std::uint32_t checked_scalars_;
   mutable OnceMap<std::shared_ptr<const void>> built_;
 };
 
@@ -49,12 +53,14 @@ class KernelState {
   const ir::Function& signature() const { return signature_; }
   /// `numbers` has each Const's bits at its parameter's index.
   const TracedKernel& traced(std::span<const Argument> arguments, std::span<const ir::Bits> numbers);
+  PlanCache& plan_cache() { return plan_cache_; }
 
  private:
   ir::Function signature_;
   KernelBody body_;
   passes::Pipeline pipeline_;
   OnceMap<std::unique_ptr<const TracedKernel>> traces_;
+  PlanCache plan_cache_;
 };
 
 }  // namespace tegula::detail

@@ -1,6 +1,8 @@
 #include "runtime/launch.hpp"
 
 #include "ir/printer.hpp"
+#include "runtime/backend.hpp"
+#include "runtime/buffer.hpp"
 #include "runtime/tensor.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
@@ -29,14 +31,17 @@ class Preparer {
       : kernel_(LaunchAccess::kernel(launch)),
         signature_(kernel_.signature()),
         settings_(LaunchAccess::settings(launch)),
-        arguments_(LaunchAccess::arguments(launch)),
-        count_(count_of(arguments_)) {}
+        arguments_(LaunchAccess::arguments(launch).begin(), LaunchAccess::arguments(launch).end()),
+        count_(count_of(arguments_)) {
+    launch_.arguments = LaunchAccess::arguments(launch);
+    for (Argument& argument : arguments_) argument.number = current_number(argument);
+  }
 
   PreparedLaunch prepare() {
     if (trace::Tracer::active() != nullptr) refuse("a kernel cannot be launched from inside another's lambda");
     if (count_ > ir::max_parameters)
       refuse(text("it has {} parameters, but the limit is {}", count_, ir::max_parameters));
-    launch_.arguments = arguments_;
+
     launch_.numbers.resize(arguments_.size());
     launch_.facts.tensors.resize(arguments_.size());
     for (int index = 0; index < count_; ++index) {
@@ -181,20 +186,21 @@ class Preparer {
   KernelState& kernel_;
   const ir::Function& signature_;
   const LaunchSettings& settings_;
-  std::span<const Argument> arguments_;
+  std::vector<Argument> arguments_;  // with each Variable read once
   int count_;
   PreparedLaunch launch_;
 };
 
-[[noreturn]] void report(const ir::Function& function, const Failure& failure) {
+}  // namespace
+
+std::exception_ptr error_of(const ir::Function& function, const Failure& failure) {
   const ir::Check& check = function.checks.at(failure.check);
   const std::string reason = !check.is_index() ? check.subject
                                                : text("{0} index {1} is out of range for {2}, which has {3} {0}s there",
                                                       check.unit(), failure.index, check.subject, failure.count);
-  fail_at(check.where, "kernel {} failed: {}", quote(function.name), reason);
+  return std::make_exception_ptr(
+      Error(text("{}: kernel {} failed: {}", describe(check.where), quote(function.name), reason)));
 }
-
-}  // namespace
 
 KernelState& LaunchAccess::kernel(const Launch& launch) {
   if (launch.kernel_ == nullptr) fail("this launch, or its kernel, has been moved from");
@@ -204,12 +210,6 @@ KernelState& LaunchAccess::kernel(const Launch& launch) {
 PreparedLaunch prepare(const Launch& launch) { return Preparer(launch).prepare(); }
 
 }  // namespace detail
-
-void Launch::sync() const {
-  const detail::PreparedLaunch launch = detail::prepare(*this);
-  if (launch.programs == 0) return;
-  if (const auto failure = launch.backend->run(launch)) detail::report(launch.kernel->function(), *failure);
-}
 
 Launch Launch::grid(const Shape& extents) const {
   Launch launch = *this;

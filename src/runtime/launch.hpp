@@ -1,9 +1,9 @@
 // The checks that every launch goes through, and what a back end then receives.
 #pragma once
 
+#include <exception>
 #include <tegula/launch.hpp>
 
-#include "runtime/backend.hpp"
 #include "runtime/facts.hpp"
 #include "runtime/kernel.hpp"
 
@@ -22,5 +22,21 @@ struct PreparedLaunch {
 
 /// Traces the kernel if need be. Throws an Error, with nothing written, if the launch is not safe.
 PreparedLaunch prepare(const Launch& launch);
+
+/// The number, or what its Variable holds now.
+inline Literal current_number(const Argument& argument) {
+  Literal number = argument.number;
+  if (argument.variable != nullptr) number.bits = argument.variable->load();
+  return number;
+}
+
+/// The first check that failed in a kernel.
+struct Failure {
+  int check = 0;
+  i64 index = 0;
+  i64 count = 0;
+};
+
+std::exception_ptr error_of(const ir::Function& function, const Failure& failure);
 
 }  // namespace tegula::detail

@@ -2,10 +2,9 @@
 
 #include <unistd.h>
 
-#include <cstring>
-
 #include "passes/intervals.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/buffer.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 
@@ -19,6 +18,8 @@ const Buffer& buffer_of(const TensorData& tensor) {
   return *tensor.buffer;
 }
 
+}  // namespace
+
 i64 checked_size(std::string_view operation, const Shape& shape, DType dtype) {
   if (std::any_of(shape.begin(), shape.end(), [](i64 extent) { return extent < 0; })) {
     fail("{}: shape {} has an extent that is not a count", operation, shape);
@@ -28,36 +29,13 @@ i64 checked_size(std::string_view operation, const Shape& shape, DType dtype) {
   return *count;
 }
 
-bool is_contiguous(const TensorData& tensor) {
-  const Shape dense = row_major_strides(tensor.shape);
+bool TensorData::is_contiguous() const {
+  const Shape dense = row_major_strides(shape);
   for (int axis = 0; axis < dense.rank(); ++axis) {
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] != dense[axis]) return tensor.size() == 0;
+    if (shape[axis] > 1 && strides[axis] != dense[axis]) return size() == 0;
   }
   return true;
 }
-
-/// Copies a view that is not empty to host memory with the given byte strides, through a bounded staging area.
-void read_strided(const TensorData& view, std::byte* to, const Shape& to_strides) {
-  constexpr i64 max_staging_bytes = i64{16} << 20;
-  const i64 size = size_of(view.dtype);
-  if (span_of(view) * size > max_staging_bytes) {
-    int longest = 0;
-    const auto reach = [&](int axis) { return (view.shape[axis] - 1) * view.strides[axis]; };
-    for (int axis = 1; axis < view.shape.rank(); ++axis) longest = reach(axis) > reach(longest) ? axis : longest;
-    const i64 half = view.shape[longest] / 2;
-    read_strided(view.slice(longest, 0, half, 1), to, to_strides);
-    read_strided(view.slice(longest, half, view.shape[longest], 1), to + half * to_strides[longest], to_strides);
-    return;
-  }
-  std::vector<std::byte> staging(static_cast<std::size_t>(span_of(view) * size));
-  view.buffer->backend().read(address_of(view), staging.data(), staging.size());
-  Shape index = filled_shape(view.shape.rank(), 0);
-  do {
-    std::memcpy(to + dot(index, to_strides), staging.data() + dot(index, view.strides) * size, size);
-  } while (advance(index, view.shape));
-}
-
-}  // namespace
 
 std::byte* address_of(const TensorData& tensor) {
   return buffer_of(tensor).address() + tensor.offset * size_of(tensor.dtype);
@@ -72,21 +50,6 @@ i64 span_of(const TensorData& tensor) {
   i64 span = 1;
   for (int axis = 0; axis < tensor.shape.rank(); ++axis) span += (tensor.shape[axis] - 1) * tensor.strides[axis];
   return span;
-}
-
-TensorData TensorData::zeros(Device device, DType dtype, const Shape& shape) {
-  const auto bytes = static_cast<std::size_t>(checked_size("Tensor", shape, dtype) * size_of(dtype));
-  return {std::make_shared<Buffer>(Backend::of(device), bytes), dtype, 0, shape, row_major_strides(shape)};
-}
-
-TensorData TensorData::from(Device device, DType dtype, const void* elements, std::size_t count, const Shape& shape) {
-  const i64 wanted = checked_size("Tensor::from", shape, dtype);
-  if (count != static_cast<std::size_t>(wanted)) {
-    fail("Tensor::from: shape {} takes {} elements, but the vector has {}", shape, wanted, count);
-  }
-  TensorData tensor = zeros(device, dtype, shape);
-  if (count > 0) Backend::of(device).write(address_of(tensor), elements, tensor.buffer->bytes());
-  return tensor;
 }
 
 TensorData TensorData::borrow(Device device, DType dtype, const void* address, std::size_t count,
@@ -107,20 +70,12 @@ Device TensorData::device() const { return buffer_of(*this).backend().device(); 
 i64 TensorData::size() const { return element_count(shape); }
 
 std::size_t TensorData::host_size() const {
+  buffer_of(*this);
   const i64 memory = i64{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGE_SIZE);
   if (memory > 0 && size() * size_of(dtype) > memory) {
     fail("to_vector: {} elements of {} do not fit in this machine's memory; read a slice", size(), dtype);
   }
   return static_cast<std::size_t>(size());
-}
-
-void TensorData::read(void* elements) const {
-  Backend& backend = buffer_of(*this).backend();
-  if (size() == 0) return;
-  if (is_contiguous(*this)) return backend.read(address_of(*this), elements, size() * size_of(dtype));
-  Shape byte_strides = row_major_strides(shape);
-  for (int axis = 0; axis < shape.rank(); ++axis) byte_strides[axis] *= size_of(dtype);
-  read_strided(*this, static_cast<std::byte*>(elements), byte_strides);
 }
 
 TensorData TensorData::slice(int axis, i64 begin, i64 end, i64 step) const {
@@ -138,6 +93,17 @@ TensorData TensorData::slice(int axis, i64 begin, i64 end, i64 step) const {
   return view;
 }
 
+std::vector<TensorData> TensorData::split(int axis, i64 parts) const {
+  constexpr i64 max_parts = 1 << 20;
+  buffer_of(*this);
+  if (axis < -shape.rank() || axis >= shape.rank()) fail("split: axis {} does not exist in shape {}", axis, shape);
+  if (parts < 1 || parts > max_parts) fail("split: {} is not a count of parts from 1 to {}", parts, max_parts);
+  const auto start = [&](i64 part) { return part * (shape[axis] / parts) + std::min(part, shape[axis] % parts); };
+  std::vector<TensorData> views;
+  for (i64 part = 0; part < parts; ++part) views.push_back(slice(axis, start(part), start(part + 1), 1));
+  return views;
+}
+
 TensorData TensorData::permute(const Shape& order) const {
   buffer_of(*this);
   if (!is_permutation(order, shape.rank())) {
@@ -151,7 +117,7 @@ TensorData TensorData::reshape(const Shape& new_shape) const {
   if (const i64 count = checked_size("reshape", new_shape, dtype); count != size()) {
     fail("reshape: cannot turn {} into {}: they have {} and {} elements", shape, new_shape, size(), count);
   }
-  if (!is_contiguous(*this)) {
+  if (!is_contiguous()) {
     fail("reshape: a view of shape {} with strides {} is not contiguous; reshape before slicing or permuting", shape,
          strides);
   }

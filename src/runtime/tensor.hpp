@@ -9,6 +9,9 @@
 
 namespace tegula::detail {
 
+/// How many elements the shape has. Throws unless a tensor could have it.
+i64 checked_size(std::string_view operation, const Shape& shape, DType dtype);
+
 /// The address of the first element, on the tensor's device.
 std::byte* address_of(const TensorData& tensor);
 

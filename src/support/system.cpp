@@ -58,8 +58,10 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::string& path, std::s
   return std::nullopt;
 }
 
+void* SharedLibrary::find(const char* name) const { return dlsym(handle_, name); }
+
 void* SharedLibrary::symbol(const char* name) const {
-  void* address = dlsym(handle_, name);
+  void* address = find(name);
   if (address == nullptr) fail("{} has no function {}; install a version for CUDA 12 or 13", path_, name);
   return address;
 }

@@ -35,8 +35,15 @@ class SharedLibrary {
     function = reinterpret_cast<Function*>(symbol(name));
   }
 
+  /// Leaves null if the library lacks the function.
+  template <class Function>
+  void load_if_there(Function*& function, const char* name) const {
+    function = reinterpret_cast<Function*>(find(name));
+  }
+
  private:
   SharedLibrary(void* handle, std::string path) : handle_(handle), path_(std::move(path)) {}
+  void* find(const char* name) const;
   void* symbol(const char* name) const;
 
   void* handle_;

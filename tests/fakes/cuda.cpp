@@ -1,68 +1,211 @@
-// A stand-in for libcuda.so.1. It keeps tensors in host memory and runs no kernels. The environment steers it:
+// A stand-in for libcuda.so.1, which keeps tensors in host memory. The environment steers it:
 //   FAKE_CUDA_VERSION  what cuDriverGetVersion gives
 //   FAKE_CUDA_INIT     what cuInit returns
 //   FAKE_CUDA_CARDS    each card's architecture, as in "75 90"
-//   FAKE_CUDA_FAULT    which launch, counting from 1, leaves a sticky error
+//   FAKE_CUDA_MEMORY   a card's bytes, of which one allocation may take half
+//   FAKE_CUDA_FAULT    which launch, counting from 1, leaves a sticky error when it runs
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <iterator>
+#include <map>
+#include <mutex>
 #include <sstream>
-#include <string>
-#include <vector>
+#include <thread>
+
+#include "queues.hpp"
 
 namespace {
 
+using namespace fake;
+
 enum Result : int {
   success = 0,
+  invalid_value = 1,
   out_of_memory = 2,
   no_device = 100,
   invalid_context = 201,
   no_binary_for_gpu = 209,
+  not_found = 500,
+  not_ready = 600,
   illegal_address = 700,
+  early_load = 719,  // a kernel loaded, before its wait, what another was still writing
 };
-
-constexpr std::size_t memory_bytes = 1 << 20;
 
 int setting(const char* name, int otherwise) {
   const char* value = std::getenv(name);
   return value != nullptr ? std::stoi(value) : otherwise;
 }
 
-/// A context is the address of its card's entry.
-std::vector<int>& cards() {
-  static std::vector<int> list = [] {
+struct Context {
+  int device;
+  int architecture;
+  Stream default_stream{};
+};
+
+struct Module {
+  Context* context;
+  std::string image;
+};
+
+/// Deques keep their elements in place, so addresses serve as handles.
+struct State {
+  State() {
     const char* value = std::getenv("FAKE_CUDA_CARDS");
     std::istringstream words(value != nullptr ? value : "90");
-    return std::vector<int>(std::istream_iterator<int>(words), {});
-  }();
-  return list;
+    for (int architecture = 0; words >> architecture; ++cards) add_context(cards, architecture);
+  }
+  Context& add_context(int device, int architecture) {
+    Context& context = contexts.emplace_back(Context{device, architecture});
+    context.default_stream.context = &context;
+    return context;
+  }
+
+  std::mutex mutex;
+  int cards = 0;
+  std::deque<Context> contexts;  // the primary ones first
+  std::deque<Stream> streams;
+  std::deque<Event> events;
+  std::deque<Module> modules;
+  std::deque<Entry> entries;
+  std::map<char*, std::size_t> blocks;
+  std::map<std::string, long, std::less<>> counts;
+  Result sticky = success;
+  const std::size_t memory_bytes = setting("FAKE_CUDA_MEMORY", 1 << 20);
+  const int faulting_launch = setting("FAKE_CUDA_FAULT", 0);
+};
+
+State& state() {
+  static auto* const instance = new State;
+  return *instance;
 }
 
-thread_local std::vector<int*> contexts;
-std::atomic<int> launches{0};
-std::atomic<Result> sticky{success};
+// Not a vector, since calls come from destructors at exit.
+thread_local Context* context_stack[16];
+thread_local int context_depth = 0;
+Context* current() { return context_depth > 0 ? context_stack[context_depth - 1] : nullptr; }
 
-Result status() { return contexts.empty() ? invalid_context : sticky.load(); }
+/// Runs `action` if a context is current and healthy. What it returns, if anything, is the result.
+template <class Action>
+int call(Action action) {
+  const std::lock_guard lock(state().mutex);
+  if (current() == nullptr) return invalid_context;
+  if (state().sticky != success) return state().sticky;
+  Result result = success;
+  if constexpr (std::is_void_v<decltype(action())>) {
+    action();
+  } else {
+    result = action();
+  }
+  return state().sticky != success ? state().sticky : result;
+}
 
 template <class T>
-Result give(T* to, T value, Result result = success) {
-  if (result == success) *to = value;
+int give(T* to, T value) {
+  *to = value;
+  return success;
+}
+
+Stream& stream_of(Stream* handle) { return handle != nullptr ? *handle : current()->default_stream; }
+
+template <class Work>
+Command command(Work work) {
+  return [work] {
+    if (state().sticky == success) work();
+    return true;
+  };
+}
+
+int enqueue(Stream* stream, Command work) {
+  return call([&] {
+    if (stream_of(stream).context != current()) return invalid_context;
+    stream_of(stream).add(std::move(work));
+    return success;
+  });
+}
+
+template <class T>
+int fill(T* address, T value, std::size_t count, Stream* stream) {
+  return enqueue(stream, command([=] { std::fill_n(address, count, value); }));
+}
+
+Command command_of(const Call& launch) {
+  const bool faults = ++state().counts["launches"] == state().faulting_launch;
+  return command([=] { faults ? static_cast<void>(state().sticky = illegal_address) : launch.run(); });
+}
+
+int query(const std::function<Event()>& target) {
+  return call([&] { return target().reach() ? success : not_ready; });
+}
+
+int synchronize(const std::function<Event()>& target) {
+  Event event;
+  int result = call([&] { event = target(); });
+  while (result == success && (result = query([&] { return event; })) == not_ready) {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    result = success;
+  }
   return result;
 }
 
-Result copy(void* to, const void* from, std::size_t bytes) {
-  if (status() == success) std::memcpy(to, from, bytes);
-  return status();
+Event tail_of(Stream* stream) { return {&stream_of(stream), stream_of(stream).queued()}; }
+
+int allocate(void** address, std::size_t bytes) {
+  return call([&] {
+    // Fresh GPU memory is not zero.
+    *address = std::memset(std::aligned_alloc(256, (bytes + 255) / 256 * 256), 0xab, bytes);
+    state().blocks[static_cast<char*>(*address)] = bytes;
+    state().counts["bytes"] += static_cast<long>(bytes);
+  });
+}
+
+/// At once, so that work which still uses the block shows under AddressSanitizer.
+int release(void* address) {
+  return call([&] {
+    state().counts["bytes"] -= static_cast<long>(state().blocks.extract(static_cast<char*>(address)).mapped());
+    std::free(address);
+  });
+}
+
+struct LaunchConfig {
+  unsigned sizes[7];
+  Stream* stream;
+  const int* attributes;
+  unsigned attribute_count;
+};
+
+struct KernelNode {
+  Entry* entry;
+  unsigned sizes[7];
+  void** arguments;
+};
+
+/// A node's handle is its index, from 1.
+Graph::Node& add_node(std::size_t* handle, Graph* graph, const std::size_t* needs, std::size_t count) {
+  Graph::Node& node = graph->nodes.emplace_back();
+  for (std::size_t index = 0; index < count; ++index) node.needs.push_back(needs[index] - 1);
+  *handle = graph->nodes.size();
+  return node;
+}
+
+Result set_kernel(Graph::Node& node, const KernelNode& kernel) {
+  node.call = Call(*kernel.entry, kernel.arguments);
+  node.commands = {command([launch = *node.call] { launch.run(); })};
+  return kernel.entry->context == current() ? success : invalid_context;
 }
 
 }  // namespace
 
 extern "C" {
 
+/// For tests: "launches", "chained launches", "events", "event records", "graphs", "chained edges" or "bytes".
+long fakeCudaCount(const char* what) {
+  const std::lock_guard lock(state().mutex);
+  return state().counts[what];
+}
+
 int cuDriverGetVersion(int* version) { return give(version, setting("FAKE_CUDA_VERSION", 13000)); }
-int cuInit(unsigned) { return setting("FAKE_CUDA_INIT", cards().empty() ? no_device : success); }
+int cuInit(unsigned) { return setting("FAKE_CUDA_INIT", state().cards == 0 ? no_device : success); }
 
 int cuGetErrorName(int error, const char** name) {
   *name = error == illegal_address ? "CUDA_ERROR_ILLEGAL_ADDRESS" : nullptr;
@@ -73,71 +216,210 @@ int cuGetErrorString(int error, const char** meaning) {
   return *meaning != nullptr ? 0 : 1;
 }
 
-int cuDeviceGetCount(int* count) { return give(count, static_cast<int>(cards().size())); }
+int cuDeviceGetCount(int* count) { return give(count, state().cards); }
 int cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 int cuDeviceGetName(char* name, int length, int device) {
-  std::snprintf(name, length, "Fake %d", cards().at(device));
+  std::snprintf(name, length, "Fake %d", state().contexts.at(device).architecture);
   return success;
 }
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
-  const int card = cards().at(device);
+  const int card = state().contexts.at(device).architecture;
   return give(value, attribute == 75 ? card / 10 : attribute == 76 ? card % 10 : 4);
 }
 
-int cuDevicePrimaryCtxRetain(int** context, int device) { return give(context, &cards().at(device)); }
-int cuCtxPushCurrent_v2(int* context) {
-  contexts.push_back(context);
-  return success;
+int cuDevicePrimaryCtxRetain(Context** context, int device) { return give(context, &state().contexts.at(device)); }
+int cuDevicePrimaryCtxRelease_v2(int) { return success; }
+int cuDevicePrimaryCtxGetState(int, unsigned*, int* is_active) { return give(is_active, 1); }
+int cuCtxGetCurrent(Context** context) { return give(context, current()); }
+int cuCtxPushCurrent_v2(Context* context) { return give(&context_stack[context_depth++], context); }
+int cuCtxPopCurrent_v2(Context** context) {
+  return context_depth > 0 ? give(context, context_stack[--context_depth]) : invalid_context;
 }
-int cuCtxPopCurrent_v2(int** context) {
-  if (contexts.empty()) return invalid_context;
-  *context = contexts.back();
-  contexts.pop_back();
-  return success;
+int cuCtxCreate_v2(Context** context, unsigned, int device) {
+  const std::lock_guard lock(state().mutex);
+  *context = &state().add_context(device, state().contexts.at(device).architecture);
+  return cuCtxPushCurrent_v2(*context);
 }
-int cuStreamCreate(void** stream, unsigned) { return give<void*>(stream, nullptr, status()); }
-int cuStreamSynchronize(void*) { return status(); }
+int cuCtxGetDevice(int* device) {
+  return call([&] { *device = current()->device; });
+}
+int cuCtxGetId(Context* context, unsigned long long* id) {
+  return give<unsigned long long>(id, reinterpret_cast<std::uintptr_t>(context));
+}
+
+int cuStreamCreate(Stream** stream, unsigned) {
+  return call([&] { (*stream = &state().streams.emplace_back())->context = current(); });
+}
+int cuStreamDestroy_v2(Stream* stream) {
+  return call([&] { stream->context = nullptr; });
+}
+int cuStreamGetCtx(Stream* stream, void** context) {
+  return call([&] { *context = stream_of(stream).context; });
+}
+int cuStreamQuery(Stream* stream) {
+  if (stream != nullptr && stream->context == nullptr) return invalid_value;
+  return query([&] { return tail_of(stream); });
+}
+int cuStreamSynchronize(Stream* stream) {
+  return synchronize([&] { return tail_of(stream); });
+}
+int cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
+  Event now;
+  const int result = call([&] { now = *event; });
+  return result != success ? result : enqueue(stream, [now] { return now.reach(); });
+}
+int cuStreamWaitValue32_v2(Stream* stream, std::uint32_t* address, std::uint32_t value, unsigned) {
+  return enqueue(stream, [=] { return __atomic_load_n(address, __ATOMIC_ACQUIRE) >= value; });
+}
+int cuStreamIsCapturing(Stream* stream, int* status) {
+  return call([&] { *status = stream_of(stream).captured ? 1 : 0; });
+}
+int cuStreamBeginCapture_v2(Stream* stream, int) {
+  return call([&] { stream->captured.emplace(); });
+}
+int cuStreamEndCapture(Stream* stream, Graph** graph) {
+  return call([&] {
+    *graph = new Graph{{{std::move(stream->captured).value_or(std::vector<Command>()), {}, {}}}};
+    stream->captured.reset();
+  });
+}
+
+int cuEventCreate(Event** event, unsigned) {
+  return call([&] {
+    *event = &state().events.emplace_back();
+    ++state().counts["events"];
+  });
+}
+int cuEventRecord(Event* event, Stream* stream) {
+  return call([&] {
+    *event = tail_of(stream);
+    ++state().counts["event records"];
+    return event->stream->context == current() ? success : invalid_context;
+  });
+}
+int cuEventQuery(Event* event) {
+  return query([&] { return *event; });
+}
+int cuEventSynchronize(Event* event) {
+  return synchronize([&] { return *event; });
+}
 
 int cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
-  *free = memory_bytes / 2;
-  return give(total, memory_bytes, status());
+  return call([&] { *free = (*total = state().memory_bytes) / 2; });
 }
 int cuMemAlloc_v2(void** address, std::size_t bytes) {
-  if (status() != success) return status();
-  if (bytes > memory_bytes / 2) return out_of_memory;
-  // Fresh GPU memory is not zero.
-  return give(address, std::memset(std::malloc(bytes), 0xab, bytes));
+  return bytes > state().memory_bytes / 2 ? out_of_memory : allocate(address, bytes);
 }
-int cuMemFree_v2(void* address) {
-  std::free(address);
-  return status();
+int cuMemHostAlloc(void** address, std::size_t bytes, unsigned) { return allocate(address, bytes); }
+int cuMemFree_v2(void* address) { return release(address); }
+int cuMemFreeHost(void* address) { return release(address); }
+int cuMemGetAddressRange_v2(char** base, std::size_t* bytes, char* address) {
+  return call([&] {
+    auto block = state().blocks.upper_bound(address);
+    if (block == state().blocks.begin()) return not_found;
+    std::tie(*base, *bytes) = *--block;
+    return address < *base + *bytes ? success : not_found;
+  });
 }
-int cuMemsetD8Async(void* address, unsigned char value, std::size_t bytes, void*) {
-  if (status() == success) std::memset(address, value, bytes);
-  return status();
+int cuMemsetD8Async(std::uint8_t* to, std::uint8_t value, std::size_t count, Stream* stream) {
+  return fill(to, value, count, stream);
 }
-int cuMemcpyHtoDAsync_v2(void* to, const void* from, std::size_t bytes, void*) { return copy(to, from, bytes); }
-int cuMemcpyDtoHAsync_v2(void* to, const void* from, std::size_t bytes, void*) { return copy(to, from, bytes); }
+int cuMemsetD16Async(std::uint16_t* to, std::uint16_t value, std::size_t count, Stream* stream) {
+  return fill(to, value, count, stream);
+}
+int cuMemsetD32Async(std::uint32_t* to, std::uint32_t value, std::size_t count, Stream* stream) {
+  return fill(to, value, count, stream);
+}
+int cuMemcpyAsync(void* to, const void* from, std::size_t bytes, Stream* stream) {
+  return enqueue(stream, command([=] { std::memcpy(to, from, bytes); }));
+}
 
 /// It takes only what the fake NVRTC has compiled for the current card.
-int cuModuleLoadData(void** module, const char* image) {
-  if (status() != success) return status();
-  const bool fits = std::string(image).starts_with("--gpu-architecture=sm_" + std::to_string(*contexts.back()));
-  return give<void*>(module, contexts.back(), fits ? success : no_binary_for_gpu);
+int cuModuleLoadDataEx(Module** module, const char* image, unsigned, int*, void**) {
+  return call([&] {
+    *module = &state().modules.emplace_back(Module{current(), image});
+    const std::string wanted = "--gpu-architecture=sm_" + std::to_string(current()->architecture);
+    return (*module)->image.starts_with(wanted) ? success : no_binary_for_gpu;
+  });
 }
-int cuModuleGetFunction(void** entry, void* module, const char*) { return give(entry, module, status()); }
-int cuFuncSetAttribute(void*, int, int) { return status(); }
-int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, std::size_t) {
-  return give(blocks, 1, status());
+int cuModuleUnload(Module*) { return success; }
+int cuModuleGetFunction(Entry** entry, Module* module, const char* name) {
+  return call([&] {
+    const std::size_t at = module->image.find(std::string(" ") + name + "(");
+    if (at == std::string::npos) return not_found;
+    const std::string signature = module->image.substr(at, module->image.find('{', at) - at);
+    *entry = &state().entries.emplace_back(Entry{module->context, name, signature});
+    return success;
+  });
 }
+int cuFuncGetAttribute(int* value, int, Entry*) { return give(value, 0); }
+int cuFuncSetAttribute(Entry*, int, int) { return success; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Entry*, int, std::size_t) { return give(blocks, 1); }
 int cuTensorMapEncodeTiled() { return success; }
 
-/// As on a GPU, the launch that faults succeeds itself, and every later call fails.
-int cuLaunchKernel(void* entry, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**,
-                   void**) {
-  if (status() != success) return status();
-  if (entry != contexts.back()) return invalid_context;
-  if (++launches == setting("FAKE_CUDA_FAULT", 0)) sticky = illegal_address;
+int cuLaunchKernelEx(const LaunchConfig* config, Entry* entry, void** arguments, void**) {
+  return call([&] {
+    Stream& stream = stream_of(config->stream);
+    if (entry->context != current() || stream.context != current()) return invalid_context;
+    const Call launch(*entry, arguments);
+    auto chain = std::move(stream.chain);
+    if (config->attribute_count == 0) {
+      chain.clear();
+    } else {
+      if (current()->architecture < 90 || config->attributes[0] != 6) return invalid_value;
+      ++state().counts["chained launches"];
+    }
+    std::erase_if(chain, [&](const auto& link) { return link.first <= stream.done; });
+    for (const auto& [number, earlier] : chain) {
+      if (launch.reads_early_from(earlier)) state().sticky = early_load;
+    }
+    stream.add(command_of(launch));
+    chain.emplace_back(stream.queued(), launch);
+    stream.chain = std::move(chain);
+    return success;
+  });
+}
+
+int cuGraphCreate(Graph** graph, unsigned) { return give(graph, new Graph); }
+int cuGraphDestroy(Graph* graph) {
+  delete graph;
   return success;
+}
+int cuGraphExecDestroy(Graph* graph) { return cuGraphDestroy(graph); }
+int cuGraphAddKernelNode_v2(std::size_t* node, Graph* graph, const std::size_t* needs, std::size_t count,
+                            const KernelNode* kernel) {
+  return call([&] { return set_kernel(add_node(node, graph, needs, count), *kernel); });
+}
+int cuGraphAddChildGraphNode(std::size_t* node, Graph* graph, const std::size_t* needs, std::size_t count,
+                             Graph* child) {
+  return call([&] { add_node(node, graph, needs, count).commands = child->in_order(); });
+}
+int cuGraphAddDependencies_v2(Graph* graph, const std::size_t* from, const std::size_t* to, const void*, std::size_t) {
+  return call([&] {
+    Graph::Node& node = graph->nodes.at(*to - 1);
+    node.needs.push_back(*from - 1);
+    node.is_chained = true;
+    ++state().counts["chained edges"];
+    return node.call && graph->nodes.at(*from - 1).call ? success : invalid_value;
+  });
+}
+int cuGraphInstantiateWithFlags(Graph** exec, Graph* graph, unsigned long long) {
+  return call([&] {
+    if (graph->has_hazard()) return early_load;
+    *exec = new Graph(*graph);
+    ++state().counts["graphs"];
+    return success;
+  });
+}
+int cuGraphExecKernelNodeSetParams_v2(Graph* exec, std::size_t node, const KernelNode* kernel) {
+  return call([&] {
+    const Result result = set_kernel(exec->nodes.at(node - 1), *kernel);
+    return exec->has_hazard() ? early_load : result;
+  });
+}
+int cuGraphLaunch(Graph* exec, Stream* stream) {
+  return call([&] {
+    for (Command& work : exec->in_order()) stream_of(stream).add(std::move(work));
+  });
 }
 }

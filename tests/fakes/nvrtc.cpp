@@ -1,4 +1,5 @@
-// A stand-in for NVRTC, whose cubin is the option that names the architecture. The environment steers it:
+// A stand-in for NVRTC, whose cubin is the option that names the architecture, then the source.
+// The environment steers it:
 //   FAKE_NVRTC_MAJOR  its version
 //   FAKE_NVRTC_MOOD   "failing" for an error, or "silent" for success with no log and no cubin
 #include <cstdlib>
@@ -9,6 +10,7 @@
 namespace {
 
 struct Program {
+  std::string source;
   std::string log;
   std::string cubin;
 };
@@ -38,8 +40,9 @@ int nvrtcGetSupportedArchs(int* architectures) {
 }
 const char* nvrtcGetErrorString(int) { return "NVRTC_ERROR_COMPILATION"; }
 
-int nvrtcCreateProgram(Program** program, const char*, const char*, int, const char* const*, const char* const*) {
-  *program = new Program;
+int nvrtcCreateProgram(Program** program, const char* source, const char*, int, const char* const*,
+                       const char* const*) {
+  *program = new Program{source, "", ""};
   return 0;
 }
 int nvrtcDestroyProgram(Program** program) {
@@ -59,7 +62,8 @@ int nvrtcCompileProgram(Program* program, int count, const char* const* options)
       "    8 bytes stack frame, 12 bytes spill stores, 20 bytes spill loads\n"
       "ptxas info    : Used 24 registers\n";
   for (int index = 0; index < count; ++index) {
-    if (std::string_view(options[index]).starts_with("--gpu-architecture=")) program->cubin = options[index];
+    if (std::string_view(options[index]).starts_with("--gpu-architecture="))
+      program->cubin = options[index] + ("\n" + program->source) + '\0';
   }
   return 0;
 }

@@ -127,30 +127,33 @@ class Child {
   pid_t id_ = 0;
 };
 
-/// For tests on the fake driver and NVRTC, which hide any real ones.
+inline fs::path fakes() { return test_executable().parent_path() / "fakes"; }
+
+/// Runs the current test in a child, in which the fake driver and NVRTC hide any real ones.
+inline void run_on_fakes(Variables variables, const fs::path& scratch) {
+  const char* inherited = std::getenv("LD_LIBRARY_PATH");
+  std::string& search = variables.try_emplace("LD_LIBRARY_PATH", fakes()).first->second;
+  if (inherited != nullptr && *inherited != '\0') search.append(":").append(inherited);
+  variables.try_emplace("TEGULA_NVRTC", fakes() / "libfake-nvrtc.so");
+  variables.try_emplace("TEGULA_CACHE_DIR", scratch / "cache");
+  Child(variables).expect_pass();
+}
+
 class WithFakes : public testing::Test {
  protected:
   void SetUp() override {
-    if (!fs::exists(folder_ / "libcuda.so.1")) GTEST_SKIP() << "no fake libraries in " << folder_;
+    if (!fs::exists(fakes() / "libcuda.so.1")) GTEST_SKIP() << "no fake libraries in " << fakes();
   }
 
   /// The parent runs the test in a child with these settings and gets true; the child gets false, and carries on.
   [[nodiscard]] bool passed_to_child(Variables variables = {}) const {
-    if (is_child()) return false;
-    const char* inherited = std::getenv("LD_LIBRARY_PATH");
-    std::string& search = variables.try_emplace("LD_LIBRARY_PATH", folder_).first->second;
-    if (inherited != nullptr && *inherited != '\0') search.append(":").append(inherited);
-    variables.try_emplace("TEGULA_NVRTC", folder_ / "libfake-nvrtc.so");
-    variables.try_emplace("TEGULA_CACHE_DIR", scratch() / "cache");
-    Child(variables).expect_pass();
-    return true;
+    if (!is_child()) run_on_fakes(std::move(variables), scratch());
+    return !is_child();
   }
 
   const fs::path& scratch() const { return scratch_.path(); }
-  const fs::path& fakes() const { return folder_; }
 
  private:
-  fs::path folder_ = test_executable().parent_path() / "fakes";
   ScratchFolder scratch_;
 };
 

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "ir/number.hpp"
-#include "runtime/backend.hpp"
+#include "runtime/buffer.hpp"
 #include "support/shapes.hpp"
 
 namespace tests {
@@ -30,7 +30,7 @@ UntypedArray::UntypedArray(tg::Device device, tg::DType dtype, const tg::Shape& 
     if (axis == fastest_first[0]) stride = unaligned ? stride | 1 : round_up(stride, 16);
   }
   const std::vector<std::byte> bytes((stride + 2 * margin) * size_of(dtype), sentinel_of(dtype));
-  view_ = TensorData::from(device, dtype, bytes.data(), stride + 2 * margin, {stride + 2 * margin});
+  view_ = {buffer_of(device, bytes), dtype, 0, {stride + 2 * margin}, {1}};
   view_ = view_.slice(0, margin + (unaligned ? 1 : 0), view_.shape[0], 1).as_strided(shape, strides);
 }
 
@@ -52,12 +52,11 @@ void UntypedArray::fill(const Numbers& values) {
     ir::write_element(view_.dtype, &bytes[places[i]],
                       ir::convert(tg::DType::f64, view_.dtype, Literal(values[i]).bits));
   }
-  view_.buffer->backend().write(view_.buffer->address(), bytes.data(), bytes.size());
+  overwrite(view_.buffer, bytes);
 }
 
 Numbers UntypedArray::values() const {
-  std::vector<std::byte> bytes(view_.buffer->bytes());
-  view_.buffer->backend().read(view_.buffer->address(), bytes.data(), bytes.size());
+  std::vector<std::byte> bytes = bytes_of(view_.buffer);
   Numbers found;
   for (const i64 at : offsets()) {
     found.push_back(

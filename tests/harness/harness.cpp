@@ -6,20 +6,32 @@
 
 #include "backends/cuda/nvrtc.hpp"
 #include "ir/number.hpp"
-#include "runtime/backend.hpp"
+#include "runtime/buffer.hpp"
 
 namespace tests {
 namespace {
 
 using namespace tg::detail;
 
-std::vector<std::byte> bytes_of(const Buffer& buffer) {
-  std::vector<std::byte> bytes(buffer.bytes());
-  if (!bytes.empty()) buffer.backend().read(buffer.address(), bytes.data(), bytes.size());
+TensorData all_of(const std::shared_ptr<Buffer>& buffer) { return {buffer, tg::DType::u8, 0, {buffer->bytes()}, {1}}; }
+
+}  // namespace
+
+std::shared_ptr<Buffer> buffer_of(tg::Device device, const std::vector<std::byte>& bytes) {
+  const NodePtr upload = transfer::upload(device, tg::DType::u8, bytes.data(), bytes.size(), {bytes.size()}, nullptr);
+  return unbox<TensorData>(tg::detail::sync(upload)).buffer;
+}
+
+std::vector<std::byte> bytes_of(const std::shared_ptr<Buffer>& buffer) {
+  std::vector<std::byte> bytes(buffer->bytes());
+  tg::detail::sync(transfer::download(all_of(buffer), bytes.data(), nullptr));
   return bytes;
 }
 
-}  // namespace
+void overwrite(const std::shared_ptr<Buffer>& buffer, const std::vector<std::byte>& bytes) {
+  const TensorData to = all_of(buffer);
+  tg::detail::sync(transfer::copy(to, all_of(buffer_of(to.device(), bytes))));
+}
 
 bool has_nvrtc() {
   try {
@@ -79,11 +91,7 @@ tg::Launch copy_to(tg::Device device, const tg::Launch& launch) {
   for (Argument& argument : arguments) {
     if (argument.tensor.buffer == nullptr) continue;
     std::shared_ptr<Buffer>& copy = copies[argument.tensor.buffer.get()];
-    if (copy == nullptr) {
-      const std::vector<std::byte> bytes = bytes_of(*argument.tensor.buffer);
-      copy = std::make_shared<Buffer>(Backend::of(device), bytes.size());
-      if (!bytes.empty()) copy->backend().write(copy->address(), bytes.data(), bytes.size());
-    }
+    if (copy == nullptr) copy = buffer_of(device, bytes_of(argument.tensor.buffer));
     argument.tensor.buffer = copy;
   }
   return LaunchAccess::with_arguments(launch, std::move(arguments));
@@ -93,8 +101,8 @@ testing::AssertionResult buffers_agree(const tg::Launch& actual, const tg::Launc
   for (std::size_t index = 0; index < LaunchAccess::arguments(actual).size(); ++index) {
     const TensorData& tensor = LaunchAccess::arguments(actual)[index].tensor;
     if (tensor.buffer == nullptr) continue;
-    const std::vector<std::byte> ours = bytes_of(*tensor.buffer);
-    const std::vector<std::byte> theirs = bytes_of(*LaunchAccess::arguments(expected)[index].tensor.buffer);
+    const std::vector<std::byte> ours = bytes_of(tensor.buffer);
+    const std::vector<std::byte> theirs = bytes_of(LaunchAccess::arguments(expected)[index].tensor.buffer);
     if (ours == theirs) continue;
     const tg::DType dtype = tensor.dtype;
     for (std::size_t at = 0; at < ours.size(); at += size_of(dtype)) {

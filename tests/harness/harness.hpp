@@ -57,6 +57,11 @@ class OnEveryBackend : public testing::TestWithParam<std::string> {
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("check", "nvrtc", "cuda"), \
                            [](const auto& instance) { return instance.param; })
 
+/// A new buffer with these bytes, and all of a buffer's bytes.
+std::shared_ptr<tg::detail::Buffer> buffer_of(tg::Device device, const std::vector<std::byte>& bytes);
+std::vector<std::byte> bytes_of(const std::shared_ptr<tg::detail::Buffer>& buffer);
+void overwrite(const std::shared_ptr<tg::detail::Buffer>& buffer, const std::vector<std::byte>& bytes);
+
 /// The same launch on copies of its buffers on another device.
 tg::Launch copy_to(tg::Device device, const tg::Launch& launch);
 /// Compares all of the two launches' buffers, so stray writes show too.

@@ -5,6 +5,7 @@
 #include <tegula/detail/signature.hpp>
 #include <tegula/parameters.hpp>
 #include <tegula/tensor.hpp>
+#include <tegula/variable.hpp>
 
 namespace tegula::detail {
 
@@ -70,9 +71,13 @@ struct Binding<Atomic<T, Rank>> : TensorBinding<Atomic<T, Rank>, ParameterKind::
 };
 
 struct NumberBinding {
+  template <class T>
+  static Argument bind(const tegula::Variable<T>* variable) {
+    return argument_of(*variable);
+  }
   template <class Number>
   static Argument bind(const Number* number) {
-    static_assert(HostNumber<Number>, "tegula: a Scalar or Const parameter takes a number");
+    static_assert(HostNumber<Number>, "tegula: a Scalar or Const parameter takes a number or a tg::Variable");
     return {{}, {}, Literal(*number)};
   }
 };

@@ -1,6 +1,7 @@
 // A kernel's parameters and a launch's arguments, with their C++ types erased.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -21,9 +22,10 @@ struct ParameterType {
 };
 
 struct Argument {
-  TensorData tensor;  // for In, Out and Atomic
-  Shape piece;        // for Out
-  Literal number;     // for Scalar and Const
+  TensorData tensor;                                                     // for In, Out and Atomic
+  Shape piece;                                                           // for Out
+  Literal number;                                                        // for Scalar and Const
+  std::shared_ptr<const std::atomic<std::uint64_t>> variable = nullptr;  // if any, it has the number's bits
 };
 
 /// The user's function, and a thunk that knows its type and calls it with fresh handles.

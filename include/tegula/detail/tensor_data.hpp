@@ -20,9 +20,8 @@ struct TensorData {
   Shape shape;
   Shape strides;
 
-  static TensorData zeros(Device device, DType dtype, const Shape& shape);
-  static TensorData from(Device device, DType dtype, const void* elements, std::size_t count, const Shape& shape);
-
+  /// Zeros in host memory that `device` can copy to and from while the host does other work.
+  static TensorData pinned(Device device, DType dtype, const Shape& shape);
   /// Memory that someone else allocated. `owner` is kept until the last view of it goes.
   static TensorData borrow(Device device, DType dtype, const void* address, std::size_t count,
                            std::shared_ptr<const void> owner);
@@ -32,10 +31,12 @@ struct TensorData {
   std::int64_t size() const;
   /// The size, refused if a host vector could not hold that many elements.
   std::size_t host_size() const;
-  /// Copies the elements out in row-major order.
-  void read(void* elements) const;
+  bool is_contiguous() const;
+  /// As NumPy prints it. It waits for the values.
+  std::string describe() const;
 
   TensorData slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step) const;
+  std::vector<TensorData> split(int axis, std::int64_t parts) const;
   TensorData permute(const Shape& order) const;
   TensorData reshape(const Shape& new_shape) const;
   TensorData as_strided(const Shape& new_shape, const Shape& new_strides) const;

@@ -1,6 +1,7 @@
 #include "backends/cuda/arguments.hpp"
 
 #include "runtime/tensor.hpp"
+#include "support/text.hpp"
 
 namespace tegula::detail::cuda {
 namespace {
@@ -28,40 +29,50 @@ TensorMap encode(const Driver& driver, const TensorMapSpec& spec, const TensorDa
 
 }  // namespace
 
-KernelArguments::KernelArguments(const Driver& driver, const PreparedLaunch& launch, const GeneratedKernel& kernel,
-                                 DevicePointer failure) {
-  // Reserved in full, so that pointers into them stay valid.
-  words_.reserve((launch.arguments.size() + 2) * (2 * max_rank + 1));
-  maps_.reserve(kernel.tensor_maps.size());
-  const auto start_parameter = [&] { pointers_.push_back(words_.data() + words_.size()); };
+std::exception_ptr error_in(const FailureRecord& record, const ir::Function& function) {
+  if (record.check == 0) return nullptr;
+  return error_of(function, {static_cast<int>(record.check - 1), record.index, record.count});
+}
+
+KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch, const GeneratedKernel& kernel,
+                                 const FailureSlot* failure) {
+  const PreparedLaunch& prepared = launch.prepared();
+  const ir::Function& function = prepared.kernel->function();
+  u64* word = words_.data();
+  void** pointer = pointers_.data();
   const auto append = [&](const Shape& shape) {
-    words_.insert(words_.end(), shape.begin(), shape.end());
-    if (shape.rank() == 0) words_.push_back(0);
+    for (const i64 entry : shape) *word++ = static_cast<u64>(entry);
+    if (shape.rank() == 0) *word++ = 0;
   };
 
-  start_parameter();
-  append(launch.grid);
-  words_.insert(words_.end(), {0, static_cast<u64>(launch.programs)});
-  if (launch.facts.can_fail()) {
-    start_parameter();
-    const auto record = reinterpret_cast<std::uintptr_t>(failure);
-    words_.insert(words_.end(), {record + offsetof(FailureRecord, claim), record, 1, 0});
+  *pointer++ = word;
+  append(prepared.grid);
+  *word++ = 0;
+  *word++ = static_cast<u64>(prepared.programs);
+  if (prepared.facts.can_fail()) {
+    failure_ = *failure;
+    *pointer++ = &failure_;
   }
   for (std::size_t index = 0; index < launch.arguments.size(); ++index) {
-    const ir::Parameter& parameter = launch.kernel->function().parameters[index];
+    const ir::Parameter& parameter = function.parameters[index];
     if (parameter.kind == ParameterKind::constant) continue;
-    start_parameter();
+    *pointer++ = word;
     if (parameter.is_tensor()) {
       const TensorData& tensor = launch.arguments[index].tensor;
-      words_.push_back(reinterpret_cast<std::uintptr_t>(address_of(tensor)));
+      *word++ = reinterpret_cast<std::uintptr_t>(address_of(tensor));
       append(tensor.shape);
       append(tensor.strides);
     } else {
-      words_.push_back(launch.numbers[index]);  // the driver takes the low bytes that the type needs
+      *word++ = launch.numbers[index];  // the driver takes the low bytes that the type needs
     }
   }
+  if (count_of(kernel.tensor_maps) > max_tensor_maps) {
+    fail("cannot launch {}: it streams {} kinds of tile, but the limit is {}", quote(function.name),
+         kernel.tensor_maps.size(), max_tensor_maps);
+  }
+  maps_.reserve(kernel.tensor_maps.size());
   for (const TensorMapSpec& spec : kernel.tensor_maps) {
-    pointers_.push_back(&maps_.emplace_back(encode(driver, spec, launch.arguments[spec.parameter].tensor)));
+    *pointer++ = &maps_.emplace_back(encode(driver, spec, launch.arguments[spec.parameter].tensor));
   }
 }
 

@@ -1,11 +1,32 @@
 #include "backends/cuda/cuda_backend.hpp"
 
 #include "backends/cuda/arguments.hpp"
-#include "backends/cuda/compile.hpp"
-#include "backends/dump.hpp"
+#include "backends/cuda/cuda_graph.hpp"
+#include "backends/cuda/cuda_lane.hpp"
+#include "runtime/profiler_range.hpp"
 #include "support/text.hpp"
 
 namespace tegula::detail::cuda {
+namespace {
+
+/// Pinned memory cannot be swapped, so little of it is hoarded.
+constexpr std::size_t max_cached_pinned_bytes = std::size_t{256} << 20;
+
+OnceMap<CudaBackend*>& backends() {
+  static auto* const instance = new OnceMap<CudaBackend*>;  // never destroyed, so that a global tensor can free itself
+  return *instance;
+}
+
+std::uint32_t late_inputs_of(const BoundLaunch& launch, const Turn& turn) {
+  std::uint32_t late = 0;
+  for (std::size_t index = 0; index < launch.claims().size(); ++index) {
+    const Claim& claim = launch.claims()[index];
+    if (!claim.writes && turn.is_late(claim)) late |= 1U << launch.plan->tensors[index].parameter;
+  }
+  return late;
+}
+
+}  // namespace
 
 CudaBackend& CudaBackend::get(int ordinal) {
   const Driver* driver = Driver::find();
@@ -15,145 +36,182 @@ CudaBackend& CudaBackend::get(int ordinal) {
     fail("cannot use cuda:{}: the driver sees {} GPUs; check CUDA_VISIBLE_DEVICES, or choose another device", ordinal,
          driver->device_count);
   }
-  static auto* const backends = new OnceMap<CudaBackend*>;  // never destroyed, so that a global tensor can free itself
-  return *backends->get(std::to_string(ordinal), [&] { return new CudaBackend(*driver, ordinal); });
+  return *backends().get(std::to_string(ordinal), [&] { return new CudaBackend(*driver, ordinal, nullptr); });
 }
 
-CudaBackend::CudaBackend(const Driver& driver, int ordinal) : driver_(driver), ordinal_(ordinal) {
-  const std::string doing = text("open cuda:{}", ordinal);
-  int device = 0;
-  driver.check(driver.device_get(&device, ordinal), doing);
-  std::array<char, 256> model{};
-  driver.check(driver.device_get_name(model.data(), count_of(model) - 1, device), doing);
-  description_ = model.data();
-  const auto attribute = [&](int which) {
-    int value = 0;
-    driver.check(driver.device_get_attribute(&value, which, device), doing);
-    return value;
-  };
-  target_.sm = 10 * attribute(attribute_capability_major) + attribute(attribute_capability_minor);
-  multiprocessors_ = attribute(attribute_multiprocessor_count);
-  if (!target_.is_supported()) {
-    fail(
-        "cannot use cuda:{}: the {} is {}, and Tegula needs sm_80 (Ampere) or later; use a newer card, or set "
-        "TEGULA_DEVICE=check",
-        ordinal, description_, target_.name());
-  }
-  driver.check(driver.primary_context_retain(&context_, device), doing);
-  const ContextScope scope(driver, context_);
-  driver.check(driver.stream_create(&stream_, stream_non_blocking), doing);
-  driver.check(driver.memory_allocate(&failure_, sizeof(FailureRecord)), doing);
-}
-
-std::string CudaBackend::name() const { return text("cuda:{}", ordinal_); }
-
-void CudaBackend::wait(std::string_view doing) const { driver_.check(driver_.stream_synchronize(stream_), doing); }
-
-std::byte* CudaBackend::allocate(std::size_t bytes) {
-  const ContextScope scope(driver_, context_);
-  DevicePointer address = nullptr;
-  Result result = driver_.memory_allocate(&address, bytes);
-  std::size_t free = 0;
-  std::size_t total = 0;
-  if (result == error_out_of_memory && driver_.memory_get_info(&free, &total) == success) {
-    fail(
-        "out of memory on {}: cannot allocate {} bytes, with {} of {} free; drop tensors that are no longer needed, or "
-        "use smaller ones",
-        name(), bytes, free, total);
-  }
-  if (result == success) result = driver_.memory_set(address, 0, bytes, stream_);
-  if (result != success && address != nullptr) driver_.memory_free(address);
-  driver_.check(result, "allocate GPU memory");
-  return address;
-}
-
-void CudaBackend::release(std::byte* address) noexcept {
-  // If these fail, the context is gone, and its memory with it.
-  if (driver_.context_push(context_) != success) return;
-  driver_.stream_synchronize(stream_);
-  driver_.memory_free(address);
-  Context left = nullptr;
-  driver_.context_pop(&left);
-}
-
-void CudaBackend::write(std::byte* address, const void* from, std::size_t bytes) {
-  const ContextScope scope(driver_, context_);
-  driver_.check(driver_.copy_to_device(address, from, bytes, stream_), "copy to the GPU");
-  wait("copy to the GPU");
-}
-
-void CudaBackend::read(const std::byte* address, void* to, std::size_t bytes) {
-  const ContextScope scope(driver_, context_);
-  driver_.check(driver_.copy_to_host(to, address, bytes, stream_), "copy from the GPU");
-  wait("copy from the GPU");
-}
-
-const CudaBackend::LoadedKernel& CudaBackend::load(const PreparedLaunch& launch) {
-  std::string key = "cuda";
-  append_bytes(key, ordinal_);
-  return launch.kernel->built<LoadedKernel>(key + launch.facts.key(), [&] {
-    const ir::Function& function = launch.kernel->function();
-    dump_if_asked(launch, target_.name());
-    LoadedKernel kernel{generate(function, launch.facts, target_)};
-    const GeneratedKernel& generated = kernel.generated;
-    const CompiledKernel& compiled = compile(generated, target_, function.name);
-    const std::string doing = text("load kernel {} on {}", quote(function.name), name());
-    kernel.entry = entries_.get(compiled.key, [&] {
-      Module module = nullptr;
-      Entry entry = nullptr;
-      driver_.check(driver_.module_load(&module, compiled.cubin.data()), doing);
-      driver_.check(driver_.module_get_entry(&entry, module, generated.entry.c_str()), doing);
-      driver_.check(
-          driver_.entry_set_attribute(entry, entry_attribute_max_dynamic_shared_bytes, generated.shared_bytes), doing);
-      return entry;
-    });
-    int blocks = 0;
-    driver_.check(driver_.resident_blocks(&blocks, kernel.entry, generated.threads, generated.shared_bytes), doing);
-    kernel.resident_blocks = std::max(blocks, 1) * multiprocessors_;
-    kernel.generated.source = {};
-    return kernel;
+CudaBackend& CudaBackend::of_context(Context context) {
+  constexpr std::string_view doing = "borrow a context";
+  if (Driver::find() == nullptr) fail("cannot {}: {}", doing, Driver::why_absent());
+  if (context == nullptr) fail("cannot {}: it is null", doing);
+  const Driver& driver = *Driver::find();
+  unsigned long long id = 0;
+  driver.check(driver.context_id(context, &id), doing);
+  // By its id, since a later context may get the same address.
+  return *backends().get(text("context {}", id), [&] {
+    const ContextScope scope(driver, context);
+    int device = 0;
+    driver.check(driver.context_device(&device), doing);
+    int ordinal = 0;
+    for (int other = 0; ordinal < driver.device_count; ++ordinal) {
+      if (driver.device_get(&other, ordinal) == success && other == device) break;
+    }
+    unsigned flags = 0;
+    int is_active = 0;
+    Context primary = nullptr;
+    driver.check(driver.primary_context_state(device, &flags, &is_active), doing);
+    if (is_active != 0) {
+      driver.check(driver.primary_context_retain(&primary, device), doing);
+      driver.check(driver.primary_context_release(device), doing);
+    }
+    return primary == context ? &get(ordinal) : new CudaBackend(driver, ordinal, context);
   });
 }
 
-void CudaBackend::enqueue(const PreparedLaunch& launch, const LoadedKernel& kernel) {
-  const GeneratedKernel& generated = kernel.generated;
-  KernelArguments arguments(driver_, launch, generated, failure_);
-  const auto start_blocks = [&](i64 blocks) {
-    const Result result = driver_.launch(kernel.entry, static_cast<unsigned>(blocks), 1, 1, generated.threads, 1, 1,
-                                         generated.shared_bytes, stream_, arguments.pointers(), nullptr);
-    if (result != success) driver_.check(result, "launch kernel " + quote(launch.kernel->function().name));
-  };
-  if (generated.is_persistent) {
-    // The fewest blocks that need no extra wave, so that waves line up with the schedule's bands.
-    return start_blocks(divide_up(launch.programs, divide_up(launch.programs, kernel.resident_blocks)));
-  }
-  for (i64 first = 0; first < launch.programs; first += small_limit) {
+CudaBackend::CudaBackend(const Driver& driver, int ordinal, Context context)
+    : gpu_(driver, ordinal, context),
+      pool_(gpu_.name, device_memory_, SIZE_MAX),
+      pinned_pool_("the host", pinned_memory_, max_cached_pinned_bytes) {}
+
+CudaBackend& cuda_backend_of(Device device, std::string_view operation) {
+  auto* backend = dynamic_cast<CudaBackend*>(&Backend::of(device));
+  if (backend == nullptr) fail("{} needs an NVIDIA GPU, but the device is {}", operation, device.name());
+  return *backend;
+}
+
+std::byte* CudaBackend::Source::allocate(std::size_t bytes) {
+  const Driver& driver = gpu_.driver;
+  const ContextScope scope = gpu_.enter();
+  std::byte* address = nullptr;
+  const Result result = is_pinned_ ? driver.pinned_allocate(&address, bytes, host_memory_portable_and_mapped)
+                                   : driver.memory_allocate(&address, bytes);
+  if (result == error_out_of_memory) return nullptr;
+  driver.check(result, is_pinned_ ? "allocate pinned memory" : "allocate GPU memory");
+  return address;
+}
+
+void CudaBackend::Source::free(std::byte* address) noexcept {
+  // If this fails, the context is gone, and its memory with it.
+  const ContextScope scope = gpu_.enter();
+  (is_pinned_ ? gpu_.driver.pinned_free : gpu_.driver.memory_free)(address);
+}
+
+std::string CudaBackend::Source::shortage() {
+  const ContextScope scope = gpu_.enter();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  if (is_pinned_) return " of pinned memory; drop pinned tensors that are no longer needed";
+  gpu_.driver.check(gpu_.driver.memory_get_info(&free, &total), "allocate GPU memory");
+  return text(", with {} of {} free; drop tensors that are no longer needed, or use smaller ones", free, total);
+}
+
+Lane* CudaBackend::new_lane() {
+  const ContextScope scope = gpu_.enter();
+  StreamHandle stream = nullptr;
+  gpu_.driver.check(gpu_.driver.stream_create(&stream, stream_non_blocking), "create a stream");
+  return new CudaLane(*this, gpu_, stream, false);
+}
+
+StreamHandle CudaBackend::stream_of(const Turn& turn) const {
+  const auto& lane = static_cast<const CudaLane&>(turn.lane());
+  int is_capturing = 0;
+  if (lane.is_borrowed())
+    gpu_.driver.check(gpu_.driver.stream_is_capturing(lane.stream(), &is_capturing), "use a borrowed stream");
+  if (is_capturing != 0) fail("cannot use a borrowed stream while its owner is capturing it; use capture() for graphs");
+  return lane.stream();
+}
+
+void CudaBackend::enqueue(const BoundLaunch& launch, Variants::Choice choice, const FailureSlot* failure,
+                          StreamHandle stream) const {
+  const LoadedKernel& kernel = *choice.kernel;
+  KernelArguments arguments(gpu_.driver, launch, kernel.generated, failure);
+  LaunchAttribute chained{launch_attribute_programmatic, {1}};
+  LaunchConfig config{{},
+                      {static_cast<unsigned>(kernel.generated.threads)},
+                      static_cast<unsigned>(kernel.generated.shared_bytes),
+                      stream,
+                      &chained,
+                      choice.is_chained ? 1U : 0U};
+  const i64 blocks = kernel.blocks_for(launch.prepared().programs);
+  for (i64 first = 0; first < blocks; first += small_limit) {
     arguments.set_first_program(first);
-    start_blocks(std::min(launch.programs - first, small_limit));
+    config.grid.x = static_cast<unsigned>(std::min(blocks - first, small_limit));
+    const Result result = gpu_.driver.launch(&config, kernel.entry, arguments.pointers(), nullptr);
+    if (result != success)
+      gpu_.driver.check(result, "launch kernel " + quote(launch.prepared().kernel->function().name));
   }
 }
 
-void CudaBackend::start(const PreparedLaunch& launch) {
-  if (contains(launch.facts.checks, true)) bug("a launch whose checks can fail must be waited for");
-  const ContextScope scope(driver_, context_);
-  enqueue(launch, load(launch));
+Receipt CudaBackend::launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) {
+  const PreparedLaunch& prepared = bound.prepared();
+  const ir::Function& function = prepared.kernel->function();
+  const ProfilerRange range(function.name);
+  const ContextScope scope = gpu_.enter();
+  auto* variants = static_cast<Variants*>(bound.plan->code.load(std::memory_order_acquire));
+  if (variants == nullptr) bound.plan->code = variants = &loader_.variants_of(prepared);
+  const auto slot = prepared.facts.can_fail() ? gpu_.take_failure_slot() : nullptr;
+  for (;;) {
+    Turn turn(*this, Turn::Kind::kernel, bound.claims(), placement);
+    const bool can_chain = chains() && turn.can_chain();
+    const std::uint32_t late_inputs = can_chain ? late_inputs_of(bound, turn) : 0;
+    const Variants::Choice choice = variants->choose(late_inputs, can_chain);
+    if (choice.kernel == nullptr) {
+      turn.end();
+      const LoadedKernel& kernel = loader_.load(bound.in_full(), late_inputs);
+      const SchedulerLock lock;
+      variants->add(late_inputs, kernel);
+      continue;
+    }
+    enqueue(bound, choice, slot.get(), stream_of(turn));
+    if (slot != nullptr) {
+      turn.verdict()->read_failure = [slot, &function, held = LaunchAccess::shared_kernel(launch)] {
+        return error_in(*slot->record, function);
+      };
+    }
+    Receipt receipt = turn.record(choice.is_chained);
+    turn.end();
+    return receipt;
+  }
 }
 
-std::optional<Failure> CudaBackend::run(const PreparedLaunch& launch) {
-  const ContextScope scope(driver_, context_);
-  const LoadedKernel& kernel = load(launch);
-  FailureRecord record;
-  std::unique_lock lock(failure_mutex_, std::defer_lock);
-  if (contains(launch.facts.checks, true)) {
-    lock.lock();
-    driver_.check(driver_.memory_set(failure_, 0, sizeof record, stream_), "clear the GPU's failure record");
+Receipt CudaBackend::perform(const Task& task, const Placement& placement) {
+  const ProfilerRange range(task.name);
+  const ContextScope scope = gpu_.enter();
+  const std::vector<Claim> claims = task.claims();
+  Turn turn(*this, task.is_foreign ? Turn::Kind::foreign : Turn::Kind::plain, claims, placement);
+  StreamHandle stream = stream_of(turn);
+  try {
+    const InsideStep inside;
+    task.work(stream);
+  } catch (...) {
+    turn.record();  // it may have queued some of its work
+    throw;
   }
-  enqueue(launch, kernel);
-  Result result = lock ? driver_.copy_to_host(&record, failure_, sizeof record, stream_) : success;
-  if (result == success) result = driver_.stream_synchronize(stream_);
-  if (result != success) driver_.check(result, "finish kernel " + quote(launch.kernel->function().name));
-  if (record.check == 0) return std::nullopt;
-  return Failure{static_cast<int>(record.check - 1), record.index, record.count};
+  Receipt receipt = turn.record();
+  turn.end();
+  return receipt;
+}
+
+std::unique_ptr<Executable> CudaBackend::instantiate(const std::shared_ptr<const Recording>& recording,
+                                                     const std::shared_ptr<const Bindings>& bindings) {
+  return build_graph(*this, recording, bindings);
+}
+
+void CudaBackend::copy(std::byte* to, const std::byte* from, std::size_t bytes, void* stream) {
+  gpu_.driver.check(gpu_.driver.copy(to, from, bytes, static_cast<StreamHandle>(stream)), "copy to or from the GPU");
+}
+
+bool CudaBackend::can_fill(int element_size, u64 bits) const {
+  return element_size <= 4 || bits >> 32 == (bits & UINT32_MAX);
+}
+
+void CudaBackend::fill(std::byte* to, int element_size, u64 bits, std::size_t count, void* stream) {
+  const Driver& driver = gpu_.driver;
+  auto* const queue = static_cast<StreamHandle>(stream);
+  driver.check(element_size == 1 ? driver.memory_set(to, static_cast<unsigned char>(bits), count, queue)
+               : element_size == 2
+                   ? driver.memory_set_16(to, static_cast<unsigned short>(bits), count, queue)
+                   : driver.memory_set_32(to, static_cast<unsigned>(bits), count * (element_size / 4), queue),
+               "fill GPU memory");
 }
 
 }  // namespace tegula::detail::cuda

@@ -1,11 +1,8 @@
-// The `cuda` device: one GPU, with one stream that orders all work on it.
+// The `cuda` device: one context on one GPU.
 #pragma once
 
-#include <mutex>
-
-#include "backends/cuda/codegen/generate.hpp"
-#include "backends/cuda/driver.hpp"
-#include "runtime/launch.hpp"
+#include "backends/cuda/loader.hpp"
+#include "runtime/backend.hpp"
 
 namespace tegula::detail::cuda {
 
@@ -13,45 +10,58 @@ class CudaBackend final : public Backend {
  public:
   /// Throws an Error if there is no driver or no such GPU, or if the card is not supported.
   static CudaBackend& get(int ordinal);
+  static CudaBackend& of_context(Context context);
 
-  std::string name() const override;
-  std::string description() const override { return description_; }
+  std::string name() const override { return gpu_.name; }
+  std::string description() const override { return gpu_.description; }
   bool is_gpu() const override { return true; }
+  MemoryPool& pool() override { return pool_; }
+  MemoryPool& pinned_pool() override { return pinned_pool_; }
 
-  std::byte* allocate(std::size_t bytes) override;
-  void release(std::byte* address) noexcept override;
-  void write(std::byte* address, const void* from, std::size_t bytes) override;
-  void read(const std::byte* address, void* to, std::size_t bytes) override;
-  std::optional<Failure> run(const PreparedLaunch& launch) override;
+  Receipt launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) override;
+  Receipt perform(const Task& task, const Placement& placement) override;
+  std::unique_ptr<Executable> instantiate(const std::shared_ptr<const Recording>& recording,
+                                          const std::shared_ptr<const Bindings>& bindings) override;
 
-  // For timing: starts a launch without waiting, and gives the stream that it runs on. No check may be able to fail.
-  void start(const PreparedLaunch& launch);
-  Target target() const { return target_; }
-  Context context() const { return context_; }
-  StreamHandle stream() const { return stream_; }
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes, void* stream) override;
+  bool can_fill(int element_size, u64 bits) const override;
+  void fill(std::byte* to, int element_size, u64 bits, std::size_t count, void* stream) override;
+
+  LaneCounts lane_counts() const override { return {.usual = 4, .most = 32}; }
+  Lane* new_lane() override;
+
+  Gpu& gpu() { return gpu_; }
+  Loader& loader() { return loader_; }
+  bool chains() const { return gpu_.target.sm >= 90 && chains_launches; }
+  /// The stream of the turn's lane. Throws if its owner is capturing it.
+  StreamHandle stream_of(const Turn& turn) const;
 
  private:
-  struct LoadedKernel {
-    GeneratedKernel generated;
-    Entry entry = nullptr;
-    int resident_blocks = 0;  // on the whole GPU at once
+  class Source final : public MemorySource {
+   public:
+    Source(Gpu& gpu, bool is_pinned) : gpu_(gpu), is_pinned_(is_pinned) {}
+    std::byte* allocate(std::size_t bytes) override;
+    void free(std::byte* address) noexcept override;
+    std::string shortage() override;
+
+   private:
+    Gpu& gpu_;
+    bool is_pinned_;
   };
 
-  CudaBackend(const Driver& driver, int ordinal);
-  const LoadedKernel& load(const PreparedLaunch& launch);
-  void enqueue(const PreparedLaunch& launch, const LoadedKernel& kernel);
-  void wait(std::string_view doing) const;
+  CudaBackend(const Driver& driver, int ordinal, Context context);
+  void enqueue(const BoundLaunch& launch, Variants::Choice choice, const FailureSlot* failure,
+               StreamHandle stream) const;
 
-  const Driver& driver_;
-  int ordinal_;
-  std::string description_;
-  Target target_;
-  int multiprocessors_ = 0;
-  Context context_ = nullptr;
-  StreamHandle stream_ = nullptr;
-  OnceMap<Entry> entries_;
-  std::mutex failure_mutex_;  // held by a launch that may write the record
-  DevicePointer failure_ = nullptr;
+  Gpu gpu_;
+  Loader loader_{gpu_};
+  Source device_memory_{gpu_, false};
+  Source pinned_memory_{gpu_, true};
+  MemoryPool pool_;
+  MemoryPool pinned_pool_;
 };
+
+/// Throws unless the device is a GPU.
+CudaBackend& cuda_backend_of(Device device, std::string_view operation);
 
 }  // namespace tegula::detail::cuda

@@ -96,7 +96,8 @@ std::vector<std::string> Nvrtc::options(Target target) const {
   return list;
 }
 
-Binary Nvrtc::compile(const std::string& source, Target target, const std::string& kernel) const {
+Binary Nvrtc::compile(const std::string& source, Target target, const std::string& kernel,
+                      const std::vector<std::string>& flags, const char* file) const {
   if (!contains(architectures_, target.sm)) {
     fail("cannot compile kernel {}: NVRTC {} does not know {}; install a newer one, or name another target",
          quote(kernel), version(), target.name());
@@ -108,10 +109,9 @@ Binary Nvrtc::compile(const std::string& source, Target target, const std::strin
          binary.log);
   };
   Program program = nullptr;
-  check(create_(&program, source.c_str(), "tegula_prelude.cu", 0, nullptr, nullptr));
+  check(create_(&program, source.c_str(), file, 0, nullptr, nullptr));
   const std::unique_ptr<Program, decltype(destroy_)> owner(&program, destroy_);
 
-  const std::vector<std::string> flags = options(target);
   std::vector<const char*> pointers;
   for (const std::string& flag : flags) pointers.push_back(flag.c_str());
   const int compiled = compile_(program, count_of(pointers), pointers.data());

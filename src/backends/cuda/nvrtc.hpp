@@ -23,7 +23,11 @@ class Nvrtc {
   std::string version() const;
   std::vector<std::string> options(Target target) const;
   /// `kernel` names the kernel in errors.
-  Binary compile(const std::string& source, Target target, const std::string& kernel) const;
+  Binary compile(const std::string& source, Target target, const std::string& kernel) const {
+    return compile(source, target, kernel, options(target), "tegula_prelude.cu");
+  }
+  Binary compile(const std::string& source, Target target, const std::string& kernel,
+                 const std::vector<std::string>& flags, const char* file) const;
 
  private:
   explicit Nvrtc(const SharedLibrary& library);

@@ -1,0 +1,85 @@
+#include "backends/cuda/cuda_lane.hpp"
+
+#include <chrono>
+
+namespace tegula::detail::cuda {
+
+CudaLane::Mark CudaLane::find_mark(u64 step) {
+  const std::lock_guard lock(mutex_);
+  while (!marks_.empty() && marks_.front().step <= finished()) marks_.pop_front();
+  const auto found =
+      std::partition_point(marks_.begin(), marks_.end(), [&](const Mark& mark) { return mark.step < step; });
+  return found != marks_.end() && finished() < step ? *found : Mark();
+}
+
+bool CudaLane::learn(Result result, u64 step) {
+  if (result == success) {
+    note_finished(step);
+  } else if (result != error_not_ready) {
+    loss_ = result;
+  }
+  return result != error_not_ready;
+}
+
+bool CudaLane::poll(u64 step) noexcept {
+  if (finished() >= step || loss_ != success) return true;
+  const ContextScope scope = gpu_.enter();
+  if (const Mark mark = find_mark(step); mark.event != nullptr) {
+    return learn(gpu_.driver.event_query(mark.event.get()), mark.step);
+  }
+  const u64 tail = issued();
+  return finished() >= step || (!is_borrowed_ && learn(gpu_.driver.stream_query(stream_), tail));
+}
+
+void CudaLane::wait(u64 step) noexcept {
+  using Clock = std::chrono::steady_clock;
+  if (finished() >= step) return;
+  const ContextScope scope = gpu_.enter();
+  // Waiting for the whole stream could take in work that another thread adds, and an event would slow a short wait.
+  for (const auto end = Clock::now() + std::chrono::microseconds(100); !poll(step);) {
+    if (Clock::now() < end) continue;
+    if (find_mark(step).event == nullptr) mark();
+    if (const Mark mark = find_mark(step); mark.event != nullptr) {
+      learn(gpu_.driver.event_synchronize(mark.event.get()), mark.step);
+    }
+  }
+}
+
+bool CudaLane::has_others_work() const {
+  const ContextScope scope = gpu_.enter();
+  return is_borrowed_ && gpu_.driver.stream_query(stream_) == error_not_ready;
+}
+
+void CudaLane::mark() noexcept {
+  const std::lock_guard lock(mutex_);
+  const u64 tail = issued();
+  while (!marks_.empty() && marks_.front().step <= finished()) marks_.pop_front();
+  if (finished() >= tail || (!marks_.empty() && marks_.back().step == tail)) return;
+  const ContextScope scope = gpu_.enter();
+  Result result = success;
+  Event event = gpu_.take_event(result);
+  if (result == success) result = gpu_.driver.event_record(event.get(), stream_);
+  if (result == success) {
+    marks_.push_back({tail, std::move(event)});
+  } else {
+    loss_ = result;
+  }
+}
+
+bool CudaLane::is_apart_from_tail(u64 step) {
+  const Mark mark = find_mark(step);
+  return mark.event != nullptr && mark.step < issued();
+}
+
+void CudaLane::follow(Ticket ticket) {
+  constexpr std::string_view doing = "order work on the GPU";
+  auto& other = static_cast<CudaLane&>(*ticket.lane);
+  if (other.find_mark(ticket.step).event == nullptr) other.mark();
+  other.throw_if_lost(doing);
+  const Mark mark = other.find_mark(ticket.step);
+  if (mark.event == nullptr) return;
+  const ContextScope scope = gpu_.enter();
+  gpu_.driver.check(gpu_.driver.stream_wait(stream_, mark.event.get(), 0), doing);
+}
+
+}  // namespace tegula::detail::cuda

@@ -1,0 +1,38 @@
+// One allocation on a device.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace tegula::detail {
+
+class Backend;
+class MemoryPool;
+
+class Buffer {
+ public:
+  /// Its contents are unspecified, unless the pool does not cache: then they are zeros.
+  Buffer(Backend& backend, MemoryPool& pool, std::size_t bytes, bool is_pinned = false);
+  /// Memory that `owner` frees.
+  Buffer(Backend& backend, std::byte* address, std::size_t bytes, std::shared_ptr<const void> owner)
+      : backend_(backend), address_(address), bytes_(bytes), owner_(std::move(owner)) {}
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  /// It does not wait. The memory is reused, or its owner dropped, only after the work that uses it.
+  ~Buffer();
+
+  Backend& backend() const { return backend_; }
+  std::byte* address() const { return address_; }
+  std::size_t bytes() const { return bytes_; }
+  bool is_pinned() const { return is_pinned_; }
+
+ private:
+  Backend& backend_;
+  MemoryPool* pool_ = nullptr;
+  std::byte* address_;
+  std::size_t bytes_;
+  std::shared_ptr<const void> owner_;
+  bool is_pinned_ = false;
+};
+
+}  // namespace tegula::detail

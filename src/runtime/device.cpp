@@ -1,0 +1,30 @@
+// What can be asked of a Device, whichever back end it has.
+#include "runtime/backend.hpp"
+#include "runtime/scheduling/progress.hpp"
+
+namespace tegula {
+
+using namespace detail;
+
+std::string Device::name() const { return backend_->name(); }
+std::string Device::description() const { return backend_->description(); }
+bool Device::is_gpu() const { return backend_->is_gpu(); }
+
+void Device::synchronize() const {
+  SchedulerLock lock;
+  const std::vector<Lane*> lanes = backend_->lanes;
+  lock.unlock();
+  finish_lanes(lanes);
+}
+
+void Device::set_dependent_launch(bool is_on) const { backend_->chains_launches = is_on; }
+
+MemoryStats Device::memory_stats() const { return backend_->pool().stats(); }
+void Device::set_memory_limit(std::size_t bytes) const { backend_->pool().set_limit(bytes); }
+
+void Device::release_cached_memory() const {
+  backend_->pool().release_cached();
+  backend_->pinned_pool().release_cached();
+}
+
+}  // namespace tegula

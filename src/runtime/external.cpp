@@ -1,0 +1,26 @@
+// Other code's work, as a step.
+#include "runtime/backend.hpp"
+#include "runtime/buffer.hpp"
+#include "runtime/operations/dispatch.hpp"
+#include "runtime/operations/node.hpp"
+#include "support/text.hpp"
+
+namespace tegula::unsafe {
+
+using namespace detail;
+
+Operation<> external(std::string name, Device device, std::vector<Use> uses, std::function<void(void*)> function) {
+  if (!function) fail("external {}: the function is empty", quote(name));
+  for (const Use& use : uses) {
+    const Device home = use.tensor.device();
+    if (home == device || use.tensor.buffer->is_pinned()) continue;
+    fail("external {}: it runs on {}, but a tensor that it uses is on {}", quote(name), device.name(), home.name());
+  }
+  const Task task{std::move(name), &Backend::of(device), std::move(uses), std::move(function), true};
+  return Operation<>(node::action([task](const Dispatch& dispatch) {
+    dispatch.perform(task);
+    return node::constant(nullptr);
+  }));
+}
+
+}  // namespace tegula::unsafe

@@ -1,0 +1,84 @@
+#include "runtime/operations/dispatch.hpp"
+
+#include <utility>
+
+#include "runtime/backend.hpp"
+#include "runtime/operations/node.hpp"
+#include "runtime/operations/outcome.hpp"
+#include "runtime/operations/recorder.hpp"
+#include "runtime/operations/run.hpp"
+#include "runtime/stream.hpp"
+#include "support/text.hpp"
+
+namespace tegula {
+namespace detail {
+namespace {
+
+Lane* lane_for(const Backend& backend, std::span<const Stream> streams) {
+  for (const Stream& stream : streams) {
+    Lane& lane = StreamState::lane_of(stream);
+    if (&lane.backend() == &backend) return &lane;
+  }
+  return nullptr;
+}
+
+Receipt start(const Launch& launch, std::span<const Stream> streams, bool runs_inline) {
+  refuse_running_here();
+  const BoundLaunch bound(launch);
+  if (bound.prepared().programs == 0) return {};
+  Backend& backend = *bound.prepared().backend;
+  return backend.launch(launch, bound, {.lane = lane_for(backend, streams), .runs_inline = runs_inline});
+}
+
+void run_and_wait(const Launch& launch, std::span<const Stream> streams) {
+  Receipt receipt = start(launch, streams, true);
+  const Ticket ticket = receipt.ticket;
+  if (ticket.lane == nullptr) return;
+  ticket.lane->watch(ticket.step);
+  ticket.lane->wait(ticket.step);
+  if (!ticket.is_finished())
+    ticket.lane->throw_if_lost("finish kernel " + quote(LaunchAccess::kernel(launch).signature().name));
+  if (receipt.doubt.verdict == nullptr) return;
+  Progress progress;
+  progress.add(std::move(receipt));
+  progress.finish();
+}
+
+}  // namespace
+
+Placement Dispatch::place(Backend& backend) const {
+  return {lane_for(backend, streams), std::exchange(starts_branch, false), runs_inline};
+}
+
+void Dispatch::launch(const Launch& launch) const {
+  if (recorder != nullptr) return recorder->add(launch);
+  const BoundLaunch bound(launch);
+  if (bound.prepared().programs == 0) return;
+  Backend& backend = *bound.prepared().backend;
+  progress.add(backend.launch(launch, bound, place(backend)));
+}
+
+void Dispatch::perform(const Task& task) const {
+  if (recorder != nullptr) return recorder->add(task);
+  progress.add(task.backend->perform(task, place(*task.backend)));
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+NodePtr node_of(const Launch& launch) {
+  return node::action([launch](const Dispatch& dispatch) {
+    dispatch.launch(launch);
+    return node::constant(nullptr);
+  });
+}
+
+void Launch::sync() const { run_and_wait(*this, {}); }
+void Launch::sync(const Stream& stream) const { run_and_wait(*this, {&stream, 1}); }
+Future<> Launch::submit() const { return Future<>(std::make_shared<Outcome>(start(*this, {}, false))); }
+Future<> Launch::submit(const Stream& stream) const {
+  return Future<>(std::make_shared<Outcome>(start(*this, {&stream, 1}, false)));
+}
+
+}  // namespace tegula

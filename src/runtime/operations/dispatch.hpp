@@ -1,0 +1,27 @@
+// Where an operation's steps go: to their devices, or into a graph that is being captured.
+#pragma once
+
+#include "runtime/scheduling/progress.hpp"
+#include "runtime/step.hpp"
+
+namespace tegula::detail {
+
+class Recorder;
+
+/// The streams that `on` has chosen, one at most for each device.
+using Streams = std::vector<Stream>;
+
+struct Dispatch {
+  Recorder* recorder;  // null outside a capture
+  const Streams& streams;
+  Progress& progress;
+  bool& starts_branch;
+  bool runs_inline;
+
+  void launch(const Launch& launch) const;
+  void perform(const Task& task) const;
+  /// For the next step on that device.
+  Placement place(Backend& backend) const;
+};
+
+}  // namespace tegula::detail

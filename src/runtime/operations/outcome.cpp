@@ -1,0 +1,112 @@
+#include "runtime/operations/outcome.hpp"
+
+#include <coroutine>
+#include <cstdio>
+
+#include "support/text.hpp"
+
+namespace tegula::detail {
+
+Outcome::Outcome(Receipt receipt) : is_fulfilled_(true) {
+  progress_.add(std::move(receipt));
+  progress_.watch();
+}
+
+Outcome::~Outcome() {
+  progress_.unwatch();
+  if (!error_ || is_error_seen_) return;
+  constexpr const char* pattern = "tegula: work failed, and its future was dropped unread: %s\n";
+  try {
+    std::rethrow_exception(error_);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, pattern, error.what());
+  } catch (...) {
+    std::fprintf(stderr, pattern, "an exception of unknown type");
+  }
+}
+
+void Outcome::fulfil(Box value, std::exception_ptr error, Progress progress) {
+  progress.watch();
+  std::unique_lock lock(mutex_);
+  value_ = std::move(value);
+  error_ = std::move(error);
+  progress_ = std::move(progress);
+  is_fulfilled_.store(true, std::memory_order_release);
+  std::vector<workers::Job> waiters = std::move(waiters_);
+  lock.unlock();
+  fulfilled_.notify_all();
+  for (workers::Job& job : waiters) workers::post(std::move(job));
+}
+
+void Outcome::wait_until_fulfilled() {
+  if (is_fulfilled()) return;
+  std::unique_lock lock(mutex_);
+  fulfilled_.wait(lock, [&] { return is_fulfilled(); });
+}
+
+void Outcome::when_fulfilled(workers::Job job) {
+  std::unique_lock lock(mutex_);
+  if (!is_fulfilled()) return waiters_.push_back(std::move(job));
+  lock.unlock();
+  workers::post(std::move(job));
+}
+
+void Outcome::throw_if_failed() {
+  is_error_seen_ = true;
+  if (error_) std::rethrow_exception(error_);
+}
+
+Box Outcome::take_value() {
+  const std::lock_guard lock(mutex_);
+  if (value_ == nullptr) fail("this future's result has been taken already");
+  return std::move(value_);
+}
+
+namespace outcome {
+namespace {
+
+Outcome& of(const OutcomePtr& outcome) {
+  if (outcome == nullptr) fail("this future is empty, or has been moved from");
+  return *outcome;
+}
+
+}  // namespace
+
+OutcomePtr create() { return std::make_shared<Outcome>(); }
+
+void fulfil(Outcome& outcome, Box value, std::exception_ptr error) noexcept {
+  outcome.fulfil(std::move(value), std::move(error), {});
+}
+
+bool is_ready(const OutcomePtr& outcome) { return of(outcome).is_fulfilled() && outcome->progress().tickets().poll(); }
+
+bool is_known_ready(const OutcomePtr& outcome) {
+  return of(outcome).is_fulfilled() && outcome->progress().tickets().are_finished();
+}
+
+void wait(const OutcomePtr& outcome) {
+  InsideStep::refuse_nesting();
+  of(outcome).wait_until_fulfilled();
+  outcome->progress().tickets().wait();
+}
+
+Box take(const OutcomePtr& outcome, bool has_value) {
+  wait(outcome);
+  outcome->throw_if_failed();
+  outcome->progress().finish();
+  return has_value ? outcome->take_value() : nullptr;
+}
+
+void resume_when_ready(OutcomePtr outcome, std::shared_ptr<std::atomic<void*>> coroutine) {
+  InsideStep::refuse_nesting();
+  if (!outcome->is_fulfilled()) {
+    outcome->when_fulfilled([outcome, coroutine] { resume_when_ready(outcome, coroutine); });
+    return;
+  }
+  workers::post_after(outcome->progress().tickets(), [coroutine = std::move(coroutine)] {
+    if (void* address = coroutine->exchange(nullptr)) std::coroutine_handle<>::from_address(address).resume();
+  });
+}
+
+}  // namespace outcome
+}  // namespace tegula::detail

@@ -1,0 +1,16 @@
+// Interprets an operation's nodes.
+#pragma once
+
+#include <tegula/detail/node.hpp>
+
+namespace tegula::detail {
+
+class Recorder;
+
+/// Throws inside a step or a capture, where no operation can be run.
+void refuse_running_here();
+
+/// Gives the operation's steps to the recorder, and returns its result.
+Box record(const NodePtr& node, Recorder& recorder);
+
+}  // namespace tegula::detail

@@ -1,0 +1,19 @@
+// Names a stretch of a thread's time for profilers, through NVTX. With none attached, it costs a few nanoseconds.
+#pragma once
+
+#include <string>
+
+namespace tegula::detail {
+
+class ProfilerRange {
+ public:
+  explicit ProfilerRange(const std::string& name);
+  ProfilerRange(const ProfilerRange&) = delete;
+  ProfilerRange& operator=(const ProfilerRange&) = delete;
+  ~ProfilerRange();
+
+  /// False if the library was built without NVTX's header.
+  static bool is_built_in();
+};
+
+}  // namespace tegula::detail

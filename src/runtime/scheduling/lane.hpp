@@ -1,0 +1,158 @@
+// A lane is a queue of steps on one device, and a ticket names one of those steps.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "support/integers.hpp"
+
+namespace tegula::detail {
+
+class Backend;
+class Lane;
+class Verdict;
+struct Fault;
+
+/// Steps count from 1. An empty ticket is finished.
+struct Ticket {
+  Lane* lane = nullptr;
+  u64 step = 0;
+
+  /// As far as is known, without asking the device.
+  bool is_finished() const;
+};
+
+/// The latest ticket of each of some lanes.
+class Tickets {
+ public:
+  void add(Ticket ticket);
+  void add(const Tickets& others) {
+    for (const Ticket ticket : others) add(ticket);
+  }
+
+  const Ticket* begin() const { return many_.empty() ? few_.data() : many_.data(); }
+  const Ticket* end() const { return begin() + count_; }
+  bool empty() const { return count_ == 0; }
+
+  bool are_finished() const;
+  bool poll() const;
+  void wait() const;
+
+ private:
+  std::array<Ticket, 2> few_{};
+  std::vector<Ticket> many_;
+  std::size_t count_ = 0;
+};
+
+/// What the scheduler keeps on a lane, under its lock.
+struct LaneBooks {
+  enum class Role : std::uint8_t { pooled, stream, spare } role = Role::pooled;
+  u64 last_turn = 0;
+  /// The last step that may take any time at all, such as foreign work. Others' work should not queue behind it.
+  u64 held_until = 0;
+  /// The first of the kernels at the tail that may run at once; above `issued` if the tail is no such kernel.
+  u64 chain_start = 1;
+  Tickets followed;
+  std::deque<std::shared_ptr<Verdict>> unsettled;
+  std::vector<std::shared_ptr<Fault>> faults;
+};
+
+/// Lanes are recycled and never destroyed, so a ticket is always safe to use. Any thread may call what is not marked.
+class Lane {
+ public:
+  explicit Lane(Backend& backend) : backend_(backend) {}
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  virtual ~Lane() = default;
+
+  Backend& backend() const { return backend_; }
+  Ticket tail() { return {this, issued()}; }
+  u64 issued() const { return issued_.load(std::memory_order_acquire); }
+  u64 finished() const { return finished_.load(std::memory_order_acquire); }
+  bool is_drained() const { return finished() >= issued(); }
+
+  /// Whether the step is over: finished, or lost with its device.
+  virtual bool poll(u64 step) noexcept = 0;
+  virtual void wait(u64 step) noexcept = 0;
+  virtual void throw_if_lost(std::string_view /*doing*/) const {}
+
+  /// Whether it is someone else's stream, on which they put work too.
+  virtual bool is_borrowed() const { return false; }
+  virtual bool has_others_work() const { return false; }
+
+  /// Lets the steps so far be waited for apart from later ones. It costs a GPU an event.
+  virtual void mark() noexcept {}
+  /// Whether the step can be waited for without the tail.
+  virtual bool is_apart_from_tail(u64 step) { return step < issued(); }
+  /// Says that someone may wait for this step, so that the lane is marked before it gets another.
+  void watch(u64 step) { raise(watched_, step); }
+  void unwatch(u64 step) { watched_.compare_exchange_strong(step, 0); }
+  bool is_tail_watched() const { return watched_.load(std::memory_order_relaxed) == issued(); }
+
+  // These need the scheduler's lock.
+  /// Makes later steps wait for a ticket of another lane.
+  virtual void follow(Ticket ticket) = 0;
+
+  u64 count_step() {
+    issued_.store(issued() + 1, std::memory_order_release);
+    return issued();
+  }
+  LaneBooks books;
+
+ protected:
+  void note_finished(u64 step) { raise(finished_, step); }
+
+ private:
+  static void raise(std::atomic<u64>& counter, u64 to) {
+    for (u64 seen = counter.load(); seen < to && !counter.compare_exchange_weak(seen, to);) {
+    }
+  }
+
+  Backend& backend_;
+  std::atomic<u64> issued_{0};
+  std::atomic<u64> finished_{0};
+  std::atomic<u64> watched_{0};
+};
+
+inline bool Ticket::is_finished() const { return lane == nullptr || lane->finished() >= step; }
+
+inline void Tickets::add(Ticket ticket) {
+  if (ticket.is_finished()) return;
+  const std::span held(many_.empty() ? few_.data() : many_.data(), count_);
+  Ticket* reusable = nullptr;
+  for (Ticket& other : held) {
+    if (other.lane == ticket.lane) {
+      other.step = std::max(other.step, ticket.step);
+      return;
+    }
+    if (other.is_finished()) reusable = &other;
+  }
+  if (reusable != nullptr) {
+    *reusable = ticket;
+  } else if (count_ < few_.size()) {
+    few_[count_++] = ticket;
+  } else {
+    if (many_.empty()) many_.assign(few_.begin(), few_.end());
+    many_.push_back(ticket);
+    ++count_;
+  }
+}
+
+inline bool Tickets::are_finished() const {
+  return std::all_of(begin(), end(), [](Ticket ticket) { return ticket.is_finished(); });
+}
+
+inline bool Tickets::poll() const {
+  return std::all_of(begin(), end(), [](Ticket ticket) { return ticket.lane->poll(ticket.step); });
+}
+
+inline void Tickets::wait() const {
+  for (const Ticket ticket : *this) ticket.lane->wait(ticket.step);
+}
+
+}  // namespace tegula::detail

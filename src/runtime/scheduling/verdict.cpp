@@ -1,0 +1,79 @@
+#include "runtime/scheduling/verdict.hpp"
+
+namespace tegula::detail {
+namespace {
+
+/// A verdict or a lane keeps only its first faults. That is enough for no failure to pass in silence.
+constexpr std::size_t max_faults = 16;
+
+u64 reports = 0;
+
+void keep(std::vector<std::shared_ptr<Fault>>& faults, const std::shared_ptr<Fault>& fault) {
+  if (faults.size() < max_faults && !contains(faults, fault)) faults.push_back(fault);
+}
+
+}  // namespace
+
+u64 reports_so_far() { return reports; }
+
+void Fault::report() {
+  if (!is_reported()) reported_at = ++reports;
+  std::rethrow_exception(error);
+}
+
+bool Verdict::is_cleared() { return (is_settled_ || ticket_.is_finished()) && fault(reports) == nullptr; }
+
+Fault* Verdict::fault(u64 since) {
+  settle();
+  for (const std::shared_ptr<Fault>& found : faults_) {
+    if (found->reported_at > since) return found.get();
+  }
+  return nullptr;
+}
+
+bool Verdict::has_failed_cause() {
+  return std::any_of(causes_.begin(), causes_.end(),
+                     [&](const auto& cause) { return cause->fault(since_) != nullptr; });
+}
+
+void Verdict::settle() {
+  if (is_settled_) return;
+  // A chain of causes is as long as the work in flight, which is too long for recursion.
+  for (std::vector<Verdict*> path{this}; !path.empty();) {
+    const auto& causes = path.back()->causes_;
+    const auto open = std::find_if(causes.begin(), causes.end(), [](const auto& cause) { return !cause->is_settled_; });
+    if (open != causes.end()) {
+      path.push_back(open->get());
+    } else {
+      path.back()->conclude();
+      path.pop_back();
+    }
+  }
+}
+
+void Verdict::conclude() {
+  for (const std::shared_ptr<Verdict>& cause : causes_) {
+    for (const std::shared_ptr<Fault>& inherited : cause->faults_) {
+      if (inherited->reported_at > since_) keep(faults_, inherited);
+    }
+  }
+  // A step that was fed by a failed one may fail for that reason alone.
+  if (std::exception_ptr error = read_failure ? read_failure() : nullptr; error && faults_.empty()) {
+    faults_.push_back(std::make_shared<Fault>(Fault{std::move(error)}));
+    std::vector<std::shared_ptr<Fault>>& of_lane = ticket_.lane->books.faults;
+    std::erase_if(of_lane, [](const auto& old) { return old->is_reported(); });
+    keep(of_lane, faults_.back());
+  }
+  read_failure = nullptr;
+  causes_ = {};
+  is_settled_ = true;
+}
+
+void settle_finished(Lane& lane) {
+  auto& unsettled = lane.books.unsettled;
+  for (; !unsettled.empty() && unsettled.front()->ticket().is_finished(); unsettled.pop_front()) {
+    unsettled.front()->is_cleared();
+  }
+}
+
+}  // namespace tegula::detail

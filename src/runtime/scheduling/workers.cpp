@@ -1,0 +1,196 @@
+// One thread at a time polls, and runs what it finds ready itself, so that a loop of co_await crosses no threads.
+// Another stands by, and steps in when a job has held things up for a tick.
+#include "runtime/scheduling/workers.hpp"
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "runtime/backend.hpp"
+
+namespace tegula::detail::workers {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto spin_time = 200us;
+constexpr auto tick = 1ms;
+constexpr int max_threads = 256;
+
+thread_local bool is_worker = false;
+
+class Pool {
+ public:
+  void post(Job job) {
+    const std::lock_guard lock(mutex_);
+    ready_.push_back(std::move(job));
+    summon_for_ready();
+  }
+
+  void post_after(const Tickets& tickets, Job job) {
+    const std::lock_guard lock(mutex_);
+    if (file({tickets, std::move(job)})) return summon_for_ready();
+    is_nudged_ = true;
+    if (has_poller_) {
+      poller_wakes_.notify_one();
+    } else if (!is_worker || !has_standby_) {
+      recruit();
+    }
+  }
+
+  void nudge() {
+    const std::lock_guard lock(mutex_);
+    is_nudged_ = true;
+    if (has_poller_) poller_wakes_.notify_one();
+  }
+
+ private:
+  struct Waiter {
+    Tickets tickets;
+    Job job;
+  };
+
+  /// Files it under its first step that is not over, or else among the ready, and then gives true.
+  bool file(Waiter waiter) {
+    for (const Ticket ticket : waiter.tickets) {
+      if (ticket.is_finished()) continue;
+      waiting_[ticket.lane].emplace(ticket.step, std::move(waiter));
+      return false;
+    }
+    ready_.push_back(std::move(waiter.job));
+    return true;
+  }
+
+  void summon_for_ready() {
+    if (has_poller_) poller_wakes_.notify_one();
+    if (running_ < cores_ || !has_standby_) recruit();
+  }
+
+  void recruit() {
+    if (idle_ > 0) {
+      --idle_;
+      ++wakes_;
+      idle_wake_.notify_one();
+    } else if (has_standby_) {
+      standby_wakes_.notify_one();
+    } else if (threads_ < max_threads && !is_starting_) {
+      try {
+        std::thread([this] { work(); }).detach();
+        ++threads_;
+        is_starting_ = true;
+      } catch (const std::system_error&) {
+        if (threads_ == 0) throw;
+      }
+    }
+  }
+
+  [[noreturn]] void work() {
+    is_worker = true;
+    std::unique_lock lock(mutex_);
+    is_starting_ = false;
+    for (bool is_held_up = false;;) {
+      if (!ready_.empty() && (running_ < cores_ || is_held_up)) {
+        run_one(lock);
+        is_held_up = false;
+      } else if (!waiting_.empty() && !has_poller_ && ready_.empty()) {
+        poll(lock);
+      } else if (!has_standby_ && (running_ > 0 || started_ != started_at_tick_)) {
+        has_standby_ = true;
+        started_at_tick_ = started_;
+        is_held_up = standby_wakes_.wait_for(lock, tick) == std::cv_status::timeout && started_ == started_at_tick_;
+        has_standby_ = false;
+      } else {
+        ++idle_;
+        idle_wake_.wait(lock, [&] { return wakes_ > 0; });
+        --wakes_;
+      }
+    }
+  }
+
+  void run_one(std::unique_lock<std::mutex>& lock) {
+    Job job = std::move(ready_.front());
+    ready_.pop_front();
+    ++running_;
+    ++started_;
+    if (!has_standby_ || (!ready_.empty() && running_ < cores_)) recruit();
+    lock.unlock();
+    job();
+    job = nullptr;
+    lock.lock();
+    --running_;
+  }
+
+  /// Until some job is ready.
+  void poll(std::unique_lock<std::mutex>& lock) {
+    has_poller_ = true;
+    const Clock::time_point start = Clock::now();
+    std::vector<Ticket> fronts;
+    while (ready_.empty()) {
+      fronts.clear();
+      for (const auto& [lane, waiters] : waiting_) fronts.push_back({lane, waiters.begin()->first});
+      const bool has_gpu =
+          std::any_of(fronts.begin(), fronts.end(), [](Ticket t) { return t.lane->backend().is_gpu(); });
+      is_nudged_ = false;
+      lock.unlock();
+      std::erase_if(fronts, [](Ticket ticket) { return !ticket.lane->poll(ticket.step); });
+      lock.lock();
+      for (const Ticket over : fronts) release(over);
+      if (!fronts.empty() || is_nudged_ || !ready_.empty()) continue;
+      const Clock::duration waited = Clock::now() - start;
+      if (!has_gpu) {
+        poller_wakes_.wait(lock);
+      } else if (waited > spin_time) {
+        poller_wakes_.wait_for(lock, std::min<Clock::duration>(waited / 8, tick));
+      }
+    }
+    has_poller_ = false;
+  }
+
+  void release(Ticket over) {
+    auto& waiters = waiting_.at(over.lane);
+    const u64 last = std::max(over.step, over.lane->finished());
+    while (!waiters.empty() && waiters.begin()->first <= last) {
+      Waiter waiter = std::move(waiters.extract(waiters.begin()).mapped());
+      // A lost step is over without having finished.
+      Tickets others;
+      for (const Ticket ticket : waiter.tickets) {
+        if (ticket.lane != over.lane) others.add(ticket);
+      }
+      file({others, std::move(waiter.job)});
+    }
+    if (waiters.empty()) waiting_.erase(over.lane);
+  }
+
+  const int cores_ = std::max(2, static_cast<int>(std::thread::hardware_concurrency()));
+  std::mutex mutex_;
+  std::condition_variable idle_wake_;
+  std::condition_variable standby_wakes_;
+  std::condition_variable poller_wakes_;
+  std::deque<Job> ready_;
+  std::map<Lane*, std::multimap<u64, Waiter>> waiting_;
+  int threads_ = 0;
+  int running_ = 0;
+  int idle_ = 0;
+  int wakes_ = 0;  // of idle threads, not yet taken up
+  u64 started_ = 0;
+  u64 started_at_tick_ = 0;
+  bool is_starting_ = false;
+  bool has_poller_ = false;
+  bool has_standby_ = false;
+  bool is_nudged_ = false;
+};
+
+Pool& pool() {
+  static auto* const instance = new Pool;  // never destroyed, since its threads never end
+  return *instance;
+}
+
+}  // namespace
+
+void post(Job job) { pool().post(std::move(job)); }
+void post_after(const Tickets& tickets, Job job) { pool().post_after(tickets, std::move(job)); }
+void nudge() { pool().nudge(); }
+
+}  // namespace tegula::detail::workers

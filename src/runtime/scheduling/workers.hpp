@@ -1,0 +1,20 @@
+// The threads that run host steps, continuations and coroutines. They learn that GPU work is over by polling, so no
+// user's code ever runs on a thread of the driver's. They are started on demand, and last as long as the process.
+#pragma once
+
+#include <functional>
+
+#include "runtime/scheduling/lane.hpp"
+
+namespace tegula::detail::workers {
+
+/// It must not throw.
+using Job = std::function<void()>;
+
+void post(Job job);
+/// Runs the job once the steps are over. No thread is blocked for it meanwhile.
+void post_after(const Tickets& tickets, Job job);
+/// Says that a host step has finished.
+void nudge();
+
+}  // namespace tegula::detail::workers

@@ -1,0 +1,21 @@
+#include "runtime/step.hpp"
+
+#include "runtime/tensor.hpp"
+
+namespace tegula::detail {
+
+std::vector<Claim> Task::claims() const {
+  std::vector<Claim> all;
+  for (const auto& [tensor, writes] : uses) {
+    const auto first = reinterpret_cast<std::uintptr_t>(address_of(tensor));
+    all.push_back({first, first + span_of(tensor) * size_of(tensor.dtype), writes});
+  }
+  return all;
+}
+
+std::string RecordedStep::name() const {
+  const Launch* launch = std::get_if<Launch>(&work);
+  return launch != nullptr ? LaunchAccess::kernel(*launch).signature().name : std::get<Task>(work).name;
+}
+
+}  // namespace tegula::detail

@@ -1,0 +1,195 @@
+// Allocations, fills and copies, as steps.
+#include <cstring>
+#include <tegula/detail/transfer.hpp>
+
+#include "runtime/buffer.hpp"
+#include "runtime/host_backend.hpp"
+#include "runtime/operations/dispatch.hpp"
+#include "runtime/operations/node.hpp"
+#include "runtime/tensor.hpp"
+#include "runtime/tensors/strided.hpp"
+#include "support/shapes.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail {
+namespace {
+
+/// A GPU copies only to and from pinned memory, so other host memory goes through pieces of this size.
+constexpr i64 staging_bytes = i64{8} << 20;
+
+Backend& backend_of(const TensorData& tensor) { return Backend::of(tensor.device()); }
+i64 bytes_of(const TensorData& tensor) { return tensor.size() * size_of(tensor.dtype); }
+
+TensorData dense(Backend& backend, DType dtype, const Shape& shape) {
+  const std::size_t bytes = checked_size("Tensor", shape, dtype) * size_of(dtype);
+  return {std::make_shared<Buffer>(backend, backend.pool(), bytes), dtype, 0, shape, row_major_strides(shape)};
+}
+
+TensorData pinned_for(Backend& backend, DType dtype, const Shape& shape) {
+  const std::size_t bytes = checked_size("Tensor", shape, dtype) * size_of(dtype);
+  Backend& host = backend.is_gpu() ? cpu_backend() : backend;
+  return {std::make_shared<Buffer>(host, backend.pinned_pool(), bytes, backend.is_gpu()), dtype, 0, shape,
+          row_major_strides(shape)};
+}
+
+/// The address of a new host tensor, once the last users of its memory have finished.
+std::byte* when_free(const TensorData& tensor) {
+  const auto first = reinterpret_cast<std::uintptr_t>(address_of(tensor));
+  retire({first, first + bytes_of(tensor), true}).wait();
+  return address_of(tensor);
+}
+
+void refuse_self_overlap(std::string_view operation, const TensorData& to) {
+  if (self_overlap(footprint_of(to)) == Overlap::no) return;
+  fail("{}: the destination may overlap itself, with shape {} and strides {}; each element needs memory of its own",
+       operation, to.shape, to.strides);
+}
+
+void fill_bits(const Dispatch& dispatch, const TensorData& to, u64 bits) {
+  Backend& backend = backend_of(to);
+  const int size = size_of(to.dtype);
+  if (to.size() == 0) return;
+  if (!to.is_contiguous() || !backend.can_fill(size, bits)) return dispatch.launch(fill_by_kernel(to, bits));
+  const auto work = [=, &backend, address = address_of(to), count = to.size()](void* stream) {
+    backend.fill(address, size, bits, count, stream);
+  };
+  dispatch.perform({"fill", &backend, {{to, true}}, work});
+}
+
+void copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from);
+
+void copy_through(const Dispatch& dispatch, const TensorData& to, const TensorData& middle, const TensorData& from) {
+  copy_between(dispatch, middle, from);
+  copy_between(dispatch, to, middle);
+}
+
+void copy_staged(const Dispatch& dispatch, Backend& gpu, const TensorData& to, const TensorData& from) {
+  if (bytes_of(to) <= staging_bytes) return copy_through(dispatch, to, pinned_for(gpu, to.dtype, to.shape), from);
+  int axis = 0;
+  while (to.shape[axis] == 1) ++axis;
+  const i64 step = std::max<i64>(staging_bytes / (bytes_of(to) / to.shape[axis]), 1);
+  for (i64 begin = 0; begin < to.shape[axis]; begin += step) {
+    const i64 end = std::min(begin + step, to.shape[axis]);
+    copy_staged(dispatch, gpu, to.slice(axis, begin, end, 1), from.slice(axis, begin, end, 1));
+  }
+}
+
+void copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from) {
+  Backend& target = backend_of(to);
+  Backend& source = backend_of(from);
+  if (!target.is_gpu() && !source.is_gpu()) {
+    return dispatch.perform(
+        {"copy", &target, {{to, true}, {from, false}}, [to, from](void*) { copy_on_host(to, from); }});
+  }
+  Backend& gpu = target.is_gpu() ? target : source;
+  for (const TensorData* side : {&to, &from}) {
+    const bool is_reachable = backend_of(*side).is_gpu() || (side->buffer->is_pinned() && side->is_contiguous());
+    if (!is_reachable) return copy_staged(dispatch, gpu, to, from);
+  }
+  for (const TensorData* side : {&from, &to}) {
+    if (side->is_contiguous()) continue;
+    if (&target == &source) return dispatch.launch(copy_by_kernel(to, from));
+    return copy_through(dispatch, to, dense(backend_of(*side), to.dtype, to.shape), from);
+  }
+  const auto work = [&gpu, first = address_of(to), other = address_of(from), bytes = bytes_of(to)](void* stream) {
+    gpu.copy(first, other, bytes, stream);
+  };
+  dispatch.perform({"copy", &gpu, {{to, true}, {from, false}}, work});
+}
+
+/// It has read all the elements when it returns.
+void upload_into(const Dispatch& dispatch, const TensorData& tensor, const std::byte* elements) {
+  Backend& backend = backend_of(tensor);
+  if (!backend.is_gpu() && dispatch.recorder == nullptr) {
+    std::memcpy(address_of(tensor), elements, bytes_of(tensor));
+    return;
+  }
+  const TensorData flat = tensor.reshape({tensor.size()});
+  const i64 size = size_of(tensor.dtype);
+  for (i64 begin = 0; begin < flat.size(); begin += staging_bytes / size) {
+    const TensorData piece = flat.slice(0, begin, std::min(begin + staging_bytes / size, flat.size()), 1);
+    const TensorData staging = pinned_for(backend, piece.dtype, piece.shape);
+    std::memcpy(when_free(staging), elements + begin * size, bytes_of(piece));
+    copy_between(dispatch, piece, staging);
+  }
+}
+
+}  // namespace
+
+TensorData TensorData::pinned(Device device, DType dtype, const Shape& shape) {
+  InsideStep::refuse_nesting();
+  TensorData tensor = pinned_for(Backend::of(device), dtype, shape);
+  if (device.is_gpu() && tensor.size() > 0) std::memset(when_free(tensor), 0, bytes_of(tensor));
+  return tensor;
+}
+
+namespace transfer {
+
+NodePtr allocate(Device device, DType dtype, const Shape& shape, Contents contents) {
+  return node::action([=](const Dispatch& dispatch) {
+    Backend& backend = Backend::of(device);
+    TensorData tensor = dense(backend, dtype, shape);
+    // Any bytes are numbers, but not any are bools.
+    const bool needs_zeros = contents == Contents::zeros || dtype == DType::boolean;
+    if (needs_zeros && (backend.pool().caches() || dispatch.recorder != nullptr)) fill_bits(dispatch, tensor, 0);
+    return node::constant(box(std::move(tensor)));
+  });
+}
+
+NodePtr upload(Device device, DType dtype, const void* elements, std::size_t count, const Shape& shape,
+               std::shared_ptr<const void> owner) {
+  return node::action([=, held = std::move(owner)](const Dispatch& dispatch) {
+    if (const i64 wanted = checked_size("Tensor::from", shape, dtype); count != static_cast<std::size_t>(wanted)) {
+      fail("Tensor::from: shape {} takes {} elements, but the vector has {}", shape, wanted, count);
+    }
+    TensorData tensor = dense(Backend::of(device), dtype, shape);
+    if (count > 0) upload_into(dispatch, tensor, static_cast<const std::byte*>(elements));
+    return node::constant(box(std::move(tensor)));
+  });
+}
+
+NodePtr copy(TensorData to, TensorData from) {
+  return node::action([to = std::move(to), from = std::move(from)](const Dispatch& dispatch) {
+    const Footprint written = footprint_of(to);
+    const Footprint read = footprint_of(from);
+    if (to.shape != from.shape)
+      fail("copy: the destination's shape is {}, but the source's is {}", to.shape, from.shape);
+    refuse_self_overlap("copy", to);
+    if (overlap(written, read) != Overlap::no) fail("copy: the destination may overlap the source; copy from a clone");
+    if (to.size() > 0) copy_between(dispatch, to, from);
+    return node::constant(nullptr);
+  });
+}
+
+NodePtr fill(TensorData to, Literal value) {
+  return node::action([to = std::move(to), value](const Dispatch& dispatch) {
+    const auto bits = ir::fit(value, to.dtype);
+    if (!bits) fail("fill: {} does not fit in {}", ir::describe_number(value.dtype, value.bits), to.dtype);
+    refuse_self_overlap("fill", to);
+    fill_bits(dispatch, to, *bits);
+    return node::constant(nullptr);
+  });
+}
+
+NodePtr download(TensorData from, void* elements, std::shared_ptr<const void> owner) {
+  const Device host = from.device().is_gpu() ? cpu_backend().device() : from.device();
+  TensorData to = TensorData::borrow(host, from.dtype, elements, from.size(), std::move(owner)).reshape(from.shape);
+  return node::finished(copy(std::move(to), std::move(from)));
+}
+
+NodePtr on_host(TensorData tensor, bool writes, std::function<void(void*)> function) {
+  return node::action([tensor = std::move(tensor), writes, function = std::move(function)](const Dispatch& dispatch) {
+    Backend& backend = backend_of(tensor);
+    if (backend.is_gpu()) fail("on_host: the tensor is on {}; copy it to a pinned one first", backend.name());
+    if (!tensor.is_contiguous()) {
+      fail("on_host: a view of shape {} with strides {} is not contiguous; clone it first", tensor.shape,
+           tensor.strides);
+    }
+    const auto work = [function, address = address_of(tensor)](void*) { function(address); };
+    dispatch.perform({"on_host", &backend, {{tensor, writes}}, work, true});
+    return node::constant(nullptr);
+  });
+}
+
+}  // namespace transfer
+}  // namespace tegula::detail

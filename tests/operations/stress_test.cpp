@@ -1,0 +1,181 @@
+// Many threads, and many launches.
+#include <malloc.h>
+
+#include <mutex>
+#include <random>
+
+#include "operations/fixture.hpp"
+
+namespace tests {
+namespace {
+
+constexpr int tensor_count = 6;
+constexpr int tensor_size = 32;
+constexpr int part_size = 8;
+
+struct Part {
+  int tensor;
+  int begin;
+};
+
+struct Action {
+  enum Kind : std::uint8_t { blend, fill, copy, through_host, through_temporary, kinds } kind;
+  Part to;
+  Part from;
+  u32 number;
+};
+
+Action random_action(std::mt19937& random) {
+  const auto below = [&](int count) { return static_cast<int>(random() % count); };
+  const int to = below(tensor_count);
+  const auto kind = below(2) == 0 ? Action::blend : static_cast<Action::Kind>(below(Action::kinds));
+  // Steps of 4 elements keep to one compiled kernel, and still make parts overlap by halves.
+  const auto begin = [&] { return 4 * below((tensor_size - part_size) / 4 + 1); };
+  return {
+      kind, {to, begin()}, {(to + 1 + below(tensor_count - 1)) % tensor_count, begin()}, static_cast<u32>(random())};
+}
+
+void apply(const Action& action, std::vector<Words>& model) {
+  for (int index = 0; index < part_size; ++index) {
+    u32& z = model[action.to.tensor][action.to.begin + index];
+    const u32 x = model[action.from.tensor][action.from.begin + index];
+    const std::array results{3 * z + x + action.number, action.number, x, x ^ action.number,
+                             3 * z + x + 2 * action.number};
+    z = results.at(action.kind);
+  }
+}
+
+class World {
+ public:
+  explicit World(tg::Device device) : device_(device), model_(tensor_count, Words(tensor_size)) {
+    for (int index = 0; index < tensor_count; ++index) tensors_.push_back(WordTensor::zeros(device, {tensor_size}));
+    for (int index = 0; index < 3; ++index) streams_.emplace_back(device);
+  }
+
+  void act(std::mt19937& random, std::vector<tg::Future<>>& futures) {
+    std::vector<Action> actions(1 + random() % 3);
+    for (Action& action : actions) action = random_action(random);
+    const bool is_graph = random() % 6 == 0;
+    std::vector<tg::Operation<>> steps;
+    for (Action& action : actions) {
+      if (is_graph && action.kind == Action::through_host) action.kind = Action::blend;
+      steps.push_back(operation_of(action));
+    }
+    tg::Operation<> work = random() % 2 == 0 ? tg::sequence(steps) : tg::when_all(steps);
+    if (is_graph) {
+      const tg::Operation<> replay = work.capture().replay();
+      work = replay.then(replay);
+    }
+    if (random() % 2 == 0) work = work.on(streams_[random() % streams_.size()]);
+    const int read = random() % 8 == 0 ? actions[0].to.tensor : -1;
+
+    // Threads that share no tensor submit at once. Those that do, in the order that the model takes.
+    std::array<std::unique_lock<std::mutex>, tensor_count> locks;
+    for (int tensor = 0; tensor < tensor_count; ++tensor) {
+      const auto uses = [&](const Action& action) {
+        return action.to.tensor == tensor || action.from.tensor == tensor;
+      };
+      if (std::any_of(actions.begin(), actions.end(), uses)) locks[tensor] = std::unique_lock(mutexes_[tensor]);
+    }
+    for (int time = 0; time < (is_graph ? 2 : 1); ++time) {
+      for (const Action& action : actions) apply(action, model_);
+    }
+    tg::Future<> future = work.submit();
+    if (random() % 2 == 0) futures.push_back(std::move(future));
+    if (read < 0) return;
+    futures.push_back(tg::ops::to_vector(tensors_[read])
+                          .map([expected = model_[read]](const Words& seen) { EXPECT_EQ(seen, expected); })
+                          .submit());
+  }
+
+  void expect_model() const {
+    for (int index = 0; index < tensor_count; ++index) EXPECT_EQ(tensors_[index].to_vector(), model_[index]);
+  }
+
+ private:
+  WordView view_of(Part part) { return tensors_[part.tensor].slice(0, part.begin, part.begin + part_size); }
+
+  tg::Operation<> operation_of(const Action& action) {
+    WordView z = view_of(action.to);
+    const WordView x = view_of(action.from);
+    const u32 number = action.number;
+    if (action.kind == Action::blend) return blend(z, x, number);
+    if (action.kind == Action::fill) return tg::ops::fill(z, number);
+    if (action.kind == Action::copy) return tg::ops::copy(z, x);
+    if (action.kind == Action::through_temporary) {
+      return tg::ops::zeros<u32>(device_, {part_size}).then([=](WordTensor t) {
+        return blend(t, x, number).then(blend(z, t, number));
+      });
+    }
+    WordTensor host = WordTensor::pinned(device_, {part_size});
+    const auto flip = [number](std::span<u32> values) {
+      for (u32& value : values) value ^= number;
+    };
+    return tg::ops::copy(host, x).then(tg::ops::on_host(host, flip)).then(tg::ops::copy(z, host));
+  }
+
+  tg::Device device_;
+  std::vector<WordTensor> tensors_;
+  std::vector<tg::Stream> streams_;
+  std::array<std::mutex, tensor_count> mutexes_;
+  std::vector<Words> model_;
+};
+
+SUITE_ON_EVERY_DEVICE(Stress);
+
+DEVICE_TEST(Stress, EightThreadsGetTheResultsOfASerialReplay) {
+  World world(device());
+  std::vector<std::jthread> threads;
+  for (unsigned seed = 0; seed < 8; ++seed) {
+    threads.emplace_back([&world, seed] {
+      std::mt19937 random(seed);
+      std::vector<tg::Future<>> futures;
+      for (int step = 0; step < (GetParam() == "cuda" ? 2000 : 250); ++step) {
+        world.act(random, futures);
+        if (futures.size() < 6) continue;
+        for (tg::Future<>& future : futures) {
+          if (random() % 2 == 0) future.get();
+        }
+        futures.clear();
+      }
+    });
+  }
+  threads.clear();
+  device().synchronize();
+  world.expect_model();
+}
+
+std::size_t heap_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
+DEVICE_TEST(Stress, AMillionLaunchesLeaveMemoryFlat) {
+  if (heap_in_use() == 0) return;  // a sanitizer has the heap
+  const int launches = device().is_gpu() ? 1'000'000 : 50'000;
+  WordTensor z = filled(0);
+  const WordTensor x = filled(0);
+  const auto launch = [&](int count) {
+    for (int index = 0; index < count; index += 4) {
+      // Some can fail, some keep their futures, and some use a temporary.
+      const tg::Future<> kept = pick(z, x, x).submit();
+      blend(z, x, 1).submit();
+      if (index % 64 != 0) {
+        blend(z, x, 0).submit();
+        blend(z, x, 0).submit();
+      } else {
+        tg::ops::zeros<u32>(device(), {4})
+            .then([&](WordTensor t) { return blend(z, t, 0).then(blend(z, t, 0)); })
+            .submit();
+      }
+    }
+    device().synchronize();
+    const tg::MemoryStats stats = device().memory_stats();
+    return std::pair(heap_in_use(), stats.in_use + stats.cached);
+  };
+  const auto [host_before, device_before] = launch(launches / 10);
+  const auto [host_after, device_after] = launch(launches);
+  EXPECT_LE(host_after, host_before + 512 * 1024);
+  EXPECT_LE(device_after, device_before + 16 * 1024);
+  EXPECT_EQ(z.to_vector(), Words(4, 9));
+}
+
+}  // namespace
+}  // namespace tests

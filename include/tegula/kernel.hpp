@@ -35,7 +35,7 @@ class Kernel<void(Parameters...)> {
     std::vector<detail::Argument> bound;
     if constexpr (sizeof...(Arguments) == sizeof...(Parameters)) {
       bound.reserve(sizeof...(Arguments));
-      (bound.push_back(detail::BindingOf<Parameters>::bind(&arguments)), ...);
+      (bound.emplace_back(detail::InPlace{[&] { return detail::BindingOf<Parameters>::bind(&arguments); }}), ...);
     }
     return detail::LaunchAccess::make(state_, std::move(bound));
   }

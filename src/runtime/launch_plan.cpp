@@ -22,13 +22,14 @@ class Key {
   }
 
   std::span<const i64> words() const { return {words_.data(), count_}; }
-  u64 hash() const { return hash_; }
+  u64 hash() const {
+    u64 mixed = 0;
+    for (const i64 word : words()) mixed = std::rotl(mixed, 9) * 5 + static_cast<u64>(word);
+    return mixed;
+  }
 
  private:
-  void add(i64 word) {
-    words_[count_++] = word;
-    hash_ = std::rotl(hash_, 9) * 5 + static_cast<u64>(word);
-  }
+  void add(i64 word) { words_[count_++] = word; }
 
   void add_tensor(const Argument& argument) {
     const TensorData& tensor = argument.tensor;
@@ -42,7 +43,6 @@ class Key {
 
   std::array<i64, (2 + 3 * max_rank) * ir::max_parameters> words_;
   std::size_t count_ = 0;
-  u64 hash_ = 0;
 };
 
 /// False if a tensor is missing or a number does not fit.
@@ -66,9 +66,12 @@ std::shared_ptr<const LaunchPlan> find_plan(KernelState& kernel, const BoundLaun
   PlanCache& cache = kernel.plan_cache();
   const std::lock_guard lock(cache.mutex);
   const Key key(kernel.signature(), launch, cache.checked_scalars);
+  const auto fits = [&](const LaunchPlan& plan) {
+    return std::ranges::equal(plan.key, key.words()) && plan.settings == settings;
+  };
+  if (cache.last != nullptr && fits(*cache.last)) return cache.last;
   for (auto [at, end] = cache.plans.equal_range(key.hash()); at != end; ++at) {
-    const LaunchPlan& plan = *at->second;
-    if (std::ranges::equal(plan.key, key.words()) && plan.settings == settings) return at->second;
+    if (fits(*at->second)) return cache.last = at->second;
   }
   return nullptr;
 }
@@ -95,7 +98,7 @@ void make_plan(KernelState& kernel, const Launch& launch, BoundLaunch& bound) {
   const Key key(kernel.signature(), bound, checked);
   plan->key.assign(key.words().begin(), key.words().end());
   cache.plans.emplace(key.hash(), plan);
-  bound.plan = plan;
+  bound.plan = cache.last = plan;
 }
 
 void stake_claims(BoundLaunch& launch) {

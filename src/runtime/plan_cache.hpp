@@ -17,6 +17,7 @@ struct PlanCache {
 
   std::mutex mutex;
   std::unordered_multimap<u64, std::shared_ptr<const LaunchPlan>> plans;
+  std::shared_ptr<const LaunchPlan> last;  // most launches are like the one before
   /// A bit for each Scalar that some trace's launch checks read. Those are part of a plan's key.
   std::uint32_t checked_scalars = 0;
 };

@@ -9,16 +9,10 @@
 #include "support/text.hpp"
 
 namespace tegula::detail {
-namespace {
 
 using passes::max_tensor_size;
 
-const Buffer& buffer_of(const TensorData& tensor) {
-  if (tensor.buffer == nullptr) fail("this tensor has been moved from, and holds nothing");
-  return *tensor.buffer;
-}
-
-}  // namespace
+void refuse_moved_tensor() { fail("this tensor has been moved from, and holds nothing"); }
 
 i64 checked_size(std::string_view operation, const Shape& shape, DType dtype) {
   if (std::any_of(shape.begin(), shape.end(), [](i64 extent) { return extent < 0; })) {
@@ -35,10 +29,6 @@ bool TensorData::is_contiguous() const {
     if (shape[axis] > 1 && strides[axis] != dense[axis]) return size() == 0;
   }
   return true;
-}
-
-std::byte* address_of(const TensorData& tensor) {
-  return buffer_of(tensor).address() + tensor.offset * size_of(tensor.dtype);
 }
 
 Footprint footprint_of(const TensorData& tensor) {

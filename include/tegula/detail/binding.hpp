@@ -116,6 +116,15 @@ struct Binding<Const<T>> {
 template <class Parameter>
 using BindingOf = Binding<std::remove_cvref_t<Parameter>>;
 
+/// Lets a container build an Argument where it will stay. They are large, and a launch has little time.
+template <class Make>
+struct InPlace {
+  Make make;
+  operator Argument() const { return make(); }
+};
+template <class Make>
+InPlace(Make) -> InPlace<Make>;
+
 /// The function type of a lambda or a function pointer.
 template <class Body>
 struct SignatureOf {

@@ -24,6 +24,7 @@ class RangeMap {
     if (claim.begin == claim.end) return;
     for (auto at = segments_.upper_bound(claim.begin); at != segments_.end() && at->second.begin < claim.end; ++at) {
       look(at->second.state);
+      if (at->first >= claim.end) break;
     }
   }
 
@@ -36,7 +37,7 @@ class RangeMap {
   template <class Change>
   void update(const Claim& claim, Change change) {
     auto at = segments_.upper_bound(claim.begin);
-    for (std::uintptr_t next = claim.begin; next < claim.end; next = at->first, ++at) {
+    for (std::uintptr_t next = claim.begin; next < claim.end; ++at) {
       if (at == segments_.end() || at->second.begin > next) {
         const std::uintptr_t end = at == segments_.end() ? claim.end : std::min(claim.end, at->second.begin);
         at = segments_.emplace_hint(at, end, Segment{next, {}});
@@ -45,6 +46,8 @@ class RangeMap {
         if (at->first > claim.end) at = split(at, claim.end);
       }
       change(at->second.state);
+      next = at->first;
+      if (next == claim.end) break;
     }
   }
 

@@ -208,6 +208,24 @@ TEST(DriverHeader, ConstantsAreThoseOfTheToolkit) {
   EXPECT_EQ(cuda::tensor_map_swizzle(32), number(CU_TENSOR_MAP_SWIZZLE_32B));
   EXPECT_EQ(cuda::tensor_map_swizzle(64), number(CU_TENSOR_MAP_SWIZZLE_64B));
   EXPECT_EQ(cuda::tensor_map_swizzle(128), number(CU_TENSOR_MAP_SWIZZLE_128B));
+  EXPECT_EQ(cuda::error_not_ready, number(CUDA_ERROR_NOT_READY));
+  EXPECT_EQ(cuda::entry_attribute_static_shared_bytes, number(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
+  EXPECT_EQ(cuda::stream_per_thread, reinterpret_cast<std::uintptr_t>(CU_STREAM_PER_THREAD));
+  EXPECT_EQ(number(cuda::event_disable_timing), number(CU_EVENT_DISABLE_TIMING));
+  EXPECT_EQ(number(cuda::host_memory_portable_and_mapped), CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+  EXPECT_EQ(cuda::capture_relaxed, number(CU_STREAM_CAPTURE_MODE_RELAXED));
+  EXPECT_EQ(cuda::launch_attribute_programmatic, number(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION));
+  EXPECT_EQ(cuda::jit_error_log, number(CU_JIT_ERROR_LOG_BUFFER));
+  EXPECT_EQ(cuda::jit_error_log_bytes, number(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES));
+  EXPECT_EQ(sizeof(cuda::LaunchAttribute), sizeof(CUlaunchAttribute));
+  EXPECT_EQ(offsetof(cuda::LaunchAttribute, value), offsetof(CUlaunchAttribute, value));
+  EXPECT_EQ(offsetof(cuda::LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
+  EXPECT_EQ(offsetof(cuda::KernelNodeParameters, context), offsetof(CUDA_KERNEL_NODE_PARAMS, ctx));
+#if CUDA_VERSION >= 12030
+  EXPECT_EQ(sizeof(cuda::ProgrammaticEdge), sizeof(CUgraphEdgeData));
+  EXPECT_EQ(cuda::ProgrammaticEdge().from_port, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC);
+  EXPECT_EQ(cuda::ProgrammaticEdge().type, number(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC));
+#endif
   EXPECT_EQ(sizeof(cuda::TensorMap), sizeof(CUtensorMap));
   EXPECT_GE(alignof(cuda::TensorMap), alignof(CUtensorMap));
   EXPECT_EQ(sizeof(cuda::DevicePointer), sizeof(CUdeviceptr));

@@ -28,6 +28,8 @@ endif()
 target_link_libraries(tegula PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The interpreter defines each operation's rounding, so the host compiler must not fuse any.
 target_compile_options(tegula PRIVATE -ffp-contract=off)
+# Position-independent code would otherwise inline none of its own functions, which a launch has no time for.
+target_compile_options(tegula PRIVATE -fno-semantic-interposition)
 # g++ 13 sees an overrun that is not there in fmt 9's own code, which this one file compiles.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(support/text.cpp PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")

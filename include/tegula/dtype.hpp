@@ -29,7 +29,29 @@ enum class DType : std::uint8_t {
 
 std::string_view name_of(DType dtype);
 /// Bytes that one element takes in a tensor.
-int size_of(DType dtype);
+constexpr int size_of(DType dtype) {
+  using enum DType;
+  switch (dtype) {
+    case boolean:
+    case i8:
+    case u8:
+    case e4m3:
+    case e5m2: return 1;
+    case i16:
+    case u16:
+    case f16:
+    case bf16: return 2;
+    case i32:
+    case u32:
+    case tf32:
+    case f32: return 4;
+    case i64:
+    case u64:
+    case f64: return 8;
+  }
+  name_of(dtype);  // throws
+  return 0;
+}
 
 namespace detail {
 

@@ -11,29 +11,28 @@ namespace {
 
 struct DTypeInfo {
   std::string_view name;
-  int size;
   int exponent_bits = 0;  // these two are for narrow floats
   int mantissa_bits = 0;
 };
 
 const DTypeInfo& info(DType dtype) {
   static constexpr std::array<DTypeInfo, 16> table{{
-      {"bool", 1},
-      {"i8", 1},
-      {"i16", 2},
-      {"i32", 4},
-      {"i64", 8},
-      {"u8", 1},
-      {"u16", 2},
-      {"u32", 4},
-      {"u64", 8},
-      {"e4m3", 1, 4, 3},
-      {"e5m2", 1, 5, 2},
-      {"f16", 2, 5, 10},
-      {"bf16", 2, 8, 7},
-      {"tf32", 4, 8, 10},
-      {"f32", 4},
-      {"f64", 8},
+      {"bool"},
+      {"i8"},
+      {"i16"},
+      {"i32"},
+      {"i64"},
+      {"u8"},
+      {"u16"},
+      {"u32"},
+      {"u64"},
+      {"e4m3", 4, 3},
+      {"e5m2", 5, 2},
+      {"f16", 5, 10},
+      {"bf16", 8, 7},
+      {"tf32", 8, 10},
+      {"f32"},
+      {"f64"},
   }};
   const auto index = static_cast<std::size_t>(dtype);
   if (index >= table.size()) detail::fail("{} is not an element type", index);
@@ -68,7 +67,6 @@ std::uint32_t rounded_code(const Format& format, float magnitude) {
 }  // namespace
 
 std::string_view name_of(DType dtype) { return info(dtype).name; }
-int size_of(DType dtype) { return info(dtype).size; }
 
 namespace detail {
 

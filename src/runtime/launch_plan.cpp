@@ -7,43 +7,40 @@
 namespace tegula::detail {
 namespace {
 
-/// All that `prepare` reads of a launch, but for its settings and where its tensors lie.
-class Key {
- public:
-  Key(const ir::Function& signature, const BoundLaunch& launch, std::uint32_t checked_scalars) {
-    for (std::size_t index = 0; index < launch.arguments.size(); ++index) {
-      const ir::Parameter& parameter = signature.parameters[index];
-      if (parameter.is_tensor()) {
-        add_tensor(launch.arguments[index]);
-      } else if (parameter.kind == ParameterKind::constant || (checked_scalars >> index & 1) != 0) {
-        add(static_cast<i64>(launch.numbers[index]));
-      }
+/// Shows `take` all that `prepare` reads of a launch, but for its settings and where its tensors lie. It stops at
+/// false.
+template <class Take>
+bool each_word(const ir::Function& signature, const BoundLaunch& launch, std::uint32_t checked_scalars, Take take) {
+  for (std::size_t index = 0; index < launch.arguments.size(); ++index) {
+    const ir::Parameter& parameter = signature.parameters[index];
+    if (!parameter.is_tensor()) {
+      const bool counts = parameter.kind == ParameterKind::constant || (checked_scalars >> index & 1) != 0;
+      if (counts && !take(static_cast<i64>(launch.numbers[index]))) return false;
+      continue;
+    }
+    const auto& [tensor, piece, number, variable] = launch.arguments[index];
+    const int rank = tensor.shape.rank();
+    const auto misalignment =
+        static_cast<i64>(reinterpret_cast<std::uintptr_t>(address_of(tensor)) % widest_access_bytes);
+    if (!take(reinterpret_cast<std::intptr_t>(&tensor.buffer->backend())) || !take(misalignment << 8 | rank))
+      return false;
+    // A piece is of the tensor's rank, or else all zeros.
+    for (int axis = 0; axis < rank; ++axis) {
+      if (!take(tensor.shape.begin()[axis]) || !take(tensor.strides.begin()[axis]) || !take(piece.begin()[axis]))
+        return false;
     }
   }
+  return true;
+}
 
-  std::span<const i64> words() const { return {words_.data(), count_}; }
-  u64 hash() const {
-    u64 mixed = 0;
-    for (const i64 word : words()) mixed = std::rotl(mixed, 9) * 5 + static_cast<u64>(word);
-    return mixed;
-  }
-
- private:
-  void add(i64 word) { words_[count_++] = word; }
-
-  void add_tensor(const Argument& argument) {
-    const TensorData& tensor = argument.tensor;
-    add(reinterpret_cast<std::intptr_t>(&tensor.buffer->backend()));
-    add(reinterpret_cast<std::intptr_t>(address_of(tensor)) % widest_access_bytes * (max_rank + 1) +
-        tensor.shape.rank());
-    for (const Shape* list : {&tensor.shape, &tensor.strides, &argument.piece}) {
-      for (const i64 entry : *list) add(entry);
-    }
-  }
-
-  std::array<i64, (2 + 3 * max_rank) * ir::max_parameters> words_;
-  std::size_t count_ = 0;
-};
+u64 hash_of(const ir::Function& signature, const BoundLaunch& launch, std::uint32_t checked_scalars) {
+  u64 hash = 0;
+  each_word(signature, launch, checked_scalars, [&](i64 word) {
+    hash = std::rotl(hash, 9) * 5 + static_cast<u64>(word);
+    return true;
+  });
+  return hash;
+}
 
 /// False if a tensor is missing or a number does not fit.
 bool read_numbers(const ir::Function& signature, BoundLaunch& launch) {
@@ -64,14 +61,20 @@ bool read_numbers(const ir::Function& signature, BoundLaunch& launch) {
 std::shared_ptr<const LaunchPlan> find_plan(KernelState& kernel, const BoundLaunch& launch,
                                             const LaunchSettings& settings) {
   PlanCache& cache = kernel.plan_cache();
-  const std::lock_guard lock(cache.mutex);
-  const Key key(kernel.signature(), launch, cache.checked_scalars);
   const auto fits = [&](const LaunchPlan& plan) {
-    return std::ranges::equal(plan.key, key.words()) && plan.settings == settings;
+    // Ranks come before what they count, so a key that matches so far is long enough.
+    const auto matches = [next = plan.key.data()](i64 word) mutable { return *next++ == word; };
+    return each_word(kernel.signature(), launch, plan.scalars_in_key, matches) && plan.settings == settings;
   };
-  if (cache.last != nullptr && fits(*cache.last)) return cache.last;
-  for (auto [at, end] = cache.plans.equal_range(key.hash()); at != end; ++at) {
-    if (fits(*at->second)) return cache.last = at->second;
+  if (const LaunchPlan* last = cache.last_kept.load(std::memory_order_acquire); last != nullptr && fits(*last)) {
+    return {std::shared_ptr<void>(), last};
+  }
+  const std::lock_guard lock(cache.mutex);
+  for (auto [at, end] = cache.plans.equal_range(hash_of(kernel.signature(), launch, cache.checked_scalars)); at != end;
+       ++at) {
+    if (!fits(*at->second)) continue;
+    if (at->second->is_kept) cache.last_kept.store(at->second.get(), std::memory_order_release);
+    return at->second;
   }
   return nullptr;
 }
@@ -94,11 +97,15 @@ void make_plan(KernelState& kernel, const Launch& launch, BoundLaunch& bound) {
   const std::lock_guard lock(cache.mutex);
   const std::uint32_t checked = cache.checked_scalars | prepared.kernel->checked_scalars();
   if (checked != cache.checked_scalars || cache.plans.size() >= PlanCache::max_plans) cache.plans.clear();
-  cache.checked_scalars = checked;
-  const Key key(kernel.signature(), bound, checked);
-  plan->key.assign(key.words().begin(), key.words().end());
-  cache.plans.emplace(key.hash(), plan);
-  bound.plan = cache.last = plan;
+  cache.checked_scalars = plan->scalars_in_key = checked;
+  plan->is_kept = cache.kept.size() < PlanCache::max_kept;
+  if (plan->is_kept) cache.kept.push_back(plan);
+  each_word(kernel.signature(), bound, checked, [&](i64 word) {
+    plan->key.push_back(word);
+    return true;
+  });
+  cache.plans.emplace(hash_of(kernel.signature(), bound, checked), plan);
+  bound.plan = plan;
 }
 
 void stake_claims(BoundLaunch& launch) {
@@ -114,11 +121,10 @@ bool outputs_are_apart(const BoundLaunch& launch) {
   const auto footprint = [&](std::size_t index) {
     return footprint_of(launch.arguments[launch.plan->tensors[index].parameter].tensor);
   };
-  for (std::size_t a = 0; a < claims.size(); ++a) {
-    for (std::size_t b = 0; claims[a].writes && b < claims.size(); ++b) {
-      if ((claims[b].writes && b <= a) || claims[a].end <= claims[b].begin || claims[b].end <= claims[a].begin)
-        continue;
-      if (overlap(footprint(a), footprint(b)) != Overlap::no) return false;
+  for (std::size_t a = 1; a < claims.size(); ++a) {
+    for (std::size_t b = 0; b < a; ++b) {
+      if (claims[a].end <= claims[b].begin || claims[b].end <= claims[a].begin) continue;
+      if ((claims[a].writes || claims[b].writes) && overlap(footprint(a), footprint(b)) != Overlap::no) return false;
     }
   }
   return true;

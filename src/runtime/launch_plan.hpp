@@ -10,6 +10,8 @@ namespace tegula::detail {
 struct LaunchPlan {
   PreparedLaunch prepared;  // without arguments and numbers
   std::vector<i64> key;
+  std::uint32_t scalars_in_key = 0;
+  bool is_kept = false;
   LaunchSettings settings;
   struct Operand {
     int parameter;

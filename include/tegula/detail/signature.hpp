@@ -22,10 +22,16 @@ struct ParameterType {
 };
 
 struct Argument {
-  TensorData tensor;                                                     // for In, Out and Atomic
-  Shape piece;                                                           // for Out
-  Literal number;                                                        // for Scalar and Const
-  std::shared_ptr<const std::atomic<std::uint64_t>> variable = nullptr;  // if any, it has the number's bits
+  // Not an aggregate, which g++ would first clear by a slow instruction.
+  Argument() = default;
+  Argument(const TensorData& data, const Shape& tile, Literal value,
+           std::shared_ptr<const std::atomic<std::uint64_t>> bits = nullptr)
+      : tensor(data), piece(tile), number(value), variable(std::move(bits)) {}
+
+  TensorData tensor;                                           // for In, Out and Atomic
+  Shape piece;                                                 // for Out
+  Literal number;                                              // for Scalar and Const
+  std::shared_ptr<const std::atomic<std::uint64_t>> variable;  // if any, it has the number's bits
 };
 
 /// The user's function, and a thunk that knows its type and calls it with fresh handles.

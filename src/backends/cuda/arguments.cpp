@@ -1,5 +1,7 @@
 #include "backends/cuda/arguments.hpp"
 
+#include <cstring>
+
 #include "runtime/tensor.hpp"
 #include "support/text.hpp"
 
@@ -41,8 +43,8 @@ KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch
   u64* word = words_.data();
   void** pointer = pointers_.data();
   const auto append = [&](const Shape& shape) {
-    for (const i64 entry : shape) *word++ = static_cast<u64>(entry);
-    if (shape.rank() == 0) *word++ = 0;
+    std::memcpy(word, shape.begin(), max_rank * sizeof(i64));  // a fixed size is faster, and the rest is overwritten
+    word += std::max(shape.rank(), 1);
   };
 
   *pointer++ = word;
@@ -70,6 +72,7 @@ KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch
     fail("cannot launch {}: it streams {} kinds of tile, but the limit is {}", quote(function.name),
          kernel.tensor_maps.size(), max_tensor_maps);
   }
+  if (kernel.tensor_maps.empty()) return;
   maps_.reserve(kernel.tensor_maps.size());
   for (const TensorMapSpec& spec : kernel.tensor_maps) {
     *pointer++ = &maps_.emplace_back(encode(driver, spec, launch.arguments[spec.parameter].tensor));

@@ -20,8 +20,7 @@ OnceMap<CudaBackend*>& backends() {
 std::uint32_t late_inputs_of(const BoundLaunch& launch, const Turn& turn) {
   std::uint32_t late = 0;
   for (std::size_t index = 0; index < launch.claims().size(); ++index) {
-    const Claim& claim = launch.claims()[index];
-    if (!claim.writes && turn.is_late(claim)) late |= 1U << launch.plan->tensors[index].parameter;
+    if (!launch.claims()[index].writes && turn.is_late(index)) late |= 1U << launch.plan->tensors[index].parameter;
   }
   return late;
 }

@@ -33,15 +33,16 @@ void Outcome::fulfil(Box value, std::exception_ptr error, Progress progress) {
   progress_ = std::move(progress);
   is_fulfilled_.store(true, std::memory_order_release);
   std::vector<workers::Job> waiters = std::move(waiters_);
+  if (fulfilled_ != nullptr) fulfilled_->notify_all();
   lock.unlock();
-  fulfilled_.notify_all();
   for (workers::Job& job : waiters) workers::post(std::move(job));
 }
 
 void Outcome::wait_until_fulfilled() {
   if (is_fulfilled()) return;
   std::unique_lock lock(mutex_);
-  fulfilled_.wait(lock, [&] { return is_fulfilled(); });
+  if (fulfilled_ == nullptr) fulfilled_ = std::make_unique<std::condition_variable>();
+  fulfilled_->wait(lock, [&] { return is_fulfilled(); });
 }
 
 void Outcome::when_fulfilled(workers::Job job) {

@@ -37,7 +37,7 @@ class Outcome {
   std::atomic<bool> is_fulfilled_{false};
   std::atomic<bool> is_error_seen_{false};
   std::mutex mutex_;
-  std::condition_variable fulfilled_;
+  std::unique_ptr<std::condition_variable> fulfilled_;  // made for the first thread that blocks
   std::vector<workers::Job> waiters_;
   Box value_;
   std::exception_ptr error_;

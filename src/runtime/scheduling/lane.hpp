@@ -35,6 +35,11 @@ class Tickets {
     for (const Ticket ticket : others) add(ticket);
   }
 
+  void clear() {
+    many_.clear();
+    count_ = 0;
+  }
+
   const Ticket* begin() const { return many_.empty() ? few_.data() : many_.data(); }
   const Ticket* end() const { return begin() + count_; }
   bool empty() const { return count_ == 0; }
@@ -44,6 +49,8 @@ class Tickets {
   void wait() const;
 
  private:
+  void add_to_others(Ticket ticket);
+
   std::array<Ticket, 2> few_{};
   std::vector<Ticket> many_;
   std::size_t count_ = 0;
@@ -89,9 +96,14 @@ class Lane {
   virtual void mark() noexcept {}
   /// Whether the step can be waited for without the tail.
   virtual bool is_apart_from_tail(u64 step) { return step < issued(); }
-  /// Says that someone may wait for this step, so that the lane is marked before it gets another.
-  void watch(u64 step) { raise(watched_, step); }
-  void unwatch(u64 step) { watched_.compare_exchange_strong(step, 0); }
+  /// Says that someone may wait for this step, so that the lane is marked before it gets another. It is only a hint: if
+  /// threads race on it, a wait takes in some later kernels too.
+  void watch(u64 step) {
+    if (watched_.load(std::memory_order_relaxed) < step) watched_.store(step, std::memory_order_relaxed);
+  }
+  void unwatch(u64 step) {
+    if (watched_.load(std::memory_order_relaxed) == step) watched_.store(0, std::memory_order_relaxed);
+  }
   bool is_tail_watched() const { return watched_.load(std::memory_order_relaxed) == issued(); }
 
   // These need the scheduler's lock.
@@ -123,6 +135,15 @@ inline bool Ticket::is_finished() const { return lane == nullptr || lane->finish
 
 inline void Tickets::add(Ticket ticket) {
   if (ticket.is_finished()) return;
+  if (count_ == 0 || (count_ == 1 && few_[0].lane == ticket.lane)) {
+    few_[0] = {ticket.lane, count_ == 0 ? ticket.step : std::max(ticket.step, few_[0].step)};
+    count_ = 1;
+  } else {
+    add_to_others(ticket);
+  }
+}
+
+inline void Tickets::add_to_others(Ticket ticket) {
   const std::span held(many_.empty() ? few_.data() : many_.data(), count_);
   Ticket* reusable = nullptr;
   for (Ticket& other : held) {

@@ -18,6 +18,12 @@ class RangeMap {
  public:
   std::size_t size() const { return segments_.size(); }
 
+  /// The state of a segment that is exactly the claim, or null.
+  State* find(const Claim& claim) {
+    const auto at = segments_.find(claim.end);
+    return at != segments_.end() && at->second.begin == claim.begin ? &at->second.state : nullptr;
+  }
+
   /// Shows `look` the state of each segment that shares a byte with the claim.
   template <class Look>
   void visit(const Claim& claim, Look look) {

@@ -3,15 +3,16 @@
 #include "runtime/backend.hpp"
 
 namespace tegula::detail {
-namespace {
-
-constexpr u64 steps_between_marks = max_steps_in_flight / 3;
 
 struct History {
   Ticket writer;
   Tickets readers;  // since the writer
   std::shared_ptr<Verdict> doubt;
 };
+
+namespace {
+
+constexpr u64 steps_between_marks = max_steps_in_flight / 3;
 
 bool is_in_chain(Ticket ticket) { return ticket.lane != nullptr && ticket.step >= ticket.lane->books.chain_start; }
 
@@ -94,15 +95,30 @@ Turn::Turn(Backend& backend, Kind kind, std::span<const Claim> claims, const Pla
   follow(needs);
 }
 
+template <class Look>
+void Turn::visit(std::size_t claim, Look look) const {
+  has_segments_ ? look(*segments_[claim]) : ledger().memory.visit(claims_[claim], look);
+}
+
 Tickets Turn::gather() {
+  RangeMap<History>& memory = ledger().memory;
+  has_segments_ = claims_.size() <= segments_.size();
+  for (std::size_t claim = 0; has_segments_ && claim < claims_.size(); ++claim) {
+    segments_[claim] = memory.find(claims_[claim]);
+    has_segments_ = segments_[claim] != nullptr;
+  }
   Tickets needs;
   causes_.clear();
-  for (const Claim& claim : claims_) {
-    ledger().memory.visit(claim, [&](History& history) {
+  for (std::size_t claim = 0; claim < claims_.size(); ++claim) {
+    visit(claim, [&](History& history) {
       needs.add(history.writer);
-      if (claim.writes) needs.add(history.readers);
-      if (history.doubt != nullptr && history.doubt->is_cleared()) history.doubt = nullptr;
-      if (history.doubt != nullptr && !contains(causes_, history.doubt)) causes_.push_back(history.doubt);
+      if (claims_[claim].writes) needs.add(history.readers);
+      if (history.doubt == nullptr) return;
+      if (history.doubt->is_cleared()) {
+        history.doubt = nullptr;
+      } else if (!contains(causes_, history.doubt)) {
+        causes_.push_back(history.doubt);
+      }
     });
   }
   return needs;
@@ -129,9 +145,9 @@ bool Turn::can_chain() const {
   return !lane_->is_borrowed() && (is_alone || lane_->books.chain_start <= lane_->issued());
 }
 
-bool Turn::is_late(const Claim& claim) const {
+bool Turn::is_late(std::size_t claim) const {
   bool is_late = false;
-  ledger().memory.visit(claim, [&](const History& history) {
+  visit(claim, [&](const History& history) {
     is_late = is_late || (history.writer.lane == lane_ && is_in_chain(history.writer));
   });
   return is_late;
@@ -150,11 +166,20 @@ Receipt Turn::record(bool is_chained) {
   Receipt receipt{{lane_, step_}, {verdict_ != nullptr || causes_.empty() ? verdict_ : causes_[0], reports_so_far()}};
 
   Ledger& all = ledger();
-  for (const Claim& claim : claims_) {
-    if (claim.writes) {
+  for (std::size_t index = 0; index < claims_.size(); ++index) {
+    const Claim& claim = claims_[index];
+    const auto note = [&](History& history) {
+      if (!claim.writes) return history.readers.add(receipt.ticket);
+      history.writer = receipt.ticket;
+      history.readers.clear();
+      history.doubt = receipt.doubt.verdict;
+    };
+    if (has_segments_) {
+      note(*segments_[index]);
+    } else if (claim.writes) {
       all.memory.assign(claim, {receipt.ticket, {}, receipt.doubt.verdict});
     } else {
-      all.memory.update(claim, [&](History& history) { history.readers.add(receipt.ticket); });
+      all.memory.update(claim, note);
     }
   }
   books.last_turn = ++all.turns;

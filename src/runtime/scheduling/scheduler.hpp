@@ -10,6 +10,8 @@ namespace tegula::detail {
 /// A lane may be so many steps ahead of its device, give or take a third. Then submitting waits.
 inline constexpr u64 max_steps_in_flight = 768;
 
+struct History;
+
 struct Placement {
   Lane* lane = nullptr;        // or else one of the pool's
   bool starts_branch = false;  // work that needs only earlier steps is about to follow
@@ -39,8 +41,8 @@ class Turn {
   const Tickets& awaited() const { return awaited_; }
   /// Whether a kernel may start before the lane's last one has ended.
   bool can_chain() const;
-  /// Whether a kernel that may then still be running writes to these bytes.
-  bool is_late(const Claim& claim) const;
+  /// Whether a kernel that may then still be running writes to the bytes of this claim.
+  bool is_late(std::size_t claim) const;
 
   /// Says that the step can fail.
   const std::shared_ptr<Verdict>& verdict();
@@ -50,12 +52,17 @@ class Turn {
   void end();
 
  private:
+  template <class Look>
+  void visit(std::size_t claim, Look look) const;
   Tickets gather();
   void follow(const Tickets& needs);
 
   Kind kind_;
   std::span<const Claim> claims_;
   SchedulerLock lock_;
+  /// Most often each claim is one whole segment, which then need be looked up only once.
+  std::array<History*, 32> segments_;
+  bool has_segments_ = false;
   Lane* lane_ = nullptr;
   Tickets awaited_;
   std::vector<std::shared_ptr<Verdict>> causes_;

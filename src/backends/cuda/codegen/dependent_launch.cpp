@@ -28,6 +28,9 @@ class HandoverPlanner {
     }
     Handover handover;
     for (std::size_t i = 0; i < ops.size(); ++i) (is_before[i] ? handover.before : handover.after).push_back(&ops[i]);
+    for (int index = 0; facts_.late_inputs != 0 && index < count_of(function_.parameters); ++index) {
+      if (facts_.is_late(index) || function_.parameters[index].is_written()) handover.touched.push_back(index);
+    }
     return handover;
   }
 

@@ -9,6 +9,8 @@ namespace tegula::detail::cuda {
 struct Handover {
   std::vector<const ir::Op*> before;
   std::vector<const ir::Op*> after;
+  /// Tensors that are used only after the wait, and whose first use is made ready before it.
+  std::vector<int> touched;
 };
 
 /// Before the wait, a kernel writes nothing and reads only inputs that are not late. If some are late, loads of the

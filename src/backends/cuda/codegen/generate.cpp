@@ -91,6 +91,7 @@ class KernelWriter {
     const Handover handover = plan_handover(function_, emitter_.facts, emitter_.layouts);
     for (const Op* op : handover.before) emit_op(emitter_, *op);
     emitter_.out.locate(function_.where);
+    for (const int tensor : handover.touched) emitter_.out.line("touch({}.data);", parameter_name(tensor));
     emitter_.out.line("wait_for_earlier_kernels();");
     for (const Op* op : handover.after) emit_op(emitter_, *op);
   }

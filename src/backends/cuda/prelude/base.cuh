@@ -85,6 +85,11 @@ DEVICE void let_later_kernels_start() {
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
+// A kernel's first use of a tensor misses in the cache of its arguments, which costs 0.2 us. This takes the miss before
+// the wait. It brings no data nearer than L2, so none goes stale. Later blocks find the cache warm.
+DEVICE void touch(const void* tensor) {
+  if (threadIdx.x == 0 && blockIdx.x < 256) asm volatile("prefetch.global.L2 [%0];" ::"l"(tensor));
+}
 DEVICE void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -8,10 +8,31 @@
 
 namespace tegula {
 
+/// The order in which a GPU takes a launch's programs.
+enum class Schedule : std::uint8_t {
+  automatic,  // `banded` if the kernel streams operands to the tensor cores, and else `row_major`
+  row_major,
+  /// The grid's last two axes go in bands of rows, so that the programs in flight share their inputs through L2.
+  banded,
+  /// For work that grows along the grid's last axis of several programs, as causal attention's does: the last goes
+  /// with the first, and so on inwards, so that each block gets an equal share.
+  folded,
+};
+
 /// How a launch is compiled and scheduled. None of these changes what it computes, beyond the stated tolerances.
 struct LaunchOptions {
   /// On Hopper, use the cp.async and mma.sync pipeline of other GPUs, in place of TMA and wgmma.
   bool force_mma_sync = false;
+  Schedule schedule = Schedule::automatic;
+  /// The height of a band, in programs, from 1 to 1024.
+  int band_rows = 16;
+  /// In a kernel that streams, each block runs many programs, and fetches for the next while it finishes one.
+  bool persistent = true;
+  /// On Hopper, two programs, one above the other in a band, form a cluster and fetch the tiles that they share once.
+  /// It needs persistence, and an even number of rows in the grid and in a band; otherwise it does nothing.
+  bool clustered = false;
+  /// The most slots, up to 16, in the ring of a streamed operand. With 0, the compiler chooses.
+  int stages = 0;
 
   friend bool operator==(const LaunchOptions&, const LaunchOptions&) = default;
 };

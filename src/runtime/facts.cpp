@@ -2,6 +2,7 @@
 
 #include "runtime/tensor.hpp"
 #include "support/once_map.hpp"
+#include "support/text.hpp"
 
 namespace tegula::detail {
 
@@ -9,7 +10,10 @@ std::string Facts::key() const {
   static_assert(sizeof(TensorFacts) == 16, "a new fact must join the key");
   std::string key{is_small_grid ? 's' : 'l', static_cast<char>(grid_rank)};
   append_bytes(key, late_inputs);
-  append_bytes(key, options.force_mma_sync);
+  for (const bool flag : {options.force_mma_sync, options.persistent, options.clustered}) key += flag ? '1' : '0';
+  append_bytes(key, options.schedule);
+  append_bytes(key, options.band_rows);
+  append_bytes(key, options.stages);
   for (const TensorFacts& tensor : tensors) {
     for (const int fact : {tensor.unit_axis, tensor.alignment, tensor.unit_alignment, tensor.is_small ? 1 : 0}) {
       key += static_cast<char>(fact);
@@ -17,6 +21,21 @@ std::string Facts::key() const {
   }
   for (const bool remains : checks) key += remains ? '1' : '0';
   return key;
+}
+
+LaunchOptions options_in_effect(LaunchOptions options, const Shape& grid, int grid_rank) {
+  constexpr int max_band_rows = 1024;
+  constexpr int max_stages = 16;
+  if (options.band_rows < 1 || options.band_rows > max_band_rows)
+    fail("LaunchOptions: band_rows is {}, but must be from 1 to {}", options.band_rows, max_band_rows);
+  if (options.stages < 0 || options.stages > max_stages)
+    fail("LaunchOptions: stages is {}, but must be from 0 to {}", options.stages, max_stages);
+  if (options.schedule > Schedule::folded)
+    fail("LaunchOptions: {} is not a tg::Schedule", static_cast<int>(options.schedule));
+  const bool is_banded = options.schedule == Schedule::automatic || options.schedule == Schedule::banded;
+  options.clustered = options.clustered && options.persistent && is_banded && options.band_rows % 2 == 0 &&
+                      grid_rank >= 2 && grid[grid_rank - 2] % 2 == 0;
+  return options;
 }
 
 TensorFacts facts_of(const TensorData& tensor) {

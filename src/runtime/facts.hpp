@@ -37,6 +37,8 @@ struct Facts {
   std::string key() const;
 };
 
+/// The options without what this grid rules out. Throws an Error for one that is out of range.
+LaunchOptions options_in_effect(LaunchOptions options, const Shape& grid, int grid_rank);
 TensorFacts facts_of(const TensorData& tensor);
 
 }  // namespace tegula::detail

@@ -56,7 +56,7 @@ class Preparer {
     launch_.facts.checks = launch_.kernel->launch_checks().remaining({launch_.grid, arguments_});
     refuse_what_is_not_allowed();
     launch_.facts.grid_rank = std::max(launch_.facts.grid_rank, launch_.kernel->function().grid_rank());
-    launch_.facts.options = settings_.options;
+    launch_.facts.options = options_in_effect(settings_.options, launch_.grid, launch_.facts.grid_rank);
     launch_.facts.is_small_grid = launch_.programs < small_limit;
     return std::move(launch_);
   }

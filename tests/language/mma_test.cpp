@@ -9,7 +9,21 @@ using tg::bf16;
 using tg::f16;
 using enum Arrangement;
 
-SUITE_ON_EVERY_BACKEND(Mma);
+/// On a GPU, a copy of each launch first goes through the other GPUs' pipeline, and another through a cluster.
+class Mma : public OnEveryBackend {
+ protected:
+  static void run(const tg::Launch& launch, Tolerance tolerance = {}) {
+    if (GetParam() == "cuda") {
+      for (const tg::LaunchOptions options : {tg::LaunchOptions{.force_mma_sync = true}, {.clustered = true}}) {
+        SCOPED_TRACE(options.clustered ? "clustered" : "mma.sync");
+        OnEveryBackend::run(copy_to(device(), launch).with(options), tolerance);
+      }
+    }
+    OnEveryBackend::run(launch, tolerance);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, Mma, testing::Values("check", "nvrtc", "cuda"),
+                         [](const auto& instance) { return instance.param; });
 
 Numbers product(const Numbers& a, const Numbers& b, i64 rows, i64 columns) {
   Numbers c(rows * columns);
@@ -299,6 +313,57 @@ TEST_P(Mma, ABatchOfOneGoesToTheTensorCores) {
   run(launch);
   EXPECT_THAT(c.values(), testing::Each(257));
   EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr("wgmma_f16_n64"));
+}
+
+TEST_P(Mma, AMaskIsSkippedOnlyWhereItCutsNothingThoughItsSumsWrap) {
+  const tg::Kernel masked{"masked", [](tg::Out<float, 2> c, tg::In<f16, 2> x, tg::In<int, 1> offsets) {
+                            const auto tile = x.load_like(c);
+                            auto sums = tg::zeros<float>({64, 64});
+                            for (auto j : tg::range(offsets.extent(0))) {
+                              const auto row = tg::iota<int>({64, 1}, 0) + offsets.gather(j);
+                              const auto is_cut = (row < tg::iota<int>({1, 64}, 1)) | !(row - 100 <= 2147483547);
+                              sums += tg::where(is_cut, 0.0f, tg::mma(tile, tile));
+                            }
+                            c.store(sums);
+                          }};
+  const Numbers offsets{-64, 0, 62, 63, 1000, INT32_MAX - 63, INT32_MAX - 10};
+  const Array<f16> x(device(), {64, 64}, Numbers(i64{64} * 64, 1));
+  const Array<float> c(device(), {64, 64});
+  const tg::Launch launch = masked(c.partition({64, 64}), x.view(), Array<int>(device(), {7}, offsets).view());
+  run(launch);
+  Numbers expected(i64{64} * 64);
+  for (int i = 0; i < 64 * 64; ++i) {
+    for (const double offset : offsets) {
+      const i64 row = i / 64 + static_cast<i64>(offset);
+      expected[i] += row >= i % 64 && row <= INT32_MAX ? 64 : 0;
+    }
+  }
+  EXPECT_TRUE(agree(c.values(), expected));
+  EXPECT_THAT(launch.cuda_source("sm_90"), testing::ContainsRegex("if \\(s[0-9]+\\) \\{"));
+}
+
+TEST_P(Mma, AWarpSkipsAChoiceThatNoneOfItsRowsMakesUnlessWarpsMustMeet) {
+  const tg::Kernel rare{
+      "rare", [](tg::Out<float, 2> c, tg::In<f16, 2> x, tg::Const<int> axis) {
+        const auto tile = x.load_like(c);
+        auto sums = tg::zeros<float>({64, 64});
+        for (auto j : tg::range(2)) {
+          sums = tg::mma(tile, tile, sums);
+          sums = tg::where(tg::iota({64, 1}, 0) == j * 40, tg::sum(sums, axis, tg::keepdims) - sums, sums);
+        }
+        c.store(sums);
+      }};
+  const Array<f16> x(device(), {64, 64}, Numbers(i64{64} * 64, 1));
+  for (const int axis : {1, 0}) {
+    const Array<float> c(device(), {64, 64});
+    const tg::Launch launch = rare(c.partition({64, 64}), x.view(), axis);
+    run(launch);
+    Numbers expected(i64{64} * 64, 128);
+    std::fill_n(expected.begin(), 64, 64 * 64);
+    std::fill_n(expected.begin() + i64{40} * 64, 64, axis == 1 ? 63 * 128 : 62 * 128 + 64 * 64);
+    EXPECT_TRUE(agree(c.values(), expected));
+    EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr(axis == 1 ? "if (in_any_lane(" : "if (true)"));
+  }
 }
 
 Numbers attend(const Numbers& q, const Numbers& k, const Numbers& v, i64 length, i64 size) {

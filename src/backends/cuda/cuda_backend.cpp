@@ -124,8 +124,7 @@ void CudaBackend::enqueue(const PreparedLaunch& launch, const LoadedKernel& kern
     if (result != success) driver_.check(result, "launch kernel " + quote(launch.kernel->function().name));
   };
   if (generated.is_persistent) {
-    // The fewest blocks that need no extra wave, so that waves line up with the schedule's bands.
-    return start_blocks(divide_up(launch.programs, divide_up(launch.programs, kernel.resident_blocks)));
+    return start_blocks(generated.persistent_blocks(launch.programs, kernel.resident_blocks));
   }
   for (i64 first = 0; first < launch.programs; first += small_limit) {
     arguments.set_first_program(first);

@@ -14,6 +14,7 @@ struct Target {
 
   bool is_supported() const { return sm >= 80; }
   bool has_wgmma() const { return sm == 90; }
+  bool multiplies_8_bit_floats() const { return sm >= 89; }
   /// The most that one block can have.
   int max_shared_bytes() const;
   std::string name() const;

@@ -75,7 +75,8 @@ TEST_F(Codegen, AttentionPassesItsWeightsFromOneProductToTheNextInRegisters) {
   auto out = tensor({2, 512, 128});
   const auto x = tensor({2, 512, 128});
   const std::string kernel = clean_kernel(examples::attention<bf16>(out.partition({1, 128, 128}), x, x, x, 128));
-  for (const char* part : {"wgmma_bf16_n128_nn", "wgmma_bf16_n128_rt", "ring2.wait()", "epilogue.store"}) {
+  for (const char* part :
+       {"wgmma_bf16_n128_nn", "wgmma_bf16_n128_rt", "ring2.wait()", "turns.take()", "epilogue.store"}) {
     EXPECT_THAT(kernel, HasSubstr(part));
   }
   EXPECT_THAT(kernel, Not(HasSubstr("barrier<")));
@@ -86,9 +87,25 @@ TEST_F(Codegen, OtherArchitecturesGetCodeOfTheirOwn) {
   const auto x = tensor({256, 256});
   for (const char* target : {"sm_80", "sm_86", "sm_89", "sm_100", "sm_120"}) {
     EXPECT_THAT(clean_kernel(examples::matmul<bf16>(c.partition({128, 128}), x, x, 32), target),
-                Not(HasSubstr("wgmma")));
+                testing::AllOf(HasSubstr("copy_tile<"), HasSubstr("mma_sync_bf16"), Not(HasSubstr("wgmma"))));
     EXPECT_THAT(clean_kernel(examples::softmax<bf16>(c.partition({4, 256}), x), target), HasSubstr("load<8>"));
   }
+}
+
+TEST_F(Codegen, OptionsChooseThePipelineAndAClusterWhereTheGridAllowsOne) {
+  const auto x = tensor({512, 512});
+  const auto source = [&](i64 rows, const tg::LaunchOptions& options) {
+    const std::string all =
+        examples::matmul<bf16>(tensor({rows, 512}).partition({128, 256}), x, x, 64).with(options).cuda_source("sm_90");
+    return all.substr(all.find("extern \"C\""));
+  };
+  EXPECT_THAT(source(512, {.force_mma_sync = true}),
+              testing::AllOf(HasSubstr("mma_sync_bf16"), Not(HasSubstr("wgmma"))));
+  EXPECT_THAT(source(512, {.clustered = true}),
+              testing::AllOf(HasSubstr("__cluster_dims__(2"), HasSubstr("tma_load("), HasSubstr("tma_load<true>(")));
+  EXPECT_THAT(source(384, {.clustered = true}), Not(HasSubstr("__cluster_dims__")));
+  EXPECT_THAT(source(512, {.band_rows = 4, .stages = 2}),
+              testing::AllOf(HasSubstr("locate<2, 4>"), HasSubstr("Ring<2,")));
 }
 
 TEST_F(Codegen, ATileTooLargeForTheCardIsRefusedWithTheLimit) {

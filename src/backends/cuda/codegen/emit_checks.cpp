@@ -62,11 +62,12 @@ void emit_check(Emitter& emitter, const Op& op) {
   emitter.bind(op.result(), emitter.define(op.result(), emitter.layouts.of(op.result()), index));
 }
 
-std::string failure_condition(const Emitter& emitter) {
+std::string failure_condition(Emitter& emitter) {
   if (!emitter.facts.can_fail()) return "";
   for (int index = 0; index < count_of(emitter.facts.checks); ++index) {
     // Only the thread that holds a bad lane knows of it.
     if (emitter.facts.checks[index] && emitter.function.checks[index].kind == CheckKind::element_index) {
+      ++emitter.needs.barriers;
       return text("in_any_thread<{}>(checks.failed)", emitter.plan.threads);
     }
   }

@@ -107,10 +107,19 @@ Fragment emit_elementwise(Emitter& emitter, const Op& op, const Layout& layout) 
   for (const Value operand : op.operands) operands.push_back(emitter.get(operand, layout));
   const Type& result = emitter.type(op.result());
   if (op.code == OpCode::cast && is_narrow(result.dtype) && layout.register_count() % 2 == 0) {
-    Fragment pairs = emitter.declare(op.result(), layout);
-    const Fragment& wide = operands[0];
+    Fragment pairs = emitter.declare_paired(op.result(), layout);
+    const std::string wide = text("{}, {}", operands[0].at("i"), operands[0].at("i + 1"));
     emitter.for_each(layout,
-                     text("narrow({}, {}, {}, {})", pairs.at("i"), pairs.at("i + 1"), wide.at("i"), wide.at("i + 1")),
+                     pairs.is_paired ? text("{} = narrow_pair({}(), {})", pairs.pair(), result.dtype, wide)
+                                     : text("narrow({}, {}, {})", pairs.at("i"), pairs.at("i + 1"), wide),
+                     {}, 2);
+    return pairs;
+  }
+  if (op.code == OpCode::select && operands[1].is_paired && operands[2].is_paired) {
+    Fragment pairs = emitter.declare_paired(op.result(), layout);
+    emitter.for_each(layout,
+                     text("{} = choose_pair({}, {}, {}, {})", pairs.pair(), operands[0].at("i"),
+                          operands[0].at("i + 1"), operands[1].pair(), operands[2].pair()),
                      {}, 2);
     return pairs;
   }

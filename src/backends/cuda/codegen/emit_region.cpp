@@ -1,6 +1,8 @@
 // Walks a region: dispatches each operation, and writes scalars, loops and branches itself.
 #include "backends/cuda/codegen/emitter.hpp"
+#include "backends/cuda/codegen/overlap.hpp"
 #include "ir/op_table.hpp"
+#include "passes/skip_choices.hpp"
 
 namespace tegula::detail::cuda {
 namespace {
@@ -27,7 +29,8 @@ std::string source_expression(const Emitter& emitter, const Op& op) {
 std::vector<Fragment> declare_results(Emitter& emitter, const Op& op) {
   std::vector<Fragment> variables;
   for (const Value result : op.results) {
-    variables.push_back(emitter.is_present(result) ? emitter.declare(result, emitter.layouts.of(result)) : Fragment());
+    variables.push_back(emitter.is_present(result) ? emitter.declare_paired(result, emitter.layouts.of(result))
+                                                   : Fragment());
   }
   return variables;
 }
@@ -47,6 +50,8 @@ void assign(Emitter& emitter, const std::vector<Fragment>& variables, std::span<
   for (const auto& [target, source] : moves) {
     if (target.index.empty()) {
       emitter.out.line("{} = {};", target.name, source.at("0"));
+    } else if (target.is_paired) {
+      emitter.for_each(target.layout, text("{} = {}", target.pair(), source.pair()), {}, 2);
     } else {
       emitter.for_each(target.layout, text("{} = {}", target.at("i"), source.at("i")));
     }
@@ -58,55 +63,6 @@ void bind_all(Emitter& emitter, std::span<const Value> values, const std::vector
     if (!variables[i].name.empty()) emitter.bind(values[i], variables[i]);
   }
 }
-
-/// The part of a loop that keeps its products running across trips. Each trip's are issued before the last trip's are
-/// awaited, so the tensor cores never drain, and the slots that a trip frees are those of the one before.
-class Overlap {
- public:
-  Overlap(Emitter& emitter, const Op& loop, const std::vector<Fragment>& variables) : emitter_(emitter), loop_(loop) {
-    if (emitter.role == Role::producer || !emitter.plan.overlapped_loops.contains(&loop)) return;
-    for (std::size_t i = 0; i < variables.size(); ++i) {
-      const Op* definition = emitter.uses.definition(loop.regions[0].yields[i]);
-      if (emitter.plan.on_tensor_cores.contains(definition) && emitter.uses.owner(definition->result()) == &loop) {
-        accumulators_.push_back(variables[i].name);
-      }
-    }
-    flag_ = emitter.fresh_name("in_flight");
-    emitter.out.line("bool {} = false;", flag_);
-    pin();
-  }
-
-  void end_trip() {
-    if (flag_.empty()) return;
-    emitter_.out.line("wgmma_wait<{}>();", accumulators_.size());
-    release(true);
-    emitter_.out.line("{} = true;", flag_);
-  }
-
-  void finish() {
-    if (flag_.empty()) return;
-    emitter_.out.line("wgmma_wait<0>();");
-    pin();
-    release(false);
-  }
-
- private:
-  void pin() {
-    for (const std::string& name : accumulators_) emitter_.out.line("pin({});", name);
-  }
-  void release(bool advance) {
-    for (int ring = 0; ring < count_of(emitter_.plan.rings); ++ring) {
-      if (emitter_.plan.rings[ring].owner != &loop_) continue;
-      emitter_.out.line("if ({}) ring{}.release_previous();", flag_, ring);
-      if (advance) emitter_.out.line("ring{}.advance();", ring);
-    }
-  }
-
-  Emitter& emitter_;
-  const Op& loop_;
-  std::vector<std::string> accumulators_;
-  std::string flag_;
-};
 
 void open_loop(Emitter& emitter, const Op& op, const std::string& index) {
   const std::string begin = emitter.scalar(op.operands[0]);
@@ -136,7 +92,7 @@ void emit_loop(Emitter& emitter, const Op& op) {
   const Region& body = op.regions[0];
   const std::vector<Fragment> variables = declare_results(emitter, op);
   assign(emitter, variables, std::span(op.operands).subspan(loop_bound_count));
-  Overlap overlap(emitter, op, variables);
+  begin_overlap(emitter, op, variables);
   const std::string index = emitter.fresh_name("k");
   if (op.is_while) {
     const std::string failed = failure_condition(emitter);
@@ -145,24 +101,39 @@ void emit_loop(Emitter& emitter, const Op& op) {
     open_loop(emitter, op, index);
     if (can_leave_early(emitter, op)) emitter.out.line("if (checks.all_know) break;");
   }
+  begin_overlapped_trip(emitter, op, index);
   ++emitter.loop_depth;
   emitter.scoped([&] {
     emitter.bind(body.arguments[0], {emitter.layouts.of(body.arguments[0]), index, ""});
     bind_all(emitter, std::span(body.arguments).subspan(1), variables);
     emit_region(emitter, body);
     emitter.out.locate(op.where);
-    overlap.end_trip();
+    end_overlapped_trip(emitter, op);
     assign(emitter, variables, body.yields);
   });
   --emitter.loop_depth;
   emitter.out.close();
-  overlap.finish();
+  end_overlap(emitter, op, variables);
   bind_all(emitter, op.results, variables);
+}
+
+/// A condition, the same throughout a warp, that holds if a shortcut's condition does for any element that it holds.
+std::string is_chosen_in_warp(Emitter& emitter, const Op& op) {
+  const std::string name = emitter.fresh_name("chosen");
+  emitter.out.line("bool {} = false;", name);
+  for (std::size_t i = 0; i < op.results.size(); ++i) {
+    const Fragment condition = emitter.get(op.operands[i], emitter.layouts.of(op.results[i]));
+    emitter.for_each(condition.layout, text("{} |= {}", name, condition.at("i")));
+  }
+  return text("in_any_lane({})", name);
 }
 
 void emit_branch(Emitter& emitter, const Op& op) {
   const std::vector<Fragment> variables = declare_results(emitter, op);
-  emitter.out.open("if ({})", emitter.scalar(op.operands[0]));
+  const bool is_shortcut = passes::is_shortcut(emitter.function, op);
+  const std::string condition = is_shortcut ? is_chosen_in_warp(emitter, op) : emitter.scalar(op.operands[0]);
+  const int barriers = emitter.needs.barriers;
+  emitter.out.open("if ({})", condition);
   for (const Region& arm : op.regions) {
     if (&arm == &op.regions.back()) {
       if (arm.ops.empty() && arm.yields.empty()) break;
@@ -174,12 +145,14 @@ void emit_branch(Emitter& emitter, const Op& op) {
     });
   }
   emitter.out.close();
+  // Warps that must meet cannot go their own ways.
+  if (is_shortcut && emitter.needs.barriers > barriers) emitter.out.fill_in(condition, "true");
   bind_all(emitter, op.results, variables);
 }
 
 void dispatch(Emitter& emitter, const Op& op) {
   if (op.results.size() == 1 && emitter.plan.views.contains(op.result())) {
-    if (emitter.role == Role::producer) emit_streamed_load(emitter, op);
+    if (emitter.role == Role::producer) (emitter.plan.is_hopper ? emit_tma_load : emit_async_copy)(emitter, op);
     return;
   }
   switch (op.code) {
@@ -187,7 +160,8 @@ void dispatch(Emitter& emitter, const Op& op) {
     case OpCode::store: return emit_store(emitter, op);
     case OpCode::reduce: return emit_reduce(emitter, op);
     case OpCode::mma:
-      return emitter.plan.on_tensor_cores.contains(&op) ? emit_wgmma(emitter, op) : emit_plain_mma(emitter, op);
+      if (!emitter.plan.on_tensor_cores.contains(&op)) return emit_plain_mma(emitter, op);
+      return emitter.plan.is_hopper ? emit_wgmma(emitter, op) : emit_mma_sync(emitter, op);
     case OpCode::scan: return emit_scan(emitter, op);
     case OpCode::gather:
     case OpCode::scatter:
@@ -229,7 +203,7 @@ void emit_op(Emitter& emitter, const Op& op) {
   }
   dispatch(emitter, op);
   for (int ring = 0; ring < rings; ++ring) {
-    if (plan.rings[ring].last_user != &op || plan.overlapped_loops.contains(plan.rings[ring].owner)) continue;
+    if (plan.rings[ring].last_user != &op || plan.rings[ring].is_held) continue;
     emitter.out.line("ring{0}.advance(), ring{0}.release_previous();", ring);
   }
 }

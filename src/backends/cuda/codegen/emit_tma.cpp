@@ -51,8 +51,7 @@ bool is_safe_for_tma(const Emitter& emitter, const Op& store) {
 
 }  // namespace
 
-void emit_streamed_load(Emitter& emitter, const Op& op) {
-  constexpr int max_box_rows = 256;
+void emit_tma_load(Emitter& emitter, const Op& op) {
   const int index = emitter.plan.views.at(op.result()).stream;
   const Stream& stream = emitter.plan.streams[index];
   const Ring& ring = emitter.plan.rings[stream.ring];
@@ -62,14 +61,18 @@ void emit_streamed_load(Emitter& emitter, const Op& op) {
     for (const int member : ring.streams) bytes += emitter.plan.streams[member].tile.bytes();
     emitter.out.line("ring{}.acquire({});", stream.ring, bytes);
   }
-  const int box_rows = tile.rows <= max_box_rows ? tile.rows : power_of_two_factor(tile.rows, max_box_rows);
+  const int own_rows = stream.is_multicast ? tile.rows / 2 : tile.rows;
+  const std::string first_row = stream.is_multicast ? text("blockIdx.x % 2 * {}", own_rows) : "0";
+  const int box_rows = own_rows <= max_box_rows ? own_rows : power_of_two_factor(own_rows, max_box_rows);
   const Shape axes = contiguous_axis_first(emitter.type(op.result()).shape.rank(), stream.column_axis, stream.row_axis);
   const std::string map = emitter.tensor_map({op.parameter, axes, tile.slab_columns(), box_rows});
   for (int column = 0; column < tile.columns; column += tile.slab_columns()) {
-    for (int row = 0; row < tile.rows; row += box_rows) {
+    for (int row = 0; row < own_rows; row += box_rows) {
       const int offset = stream.offset + column / tile.slab_columns() * tile.slab_bytes() + row * tile.swizzle_bytes();
-      emitter.out.line("tma_load(ring{0}.data() + {1}, {2}, ring{0}.full(), {3});", stream.ring, offset, map,
-                       coordinates(emitter, op, axes, text("{}", column), text("{}", row)));
+      emitter.out.line("tma_load{3}(ring{0}.data() + {1}, {2}, ring{0}.full(), {4});", stream.ring,
+                       sum_of({text("{}", offset), product_of(first_row, text("{}", tile.swizzle_bytes()))}), map,
+                       stream.is_multicast ? "<true>" : "",
+                       coordinates(emitter, op, axes, text("{}", column), sum_of({first_row, text("{}", row)})));
     }
   }
   if (ring.streams.back() == index) emitter.out.line("ring{}.advance();", stream.ring);
@@ -80,8 +83,8 @@ bool emit_tma_store(Emitter& emitter, const Op& op) {
   const Value value = op.operands[0];
   const Type& type = emitter.type(value);
   const TensorFacts& tensor = emitter.facts.tensors[op.parameter];
-  if (emitter.plan.ambition != Ambition::overlapped || emitter.plan.on_tensor_cores.empty() ||
-      !is_addressable_by_tma(tensor, type) || !is_safe_for_tma(emitter, op)) {
+  if (emitter.plan.ambition != Ambition::overlapped || !emitter.plan.is_hopper ||
+      emitter.plan.on_tensor_cores.empty() || !is_addressable_by_tma(tensor, type) || !is_safe_for_tma(emitter, op)) {
     return false;
   }
   const int size = size_of(type.dtype);
@@ -95,9 +98,7 @@ bool emit_tma_store(Emitter& emitter, const Op& op) {
   Fragment tile = emitter.get(value, layout);
   if (tile.index != "@") tile = emitter.define(value, layout, tile.at("i"));
   const int columns = static_cast<int>(type.shape[column_axis]);
-  const int box_columns = power_of_two_factor(columns, 128 / size);
   const Shape axes = contiguous_axis_first(type.shape.rank(), column_axis, row_axis);
-  const std::string map = emitter.tensor_map({op.parameter, axes, box_columns, warp_rows});
   emitter.needs.epilogue = true;
   const int block_rows = emitter.plan.threads / warp_size * warp_rows;
   for (int block = 0; block * block_rows < type.shape[row_axis]; ++block) {
@@ -108,9 +109,16 @@ bool emit_tma_store(Emitter& emitter, const Op& op) {
                             access_end(emitter, op, axis), access_origin(emitter, op, axis), type.shape[axis]));
     }
     emitter.out.open("if ({})", all_of(inside));
-    emitter.out.line("UNROLL for (int i = 0; i < {0}; i += {1}) epilogue.store<{1}>(&{2}, {3}, {4});", columns,
-                     box_columns, tile.at(sum_of({text("{}", block * columns / 2), "i / 2"})), map,
-                     coordinates(emitter, op, axes, "i", row));
+    // The widest boxes first, then narrower ones for what is left.
+    for (int first = 0, width = 128 / size; first < columns; width /= 2) {
+      const int end = first + (columns - first) / width * width;
+      if (end == first) continue;
+      emitter.out.line("UNROLL for (int i = {0}; i < {1}; i += {2}) epilogue.store<{2}>(&{3}, {4}, {5});", first, end,
+                       width, tile.at(sum_of({text("{}", block * columns / 2), "i / 2"})),
+                       emitter.tensor_map({op.parameter, axes, width, warp_rows}),
+                       coordinates(emitter, op, axes, "i", row));
+      first = end;
+    }
     emitter.out.close();
   }
   return true;

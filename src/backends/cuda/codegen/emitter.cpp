@@ -20,6 +20,10 @@ std::string Fragment::at(const std::string& register_index) const {
   return text("{}[{}]", name, element);
 }
 
+std::string Fragment::pair() const {
+  return is_paired ? name + ".words[i / 2]" : text("pack(u16({}), u16({}))", at("i"), at("i + 1"));
+}
+
 Emitter::Emitter(const Function& kernel, const Uses& kernel_uses, const Facts& launch_facts, const Plan& kernel_plan)
     : function(kernel),
       uses(kernel_uses),
@@ -70,6 +74,15 @@ Fragment Emitter::declare(Value value, const Layout& layout) {
   return fragment;
 }
 
+Fragment Emitter::declare_paired(Value value, const Layout& layout) {
+  const auto& [dtype, shape] = type(value);
+  if (plan.on_tensor_cores.empty() || size_of(dtype) != 2 || layout.register_count() % 2 != 0)
+    return declare(value, layout);
+  Fragment fragment{layout, name_for(value), "(@)", true};
+  out.line("Pairs<{}, {}> {};  // {}", dtype, layout.register_count(), fragment.name, shape);
+  return fragment;
+}
+
 Fragment Emitter::define(Value value, const Layout& layout, const std::string& element) {
   if (type(value).is_scalar()) {
     Fragment fragment{layout, name_for(value), ""};
@@ -88,7 +101,10 @@ void Emitter::for_each(const Layout& layout, const std::string& statement, const
            statement);
 }
 
-void Emitter::barrier() { out.line("barrier<{}>();", plan.threads); }
+void Emitter::barrier() {
+  ++needs.barriers;
+  out.line("barrier<{}>();", plan.threads);
+}
 
 void Emitter::claim_scratch(i64 bytes) {
   // Another warp may still be reading what it was last used for, in an earlier trip or program too.

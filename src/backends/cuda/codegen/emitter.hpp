@@ -12,16 +12,21 @@ namespace tegula::detail::cuda {
 /// One thread's share of a value, as C++.
 struct Fragment {
   Layout layout;
-  std::string name;   // a variable or a literal
-  std::string index;  // into that array, with @ for the register's own index; empty if `name` is not an array
+  std::string name;        // a variable or a literal
+  std::string index;       // into that array, with @ for the register's own index; empty if `name` is not an array
+  bool is_paired = false;  // `name` is a Pairs, whose elements have no address
 
   std::string at(const std::string& register_index) const;
+  /// The 16-bit elements of registers `i` and `i + 1`, in one word.
+  std::string pair() const;
 };
 
 /// What the body needs from the code around it.
 struct Needs {
   int scratch_bytes = 0;  // at the start of shared memory
   bool epilogue = false;
+  bool turns = false;
+  int barriers = 0;  // how many have been written
   std::vector<TensorMapSpec> tensor_maps;
   std::map<std::string, std::string> helpers;  // by name
 };
@@ -42,7 +47,8 @@ class Emitter {
   Needs needs;
   Role role = Role::consumer;
   int loop_depth = 0;
-  std::map<int, bool> hazards;  // by parameter: whether its accesses need barriers between them
+  std::map<const ir::Op*, std::string> in_flight;  // by overlapped loop: the flag that is set after its first trip
+  std::map<int, bool> hazards;                     // by parameter: whether its accesses need barriers between them
 
   const ir::Type& type(ir::Value value) const { return function.type(value); }
 
@@ -59,6 +65,8 @@ class Emitter {
 
   /// Declares registers for `value`, uninitialised.
   Fragment declare(ir::Value value, const Layout& layout);
+  /// Likewise, but in pairs if the elements are of 16 bits and could reach the tensor cores, which take them so.
+  Fragment declare_paired(ir::Value value, const Layout& layout);
   /// Declares registers for `value` and fills them with an expression in `i`.
   Fragment define(ir::Value value, const Layout& layout, const std::string& element);
   /// Writes `statement` for each `step`-th register `i`, and only where the conditions hold.
@@ -102,13 +110,15 @@ void emit_scan(Emitter& emitter, const ir::Op& op);
 void emit_check(Emitter& emitter, const ir::Op& op);
 void emit_statement(Emitter& emitter, const ir::Op& op);
 /// A condition, the same in every thread, that holds once one of the program's checks has failed; empty if none can.
-std::string failure_condition(const Emitter& emitter);
+std::string failure_condition(Emitter& emitter);
 void emit_lane_access(Emitter& emitter, const ir::Op& op);
 void emit_load(Emitter& emitter, const ir::Op& op);
 void emit_store(Emitter& emitter, const ir::Op& op);
 void emit_plain_mma(Emitter& emitter, const ir::Op& op);
 void emit_wgmma(Emitter& emitter, const ir::Op& op);
-void emit_streamed_load(Emitter& emitter, const ir::Op& op);
+void emit_mma_sync(Emitter& emitter, const ir::Op& op);
+void emit_tma_load(Emitter& emitter, const ir::Op& op);
+void emit_async_copy(Emitter& emitter, const ir::Op& op);
 /// False, with nothing written, if TMA cannot make this store.
 bool emit_tma_store(Emitter& emitter, const ir::Op& op);
 

@@ -26,7 +26,15 @@ struct GeneratedKernel {
   int shared_bytes = 0;
   int least_registers = 0;     // a thread must start with so many, or handing them between warps would hang
   bool is_persistent = false;  // any number of blocks will do, since each loops over programs
+  int cluster_blocks = 1;      // it divides the number of programs, and must divide that of blocks
   std::vector<TensorMapSpec> tensor_maps;
+
+  /// The fewest blocks that need no extra wave, so that waves line up with the schedule's bands.
+  i64 persistent_blocks(i64 programs, i64 resident_blocks) const {
+    const i64 clusters = programs / cluster_blocks;
+    return cluster_blocks *
+           divide_up(clusters, divide_up(clusters, std::max<i64>(resident_blocks / cluster_blocks, 1)));
+  }
 };
 
 /// Throws an Error if the kernel's tiles do not fit the target.

@@ -1,6 +1,7 @@
 #include "backends/cuda/codegen/plan.hpp"
 
 #include "backends/cuda/codegen/layout.hpp"
+#include "backends/cuda/codegen/plan_pipeline.hpp"
 #include "ir/op_table.hpp"
 #include "support/shapes.hpp"
 
@@ -26,17 +27,15 @@ class Planner {
 
   Plan plan(Target target, Ambition ambition) {
     plan_.ambition = ambition;
-    if (target.has_wgmma()) choose_tensor_core_products();
+    plan_.is_hopper = target.has_wgmma() && !facts_.options.force_mma_sync;
+    target_ = target;
+    choose_tensor_core_products();
     if (plan_.on_tensor_cores.empty()) plan_.threads = threads_for_largest_tile();
-    max_shared_bytes_ = target.max_shared_bytes();
     if (ambition != Ambition::plain && leaves_registers_for_a_producer()) choose_streams();
     form_rings(function_.body, nullptr, 0);
-    if (ambition == Ambition::overlapped) {
-      walk(function_.body, [&](const Op& op) {
-        if (op.code == OpCode::loop && can_overlap(op)) plan_.overlapped_loops.insert(&op);
-      });
-    }
     plan_.producer = passes::backward_slice(function_, [&](const Op& op) { return is_streamed_load(op); });
+    if (plan_.is_hopper && ambition == Ambition::overlapped) plan_overlaps(plan_, function_, uses_);
+    if (plan_.is_hopper && facts_.options.clustered) plan_cluster(plan_, function_, facts_.grid_rank - 2);
     return std::move(plan_);
   }
 
@@ -66,18 +65,22 @@ class Planner {
   }
 
   /// Beside three warpgroups, a producer leaves each thread 128 registers at the start, and one wgmma must fit in
-  /// those.
+  /// those. Without wgmma no registers change hands, so all the sums must fit, and beside two warpgroups in 168.
   bool leaves_registers_for_a_producer() const {
-    const auto columns = [&](const Op& op, const Type& type) {
-      return plan_.on_tensor_cores.contains(&op) ? type.shape[1] : 1;
-    };
-    return plan_.threads <= 2 * warpgroup_size || largest(columns) <= 192;
+    const int warpgroups = plan_.threads / warpgroup_size;
+    const i64 registers = largest([&](const Op& op, const Type& type) -> i64 {
+      if (!plan_.on_tensor_cores.contains(&op)) return 1;
+      return plan_.is_hopper ? type.shape[1] / 2
+                             : Layout::accumulator(type.shape, 0, 1, plan_.threads).register_count();
+    });
+    return warpgroups == 3 ? registers <= 96 : warpgroups == 1 || registers <= 128;
   }
 
-  bool suits_wgmma(const Op& op, int warpgroups) const {
+  bool suits_tensor_cores(const Op& op, int warpgroups) const {
     const DType dtype = function_.type(op.operands[0]).dtype;
     const Shape& product = shape(op.result());
     if (!is_narrow(dtype) && size_of(dtype) != 1) return false;
+    if (is_float(dtype) && size_of(dtype) == 1 && !target_.multiplies_8_bit_floats()) return false;
     if (product.rank() != 2 || product[0] == 1 || product[1] == 1 || shape(op.operands[0])[1] == 1) return false;
     return product[1] <= max_wgmma_columns &&
            Layout::accumulator(product, 0, 1, warpgroups * warpgroup_size).register_count() <=
@@ -88,7 +91,7 @@ class Planner {
     std::vector<const Op*> products;
     int warpgroups = 0;
     walk(function_.body, [&](const Op& op) {
-      if (op.code != OpCode::mma || !suits_wgmma(op, warpgroups_for(shape(op.result())[0]))) return;
+      if (op.code != OpCode::mma || !suits_tensor_cores(op, warpgroups_for(shape(op.result())[0]))) return;
       products.push_back(&op);
       warpgroups = std::max(warpgroups, warpgroups_for(shape(op.result())[0]));
     });
@@ -136,7 +139,7 @@ class Planner {
         }
       }
     }
-    if (!stream || stream->tile.bytes() > max_shared_bytes_) return;
+    if (!stream || stream->tile.bytes() > target_.max_shared_bytes()) return;
     ++candidates_;
     if (!producer_can_reach(load)) return;
     stream->load = &load;
@@ -152,16 +155,18 @@ class Planner {
       if (product.operands[operand] != value) continue;
       const int k_axis = 1 - operand;
       // Padding along K would be filled with the next tile's data. Only 16-bit operands can be read transposed.
-      if (type.shape[k_axis] % depth_of_wgmma(type.dtype) != 0) return false;
+      if (type.shape[k_axis] % instruction_depth(type.dtype) != 0) return false;
       if (contiguous != k_axis && size_of(type.dtype) != 2) return false;
-      const SharedTile tile = shared_operand(type, operand, contiguous, plan_.threads);
+      SharedTile tile = shared_operand(type, operand, contiguous, plan_.threads);
+      // Fetching a few columns too many is much quicker than fetching narrow slabs.
+      if (contiguous != k_axis && tile.columns > 64) tile.columns = round_up(tile.columns, 64);
       if (stream && stream->tile != tile) return false;
       stream = Stream{nullptr, static_cast<int>(axes[1 - contiguous]), unit_axis, tile};
     }
     return true;
   }
 
-  /// The producer is one thread, and must agree with the consumers on every bit that steers it. So that must be single
+  /// The producer holds no tiles, and must agree with the consumers on every bit that steers it. So that must be single
   /// integers, from memory that nothing writes; floats might be contracted differently, and a failure would end a while
   /// loop in the consumers alone.
   bool producer_can_reach(const Op& load) const {
@@ -218,27 +223,11 @@ class Planner {
     }
   }
 
-  /// True if nothing in the loop touches what a running product uses.
-  bool can_overlap(const Op& loop) const {
-    const Region& body = loop.regions[0];
-    bool any = false;
-    bool all = true;
-    walk(body, [&](const Op& op) {
-      if (!plan_.on_tensor_cores.contains(&op)) return;
-      const auto position = std::find(body.yields.begin(), body.yields.end(), op.result()) - body.yields.begin();
-      any = true;
-      all = all && position < count_of(body.yields) && op.operands[2] == body.arguments[1 + position] &&
-            uses_.users(op.result()).size() == 1 && uses_.users(op.operands[2]).size() == 1 &&
-            plan_.views.contains(op.operands[0]) && plan_.views.contains(op.operands[1]);
-    });
-    return any && all;
-  }
-
   const Function& function_;
   const Uses& uses_;
   const Facts& facts_;
   Plan plan_;
-  int max_shared_bytes_ = 0;
+  Target target_;
   int candidates_ = 0;  // for streaming; each costs a pass over the kernel
 };
 
@@ -251,7 +240,7 @@ Plan make_plan(const Function& function, const Uses& uses, const Facts& facts, T
 SharedTile shared_operand(const Type& type, int operand, int contiguous_axis, int threads) {
   const int k_axis = 1 - operand;
   Shape padded = type.shape;
-  padded[k_axis] = round_up(padded[k_axis], depth_of_wgmma(type.dtype));
+  padded[k_axis] = round_up(padded[k_axis], instruction_depth(type.dtype));
   padded[operand] = round_up(padded[operand], operand == 0 ? threads / warpgroup_size * wgmma_rows : 16);
   return {static_cast<int>(padded[1 - contiguous_axis]), static_cast<int>(padded[contiguous_axis]),
           size_of(type.dtype)};

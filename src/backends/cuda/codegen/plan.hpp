@@ -18,7 +18,8 @@ enum class Ambition : std::uint8_t {
   plain,       // threads load the operands themselves, into space that is reused
 };
 
-/// A wgmma operand in shared memory: slabs of `rows` rows, each one swizzle wide. Its extents include padding.
+/// An operand of the tensor cores in shared memory: slabs of `rows` rows, each one swizzle wide. Its extents include
+/// padding.
 struct SharedTile {
   int rows = 0;
   int columns = 0;  // along the contiguous axis
@@ -34,14 +35,15 @@ struct SharedTile {
   friend bool operator==(const SharedTile&, const SharedTile&) = default;
 };
 
-/// A load that TMA makes.
+/// A load that the producer makes.
 struct Stream {
   const ir::Op* load = nullptr;
   int row_axis = 0;  // of the tensor
   int column_axis = 0;
   SharedTile tile;
   int ring = 0;
-  int offset = 0;  // within the ring's slot
+  int offset = 0;             // within the ring's slot
+  bool is_multicast = false;  // both blocks of the cluster need this tile, and each fetches half
 };
 
 /// Streams of one region that are needed and finished with together share their slots and barriers.
@@ -52,6 +54,7 @@ struct Ring {
   int depth = 0;                  // how many loops are around it
   std::vector<int> streams;
   int slot_bytes = 0;
+  bool is_held = false;  // a product still reads one slot while the next trip waits for another
 };
 
 /// A value that is a streamed tile, perhaps with its axes rearranged. It never enters registers.
@@ -60,30 +63,48 @@ struct StreamView {
   Shape axes;  // the tensor's axis for each of the value's, or -1
 };
 
+/// A loop's products that are left running from one trip into the next.
+struct Overlap {
+  std::vector<const ir::Op*> running;
+  /// The next trip's first product, whose wait ends them too. With none, every product accumulates in place, and each
+  /// trip ends by waiting for those of the trip before.
+  const ir::Op* awaited_with = nullptr;
+  /// One of two warpgroups ends the loop ahead of the other, so that each one's epilogue runs under the other's
+  /// products.
+  bool is_staggered = false;
+};
+
 struct Plan {
   Ambition ambition = Ambition::plain;
-  int threads = 0;  // that hold tiles; a producer comes after them
+  int threads = 0;         // that hold tiles; a producer comes after them
+  bool is_hopper = false;  // TMA and wgmma, not cp.async and mma.sync
+  int cluster_blocks = 1;
   std::unordered_set<const ir::Op*> on_tensor_cores;
   std::vector<Stream> streams;
   std::vector<Ring> rings;
   std::unordered_map<ir::Value, StreamView> views;
-  /// Loops whose products accumulate in place, and are left running while the next trip's are issued.
-  std::unordered_set<const ir::Op*> overlapped_loops;
+  std::unordered_map<const ir::Op*, Overlap> overlaps;  // by loop
   /// All that the producer must run to make its loads.
   passes::Slice producer;
+
+  const Overlap* overlap_of(const ir::Op* loop) const {
+    const auto found = overlaps.find(loop);
+    return found != overlaps.end() ? &found->second : nullptr;
+  }
 };
 
 Plan make_plan(const ir::Function& function, const ir::Uses& uses, const Facts& facts, Target target,
                Ambition ambition);
 
 inline constexpr int wgmma_rows = 64;
-/// How deep one wgmma reaches along K.
-inline int depth_of_wgmma(DType dtype) { return 32 / size_of(dtype); }
+inline constexpr int max_box_rows = 256;
+/// How deep one wgmma or mma.sync reaches along K.
+inline int instruction_depth(DType dtype) { return 32 / size_of(dtype); }
 
 /// Operand 0 or 1 of a product on the tensor cores, when it is contiguous along its own `contiguous_axis`.
 SharedTile shared_operand(const ir::Type& type, int operand, int contiguous_axis, int threads);
 
-/// Whether TMA can move boxes that start at multiples of `tile` in this tensor.
+/// Whether TMA, or cp.async, can move boxes that start at multiples of `tile` in this tensor.
 bool is_addressable_by_tma(const TensorFacts& tensor, const ir::Type& tile);
 
 }  // namespace tegula::detail::cuda

@@ -5,6 +5,6 @@
 
 namespace tegula::detail::cuda::prelude {
 
-extern const std::string_view base, arithmetic, memory, hopper;
+extern const std::string_view base, arithmetic, memory, products, ampere, hopper;
 
 }  // namespace tegula::detail::cuda::prelude

@@ -29,6 +29,11 @@ class SourceWriter {
   /// Attributes the lines that follow to a line of the user's source.
   void locate(SourceLocation where) { where_ = where.file != nullptr ? where : SourceLocation(); }
 
+  /// Replaces the last `placeholder`, for text that depends on what follows it.
+  void fill_in(const std::string& placeholder, const std::string& replacement) {
+    source_.replace(source_.rfind(placeholder), placeholder.size(), replacement);
+  }
+
   const std::string& source() const { return source_; }
 
  private:

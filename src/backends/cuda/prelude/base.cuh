@@ -119,6 +119,26 @@ DEVICE Position<Rank> locate(Count program, const Grid& grid) {
   return position;
 }
 
+// The folded schedule. Along the last axis with several programs, the order is last, first, last but one, second...
+template <int Rank>
+DEVICE Position<Rank> folded(Position<Rank> position, const Grid& grid) {
+  bool is_last = true;
+  UNROLL for (int axis = Rank - 1; axis >= 0; --axis) {
+    const i64 at = position.on[axis];
+    if (is_last) position.on[axis] = at & 1 ? at >> 1 : grid.extent[axis] - 1 - (at >> 1);
+    is_last = is_last && grid.extent[axis] == 1;
+  }
+  return position;
+}
+// Renumbers a persistent block's programs so that it runs two neighbours in each two waves. Where the last waves are
+// short, only the blocks that run in both take two.
+template <class Count>
+DEVICE Count in_pairs(Count program, const Grid& grid) {
+  const Count block = blockIdx.x, blocks = gridDim.x, wave = program / blocks;
+  const Count first = (wave - wave % 2) * blocks, left = Count(grid.programs) - first;
+  return first + block + min(block, left - min(left, blocks)) + wave % 2;
+}
+
 DEVICE u64 trip_count(i64 begin, i64 end, i64 step) {
   if (step > 0 && begin < end) return (u64(end) - u64(begin) - 1) / u64(step) + 1;
   if (step < 0 && begin > end) return (u64(begin) - u64(end) - 1) / (0 - u64(step)) + 1;
@@ -177,6 +197,8 @@ DEVICE bool in_any_thread(bool holds) {
                : "memory");
   return any;
 }
+
+DEVICE bool in_any_lane(bool holds) { return __any_sync(~0u, holds); }
 
 template <class T>
 DEVICE T shuffle_xor(T value, int lanes) {

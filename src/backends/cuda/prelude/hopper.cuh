@@ -1,13 +1,9 @@
-// ---- sm_90: mbarriers, the tensor copy engine (TMA) and wgmma. Shared addresses are 32-bit offsets. ----
+// ---- sm_90: mbarriers, the tensor copy engine (TMA) and wgmma. ----
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
-DEVICE u32 shared_address(int offset) { return u32(__cvta_generic_to_shared(shared)) + offset; }
-
-// TMA and wgmma take uniform registers. These two tell ptxas what it cannot prove: that all lanes hold one value,
-// and that one lane runs, always the same one.
-DEVICE u32 warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+// TMA takes uniform registers. This tells ptxas what it cannot prove: that one lane runs, always the same one.
 DEVICE bool elect_one() {
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
@@ -24,72 +20,121 @@ DEVICE void take_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-// Slots that one producer thread fills and all consumer warps read. Each side keeps its own position. A slot's `full`
-// barrier completes on the producer's arrival and all its bytes, and its `empty` barrier on one arrival a warp.
-template <int Stages, int SlotBytes, int DataAt, int BarriersAt>
-struct Ring {
-  u32 slot = 0, parity = 0;
+// In a cluster, no block may signal a barrier before its owner has initialised it.
+template <int Blocks>
+DEVICE void meet_after_initialising() {
+  if constexpr (Blocks == 1) return __syncthreads();
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
 
-  DEVICE u32 data() const { return shared_address(DataAt) + slot * SlotBytes; }
-  DEVICE u32 full() const { return shared_address(BarriersAt) + 16 * slot; }
-  DEVICE u32 empty() const { return full() + 8; }
-  DEVICE void advance() {
-    if (++slot == Stages) slot = 0, parity ^= 1;
-  }
-
-  static DEVICE void initialise(u32 consumer_warps) {
-    for (Ring ring; ring.parity == 0; ring.advance()) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(ring.full()) : "memory");
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(ring.empty()), "r"(consumer_warps) : "memory");
-    }
+// One producer thread fills the slots. A slot's `full` barrier completes on that thread's arrival and all its bytes,
+// and its `empty` barrier on one arrival from each consumer warp of the cluster, since a refill may write to all of it.
+template <int Stages, int SlotBytes, int DataAt, int BarriersAt, int Blocks>
+struct Ring : Slots<Stages, SlotBytes, DataAt, BarriersAt> {
+  DEVICE void initialise(u32 consumer_warps) const {
+    this->initialise_barriers(1, consumer_warps * Blocks);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
   // The producer waits without limit, since a correct consumer may compute for any length of time. The inverted parity
-  // lets its first lap through. Boxes count in full even where they lie outside the tensor.
+  // lets its first lap through.
+  DEVICE void wait_until_empty() const {
+    asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }"
+                 :
+                 : "r"(this->empty()), "r"(this->parity ^ 1)
+                 : "memory");
+  }
+  // Boxes count in full even where they lie outside the tensor.
   DEVICE void acquire(u32 bytes) const {
-    asm volatile(
-        "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }" ::"r"(empty()),
-        "r"(parity ^ 1)
-        : "memory");
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes) : "memory");
+    wait_until_empty();
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(this->full()), "r"(bytes) : "memory");
+  }
+  // A block must outlive its peer's arrivals on its barriers.
+  DEVICE void finish() {
+    for (int i = 0; Blocks > 1 && i < Stages; ++i, this->advance()) wait_until_empty();
   }
 
-  // A consumer waits only for copies, so its spin is bounded and a protocol bug traps. The loop and the trap are in one
-  // asm block because a C++ loop around __trap() makes ptxas ignore setmaxnreg.
-  DEVICE void wait() const {
-    asm volatile(
-        "{ .reg .pred p; .reg .u32 n;\n"
-        "  mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra DONE; mov.u32 n, 0;\n"
-        "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra DONE;\n"
-        "  add.u32 n, n, 1; setp.lt.u32 p, n, 1 << 26; @p bra AGAIN; trap;\n"
-        "DONE: }" ::"r"(full()),
-        "r"(parity)
-        : "memory");
-  }
-  // Frees the slot before the current one.
+  DEVICE void wait() const { BOUNDED_WAIT("try_wait", "1 << 26", this->full(), this->parity); }
+  // Freeing a slot publishes no data. With .release.cluster, each would cost a barrier across the whole GPU.
   DEVICE void release_previous() const {
-    const Ring previous = {slot == 0 ? Stages - 1 : slot - 1};
-    if (threadIdx.x % 32 == 0)
-      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(previous.empty()) : "memory");
+    const u32 lane = threadIdx.x % 32, empty = this->previous_empty();
+    if (lane >= Blocks) return;
+    if constexpr (Blocks == 1) {
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(empty) : "memory");
+    } else {
+      asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }"
+                   :
+                   : "r"(empty), "r"(lane)
+                   : "memory");
+    }
+  }
+};
+
+// Warpgroups issue their products in turn, so that one's arithmetic runs under another's products. Named barrier 2 + g
+// completes when group g waits and the one before has passed. With one group, there is nothing to do.
+template <int Groups>
+struct Turns {
+  u32 group;
+
+  DEVICE void take() const {
+    if (Groups > 1) asm volatile("bar.sync %0, 256;" ::"r"(2 + group) : "memory");
+  }
+  DEVICE void pass() const {
+    if (Groups > 1) asm volatile("bar.arrive %0, 256;" ::"r"(group == Groups - 1 ? 2 : 3 + group) : "memory");
+  }
+  DEVICE void start() const {
+    if (group == Groups - 1) pass();
+  }
+  DEVICE void finish() const {
+    if (group == 0) take();
+  }
+};
+
+// The second of two warpgroups pauses while the first runs a loop's last trips, and then runs its own under the first's
+// epilogue. It holds a slot meanwhile, so the lead must be less than the ring.
+template <int Stages, bool IsOn>
+struct Stagger {
+  static constexpr u64 lead = Stages > 3 ? 3 : Stages - 1;
+
+  // With fewer trips than slots, the first could end its next loop too before the second had come to the barrier.
+  static DEVICE void hold_second(u32 group, u64 trips, u64 trips_left) {
+    if (IsOn && group == 1 && trips >= Stages && trips_left == lead) asm volatile("bar.sync 5, 256;" ::: "memory");
+  }
+  static DEVICE void release_second(u32 group, u64 trips) {
+    if (IsOn && group == 0 && trips >= Stages) asm volatile("bar.arrive 5, 256;" ::: "memory");
   }
 };
 
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 // Coordinates are in elements, the contiguous axis first. Outside the tensor a load gives zeros and a store is dropped.
-#define TMA_LOAD(rank, coordinates, ...)                                           \
-  asm volatile("cp.async.bulk.tensor." rank                                        \
-               "d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, " \
-               "{%3, %4" coordinates "}], [%2];" ::"r"(to),                        \
-               "l"(&map), "r"(full), "r"(at[0]), __VA_ARGS__                       \
+// A load for the cluster writes its box, and counts its bytes, at the same offsets in both blocks.
+#define TMA_COPY(rank, multicast, coordinates, mask, ...)                                                     \
+  asm volatile("cp.async.bulk.tensor." rank "d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast \
+               " [%0], [%1, {%4, %5" coordinates "}], [%2]" mask ";" ::"r"(to),                               \
+               "l"(&map), "r"(full), "h"(u16(3)), "r"(at[0]), __VA_ARGS__                                     \
                : "memory")
-template <int Rank>
+#define TMA_LOAD(rank, coordinates, ...)                                     \
+  if constexpr (ForCluster) {                                                \
+    TMA_COPY(rank, ".multicast::cluster", coordinates, ", %3", __VA_ARGS__); \
+  } else {                                                                   \
+    TMA_COPY(rank, "", coordinates, "", __VA_ARGS__);                        \
+  }
+template <bool ForCluster = false, int Rank>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 full, const int (&at)[Rank]) {
-  if constexpr (Rank == 2) TMA_LOAD("2", "", "r"(at[1]));
-  if constexpr (Rank == 3) TMA_LOAD("3", ", %5", "r"(at[1]), "r"(at[2]));
-  if constexpr (Rank == 4) TMA_LOAD("4", ", %5, %6", "r"(at[1]), "r"(at[2]), "r"(at[3]));
-  if constexpr (Rank == 5) TMA_LOAD("5", ", %5, %6, %7", "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]));
+  if constexpr (Rank == 2) {
+    TMA_LOAD("2", "", "r"(at[1]))
+  }
+  if constexpr (Rank == 3) {
+    TMA_LOAD("3", ", %6", "r"(at[1]), "r"(at[2]))
+  }
+  if constexpr (Rank == 4) {
+    TMA_LOAD("4", ", %6, %7", "r"(at[1]), "r"(at[2]), "r"(at[3]))
+  }
+  if constexpr (Rank == 5) {
+    TMA_LOAD("5", ", %6, %7, %8", "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]))
+  }
 }
 #define TMA_STORE(rank, coordinates, ...)                                                              \
   asm volatile("cp.async.bulk.tensor." rank "d.global.shared::cta.bulk_group [%1, {%2, %3" coordinates \
@@ -106,18 +151,6 @@ DEVICE void tma_store(u32 from, const TensorMap& map, const int (&at)[Rank]) {
 
 // TMA and wgmma read shared memory through the async proxy: each thread that wrote it fences before they all meet.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-// With rows of `Bytes` bytes, both units permute the 16-byte pieces of a row by bits 7 and up of the address.
-template <int Bytes>
-DEVICE u32 swizzle(u32 offset) {
-  return offset ^ (offset >> 7 & (Bytes / 16 - 1)) << 4;
-}
-
-DEVICE u32 pack(u16 low, u16 high) {
-  u32 pair;
-  asm("mov.b32 %0, {%1, %2};" : "=r"(pair) : "h"(low), "h"(high));
-  return pair;
-}
 
 // Each warp sends its own 16 rows of an accumulator through two buffers of its own, so warps never wait for each other.
 struct Epilogue {
@@ -162,11 +195,12 @@ struct Epilogue {
 };
 
 // A wgmma operand in shared memory. Groups of 8 rows lie 8 * Bytes apart. `slab_bytes` is the distance to the next
-// `Bytes` of a row, which only an operand that is contiguous along M or N needs.
+// `Bytes` of a row, which only an operand that is contiguous along M or N needs. In a cluster, the top byte of an
+// address is the block's rank.
 template <int Bytes>
 DEVICE u64 descriptor(u32 address, u32 slab_bytes) {
   constexpr u32 mode = Bytes == 128 ? 1 : Bytes == 64 ? 2 : 3;
-  return u64(mode << 30 | 8 * Bytes >> 4) << 32 | ((address >> 4) + (slab_bytes >> 4 << 16));
+  return u64(mode << 30 | 8 * Bytes >> 4) << 32 | (((address & 0x3ffff) >> 4) + (slab_bytes >> 4 << 16));
 }
 // The same operand, `bytes` further on.
 DEVICE u64 moved(u64 descriptor, u32 bytes) { return descriptor >> 32 << 32 | (u32(descriptor) + (bytes >> 4)); }
@@ -185,4 +219,13 @@ DEVICE void pin(f32 (&values)[N]) {
 template <class Integer, int N>
 DEVICE void pin(Integer (&values)[N]) {
   UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(values[i])::"memory");
+}
+// For sums that the first wgmma overwrites. Zeros would cost an instruction each.
+template <int N>
+DEVICE void leave_undefined(f32 (&values)[N]) {
+  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "=f"(values[i]));
+}
+template <int N>
+DEVICE void leave_undefined(i32 (&values)[N]) {
+  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "=r"(values[i]));
 }

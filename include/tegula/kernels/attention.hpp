@@ -1,0 +1,90 @@
+// Flash attention: softmax(scale * q @ k') @ v, without the scores ever reaching memory.
+#pragma once
+
+#include <tegula/kernels/detail/attention_program.hpp>
+
+namespace tegula::kernels {
+
+struct AttentionOptions {
+  /// The last query sees every key, and each query before it one key fewer.
+  bool causal = false;
+  /// Positive. By default, one over the square root of q's head size.
+  std::optional<float> scale{};
+  /// Each of these that is 0 or absent is chosen for the shapes and the device.
+  int tile_queries = 0;
+  int tile_keys = 0;
+  std::optional<LaunchOptions> launch{};
+};
+
+namespace detail::products {
+
+inline void check_attention(const Shape& out, const Shape& q, const Shape& k, const Shape& v,
+                            const AttentionOptions& options) {
+  const auto require = [&](bool holds, const char* rule) {
+    if (holds) return;
+    throw Error("attention: " + std::string(rule) + ", but out is " + to_string(out) + ", q " + to_string(q) + ", k " +
+                to_string(k) + " and v " + to_string(v));
+  };
+  require(out.rank() == 4 && q.rank() == 4 && k.rank() == 4 && v.rank() == 4,
+          "each tensor must be [batch, heads, length, size]");
+  require(k[0] == q[0] && k[3] == q[3], "q and k must have one batch and one head size");
+  require(v[0] == k[0] && v[1] == k[1] && v[2] == k[2], "k and v may differ only in their head size");
+  require(k[1] > 0 && q[1] % k[1] == 0, "q's heads must be a multiple of k's");
+  require(out == Shape{q[0], q[1], q[2], v[3]}, "out must have q's extents, with v's head size");
+  require(std::min(q[3], v[3]) >= 1 && std::max(q[3], v[3]) <= 256, "head sizes must be from 1 to 256");
+  if (options.scale && !(*options.scale > 0 && std::isfinite(*options.scale)))
+    throw Error("attention: the scale must be positive and finite, but is " + std::to_string(*options.scale));
+  if (options.tile_queries < 0 || options.tile_keys < 0)
+    throw Error("attention: a tile's extents cannot be negative; leave them 0 to have them chosen");
+}
+
+/// The most queries and keys whose scores, weights and sums fit in registers. Small heads spend as long on the powers
+/// as on the products, and a third warpgroup then pays, unless its taller tiles waste too much at the edge or diagonal.
+inline std::array<int, 2> attention_tile(const Card& card, std::int64_t queries, std::int64_t size, bool causal,
+                                         bool has_function) {
+  if (!card.has_wgmma) return {size > 128 || queries <= 64 ? 64 : 128, size > 128 ? 32 : 64};
+  if (size <= 64 && !has_function && queries >= (causal ? 4096 : 1024)) return {192, 128};
+  return {queries <= 64 ? 64 : 128, size > 128 ? 64 : 128};
+}
+
+template <class T, class Score, class... Extras, class... Arguments>
+Launch attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<const T> q, TensorView<const T> k,
+                        TensorView<const T> v, const AttentionOptions& options, const Arguments&... arguments) {
+  static_assert(std::is_same_v<T, f16> || std::is_same_v<T, bf16> || std::is_same_v<T, float>,
+                "tegula: attention takes f16, bf16 or float");
+  static const Kernel kernel{"attention", &attend<T, Score, Extras...>};
+  check_attention(out.shape(), q.shape(), k.shape(), v.shape(), options);
+  const auto padded = [](std::int64_t size) { return size <= 32 ? 32 : tiles_in(size, 64) * 64; };
+  Card card = card_of(out.device(), options.launch);
+  card.has_wgmma = card.has_wgmma && sizeof(T) == 2;
+  auto [queries, keys] = attention_tile(card, q.extent(2), sizeof(T) == 2 ? std::max(q.extent(3), v.extent(3)) : 256,
+                                        options.causal, !std::is_same_v<Score, Unchanged<float>>);
+  if (options.tile_queries > 0) queries = options.tile_queries;
+  if (options.tile_keys > 0) keys = options.tile_keys;
+  const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.extent(3))));
+  const LaunchOptions usual{.schedule = options.causal ? Schedule::folded : Schedule::row_major};
+  return kernel(out.partition({1, 1, queries, padded(v.extent(3))}), q, k, v, scale, keys, padded(q.extent(3)),
+                options.causal, arguments...)
+      .with(options.launch.value_or(usual));
+}
+
+}  // namespace detail::products
+
+/// With `score(Tile<float, 2> scores, ScorePlace place, extras...)` applied to each tile of scaled scores. It masks one
+/// by giving -INFINITY. `arguments` are for its further parameters, which are of the kinds that a kernel takes.
+template <class Output, class Q, class K, class V, class Score, class... Arguments>
+Launch attention(Output&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options, Score /*score*/,
+                 const Arguments&... arguments) {
+  using namespace detail::products;
+  return attention_launch<typename Q::value_type, Score>(typename ExtrasOf<Score>::type(), out.view(), q.view(),
+                                                         k.view(), v.view(), options, arguments...);
+}
+
+/// Each tensor is [batch, heads, length, size]; permute any other arrangement into a view of this one. With fewer heads
+/// in k and v, each serves a run of q's. A query that sees no key gives zeros.
+template <class Output, class Q, class K, class V>
+Launch attention(Output&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options = {}) {
+  return attention(out, q, k, v, options, detail::products::Unchanged<float>());
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,101 @@
+// The tile programs of matmul. Every tensor is a batch of matrices, and a batch of one serves all.
+#pragma once
+
+#include <tegula/kernels/detail/products.hpp>
+
+namespace tegula::kernels::detail::products {
+
+/// The operands of one program's tile of a product.
+template <class A, class B>
+struct Factors {
+  template <class C>
+  Factors(const Out<C, 3>& c, const In<A, 3>& a, const In<B, 3>& b, int depth)
+      : as(a.tiled({1, c.tile_extent(1), depth})),
+        bs(b.tiled({1, depth, c.tile_extent(2)})),
+        row(c.index(1)),
+        column(c.index(2)) {}
+
+  /// Over the tiles from `begin` up to `end` along K.
+  Tile<Accumulator<A>, 2> product(const Integer& batch, const Integer& begin, const Integer& end) const {
+    auto sums = zeros<Accumulator<A>>({as.tile_extent(1), bs.tile_extent(2)});
+    for (auto k : range(begin, end)) {
+      sums = mma(as_matrix(as.load(minimum(batch, as.tiles(0) - 1), row, k)),
+                 as_matrix(bs.load(minimum(batch, bs.tiles(0) - 1), k, column)), sums);
+    }
+    return sums;
+  }
+
+  InTiles<A, 3> as;
+  InTiles<B, 3> bs;
+  Integer row, column;
+};
+
+template <class Epilogue, class C, class Sum, class... Extras>
+auto apply_epilogue(const Out<C, 3>& c, const Integer& batch, const Tile<Sum, 2>& sums, bool accumulate,
+                    const Extras&... extras) {
+  auto result = Epilogue()(sums, TilePlace{batch, c.index(1), c.index(2), sums.shape()}, extras...);
+  if (accumulate) result += cast<typename decltype(result)::value_type>(as_matrix(c.load()));
+  return cast<C>(result);
+}
+
+template <class C, class A, class B, class Epilogue, class... Extras>
+void multiply_tiles(Out<C, 3> c, In<A, 3> a, In<B, 3> b, Const<int> depth, Const<bool> accumulate, Extras... extras) {
+  const Factors<A, B> factors(c, a, b, depth);
+  const auto sums = factors.product(c.index(0), 0, factors.as.tiles(2));
+  c.store(expand_dims(apply_epilogue<Epilogue>(c, c.index(0), sums, accumulate, extras...), 0));
+}
+
+/// Split-K. `parts` has `splits` matrices for each of the batch, each summed over its own share of K.
+template <class A, class B>
+void multiply_parts(Out<Accumulator<A>, 3> parts, In<A, 3> a, In<B, 3> b, Const<int> depth,
+                    Scalar<std::int64_t> splits) {
+  const Factors<A, B> factors(parts, a, b, depth);
+  const Integer steps = factors.as.tiles(2), split = parts.index(0) % splits;
+  const auto sums = factors.product(parts.index(0) / splits, split * steps / splits, (split + 1) * steps / splits);
+  parts.store(expand_dims(sums, 0));
+}
+
+/// The parts are added in order, so the result is the same in every run.
+template <class C, class Sum, class Epilogue, class... Extras>
+void add_parts(Out<C, 3> c, In<Sum, 3> parts, Const<int> splits, Const<bool> accumulate, Extras... extras) {
+  const auto part = [&](int split) {
+    return parts.tiled(c.tile_shape()).load(c.index(0) * splits.value() + split, c.index(1), c.index(2));
+  };
+  auto sums = part(0);
+  for (int split = 1; split < splits; ++split) sums += part(split);
+  c.store(expand_dims(apply_epilogue<Epilogue>(c, c.index(0), as_matrix(sums), accumulate, extras...), 0));
+}
+
+/// A tile of rows takes one product for each group that has a row in it. `halvings` steps of a binary search must be
+/// enough for all the groups.
+template <class C, class A, class B, class Epilogue, class... Extras>
+void multiply_groups(Out<C, 3> c, In<A, 3> a, In<B, 3> b, In<std::int32_t, 1> ends, Const<int> depth,
+                     Const<int> halvings, Const<bool> accumulate, Extras... extras) {
+  const Factors<A, B> factors(c, a, b, depth);
+  const Integer groups = ends.extent(0), top = c.index(1) * c.tile_extent(1), bottom = top + c.tile_extent(1);
+  const auto end_of = [&](const Integer& group) {
+    return where(group < 0, 0, Integer(item(ends.tiled({1}).load(minimum(maximum(group, 0), groups - 1)))));
+  };
+  const auto group_of = [&](const Integer& row) {
+    Integer group = 0;
+    for (int step = 1 << halvings >> 1; step > 0; step /= 2)
+      group = where(end_of(group + (step - 1)) <= row, group + step, group);
+    return minimum(maximum(group, 0), groups - 1);
+  };
+  // Rows past the last group need no product.
+  const Integer last_row = minimum(bottom, end_of(groups - 1)) - 1;
+  const auto row = iota<int>({c.tile_extent(1), 1}, 0);
+  const auto within_tile = [&](const Integer& end) { return cast<int>(minimum(maximum(end, top), bottom) - top); };
+  auto result = accumulate ? as_matrix(c.load()) : zeros<C>({c.tile_extent(1), c.tile_extent(2)});
+  for (auto group : range(group_of(top), group_of(last_row) + 1)) {
+    const auto begin = within_tile(end_of(group - 1)), end = within_tile(end_of(group));
+    when(begin < end, [&] {
+      const auto sums = factors.product(group, 0, factors.as.tiles(2));
+      result =
+          where((begin <= row) & (row < end), apply_epilogue<Epilogue>(c, group, sums, accumulate, extras...), result);
+    });
+  }
+  c.store(expand_dims(result, 0));
+}
+
+}  // namespace tegula::kernels::detail::products

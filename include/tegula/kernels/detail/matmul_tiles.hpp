@@ -1,0 +1,89 @@
+// Chooses a product's tile, its split of K and its launch options, by estimating the cycles that each choice takes.
+#pragma once
+
+#include <tegula/kernels/detail/products.hpp>
+
+namespace tegula::kernels {
+
+/// Each that is 0 or absent is chosen for the shapes and the device.
+struct MatmulOptions {
+  /// Adds the product, after any epilogue, to what the output holds.
+  bool accumulate = false;
+  int tile_rows = 0;
+  int tile_columns = 0;
+  int tile_depth = 0;
+  /// Up to 64. Above 1, so many programs share each tile's K, and a second launch adds their sums.
+  int splits = 0;
+  std::optional<LaunchOptions> launch{};
+};
+
+namespace detail::products {
+
+inline constexpr int max_splits = 64;
+
+struct Problem {
+  std::int64_t batch, rows, columns, depth;
+  int element_size;
+  bool on_tensor_cores;
+  bool is_streamed;         // both operands can go straight from memory to shared memory
+  bool b_is_along_columns;  // contiguous, and so fetched in slabs of 64 columns
+};
+
+struct Tiling {
+  int rows = 0, columns = 0, depth = 0, splits = 1;
+  LaunchOptions launch{};
+};
+
+/// The constants are an H100's. A step is 128 bytes along K.
+inline double estimated_cycles(const Problem& problem, const Card& card, Tiling& tiling) {
+  const auto [rows, columns, depth, splits, launch] = tiling;
+  const std::int64_t tile_rows = tiles_in(problem.rows, rows);
+  const std::int64_t programs = problem.batch * splits * tile_rows * tiles_in(problem.columns, columns);
+  const std::int64_t waves = tiles_in(programs, card.multiprocessors);
+  const std::int64_t steps = tiles_in(tiles_in(problem.depth, depth), splits);
+  // A cluster takes longer to start, and a lone block on each multiprocessor can have all its shared memory.
+  tiling.launch.clustered = card.has_wgmma && waves > 1 && steps >= 16 && tile_rows % 2 == 0;
+  if (waves == 1) tiling.launch = {.schedule = Schedule::row_major, .stages = 8};
+  const double fetched = rows + (tiling.launch.clustered ? 0.8 : 1.0) * columns;
+  const double off_line = columns % 64 == 0 ? 1 : problem.b_is_along_columns ? 1.07 : 1.02;
+  // The tensor cores, slowed a little by the fetches; or, for a small tile, L2 alone.
+  const double step = std::max(rows * columns / 32.0 + 0.6 * fetched, 2 * fetched) * off_line;
+  const double tile = static_cast<double>(steps) * step + rows * columns / 32.0;
+  const double parts = static_cast<double>(problem.batch * problem.rows * problem.columns) * splits;
+  // The clock rises while part of the card is idle, which wins back some of a short last wave.
+  const double full_waves = std::max(static_cast<double>(programs) / card.multiprocessors, 1.0);
+  return (0.8 * static_cast<double>(waves) + 0.2 * full_waves) * tile + (splits > 1 ? 5000 + parts / 150 : 0);
+}
+
+inline Tiling choose_tiling(const Problem& problem, const Card& card, const MatmulOptions& options) {
+  const bool is_fastest = problem.on_tensor_cores && problem.is_streamed;
+  std::vector<int> heights{64, 128};
+  std::vector<int> widths{128, 64, 32};
+  if (is_fastest && card.has_wgmma) widths = {256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 80, 64, 32};
+  // With mma.sync each warp reads all of B from shared memory, so it must take many rows.
+  if (is_fastest && !card.has_wgmma) heights.push_back(256);
+  std::vector<int> split_counts{1, 2, 3, 4, 6, 8, 12, 16, 32};
+  if (options.tile_rows > 0) heights = {options.tile_rows};
+  if (options.tile_columns > 0) widths = {options.tile_columns};
+  if (options.splits > 0) split_counts = {options.splits};
+  const int depth = options.tile_depth > 0    ? options.tile_depth
+                    : problem.on_tensor_cores ? 128 / problem.element_size
+                                              : 16;
+
+  Tiling best;
+  double least = 0;
+  for (const int splits : split_counts) {
+    for (const int rows : heights) {
+      for (const int columns : widths) {
+        Tiling tiling{rows, columns, depth, splits};
+        const double cycles = estimated_cycles(problem, card, tiling);
+        if (best.rows == 0 || cycles < least) best = tiling, least = cycles;
+      }
+    }
+  }
+  best.launch = options.launch.value_or(best.launch);
+  return best;
+}
+
+}  // namespace detail::products
+}  // namespace tegula::kernels

@@ -1,0 +1,174 @@
+// Matrix products. To transpose an operand, pass a permuted view. Sums are in tg::Accumulator of the operands' type,
+// and are cast to the output's.
+#pragma once
+
+#include <bit>
+#include <tegula/kernels/detail/matmul_programs.hpp>
+#include <tegula/kernels/detail/matmul_tiles.hpp>
+
+namespace tegula::kernels {
+namespace detail::products {
+
+inline void check_product(const std::string& name, const Shape& c, const Shape& a, const Shape& b,
+                          const MatmulOptions& options, const Shape* ends = nullptr) {
+  const auto require = [&](bool holds, const char* rule) {
+    if (holds) return;
+    throw Error(name + ": " + rule + ", but c is " + to_string(c) + ", a " + to_string(a) + " and b " + to_string(b) +
+                (ends != nullptr ? ", with ends of " + to_string(*ends) : ""));
+  };
+  if (ends != nullptr) {
+    require(c.rank() == 2 && a.rank() == 2 && b.rank() == 3, "c and a must be matrices, and b a batch of them");
+    require(b[0] >= 1 && b[0] <= 1 << 20 && *ends == Shape{b[0]},
+            "b must have from 1 to 2^20 matrices, and ends one element for each");
+  } else {
+    for (const Shape& shape : {c, a, b})
+      require(shape.rank() == 2 || shape.rank() == 3, "each tensor must be a matrix or a batch of them");
+    const auto batch = [](const Shape& shape) { return shape.rank() == 3 ? shape[0] : 1; };
+    for (const Shape& shape : {a, b})
+      require(batch(shape) == batch(c) || batch(shape) == 1, "each operand's batch must be c's, or 1");
+  }
+  require(a[-1] == b[-2], "a must have as many columns as b has rows");
+  require(c[-2] == a[-2] && c[-1] == b[-1], "c must have a's rows and b's columns");
+  const auto [least, most] = std::minmax({options.tile_rows, options.tile_columns, options.tile_depth});
+  if (least < 0 || most > 1 << 12)
+    throw Error(name + ": a tile's extents must be from 1 to 4096, or 0 to have them chosen");
+  if (options.splits < 0 || options.splits > (ends != nullptr ? 1 : max_splits)) {
+    throw Error(name + ": splits is " + std::to_string(options.splits) + ", but must be from 0 to " +
+                std::to_string(ends != nullptr ? 1 : max_splits));
+  }
+}
+
+template <class T>
+TensorView<T> as_batch(TensorView<T> matrices) {
+  if (matrices.rank() == 3) return matrices;
+  return matrices.as_strided({1, matrices.extent(0), matrices.extent(1)},
+                             {0, matrices.strides()[0], matrices.strides()[1]});
+}
+
+template <class A, class B>
+Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorView<const B>& b) {
+  const auto is_streamed = [](const Shape& strides, int depth_axis) {
+    const int unit_axis = strides[depth_axis] == 1 || sizeof(A) != 2 ? depth_axis : 3 - depth_axis;
+    return strides[unit_axis] == 1 && strides[3 - unit_axis] * sizeof(A) % 16 == 0;
+  };
+  const bool on_tensor_cores = sizeof(A) == 1 || (sizeof(A) <= 4 && !std::is_arithmetic_v<A>);
+  return {c[0],
+          c[1],
+          c[2],
+          a.extent(2),
+          sizeof(A),
+          on_tensor_cores,
+          is_streamed(a.strides(), 2) && is_streamed(b.strides(), 1),
+          b.strides()[1] != 1};
+}
+
+/// An argument for one of an epilogue's parameters, in a form that an operation can keep.
+template <class Argument>
+auto kept(const Argument& argument) {
+  if constexpr (requires { argument.view(); }) {
+    return argument.view();
+  } else {
+    return argument;
+  }
+}
+
+template <class Epilogue, class C, class A, class B, class... Extras, class... Arguments>
+Launch whole_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
+                    const Tiling& tiling, bool accumulate, const Arguments&... arguments) {
+  static const Kernel kernel{"matmul", &multiply_tiles<C, A, B, Epilogue, Extras...>};
+  return kernel(c.partition({1, tiling.rows, tiling.columns}), a, b, tiling.depth, accumulate, arguments...)
+      .with(tiling.launch);
+}
+
+template <class Epilogue, class C, class A, class B, class... Extras, class... Arguments>
+Launch grouped_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
+                      const TensorView<const std::int32_t>& ends, MatmulOptions options,
+                      const Arguments&... arguments) {
+  static const Kernel kernel{"grouped_matmul", &multiply_groups<C, A, B, Epilogue, Extras...>};
+  const Shape groups = ends.shape();
+  check_product("grouped_matmul", c.shape(), a.shape(), b.shape(), options, &groups);
+  const Card card = card_of(c.device(), options.launch);
+  // A tile is multiplied whole for each of its groups, and its result stays in registers beside their sums.
+  if (options.tile_rows == 0) options.tile_rows = c.extent(0) <= 128 * groups[0] ? 64 : 128;
+  if (options.tile_columns == 0 && (!card.has_wgmma || sizeof(C) > 2 || options.accumulate))
+    options.tile_columns = card.has_wgmma ? 128 : 64;
+  options.splits = 1;
+  const Tiling tiling = choose_tiling(problem_of(as_batch(c).shape(), as_batch(a), b), card, options);
+  return kernel(as_batch(c).partition({1, tiling.rows, tiling.columns}), as_batch(a), b, ends, tiling.depth,
+                std::bit_width(static_cast<std::uint64_t>(groups[0] - 1)), options.accumulate, arguments...)
+      .with(options.launch.value_or(LaunchOptions()));
+}
+
+template <class Sum>
+struct Scale {
+  Tile<float, 2> operator()(const Tile<Sum, 2>& sums, const TilePlace& place, const In<float, 1>& a_scales,
+                            const In<float, 1>& b_scales) const {
+    return cast<float>(sums) * place.per_row(a_scales) * place.per_column(b_scales);
+  }
+};
+
+inline TensorView<const float> one_scale_each(const TensorView<const float>& scales, std::int64_t count,
+                                              const char* name) {
+  if (scales.size() == 1) return scales.as_strided({count}, {0});
+  if (scales.shape() == Shape{count}) return scales;
+  throw Error("scaled_matmul: " + std::string(name) + " must be [1] or " + to_string(Shape{count}) + ", but is " +
+              to_string(scales.shape()));
+}
+
+template <class Operand>
+using SumOf = Accumulator<typename Operand::value_type>;
+
+}  // namespace detail::products
+
+/// c = epilogue(a @ b), with `epilogue(Tile<Sum, 2> sums, TilePlace place, extras...)` applied to each tile.
+/// `arguments` are for its further parameters: In, Scalar and Const.
+template <class Output, class A, class B, class Epilogue, class... Arguments>
+Launch matmul(Output&& c, const A& a, const B& b, const MatmulOptions& options, Epilogue /*epilogue*/,
+              const Arguments&... arguments) {
+  using namespace detail::products;
+  check_product("matmul", c.shape(), a.shape(), b.shape(), options);
+  const auto output = as_batch(c.view());
+  const auto first = as_batch(a.view());
+  const auto second = as_batch(b.view());
+  const Tiling tiling =
+      choose_tiling(problem_of(output.shape(), first, second), card_of(c.device(), options.launch), options);
+  const typename ExtrasOf<Epilogue>::type extras;
+  return whole_launch<Epilogue>(extras, output, first, second, tiling, options.accumulate, arguments...);
+}
+
+/// c = a @ b, for [M, K] and [K, N]. Any of the three may have a batch axis in front; an operand with none, or with a
+/// batch of 1, serves all of c's.
+template <class Output, class A, class B>
+Launch matmul(Output&& c, const A& a, const B& b, const MatmulOptions& options = {}) {
+  return matmul(c, a, b, options, detail::products::Unchanged<detail::products::SumOf<A>>());
+}
+
+/// c = (a @ b) * a_scales * b_scales, as for 8-bit operands. The first has a scale for each row of a, and the second
+/// for each column of b; or either has one for all.
+template <class Output, class A, class B>
+Launch scaled_matmul(Output&& c, const A& a, const B& b, const TensorView<const float>& a_scales,
+                     const TensorView<const float>& b_scales, const MatmulOptions& options = {}) {
+  using namespace detail::products;
+  check_product("scaled_matmul", c.shape(), a.shape(), b.shape(), options);
+  return matmul(c, a, b, options, Scale<SumOf<A>>(), one_scale_each(a_scales, c.extent(-2), "a_scales"),
+                one_scale_each(b_scales, c.extent(-1), "b_scales"));
+}
+
+/// With an epilogue, as for matmul. The place's batch is the group.
+template <class Output, class A, class B, class Epilogue, class... Arguments>
+Launch grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
+                      const MatmulOptions& options, Epilogue /*epilogue*/, const Arguments&... arguments) {
+  using namespace detail::products;
+  return grouped_launch<Epilogue>(typename ExtrasOf<Epilogue>::type(), c.view(), a.view(), b.view(), ends, options,
+                                  arguments...);
+}
+
+/// For a mixture of experts: rows ends[g - 1] up to ends[g] of a are multiplied by b[g], with the first group starting
+/// at 0. `ends` stays on the device. Rows past the last group get zeros. If `ends` ever falls, c is unspecified.
+template <class Output, class A, class B>
+Launch grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
+                      const MatmulOptions& options = {}) {
+  return grouped_matmul(c, a, b, ends, options, detail::products::Unchanged<detail::products::SumOf<A>>());
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,149 @@
+// The library's attention, against a reference in f64.
+#include <numeric>
+#include <tegula/kernels/attention.hpp>
+
+#include "harness/array.hpp"
+
+namespace tests {
+namespace {
+
+using tg::bf16;
+using tg::f16;
+using tg::kernels::attention;
+using tg::kernels::AttentionOptions;
+using tg::kernels::ScorePlace;
+
+SUITE_ON_EVERY_BACKEND(Attention);
+
+struct Sizes {
+  i64 batch, heads, shared_heads, queries, keys, size, value_size;
+};
+
+template <class T>
+struct Problem {
+  Problem(tg::Device device, const Sizes& sizes, double spread = 2, Arrangement arrangement = Arrangement::aligned)
+      : n(sizes),
+        q(random(device, {n.batch, n.heads, n.queries, n.size}, 1, spread, arrangement)),
+        k(random(device, {n.batch, n.shared_heads, n.keys, n.size}, 2, 2, arrangement)),
+        v(random(device, {n.batch, n.shared_heads, n.keys, n.value_size}, 3, 1, arrangement)),
+        out(device, {n.batch, n.heads, n.queries, n.value_size}, arrangement) {}
+
+  static Array<T> random(tg::Device device, const tg::Shape& shape, int seed, double most, Arrangement arrangement) {
+    return {device, shape, random_numbers(shape[0] * shape[1] * shape[2] * shape[3], seed, -most, most), arrangement};
+  }
+
+  /// `adjust` takes a scaled score, its head, its query and its key.
+  Numbers expected(const AttentionOptions& options,
+                   const std::function<double(double, i64, i64, i64)>& adjust = {}) const {
+    const Numbers qs = q.values(), ks = k.values(), vs = v.values();
+    const double scale = options.scale ? *options.scale : 1 / std::sqrt(n.size);
+    Numbers result(n.batch * n.heads * n.queries * n.value_size);
+    for (i64 row = 0; row < n.batch * n.heads * n.queries; ++row) {
+      const i64 head = row / n.queries, query = row % n.queries, first = head / (n.heads / n.shared_heads) * n.keys;
+      Numbers scores(options.causal ? std::max<i64>(query + n.keys - n.queries + 1, 0) : n.keys);
+      double top = -infinity;
+      for (i64 key = 0; key < std::ssize(scores); ++key) {
+        const double* own = &qs[row * n.size];
+        const double score = scale * std::inner_product(own, own + n.size, &ks[(first + key) * n.size], 0.0);
+        top = std::max(top, scores[key] = adjust ? adjust(score, head % n.heads, query, key) : score);
+      }
+      if (top == -infinity) continue;
+      double total = 0;
+      for (double& score : scores) total += score = std::exp(score - top);
+      for (i64 key = 0; key < std::ssize(scores); ++key) {
+        const double weight = scores[key] / total;
+        const double* value = &vs[(first + key) * n.value_size];
+        double* sums = &result[row * n.value_size];
+        for (i64 i = 0; i < n.value_size; ++i) sums[i] += weight * value[i];
+      }
+    }
+    return result;
+  }
+
+  /// The weights and the result are each rounded to T once, and the values are at most 1.
+  static constexpr double step = std::is_same_v<T, bf16> ? 0x1p-8 : sizeof(T) == 2 ? 0x1p-10 : 1e-5;
+  static constexpr Tolerance tolerance{2 * step, step};
+
+  Sizes n;
+  Array<T> q, k, v, out;
+};
+
+/// On a GPU, through both pipelines.
+template <class T>
+void check(tg::Device device, void (*run)(const tg::Launch&, Tolerance), const Sizes& sizes, AttentionOptions options,
+           double spread = 2, Arrangement arrangement = Arrangement::aligned) {
+  for (int pipeline = 0; pipeline < (device.is_gpu() ? 2 : 1); ++pipeline) {
+    SCOPED_TRACE(testing::PrintToString(std::tuple(sizes.queries, sizes.keys, sizes.size, options.causal, pipeline)));
+    if (pipeline == 1) options.launch = {.force_mma_sync = true, .schedule = tg::Schedule::folded};
+    const Problem<T> p(device, sizes, spread, arrangement);
+    run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view(), options), p.tolerance);
+    EXPECT_TRUE(agree(p.out.values(), p.expected(options), p.tolerance));
+  }
+}
+
+TEST_P(Attention, RaggedLengthsAndSharedHeadsWorkCausalOrNot) {
+  check<bf16>(device(), run, {2, 4, 2, 70, 141, 64, 64}, {});
+  check<bf16>(device(), run, {1, 2, 1, 150, 290, 128, 128}, {.causal = true});
+}
+
+TEST_P(Attention, HeadSizesMayBeLargeOddOrDifferent) {
+  check<f16>(device(), run, {1, 1, 1, 130, 100, 256, 256}, {.causal = true});
+  check<bf16>(device(), run, {1, 2, 2, 9, 133, 37, 21}, {.scale = 0.3f}, 2, Arrangement::unaligned);
+  check<float>(device(), run, {1, 1, 1, 20, 45, 24, 24}, {.causal = true});
+}
+
+TEST_P(Attention, QueriesThatSeeNoKeyGiveZeros) {
+  check<bf16>(device(), run, {1, 2, 1, 260, 3, 128, 128}, {.causal = true});
+  if (GetParam() != "nvrtc") check<bf16>(device(), run, {1, 2, 1, 70, 0, 64, 64}, {});
+}
+
+// The maximum jumps between blocks by far more than a float's exponent can hold.
+TEST_P(Attention, HugeScoresNeitherOverflowNorVanish) {
+  for (const double spread : {30, 1000}) {
+    check<bf16>(device(), run, {1, 2, 2, 70, 400, 64, 64}, {}, spread);
+    check<f16>(device(), run, {1, 1, 1, 70, 200, 256, 256}, {.causal = true}, spread);
+  }
+}
+
+TEST_P(Attention, AScoreFunctionTakesTensorsAndNumbersAndMayMask) {
+  const auto function = [](const tg::Tile<float, 2>& scores, const ScorePlace& place, tg::In<float, 1> slopes,
+                           tg::Scalar<i64> window) {
+    const auto distance = place.rows() - place.columns();
+    const auto biased = scores - slopes.gather(place.head) * tg::cast<float>(distance) - 500.0f;
+    return tg::where(distance < window, tg::where(place.columns() < 130, -1e30f, biased), -INFINITY);
+  };
+  const Problem<bf16> p(device(), {1, 2, 1, 400, 400, 32, 32});
+  const Array<float> slopes(device(), {2}, {0.5, 0.0625});
+  const AttentionOptions options{.causal = true};
+  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view(), options, function, slopes.view(), 200), p.tolerance);
+  const auto adjust = [](double score, i64 head, i64 query, i64 key) -> double {
+    const auto distance = static_cast<double>(query - key);
+    return distance >= 200 ? -infinity : key < 130 ? -1e30 : score - (head == 0 ? 0.5 : 0.0625) * distance;
+  };
+  EXPECT_TRUE(agree(p.out.values(), p.expected(options, adjust), p.tolerance));
+}
+
+TEST_P(Attention, BlocksRunManyProgramsOfUnequalLength) {
+  if (GetParam() != "cuda") GTEST_SKIP() << "only a GPU has blocks";
+  const auto without_the_interpreter = [](const tg::Launch& launch, Tolerance) { launch.sync(); };
+  check<bf16>(device(), without_the_interpreter, {3, 47, 1, 400, 300, 8, 8}, {.causal = true, .tile_queries = 192}, 20);
+  check<bf16>(device(), without_the_interpreter, {1, 301, 7, 130, 140, 8, 8}, {});
+}
+
+TEST(AttentionArguments, MismatchesAreRefusedByName) {
+  const auto zeros = [](const tg::Shape& shape) { return tg::Tensor<bf16>::zeros(tg::Device::check(), shape); };
+  auto out = zeros({1, 4, 8, 16});
+  const auto x = zeros({1, 4, 8, 16});
+  const auto three = zeros({1, 3, 8, 16});
+  EXPECT_ERROR(attention(out, x, zeros({4, 8, 16}), x), "attention: each tensor must be [batch, heads, length, size]");
+  EXPECT_ERROR(attention(out, x, three, three), "q's heads must be a multiple of k's, but out is [1, 4, 8, 16]");
+  EXPECT_ERROR(attention(out, x, zeros({1, 4, 8, 32}), x), "q and k must have one batch and one head size");
+  EXPECT_ERROR(attention(out, x, x, zeros({1, 4, 9, 16})), "k and v may differ only in their head size");
+  EXPECT_ERROR(attention(out, x, x, zeros({1, 4, 8, 8})), "out must have q's extents, with v's head size");
+  EXPECT_ERROR(attention(out, zeros({1, 4, 8, 300}), zeros({1, 4, 8, 300}), x), "head sizes must be from 1 to 256");
+  EXPECT_ERROR(attention(out, x, x, x, {.scale = 0.0f}), "the scale must be positive");
+  EXPECT_ERROR(attention(out, out, x, x).sync(), "overlaps");
+}
+
+}  // namespace
+}  // namespace tests

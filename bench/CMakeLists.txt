@@ -7,6 +7,8 @@ add_custom_target(tegula-commit
   BYPRODUCTS commit.hpp)
 
 add_library(tegula-bench-parts STATIC cases.cpp cublas.cpp data.cpp gpu.cpp machine_code.cpp report.cpp statistics.cpp)
+target_sources(tegula-bench-parts PRIVATE attention_suite.cpp cublas_lt.cpp gemm_suite.cpp python_peer.cpp)
+configure_file(peers.py tegula-bench-peers.py COPYONLY)
 target_include_directories(tegula-bench-parts PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tegula-bench-parts PUBLIC tegula::tegula nlohmann_json::nlohmann_json)
 
@@ -22,4 +24,5 @@ foreach(target IN ITEMS tegula-bench-parts tegula-bench)
 endforeach()
 if(TEGULA_INSTALL)
   install(TARGETS tegula-bench)
+  install(FILES peers.py TYPE BIN RENAME tegula-bench-peers.py)
 endif()

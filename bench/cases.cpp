@@ -22,7 +22,18 @@ std::vector<bf16> result_of(const Gpu& gpu, const tg::Launch& launch, Tensor& ou
   return output.to_vector();
 }
 
-/// The amounts are of the work that each side does in one turn, in `unit` times seconds.
+/// Each side counts the bytes that it reads and writes. The launch moves `tensors` of the output's size.
+Row time_bandwidth(const Gpu& gpu, const std::string& name, Peer peer, const tg::Launch& launch, const tg::Launch& twin,
+                   int tensors, Tensor& output, const Tensor& input) {
+  const i64 bytes = output.size() * element_bytes;
+  const double gigabytes = static_cast<double>(bytes) / 1e9;
+  if (peer == Peer::unchecked_twin) return against_twin(gpu, name, launch, twin, output, "GB/s", tensors * gigabytes);
+  const Timings seconds = gpu.compare(gpu.work(launch), gpu.copy(address_of(output), address_of(input), bytes), pairs);
+  return row_of(name, "device copy", "GB/s", seconds, tensors * gigabytes, 2 * gigabytes);
+}
+
+}  // namespace
+
 Row row_of(const std::string& name, const std::string& peer, const std::string& unit, const Timings& seconds,
            double our_amount, double their_amount) {
   const auto [low, high] = ratio_interval(seconds);
@@ -36,7 +47,6 @@ Row row_of(const std::string& name, const std::string& peer, const std::string& 
           {low * scale, high * scale}};
 }
 
-/// `launch` has just left its checked result in `output`, and the twin must give the very same.
 Row against_twin(const Gpu& gpu, const std::string& name, const tg::Launch& launch, const tg::Launch& twin,
                  Tensor& output, const std::string& unit, double amount) {
   const tg::Launch allowed = tg::unsafe::allow(twin);
@@ -50,18 +60,6 @@ Row against_twin(const Gpu& gpu, const std::string& name, const tg::Launch& laun
   row.same_code = machine_code(launch, gpu.target()) == machine_code(allowed, gpu.target());
   return row;
 }
-
-/// Each side counts the bytes that it reads and writes. The launch moves `tensors` of the output's size.
-Row time_bandwidth(const Gpu& gpu, const std::string& name, Peer peer, const tg::Launch& launch, const tg::Launch& twin,
-                   int tensors, Tensor& output, const Tensor& input) {
-  const i64 bytes = output.size() * element_bytes;
-  const double gigabytes = static_cast<double>(bytes) / 1e9;
-  if (peer == Peer::unchecked_twin) return against_twin(gpu, name, launch, twin, output, "GB/s", tensors * gigabytes);
-  const Timings seconds = gpu.compare(gpu.work(launch), gpu.copy(address_of(output), address_of(input), bytes), pairs);
-  return row_of(name, "device copy", "GB/s", seconds, tensors * gigabytes, 2 * gigabytes);
-}
-
-}  // namespace
 
 Row time_add(const Gpu& gpu, i64 count, int tile, Peer peer) {
   const std::string name = text("add bf16 {}", count);

@@ -2,8 +2,15 @@
 #pragma once
 
 #include "bench/gpu.hpp"
+#include "support/system.hpp"
 
 namespace bench {
+
+/// `name` is as in "cublas".
+tg::detail::SharedLibrary find_cuda_library(const std::string& name);
+/// Its number in library_types.h.
+int cuda_type(tg::DType dtype);
+inline constexpr int cublas_compute_f32 = 68;
 
 class Cublas {
  public:
@@ -12,17 +19,16 @@ class Cublas {
   Cublas& operator=(const Cublas&) = delete;
   ~Cublas() { destroy_(handle_); }
 
-  /// c = a @ b, summed in f32, for a row-major bf16 or f32 `c`. Each operand may be contiguous along either axis.
-  template <class Result>
-  Work multiply(tg::Tensor<Result>& c, const tg::TensorView<const tg::bf16>& a,
-                const tg::TensorView<const tg::bf16>& b) const {
+  /// c = a @ b, summed in f32, for a row-major `c`. Each operand may be contiguous along either axis.
+  template <class Result, class A, class B>
+  Work multiply(tg::Tensor<Result>& c, const A& a, const B& b) const {
     using tg::detail::TensorAccess;
-    return multiply(TensorAccess::data(c), TensorAccess::data(a), TensorAccess::data(b));
+    return multiply_untyped(TensorAccess::data(c), TensorAccess::data(a), TensorAccess::data(b));
   }
 
  private:
   using Data = tg::detail::TensorData;
-  Work multiply(const Data& c, const Data& a, const Data& b) const;
+  Work multiply_untyped(const Data& c, const Data& a, const Data& b) const;
 
   void* handle_ = nullptr;
   int (*destroy_)(void*) = nullptr;

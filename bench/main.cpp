@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "bench/cases.hpp"
+#include "bench/product_suites.hpp"
 #include "commit.hpp"
 #include "support/text.hpp"
 
@@ -17,23 +18,16 @@ void memory_suite(const Gpu& gpu, const Add& add) {
   add(time_softmax(gpu, 65536, 4096, 1));
 }
 
-void gemm_suite(const Gpu& gpu, const Add& add) {
-  for (const i64 size : {4096, 8192}) {
-    for (const bool transposed : {false, true}) add(time_matmul(gpu, {size, size, size, transposed}));
-  }
-}
-
 void safety_suite(const Gpu& gpu, const Add& add) {
   add(time_add(gpu, i64{1} << 28, 1024, Peer::unchecked_twin));
   add(time_softmax(gpu, 65536, 4096, 1, Peer::unchecked_twin));
   add(time_matmul(gpu, {4096, 4096, 4096}, Peer::unchecked_twin));
+  add(time_attention_against_twin(gpu));
 }
 
 /// Cases with no target.
 void extra_suite(const Gpu& gpu, const Add& add) {
   add(time_softmax(gpu, 262144, 1000, 4));
-  add(time_matmul(gpu, {2048, 2048, 2048}));
-  add(time_matmul(gpu, {4000, 4008, 4016}));
   add(time_matmul(gpu, {4095, 4095, 4095, false, {128, 128, 64}}));  // rows that TMA cannot address
 }
 
@@ -43,8 +37,9 @@ struct Suite {
 };
 
 int run(int argc, char** argv) {
-  const std::vector<Suite> suites{
-      {"memory", memory_suite}, {"gemm", gemm_suite}, {"safety", safety_suite}, {"extra", extra_suite}};
+  const std::vector<Suite> suites{{"memory", memory_suite},       {"gemm", gemm_suite},
+                                  {"attention", attention_suite}, {"products", products_suite},
+                                  {"safety", safety_suite},       {"extra", extra_suite}};
   std::vector<std::string> names;
   for (const Suite& suite : suites) names.push_back(suite.name);
 
@@ -54,9 +49,15 @@ int run(int argc, char** argv) {
   app.add_option("--suite", chosen, "A suite to run; repeat it for several. All run by default")
       ->check(CLI::IsMember(names));
   app.add_option("--json", json_path, "Also write the results to this file");
+  const auto* first_launch =
+      app.add_flag("--first-launch", "Only time the first matmul of a process, with its compilation");
   CLI11_PARSE(app, argc, argv);
 
   const Gpu gpu(tg::Device::best());
+  if (*first_launch) {
+    std::cout << tg::detail::text("first matmul: {:.1f} ms\n", 1e3 * seconds_for_a_first_matmul(gpu));
+    return 0;
+  }
   const auto refuse_file = [&] { tg::detail::fail("cannot write {}", tg::detail::quote(json_path)); };
   // Appending tries the path before the long run, and spoils no earlier results.
   if (!json_path.empty() && !std::ofstream(json_path, std::ios::app)) refuse_file();

@@ -1,0 +1,78 @@
+#include "bench/python_peer.hpp"
+
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "support/text.hpp"
+
+namespace bench {
+
+using tg::detail::fail;
+
+PythonPeer::PythonPeer(const Gpu& gpu) : gpu_(gpu) {
+  std::string python = "python3";
+  std::string script = std::filesystem::read_symlink("/proc/self/exe").replace_filename("tegula-bench-peers.py");
+  std::string ordinal = gpu.device().name().substr(gpu.device().name().find(':') + 1);
+  std::array<char*, 4> arguments{python.data(), script.data(), ordinal.data(), nullptr};
+  // Unlike a pipe, a socket can be written without a signal when its reader has gone.
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    fail("cannot connect to a Python peer: {}", std::strerror(errno));
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) posix_spawn_file_actions_adddup2(&actions, ends[1], stream);
+  const int error = posix_spawnp(&process_, python.c_str(), &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  close(ends[1]);
+  socket_ = ends[0];
+  if (error == 0) return;
+  close(socket_);
+  fail("cannot start python3, which runs cuDNN and Triton as peers: {}", std::strerror(error));
+}
+
+PythonPeer::~PythonPeer() {
+  close(socket_);
+  waitpid(process_, nullptr, 0);
+}
+
+nlohmann::json PythonPeer::ask(const nlohmann::json& request) const {
+  const std::string question = request.dump() + '\n';
+  std::string line;
+  bool is_open = send(socket_, question.data(), question.size(), MSG_NOSIGNAL) == std::ssize(question);
+  for (char letter = 0; is_open && letter != '\n'; line += letter) is_open = read(socket_, &letter, 1) == 1;
+  if (!is_open) fail("the Python peer has stopped; it needs PyTorch with CUDA and Triton, in the python3 on the PATH");
+  nlohmann::json answer = nlohmann::json::parse(line);
+  if (answer.contains("error")) fail("the Python peer failed: {}", answer["error"].get<std::string>());
+  return answer;
+}
+
+Timings PythonPeer::compare(const Work& ours, const nlohmann::json& request) const {
+  constexpr int bursts = 20;
+  constexpr int uncounted_bursts = 4;
+  constexpr int turns = 8;
+  constexpr int warm_up = 4;  // what Gpu::compare adds to so many turns
+  ask(request);
+  Timings timings;
+  for (int burst = 0; burst < bursts; ++burst) {
+    const bool is_ours = (burst + 1) / 2 % 2 == 0;
+    std::vector<double> seconds;
+    if (is_ours) {
+      const Timings halves = gpu_.compare(ours, ours, turns / 2);
+      seconds = halves.ours;
+      seconds.insert(seconds.end(), halves.theirs.begin(), halves.theirs.end());
+    } else {
+      seconds = ask({{"turns", turns}, {"warm_up", warm_up}}).at("seconds").get<std::vector<double>>();
+    }
+    std::vector<double>& side = is_ours ? timings.ours : timings.theirs;
+    if (burst >= uncounted_bursts) side.insert(side.end(), seconds.begin(), seconds.end());
+  }
+  return timings;
+}
+
+}  // namespace bench

@@ -49,12 +49,12 @@ int run(int argc, char** argv) {
   app.add_option("--suite", chosen, "A suite to run; repeat it for several. All run by default")
       ->check(CLI::IsMember(names));
   app.add_option("--json", json_path, "Also write the results to this file");
-  const auto* first_launch =
-      app.add_flag("--first-launch", "Only time the first matmul of a process, with its compilation");
+  bool first_launch = false;
+  app.add_flag("--first-launch", first_launch, "Only time the first matmul of a process, with its compilation");
   CLI11_PARSE(app, argc, argv);
 
   const Gpu gpu(tg::Device::best());
-  if (*first_launch) {
+  if (first_launch) {
     std::cout << tg::detail::text("first matmul: {:.1f} ms\n", 1e3 * seconds_for_a_first_matmul(gpu));
     return 0;
   }

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "bench/cases.hpp"
+#include "bench/launch_suite.hpp"
 #include "bench/product_suites.hpp"
 #include "commit.hpp"
 #include "support/text.hpp"
@@ -29,6 +30,7 @@ void safety_suite(const Gpu& gpu, const Add& add) {
 void extra_suite(const Gpu& gpu, const Add& add) {
   add(time_softmax(gpu, 262144, 1000, 4));
   add(time_matmul(gpu, {4095, 4095, 4095, false, {128, 128, 64}}));  // rows that TMA cannot address
+  add(time_dependent_launch(gpu));
 }
 
 struct Suite {
@@ -37,9 +39,9 @@ struct Suite {
 };
 
 int run(int argc, char** argv) {
-  const std::vector<Suite> suites{{"memory", memory_suite},       {"gemm", gemm_suite},
-                                  {"attention", attention_suite}, {"products", products_suite},
-                                  {"safety", safety_suite},       {"extra", extra_suite}};
+  const std::vector<Suite> suites{
+      {"memory", memory_suite}, {"gemm", gemm_suite},     {"attention", attention_suite}, {"products", products_suite},
+      {"safety", safety_suite}, {"launch", launch_suite}, {"extra", extra_suite}};
   std::vector<std::string> names;
   for (const Suite& suite : suites) names.push_back(suite.name);
 

@@ -2,7 +2,7 @@
 #include <numeric>
 #include <tegula/kernels/attention.hpp>
 
-#include "harness/array.hpp"
+#include "kernels/library.hpp"
 
 namespace tests {
 namespace {
@@ -13,7 +13,7 @@ using tg::kernels::attention;
 using tg::kernels::AttentionOptions;
 using tg::kernels::ScorePlace;
 
-SUITE_ON_EVERY_BACKEND(Attention);
+LIBRARY_SUITE(Attention);
 
 struct Sizes {
   i64 batch, heads, shared_heads, queries, keys, size, value_size;
@@ -23,14 +23,10 @@ template <class T>
 struct Problem {
   Problem(tg::Device device, const Sizes& sizes, double spread = 2, Arrangement arrangement = Arrangement::aligned)
       : n(sizes),
-        q(random(device, {n.batch, n.heads, n.queries, n.size}, 1, spread, arrangement)),
-        k(random(device, {n.batch, n.shared_heads, n.keys, n.size}, 2, 2, arrangement)),
-        v(random(device, {n.batch, n.shared_heads, n.keys, n.value_size}, 3, 1, arrangement)),
+        q(random_array<T>(device, {n.batch, n.heads, n.queries, n.size}, 1, -spread, spread, arrangement)),
+        k(random_array<T>(device, {n.batch, n.shared_heads, n.keys, n.size}, 2, -2, 2, arrangement)),
+        v(random_array<T>(device, {n.batch, n.shared_heads, n.keys, n.value_size}, 3, -1, 1, arrangement)),
         out(device, {n.batch, n.heads, n.queries, n.value_size}, arrangement) {}
-
-  static Array<T> random(tg::Device device, const tg::Shape& shape, int seed, double most, Arrangement arrangement) {
-    return {device, shape, random_numbers(shape[0] * shape[1] * shape[2] * shape[3], seed, -most, most), arrangement};
-  }
 
   /// `adjust` takes a scaled score, its head, its query and its key.
   Numbers expected(const AttentionOptions& options,
@@ -70,13 +66,13 @@ struct Problem {
 
 /// On a GPU, through both pipelines.
 template <class T>
-void check(tg::Device device, void (*run)(const tg::Launch&, Tolerance), const Sizes& sizes, AttentionOptions options,
+void check(tg::Device device, void (*run)(const tg::Operation<>&), const Sizes& sizes, AttentionOptions options,
            double spread = 2, Arrangement arrangement = Arrangement::aligned) {
   for (int pipeline = 0; pipeline < (device.is_gpu() ? 2 : 1); ++pipeline) {
     SCOPED_TRACE(testing::PrintToString(std::tuple(sizes.queries, sizes.keys, sizes.size, options.causal, pipeline)));
     if (pipeline == 1) options.launch = {.force_mma_sync = true, .schedule = tg::Schedule::folded};
     const Problem<T> p(device, sizes, spread, arrangement);
-    run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view(), options), p.tolerance);
+    run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view(), options));
     EXPECT_TRUE(agree(p.out.values(), p.expected(options), p.tolerance));
   }
 }
@@ -115,7 +111,7 @@ TEST_P(Attention, AScoreFunctionTakesTensorsAndNumbersAndMayMask) {
   const Problem<bf16> p(device(), {1, 2, 1, 400, 400, 32, 32});
   const Array<float> slopes(device(), {2}, {0.5, 0.0625});
   const AttentionOptions options{.causal = true};
-  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view(), options, function, slopes.view(), 200), p.tolerance);
+  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view(), options, function, slopes.view(), 200));
   const auto adjust = [](double score, i64 head, i64 query, i64 key) -> double {
     const auto distance = static_cast<double>(query - key);
     return distance >= 200 ? -infinity : key < 130 ? -1e30 : score - (head == 0 ? 0.5 : 0.0625) * distance;
@@ -125,9 +121,8 @@ TEST_P(Attention, AScoreFunctionTakesTensorsAndNumbersAndMayMask) {
 
 TEST_P(Attention, BlocksRunManyProgramsOfUnequalLength) {
   if (GetParam() != "cuda") GTEST_SKIP() << "only a GPU has blocks";
-  const auto without_the_interpreter = [](const tg::Launch& launch, Tolerance) { launch.sync(); };
-  check<bf16>(device(), without_the_interpreter, {3, 47, 1, 400, 300, 8, 8}, {.causal = true, .tile_queries = 192}, 20);
-  check<bf16>(device(), without_the_interpreter, {1, 301, 7, 130, 140, 8, 8}, {});
+  check<bf16>(device(), run, {3, 47, 1, 400, 300, 8, 8}, {.causal = true, .tile_queries = 192}, 20);
+  check<bf16>(device(), run, {1, 301, 7, 130, 140, 8, 8}, {});
 }
 
 TEST(AttentionArguments, MismatchesAreRefusedByName) {

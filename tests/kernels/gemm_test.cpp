@@ -1,7 +1,7 @@
 // The library's matrix products, against a reference in f64.
 #include <tegula/kernels/gemm.hpp>
 
-#include "harness/array.hpp"
+#include "kernels/library.hpp"
 
 namespace tests {
 namespace {
@@ -15,13 +15,13 @@ using tg::kernels::scaled_matmul;
 using tg::kernels::TilePlace;
 using enum Arrangement;
 
-SUITE_ON_EVERY_BACKEND(Gemm);
+LIBRARY_SUITE(Gemm);
 
 /// Small integers times `unit` make every sum exact, so a single misplaced element shows.
 template <class T>
 Array<T> integers(tg::Device device, const tg::Shape& shape, int seed, Arrangement arrangement = aligned,
                   double unit = 1) {
-  Numbers numbers = random_integers(shape[-1] * shape[-2] * (shape.rank() == 3 ? shape[0] : 1), seed, -2, 2);
+  Numbers numbers = random_integers(size_of(shape), seed, -2, 2);
   for (double& number : numbers) number *= unit;
   return {device, shape, numbers, arrangement};
 }
@@ -52,7 +52,7 @@ std::vector<MatmulOptions> variants(tg::Device device, MatmulOptions options = {
 }
 
 template <class T, class Result>
-void check(tg::Device device, void (*run)(const tg::Launch&, Tolerance), std::array<i64, 3> size, Arrangement of_a,
+void check(tg::Device device, void (*run)(const tg::Operation<>&), std::array<i64, 3> size, Arrangement of_a,
            Arrangement of_b, const MatmulOptions& given = {}, double unit = 1) {
   const auto [rows, columns, depth] = size;
   const Array<T> a = integers<T>(device, {rows, depth}, 1, of_a, unit);
@@ -61,7 +61,7 @@ void check(tg::Device device, void (*run)(const tg::Launch&, Tolerance), std::ar
   for (const MatmulOptions& options : variants(device, given)) {
     SCOPED_TRACE(testing::PrintToString(std::tuple(size, of_a, of_b, options.launch.has_value())));
     const Array<Result> c(device, {rows, columns});
-    run(matmul(c.view(), a.view(), b.view(), options), {});
+    run(matmul(c.view(), a.view(), b.view(), options));
     EXPECT_TRUE(agree(c.values(), expected));
   }
 }
@@ -112,6 +112,16 @@ TEST_P(Gemm, AnEpilogueIsAppliedOnceWhetherOrNotKIsSplit) {
                residual.view(), 3.0f));
     EXPECT_TRUE(agree(c.values(), expected));
   }
+}
+
+TEST_P(Gemm, ADeepProductIsSplitUnaskedAndItsTemporaryLivesInAGraph) {
+  const Array<bf16> a = integers<bf16>(device(), {5, 9000}, 1);
+  const Array<bf16> b = integers<bf16>(device(), {9000, 24}, 2);
+  const Array<float> c(device(), {5, 24});
+  const tg::Graph<> graph = matmul(c.view(), a.view(), b.view()).capture();
+  EXPECT_EQ(graph.size(), 2);
+  graph.replay().sync();
+  EXPECT_TRUE(agree(c.values(), product(a, b)));
 }
 
 TEST_P(Gemm, EightBitFloatsTakeAScaleForEachRowOrOneForAll) {

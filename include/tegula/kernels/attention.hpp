@@ -72,9 +72,10 @@ Launch attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<const
 
 /// With `score(Tile<float, 2> scores, ScorePlace place, extras...)` applied to each tile of scaled scores. It masks one
 /// by giving -INFINITY. `arguments` are for its further parameters, which are of the kinds that a kernel takes.
-template <class Output, class Q, class K, class V, class Score, class... Arguments>
-Launch attention(Output&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options, Score /*score*/,
-                 const Arguments&... arguments) {
+template <detail::WritableFloats Output, detail::ReadableFloats Q, detail::ReadableFloats K, detail::ReadableFloats V,
+          class Score, class... Arguments>
+Operation<> attention(Output&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options,
+                      Score /*score*/, const Arguments&... arguments) {
   using namespace detail::products;
   return attention_launch<typename Q::value_type, Score>(typename ExtrasOf<Score>::type(), out.view(), q.view(),
                                                          k.view(), v.view(), options, arguments...);
@@ -82,8 +83,8 @@ Launch attention(Output&& out, const Q& q, const K& k, const V& v, const Attenti
 
 /// Each tensor is [batch, heads, length, size]; permute any other arrangement into a view of this one. With fewer heads
 /// in k and v, each serves a run of q's. A query that sees no key gives zeros.
-template <class Output, class Q, class K, class V>
-Launch attention(Output&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options = {}) {
+template <detail::WritableFloats Output, detail::ReadableFloats Q, detail::ReadableFloats K, detail::ReadableFloats V>
+Operation<> attention(Output&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options = {}) {
   return attention(out, q, k, v, options, detail::products::Unchanged<float>());
 }
 

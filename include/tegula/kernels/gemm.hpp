@@ -65,7 +65,7 @@ Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorVie
 /// An argument for one of an epilogue's parameters, in a form that an operation can keep.
 template <class Argument>
 auto kept(const Argument& argument) {
-  if constexpr (requires { argument.view(); }) {
+  if constexpr (Readable<Argument>) {
     return argument.view();
   } else {
     return argument;
@@ -73,11 +73,24 @@ auto kept(const Argument& argument) {
 }
 
 template <class Epilogue, class C, class A, class B, class... Extras, class... Arguments>
-Launch whole_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
-                    const Tiling& tiling, bool accumulate, const Arguments&... arguments) {
-  static const Kernel kernel{"matmul", &multiply_tiles<C, A, B, Epilogue, Extras...>};
-  return kernel(c.partition({1, tiling.rows, tiling.columns}), a, b, tiling.depth, accumulate, arguments...)
-      .with(tiling.launch);
+Operation<> multiply(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
+                     const MatmulOptions& options, const Arguments&... arguments) {
+  using Sum = Accumulator<A>;
+  static const Kernel whole_kernel{"matmul", &multiply_tiles<C, A, B, Epilogue, Extras...>};
+  static const Kernel parts_kernel{"matmul_parts", &multiply_parts<A, B>};
+  static const Kernel adding_kernel{"matmul_add_parts", &add_parts<C, Sum, Epilogue, Extras...>};
+  const Tiling tiling = choose_tiling(problem_of(c.shape(), a, b), card_of(c.device(), options.launch), options);
+  const Shape tile{1, tiling.rows, tiling.columns};
+  if (tiling.splits == 1)
+    return whole_kernel(c.partition(tile), a, b, tiling.depth, options.accumulate, arguments...).with(tiling.launch);
+
+  const Partition<C> pieces = c.partition(c.extent(2) >= 256 ? Shape{1, 4, 256} : Shape{1, 16, 64});
+  return ops::empty<Sum>(c.device(), {c.extent(0) * tiling.splits, c.extent(1), c.extent(2)})
+      .then([=, accumulate = options.accumulate](Tensor<Sum> parts) {
+        return parts_kernel(parts.partition(tile), a, b, tiling.depth, tiling.splits)
+            .with(tiling.launch)
+            .then(adding_kernel(pieces, parts, tiling.splits, accumulate, arguments...));
+      });
 }
 
 template <class Epilogue, class C, class A, class B, class... Extras, class... Arguments>
@@ -122,32 +135,27 @@ using SumOf = Accumulator<typename Operand::value_type>;
 
 /// c = epilogue(a @ b), with `epilogue(Tile<Sum, 2> sums, TilePlace place, extras...)` applied to each tile.
 /// `arguments` are for its further parameters: In, Scalar and Const.
-template <class Output, class A, class B, class Epilogue, class... Arguments>
-Launch matmul(Output&& c, const A& a, const B& b, const MatmulOptions& options, Epilogue /*epilogue*/,
-              const Arguments&... arguments) {
+template <detail::Writable Output, detail::Readable A, detail::Readable B, class Epilogue, class... Arguments>
+Operation<> matmul(Output&& c, const A& a, const B& b, const MatmulOptions& options, Epilogue /*epilogue*/,
+                   const Arguments&... arguments) {
   using namespace detail::products;
   check_product("matmul", c.shape(), a.shape(), b.shape(), options);
-  const auto output = as_batch(c.view());
-  const auto first = as_batch(a.view());
-  const auto second = as_batch(b.view());
-  const Tiling tiling =
-      choose_tiling(problem_of(output.shape(), first, second), card_of(c.device(), options.launch), options);
-  const typename ExtrasOf<Epilogue>::type extras;
-  return whole_launch<Epilogue>(extras, output, first, second, tiling, options.accumulate, arguments...);
+  return multiply<Epilogue>(typename ExtrasOf<Epilogue>::type(), as_batch(c.view()), as_batch(a.view()),
+                            as_batch(b.view()), options, kept(arguments)...);
 }
 
 /// c = a @ b, for [M, K] and [K, N]. Any of the three may have a batch axis in front; an operand with none, or with a
 /// batch of 1, serves all of c's.
-template <class Output, class A, class B>
-Launch matmul(Output&& c, const A& a, const B& b, const MatmulOptions& options = {}) {
+template <detail::Writable Output, detail::Readable A, detail::Readable B>
+Operation<> matmul(Output&& c, const A& a, const B& b, const MatmulOptions& options = {}) {
   return matmul(c, a, b, options, detail::products::Unchanged<detail::products::SumOf<A>>());
 }
 
 /// c = (a @ b) * a_scales * b_scales, as for 8-bit operands. The first has a scale for each row of a, and the second
 /// for each column of b; or either has one for all.
-template <class Output, class A, class B>
-Launch scaled_matmul(Output&& c, const A& a, const B& b, const TensorView<const float>& a_scales,
-                     const TensorView<const float>& b_scales, const MatmulOptions& options = {}) {
+template <detail::Writable Output, detail::Readable A, detail::Readable B>
+Operation<> scaled_matmul(Output&& c, const A& a, const B& b, const TensorView<const float>& a_scales,
+                          const TensorView<const float>& b_scales, const MatmulOptions& options = {}) {
   using namespace detail::products;
   check_product("scaled_matmul", c.shape(), a.shape(), b.shape(), options);
   return matmul(c, a, b, options, Scale<SumOf<A>>(), one_scale_each(a_scales, c.extent(-2), "a_scales"),
@@ -155,9 +163,9 @@ Launch scaled_matmul(Output&& c, const A& a, const B& b, const TensorView<const 
 }
 
 /// With an epilogue, as for matmul. The place's batch is the group.
-template <class Output, class A, class B, class Epilogue, class... Arguments>
-Launch grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
-                      const MatmulOptions& options, Epilogue /*epilogue*/, const Arguments&... arguments) {
+template <detail::Writable Output, detail::Readable A, detail::Readable B, class Epilogue, class... Arguments>
+Operation<> grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
+                           const MatmulOptions& options, Epilogue /*epilogue*/, const Arguments&... arguments) {
   using namespace detail::products;
   return grouped_launch<Epilogue>(typename ExtrasOf<Epilogue>::type(), c.view(), a.view(), b.view(), ends, options,
                                   arguments...);
@@ -165,9 +173,9 @@ Launch grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const
 
 /// For a mixture of experts: rows ends[g - 1] up to ends[g] of a are multiplied by b[g], with the first group starting
 /// at 0. `ends` stays on the device. Rows past the last group get zeros. If `ends` ever falls, c is unspecified.
-template <class Output, class A, class B>
-Launch grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
-                      const MatmulOptions& options = {}) {
+template <detail::Writable Output, detail::Readable A, detail::Readable B>
+Operation<> grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
+                           const MatmulOptions& options = {}) {
   return grouped_matmul(c, a, b, ends, options, detail::products::Unchanged<detail::products::SumOf<A>>());
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <tegula/kernels/detail/arguments.hpp>
 #include <tegula/kernels/tile_place.hpp>
 
 namespace tegula::kernels::detail::products {
@@ -11,14 +12,15 @@ namespace tegula::kernels::detail::products {
 using Integer = Scalar<std::int64_t>;
 
 struct Card {
-  int multiprocessors = 132;
-  bool has_wgmma = true;
+  int multiprocessors;
+  bool has_wgmma;
 };
 
-inline Card card_of(Device, const std::optional<LaunchOptions>& options) {
-  Card card;
-  card.has_wgmma = card.has_wgmma && !(options && options->force_mma_sync);
-  return card;
+/// Any other device gets an H100's tiles, so that it checks the programs that a GPU would run.
+inline Card card_of(Device device, const std::optional<LaunchOptions>& options) {
+  const bool is_forced = options && options->force_mma_sync;
+  if (!device.is_gpu()) return {132, !is_forced};
+  return {std::max(device.multiprocessors(), 1), device.compute_capability() == 90 && !is_forced};
 }
 
 constexpr std::int64_t tiles_in(std::int64_t extent, std::int64_t tile) { return (extent + tile - 1) / tile; }

@@ -7,10 +7,11 @@ DEVICE void meet_after_initialising() {
 }
 
 // A producer warpgroup fills the slots. A slot's `full` barrier completes when each of those threads' copies have
-// landed, and its `empty` barrier on one arrival from each consumer warp.
+// landed, and its `empty` barrier on an arrival from each consumer thread. With one from each warp, compute-sanitizer
+// cannot see that the other lanes' reads have ended.
 template <int Stages, int SlotBytes, int DataAt, int BarriersAt, int Blocks>
 struct Ring : Slots<Stages, SlotBytes, DataAt, BarriersAt> {
-  DEVICE void initialise(u32 consumer_warps) const { this->initialise_barriers(128, consumer_warps); }
+  DEVICE void initialise(u32 consumer_warps) const { this->initialise_barriers(128, 32 * consumer_warps); }
 
   // The producer waits without limit, and sleeps so as to leave the issue slots to the consumers. The inverted parity
   // lets its first lap through.
@@ -30,9 +31,7 @@ struct Ring : Slots<Stages, SlotBytes, DataAt, BarriersAt> {
 
   DEVICE void wait() const { BOUNDED_WAIT("test_wait", "1 << 30", this->full(), this->parity); }
   DEVICE void release_previous() const {
-    __syncwarp();
-    if (elect_one())
-      asm volatile("{ .reg .b64 s; mbarrier.arrive.shared.b64 s, [%0]; }" ::"r"(this->previous_empty()) : "memory");
+    asm volatile("{ .reg .b64 s; mbarrier.arrive.shared.b64 s, [%0]; }" ::"r"(this->previous_empty()) : "memory");
   }
 };
 

@@ -96,7 +96,7 @@ TEST_P(Attention, QueriesThatSeeNoKeyGiveZeros) {
 // The maximum jumps between blocks by far more than a float's exponent can hold.
 TEST_P(Attention, HugeScoresNeitherOverflowNorVanish) {
   for (const double spread : {30, 1000}) {
-    check<bf16>(device(), run, {1, 2, 2, 70, 400, 64, 64}, {}, spread);
+    check<bf16>(device(), run, {1, 2, 2, 70, 384, 64, 64}, {}, spread);
     check<f16>(device(), run, {1, 1, 1, 70, 200, 256, 256}, {.causal = true}, spread);
   }
 }

@@ -64,7 +64,7 @@ Launch attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<const
   const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.extent(3))));
   const LaunchOptions usual{.schedule = options.causal ? Schedule::folded : Schedule::row_major};
   return kernel(out.partition({1, 1, queries, padded(v.extent(3))}), q, k, v, scale, keys, padded(q.extent(3)),
-                options.causal, arguments...)
+                options.causal, options.causal || k.extent(2) % keys != 0, arguments...)
       .with(options.launch.value_or(usual));
 }
 

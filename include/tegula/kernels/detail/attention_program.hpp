@@ -56,10 +56,11 @@ class OnlineSoftmax {
   Tile<float, 2> shift_, total_, sums_;
 };
 
-/// Each program takes one tile of queries of one head. `depth` is the tile's extent along the heads of q and k.
+/// Each program takes one tile of queries of one head. `depth` is the tile's extent along the heads of q and k. A block
+/// is cut by the diagonal or by the end of the keys; even to test for that costs 1%.
 template <class T, class Score, class... Extras>
 void attend(Out<T, 4> out, In<T, 4> q, In<T, 4> k, In<T, 4> v, Scalar<float> scale, Const<int> block, Const<int> depth,
-            Const<bool> causal, Extras... extras) {
+            Const<bool> causal, Const<bool> has_cut_block, Extras... extras) {
   constexpr bool has_function = !std::is_same_v<Score, Unchanged<float>>;
   constexpr float log2e = std::numbers::log2e_v<float>;
   const std::int64_t queries = out.tile_extent(2);
@@ -77,9 +78,11 @@ void attend(Out<T, 4> out, In<T, 4> q, In<T, 4> k, In<T, 4> v, Scalar<float> sca
     // The function may mask with a huge number, which cancels against its own shift only if both are rounded alike.
     if constexpr (has_function)
       scores = Score()(scores * scale, ScorePlace{{batch, out.index(2), j, scores.shape()}, head}, extras...) * log2e;
-    const auto last = cast<int>(minimum(reach - j * block.value(), block.value()));
-    const auto key = iota<int>({1, block}, 1);
-    scores = where(causal ? key <= last + iota<int>({queries, 1}, 0) : key <= last, scores, -INFINITY);
+    if (has_cut_block) {
+      const auto last = cast<int>(minimum(reach - j * block.value(), block.value()));
+      const auto key = iota<int>({1, block}, 1);
+      scores = where(causal ? key <= last + iota<int>({queries, 1}, 0) : key <= last, scores, -INFINITY);
+    }
     softmax.add(scores, has_function ? Scalar<float>(1) : scale * log2e,
                 as_matrix(values.load(batch, shared_head, j, 0)));
   }

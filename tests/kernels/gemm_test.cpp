@@ -172,6 +172,20 @@ TEST_P(Gemm, BlocksRunManyProgramsUnderEverySchedule) {
   }
 }
 
+TEST_P(Gemm, ClusteredProductsChainInAGraph) {
+  if (GetParam() != "cuda") GTEST_SKIP() << "only a GPU has clusters";
+  const Array<f16> a = integers<f16>(device(), {512, 64}, 1);
+  const Array<f16> b = integers<f16>(device(), {64, 64}, 2);
+  const Array<f16> middle(device(), {512, 64});
+  const Array<float> c(device(), {512, 64});
+  const MatmulOptions options{.tile_rows = 128, .launch = {{.clustered = true}}};
+  const auto both =
+      matmul(middle.view(), a.view(), b.view(), options).then(matmul(c.view(), middle.view(), b.view(), options));
+  both.capture().replay().sync();
+  EXPECT_TRUE(agree(middle.values(), product(a, b)));
+  EXPECT_TRUE(agree(c.values(), product(middle, b)));
+}
+
 TEST(GemmTiles, AreChosenToFillTheLastWave) {
   using namespace tg::kernels::detail::products;
   const auto chosen = [](i64 rows, i64 columns, i64 depth) {

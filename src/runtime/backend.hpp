@@ -36,6 +36,8 @@ class Backend {
   virtual std::string name() const = 0;
   virtual std::string description() const = 0;
   virtual bool is_gpu() const = 0;
+  virtual int multiprocessors() const { return 0; }
+  virtual int compute_capability() const { return 0; }
 
   virtual MemoryPool& pool() = 0;
   /// Host memory that this device can copy to and from while the host does other work.

@@ -7,8 +7,7 @@
 namespace tegula::detail::cuda {
 
 i64 LoadedKernel::blocks_for(i64 programs) const {
-  // The fewest blocks that need no extra wave, so that waves line up with the schedule's bands.
-  return generated.is_persistent ? divide_up(programs, divide_up(programs, resident_blocks)) : programs;
+  return generated.is_persistent ? generated.persistent_blocks(programs, resident_blocks) : programs;
 }
 
 Variants::Form& Variants::form(std::uint32_t late_inputs) {

@@ -1,0 +1,56 @@
+// What matmul and attention share: the card that they choose tiles for, and the passing of a user's function.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <tegula/kernels/detail/arguments.hpp>
+#include <tegula/kernels/tile_place.hpp>
+
+namespace tegula::kernels::detail::products {
+
+using Integer = Scalar<std::int64_t>;
+
+struct Card {
+  int multiprocessors;
+  bool has_wgmma;
+};
+
+/// Any other device gets an H100's tiles, so that it checks the programs that a GPU would run.
+inline Card card_of(Device device, const std::optional<LaunchOptions>& options) {
+  const bool is_forced = options && options->force_mma_sync;
+  if (!device.is_gpu()) return {132, !is_forced};
+  return {std::max(device.multiprocessors(), 1), device.compute_capability() == 90 && !is_forced};
+}
+
+constexpr std::int64_t tiles_in(std::int64_t extent, std::int64_t tile) { return (extent + tile - 1) / tile; }
+
+/// One matrix of a tile whose leading axes have extent 1.
+template <class T, int Rank>
+Tile<T, 2> as_matrix(const Tile<T, Rank>& tile) {
+  return reshape(tile, {tile.extent(Rank - 2), tile.extent(Rank - 1)});
+}
+
+template <class... Types>
+struct TypeList {};
+
+/// The parameters of a user's function after its tile and its place. They become the kernel's last.
+template <class Function>
+struct ExtrasOf {
+  static_assert(std::is_empty_v<Function> && std::is_default_constructible_v<Function>,
+                "tegula: pass a lambda that captures nothing; give it further parameters for what it needs, and their "
+                "arguments after it");
+  static_assert(
+      requires { &Function::operator(); }, "tegula: the function must name its parameters' types, not auto");
+
+  template <class Result, class Values, class Place, class... Extras>
+  static TypeList<std::remove_cvref_t<Extras>...> deduce(Result (Function::*)(Values, Place, Extras...) const);
+  using type = decltype(deduce(&Function::operator()));
+};
+
+template <class T>
+struct Unchanged {
+  Tile<T, 2> operator()(const Tile<T, 2>& tile, const TilePlace&) const { return tile; }
+};
+
+}  // namespace tegula::kernels::detail::products

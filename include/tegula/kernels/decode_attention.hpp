@@ -1,0 +1,143 @@
+// Attention of one new token over a KV cache. Programs split each head's keys, and a second launch merges their
+// results.
+#pragma once
+
+#include <cmath>
+#include <numbers>
+#include <optional>
+#include <tegula/kernels/detail/tiling.hpp>
+
+namespace tegula::kernels {
+namespace detail {
+
+/// `partial` is [batch, KV heads, splits, group, size], and `log_total` has the base-2 logarithm of each row's weight.
+/// The query heads of a group are the rows of one product, so their keys and values are read once.
+template <class T, class I>
+void decode_split_program(Out<float, 5> partial, Out<float, 5> log_total, In<T, 4> q, In<T, 4> k, In<T, 4> v,
+                          In<I, 1> positions, Scalar<float> scale, Const<std::int64_t> keys_at_once) {
+  const std::int64_t rows = partial.tile_extent(3), size = partial.tile_extent(4), block = keys_at_once;
+  const auto batch = partial.index(0), head = partial.index(1), split = partial.index(2);
+  const auto position = cast<std::int64_t>(positions.gather(batch));
+  assert_that((position >= -1) & (position < k.extent(2)), "decode_attention: a position is outside the cache");
+  const auto length = minimum(maximum(position + 1, 0), k.extent(2));
+  const auto blocks = ceil_div(length, block);
+  const auto end = blocks * (split + 1) / partial.extent(2);
+
+  const auto keys = k.tiled({1, 1, block, size});
+  const auto values = v.tiled({1, 1, block, size});
+  const auto query = reshape(q.tiled({1, 1, rows, size}).load(batch, head, partial.index(3), 0), {rows, size});
+  auto top = full<float>({rows, 1}, lowest<float>);
+  auto total = zeros<float>({rows, 1});
+  auto mixed = zeros<float>({rows, size});
+  const auto scores_of = [&](const Tile<T, 4>& key) {
+    return mma(query, tegula::transpose(reshape(key, {block, size}))) * scale;
+  };
+  const auto absorb = [&](const Tile<float, 2>& scores, const Tile<T, 4>& value) {
+    const auto new_top = maximum(top, tegula::max(scores, 1, keepdims));
+    const auto weights = approximate::exp2(scores - new_top);
+    const auto shrink = approximate::exp2(top - new_top);
+    total = total * shrink + tegula::sum(weights, 1, keepdims);
+    mixed = mma(cast<T>(weights), reshape(value, {block, size}), mixed * shrink);
+    top = new_top;
+  };
+  for (auto j : range(blocks * split / partial.extent(2), minimum(end, length / block))) {
+    const auto scores = scores_of(keys.load(batch, head, j, 0));
+    absorb(scores, values.load(batch, head, j, 0));
+  }
+  // Rows past the position may hold NaN, which a weight of 0 would not cancel. So a last, partial block is moved back
+  // to end at the position, and the keys that it repeats are masked.
+  when(end > length / block, [&] {
+    const auto is_new = iota<int>(block) >= cast<int>(block - length % block);
+    const auto scores = scores_of(keys.load_at(batch, head, length - block, 0));
+    absorb(where(is_new, scores, lowest<float>), values.load_at(batch, head, length - block, 0));
+  });
+  partial.store(reshape(mixed * where(total == 0, 0, 1 / total), partial.tile_shape()));
+  log_total.store(reshape(top + log2(total), log_total.tile_shape()));
+}
+
+template <class Y>
+void decode_merge_program(Out<Y, 4> y, In<float, 5> partial, In<float, 5> log_total, Const<std::int64_t> splits) {
+  const auto own = [&](const InTiles<float, 5>& tiles) { return tiles.load(y.index(0), y.index(1), 0, y.index(2), 0); };
+  const auto logarithms = own(log_total.tiled({1, 1, splits, 1, 1}, lowest<float>));
+  const auto parts = own(partial.tiled({1, 1, splits, 1, y.tile_extent(3)}));
+  const auto top = tegula::max(logarithms);
+  const auto weights = where(top == lowest<float>, 0, exp2(logarithms - top));
+  y.store(cast<Y>(tegula::sum(parts * weights, 2) * (1 / maximum(tegula::sum(weights), 1))));
+}
+
+struct DecodeSchedule {
+  std::int64_t keys_at_once;
+  std::int64_t splits;
+};
+
+template <class T>
+DecodeSchedule decode_schedule(const Shape& cache) {
+  const std::int64_t keys_at_once = sizeof(T) > 2 ? 32 : cache[3] > 128 ? 64 : 128;
+  const std::int64_t heads = std::max<std::int64_t>(cache[0] * cache[1], 1);
+  const std::int64_t splits = std::min(count_tiles(128, heads), count_tiles(cache[2], keys_at_once));
+  return {keys_at_once, std::clamp<std::int64_t>(splits, 1, 64)};
+}
+
+/// [batch, heads, size] as [batch, groups, heads of a group, size].
+template <class T>
+TensorView<T> in_groups(TensorView<T> heads, std::int64_t groups) {
+  const std::int64_t group = heads.extent(1) / groups;
+  const Shape strides = heads.strides();
+  return heads.as_strided({heads.extent(0), groups, group, heads.extent(2)},
+                          {strides[0], strides[1] * group, strides[1], strides[2]});
+}
+
+template <class Y, class T, class I>
+Operation<> decode_groups(TensorView<Y> y, TensorView<const T> q, TensorView<const T> k, TensorView<const T> v,
+                          TensorView<const I> positions, double scale, DecodeSchedule schedule) {
+  const std::int64_t size = std::max<std::int64_t>(tile_covering(q.extent(3), 256), 16);
+  // A product with one row would not go to the tensor cores.
+  const std::int64_t rows = std::max<std::int64_t>(tile_covering(q.extent(2), 64), 2);
+  const Shape heads{q.extent(0), q.extent(1), schedule.splits, q.extent(2)};
+  const Partition<Y> pieces = y.partition({1, 1, 1, size});
+  return with_temporary<float>(q.device(), with_last(heads, q.extent(3)), [=](TensorView<float> partial) {
+    return with_temporary<float>(q.device(), with_last(heads, 1), [=](TensorView<float> log_total) {
+      const Launch attend = kernel_for<decode_split_program<T, I>>("decode_attention")(
+          TensorView<float>(partial).partition({1, 1, 1, rows, size}), log_total.partition({1, 1, 1, rows, 1}), q, k, v,
+          positions, static_cast<float>(scale * std::numbers::log2e), schedule.keys_at_once);
+      return Operation<>(attend).then(kernel_for<decode_merge_program<Y>>("decode_attention_merge")(
+          pieces, partial, log_total, tile_covering(schedule.splits, 2 * schedule.splits)));
+    });
+  });
+}
+
+}  // namespace detail
+
+/// y = softmax(q @ k^T * scale) @ v, over rows 0 to `positions[batch]` of the caches, that one included. y and q are
+/// [batch, heads, size], and the caches [batch, KV heads, capacity, size]; neighbouring heads share a KV head. The
+/// scale is 1 / sqrt(size) unless given. A position of -1 gives zeros, and any other outside the cache fails the
+/// operation.
+template <detail::WritableFloats Y, detail::ReadableFloats Q, detail::ReadableFloats K, detail::ReadableFloats V,
+          detail::ReadableIntegers Positions>
+Operation<> decode_attention(Y&& y, const Q& q, const K& k_cache, const V& v_cache, const Positions& positions,
+                             std::optional<double> scale = {}) {
+  using namespace detail;
+  using T = ElementOf<Q>;
+  static_assert(std::is_same_v<T, ElementOf<K>> && std::is_same_v<T, ElementOf<V>> &&
+                    (sizeof(T) == 2 || std::is_same_v<T, float>),
+                "tegula: decode_attention needs q and both caches to be all f16, all bf16 or all f32");
+  const Arguments arguments("decode_attention");
+  arguments.need_rank("q", q.shape(), 3, 3, "[batch, heads, size]");
+  arguments.need_rank("k_cache", k_cache.shape(), 4, 4, "[batch, KV heads, capacity, size]");
+  const Shape cache = k_cache.shape();
+  arguments.need_shape("k_cache", cache, {q.extent(0), cache[1], cache[2], q.extent(2)}, "with q's batch and size");
+  arguments.need_shape("v_cache", v_cache.shape(), cache, "as k_cache is");
+  arguments.need_shape("y", y.shape(), q.shape(), "as q is");
+  arguments.need_shape("positions", positions.shape(), {q.extent(0)}, "one for each sequence");
+  if (q.size() == 0) return {};
+  if (cache[1] == 0 || q.extent(1) % cache[1] != 0) {
+    arguments.refuse(std::to_string(q.extent(1)) + " heads are not a multiple of " + std::to_string(cache[1]) +
+                     " KV heads");
+  }
+  if (cache[3] > 256) arguments.refuse("a head's size is " + std::to_string(cache[3]) + ", but the limit is 256");
+  return decode_groups(in_groups(y.view(), cache[1]), in_groups(q.view(), cache[1]), k_cache.view(), v_cache.view(),
+                       positions.view(), scale.value_or(1 / std::sqrt(static_cast<double>(cache[3]))),
+                       decode_schedule<T>(cache));
+}
+
+}  // namespace tegula::kernels

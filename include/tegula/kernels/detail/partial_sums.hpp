@@ -1,0 +1,22 @@
+// The last launch of kernels that split a sum among programs.
+#pragma once
+
+#include <tegula/kernels/detail/tiling.hpp>
+
+namespace tegula::kernels::detail {
+
+template <class Y, class R>
+void add_partials_program(Out<Y, 2> y, In<R, 3> partials) {
+  const auto tiles = partials.tiled({1, 16, y.tile_extent(1)});
+  auto total = zeros<R>(tiles.tile_shape());
+  for (auto j : range(tiles.tiles(1))) total += tiles.load(y.index(0), j, y.index(1));
+  y.store(cast<Y>(tegula::sum(total, 1)));
+}
+
+/// y[i, k] = the sum over j of partials[i, j, k].
+template <class Y, class R>
+Launch add_partials(TensorView<Y> y, const TensorView<R>& partials) {
+  return kernel_for<add_partials_program<Y, R>>("add_partials")(y.partition({1, 64}), partials);
+}
+
+}  // namespace tegula::kernels::detail

@@ -1,0 +1,74 @@
+// What the library's kernels share: the types that they compute in, and their tiles.
+#pragma once
+
+#include <bit>
+#include <limits>
+#include <tegula/kernels/detail/steps.hpp>
+#include <tegula/kernels/detail/views.hpp>
+
+namespace tegula::kernels::detail {
+
+/// The one Kernel for a tile program. It is made at first use, so that it can be used while globals are initialised.
+template <auto Program>
+const auto& kernel_for(const char* name, SourceLocation where = here()) {
+  static const Kernel kernel{name, Program, where};
+  return kernel;
+}
+
+/// Floats are computed in f32, or in f64 beside one.
+template <class... Ts>
+using Real = std::conditional_t<(std::is_same_v<Ts, double> || ...), double, float>;
+/// The same, but an integer stays as it is.
+template <class T>
+using Widened = std::conditional_t<std::is_integral_v<T>, T, Real<T>>;
+
+template <class T>
+inline constexpr T lowest = std::numeric_limits<T>::has_infinity ? T(-std::numeric_limits<T>::infinity())
+                                                                 : std::numeric_limits<T>::lowest();
+template <class T>
+inline constexpr T highest = std::numeric_limits<T>::has_infinity ? std::numeric_limits<T>::infinity()
+                                                                  : std::numeric_limits<T>::max();
+
+/// A tile as R, with `padding` past the edge. Not every element type could hold that: e4m3 has no infinity.
+template <class R, class T>
+Tile<R, 3> load_as(const InTiles<T, 3>& tiles, R padding, const Scalar<std::int64_t>& i, const Scalar<std::int64_t>& j,
+                   const Scalar<std::int64_t>& k) {
+  return where(tiles.valid(i, j, k), cast<R>(tiles.load(i, j, k)), padding);
+}
+
+inline std::int64_t count_tiles(std::int64_t extent, std::int64_t tile) { return (extent + tile - 1) / tile; }
+
+/// The least power of two that covers `extent`, but no more than `most`. Sizes that give one tile share their code.
+inline std::int64_t tile_covering(std::int64_t extent, std::int64_t most) {
+  return std::min(static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent))),
+                  std::max<std::int64_t>(most, 1));
+}
+
+/// Up to `elements` of tensors with three axes. It is square if one of them is transposed, so that all move whole
+/// lines.
+template <class... Ts>
+Shape flat_tile(std::int64_t elements, const TensorView<Ts>&... tensors) {
+  const Shape shape = std::array{tensors.shape()...}[0];
+  const bool is_transposed = ((tensors.strides()[1] == 1 && tensors.strides()[2] > 1) || ...);
+  if (is_transposed) elements = 64 * 64;
+  const std::int64_t columns =
+      tile_covering(shape[2], is_transposed ? elements / tile_covering(shape[1], 64) : elements);
+  return {1, tile_covering(shape[1], elements / columns), columns};
+}
+
+/// The longest row that a program keeps in its registers.
+template <class R>
+inline constexpr std::int64_t longest_held_row = 65536 / sizeof(R);
+/// Longer ones are taken this much at a time.
+inline constexpr std::int64_t row_chunk = 4096;
+
+/// Whole rows of [outer, rows, columns] if they can be held as R, several if they are short; else a chunk of one.
+template <class R>
+Shape row_tile(const Shape& shape) {
+  if (shape[2] > longest_held_row<R>) return {1, 1, row_chunk};
+  constexpr std::int64_t step = 1024;
+  const std::int64_t columns = shape[2] <= step ? tile_covering(shape[2], step) : count_tiles(shape[2], step) * step;
+  return {1, tile_covering(shape[1], 2048 / columns), columns};
+}
+
+}  // namespace tegula::kernels::detail

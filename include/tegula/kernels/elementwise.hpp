@@ -1,0 +1,123 @@
+// Functions of each element. Inputs broadcast to the output's shape.
+#pragma once
+
+#include <numbers>
+#include <tegula/kernels/detail/tiling.hpp>
+
+namespace tegula::kernels {
+namespace detail {
+
+/// 16 bytes for each of 128 threads.
+template <class... Ts>
+inline constexpr std::int64_t elementwise_tile = 2048 / std::min({sizeof(Ts)...});
+
+template <class Z, class X, class Y>
+using SumOf = std::common_type_t<Widened<Z>, Widened<X>, Widened<Y>>;
+
+template <class Z, class X, class Y>
+void add_program(Out<Z, 3> z, In<X, 3> x, In<Y, 3> y) {
+  using R = SumOf<Z, X, Y>;
+  z.store(cast<Z>(cast<R>(x.load_like(z)) + cast<R>(y.load_like(z))));
+}
+
+template <class Z, class X>
+void add_to_program(Out<Z, 3> z, In<X, 3> x) {
+  using R = SumOf<Z, Z, X>;
+  z.store(cast<Z>(cast<R>(z.load()) + cast<R>(x.load_like(z))));
+}
+
+template <class Y, class Gate, class Up>
+void silu_multiply_program(Out<Y, 3> y, In<Gate, 3> gate, In<Up, 3> up) {
+  using R = Real<Y, Gate, Up>;
+  const auto g = cast<R>(gate.load_like(y));
+  y.store(cast<Y>(approximate::divide(g, 1 + exp(-g)) * cast<R>(up.load_like(y))));
+}
+
+template <class Y, class X>
+void gelu_program(Out<Y, 3> y, In<X, 3> x) {
+  const auto v = cast<Real<Y, X>>(x.load_like(y));
+  y.store(cast<Y>(0.5 * v * (1 + erf(v * (1 / std::numbers::sqrt2)))));
+}
+
+template <class Y, class X>
+void gelu_tanh_program(Out<Y, 3> y, In<X, 3> x) {
+  const auto v = cast<Real<Y, X>>(x.load_like(y));
+  // (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which does not cancel where u is negative.
+  const auto u = std::numbers::sqrt2 * std::numbers::inv_sqrtpi * v * (1 + 0.044715 * v * v);
+  y.store(cast<Y>(approximate::divide(v, 1 + exp(-2 * u))));
+}
+
+template <class Y, class X>
+void dropout_program(Out<Y, 3> y, In<X, 3> x, Scalar<float> rate, Scalar<Real<Y, X>> scale,
+                     Scalar<std::uint64_t> seed) {
+  const auto along = [&](int axis) { return y.index(axis) * y.tile_extent(axis) + iota(y.tile_shape(), axis); };
+  const auto position = (along(0) * y.extent(1) + along(1)) * y.extent(2) + along(2);
+  y.store(cast<Y>(where(random_uniform(seed, position) >= rate, cast<Real<Y, X>>(x.load_like(y)) * scale, 0)));
+}
+
+template <auto Program, class Y, class X, class... Numbers>
+Operation<> map_one(const char* function, TensorView<Y> output, TensorView<const X> input, const Numbers&... numbers) {
+  const Arguments arguments(function);
+  auto [y, x] = with_three_axes(arguments, 0, output, broadcast_view(arguments, "x", input, output.shape()));
+  return kernel_for<Program>(function)(y.partition(flat_tile(elementwise_tile<Y, X>, y, x)), x, numbers...);
+}
+
+template <auto Program, class Z, class X, class Y>
+Operation<> map_two(const char* function, TensorView<Z> output, TensorView<const X> first, TensorView<const Y> second) {
+  const Arguments arguments(function);
+  auto [z, x, y] =
+      with_three_axes(arguments, 0, output, broadcast_view(arguments, "the first input", first, output.shape()),
+                      broadcast_view(arguments, "the second input", second, output.shape()));
+  return kernel_for<Program>(function)(z.partition(flat_tile(elementwise_tile<Z, X, Y>, z, x, y)), x, y);
+}
+
+}  // namespace detail
+
+/// z = x + y.
+template <detail::Writable Z, detail::Readable X, detail::Readable Y>
+Operation<> add(Z&& z, const X& x, const Y& y) {
+  using namespace detail;
+  return map_two<add_program<ElementOf<Z>, ElementOf<X>, ElementOf<Y>>>("add", z.view(), x.view(), y.view());
+}
+
+/// z += x.
+template <detail::Writable Z, detail::Readable X>
+Operation<> add_to(Z&& z, const X& x) {
+  using namespace detail;
+  return map_one<add_to_program<ElementOf<Z>, ElementOf<X>>>("add_to", z.view(), x.view());
+}
+
+/// y = gate / (1 + exp(-gate)) * up.
+template <detail::WritableFloats Y, detail::ReadableFloats Gate, detail::ReadableFloats Up>
+Operation<> silu_multiply(Y&& y, const Gate& gate, const Up& up) {
+  using namespace detail;
+  return map_two<silu_multiply_program<ElementOf<Y>, ElementOf<Gate>, ElementOf<Up>>>("silu_multiply", y.view(),
+                                                                                      gate.view(), up.view());
+}
+
+/// y = x * (1 + erf(x / sqrt(2))) / 2.
+template <detail::WritableFloats Y, detail::ReadableFloats X>
+Operation<> gelu(Y&& y, const X& x) {
+  using namespace detail;
+  return map_one<gelu_program<ElementOf<Y>, ElementOf<X>>>("gelu", y.view(), x.view());
+}
+
+/// y = x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2.
+template <detail::WritableFloats Y, detail::ReadableFloats X>
+Operation<> gelu_tanh(Y&& y, const X& x) {
+  using namespace detail;
+  return map_one<gelu_tanh_program<ElementOf<Y>, ElementOf<X>>>("gelu_tanh", y.view(), x.view());
+}
+
+/// Element `i` of y, in row-major order, is 0 if `random_uniform(seed, i) < rate`, and else x / (1 - rate).
+/// The seed is a number, or a Variable so that each replay of a graph can have its own.
+template <detail::WritableFloats Y, detail::ReadableFloats X, class Seed>
+Operation<> dropout(Y&& y, const X& x, double rate, const Seed& seed) {
+  using namespace detail;
+  if (!(rate >= 0 && rate <= 1))
+    Arguments("dropout").refuse("the rate is " + std::to_string(rate) + ", but must be from 0 to 1");
+  return map_one<dropout_program<ElementOf<Y>, ElementOf<X>>>("dropout", y.view(), x.view(), static_cast<float>(rate),
+                                                              rate < 1 ? 1 / (1 - rate) : 0.0, seed);
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,83 @@
+// Counts of a tensor's elements, by value or by range.
+#pragma once
+
+#include <cmath>
+#include <tegula/kernels/detail/partial_sums.hpp>
+
+namespace tegula::kernels {
+namespace detail {
+
+/// Counts the lanes of this program's tile for which `bin_of` gives true, in the bins that it gives.
+template <class X, class BinOf>
+void count_tile(const Atomic<std::int64_t, 2>& copies, const In<X, 3>& x, std::int64_t rows, std::int64_t columns,
+                const BinOf& bin_of) {
+  const auto tiles = x.tiled({1, rows, columns});
+  const auto i = program_id(0), j = program_id(1), k = program_id(2);
+  const auto [bin, is_counted] = bin_of(tiles.load(i, j, k), tiles.valid(i, j, k));
+  copies.add(indices((i + j + k) % copies.extent(0), bin), 1, is_counted);
+}
+
+template <class X>
+void bincount_program(Atomic<std::int64_t, 2> copies, In<X, 3> x, Const<std::int64_t> rows,
+                      Const<std::int64_t> columns) {
+  count_tile(copies, x, rows, columns, [&](const Tile<X, 3>& values, const Tile<bool, 3>& exists) {
+    const auto bin = cast<std::int64_t>(values);
+    const auto has_bin = (bin >= 0) & (bin < copies.extent(1));
+    assert_that(has_bin | !exists, "bincount: a value is negative, or not less than the number of bins");
+    return std::pair(bin, exists & has_bin);
+  });
+}
+
+template <class X>
+void histogram_program(Atomic<std::int64_t, 2> copies, In<X, 3> x, Const<std::int64_t> rows,
+                       Const<std::int64_t> columns, Scalar<double> low, Scalar<double> high) {
+  count_tile(copies, x, rows, columns, [&](const Tile<X, 3>& values, const Tile<bool, 3>& exists) {
+    const auto value = cast<double>(values);
+    const auto bins = copies.extent(1);
+    const auto bin = cast<std::int64_t>((value - low) * cast<double>(bins) / (high - low));
+    return std::pair(minimum(bin, bins - 1), exists & (value >= low) & (value <= high));
+  });
+}
+
+template <auto Program, class Count, class X, class... Numbers>
+Operation<> count_elements(const char* function, TensorView<Count> counts, TensorView<const X> input,
+                           Numbers... numbers) {
+  const Arguments arguments(function);
+  if (counts.rank() != 1 || counts.size() == 0) {
+    arguments.refuse(Arguments::describe("the output", counts.shape()) + ", but must be [bins], with at least one");
+  }
+  const TensorView<const X> x = std::get<0>(with_three_axes(arguments, 0, input));
+  const Shape tile = flat_tile(1024, x);
+  const Shape grid{x.extent(0), count_tiles(x.extent(1), tile[1]), count_tiles(x.extent(2), tile[2])};
+  // Atomics on one address take turns, so the programs spread theirs over copies of the bins.
+  const std::int64_t bins = counts.size();
+  const std::int64_t copies = tile_covering(grid[0] * grid[1] * grid[2], std::min<std::int64_t>(256, (1 << 19) / bins));
+  const TensorView<Count> row = counts.as_strided({1, bins}, {0, counts.strides()[0]});
+  return with_zeros<std::int64_t>(x.device(), {copies, bins}, [=](TensorView<std::int64_t> partials) {
+    const Launch count = kernel_for<Program>(function)(partials, x, tile[1], tile[2], numbers...).grid(grid);
+    return Operation<>(count).then(add_partials(row, partials.reshape({1, copies, bins})));
+  });
+}
+
+}  // namespace detail
+
+/// counts[i] = how many elements of x equal i. A value that has no bin fails the operation.
+template <detail::Writable Counts, detail::ReadableIntegers X>
+Operation<> bincount(Counts&& counts, const X& x) {
+  return detail::count_elements<detail::bincount_program<detail::ElementOf<X>>>("bincount", counts.view(), x.view());
+}
+
+/// Counts x in equal bins from `low` to `high`. Only the last includes its upper end. Other values, and NaN, are left
+/// out.
+template <detail::Writable Counts, detail::Readable X>
+Operation<> histogram(Counts&& counts, const X& x, double low, double high) {
+  using namespace detail;
+  if (!(low < high && std::isfinite((high - low) * static_cast<double>(counts.size())))) {
+    Arguments("histogram")
+        .refuse("the range is " + std::to_string(low) + " to " + std::to_string(high) +
+                ", but must be finite and rise");
+  }
+  return count_elements<histogram_program<ElementOf<X>>>("histogram", counts.view(), x.view(), low, high);
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,72 @@
+// Rotary position embedding.
+#pragma once
+
+#include <cmath>
+#include <tegula/kernels/detail/tiling.hpp>
+#include <vector>
+
+namespace tegula::kernels {
+
+/// Which two of a head's elements turn together, given n frequencies.
+enum class RopePairs : std::uint8_t {
+  halves,      // i and i + n, as in `transformers`' Llama and Qwen
+  neighbours,  // 2i and 2i + 1, as in GPT-J
+};
+
+namespace detail {
+
+template <class T, class F, class I>
+void rope_program(Out<T, 4> first, Out<T, 4> second, In<F, 1> frequencies, In<I, 1> positions) {
+  using R = Real<T, F>;
+  const std::int64_t tokens = first.tile_extent(2);
+  const auto start = cast<std::int64_t>(positions.gather(first.index(0))) + first.index(2) * tokens;
+  const auto angle =
+      cast<R>(start + iota({tokens, 1}, 0)) * cast<R>(frequencies.tiled({first.tile_extent(3)}).load(first.index(3)));
+  const auto cosine = cos(angle), sine = sin(angle);
+  const auto x = cast<R>(first.load()), y = cast<R>(second.load());
+  first.store(cast<T>(x * cosine - y * sine));
+  second.store(cast<T>(y * cosine + x * sine));
+}
+
+}  // namespace detail
+
+/// The usual frequencies for turning `size` elements of each head: base^(-2i / size), for i up to size / 2.
+inline std::vector<float> rope_frequencies(std::int64_t size, double base = 10000) {
+  if (size < 0 || size % 2 != 0 || !(base > 0)) {
+    detail::Arguments("rope_frequencies")
+        .refuse("the size is " + std::to_string(size) + " and the base " + std::to_string(base) +
+                ", but the size must be even and not negative, and the base positive");
+  }
+  std::vector<float> frequencies;
+  for (std::int64_t i = 0; i < size; i += 2) {
+    frequencies.push_back(static_cast<float>(std::pow(base, -static_cast<double>(i) / static_cast<double>(size))));
+  }
+  return frequencies;
+}
+
+/// Turns x, [batch, heads, tokens, size], in place: pair i of token t by (positions[batch] + t) * frequencies[i].
+/// With n frequencies, the elements of a head past its first 2n stay as they are.
+template <detail::WritableFloats X, detail::ReadableFloats Frequencies, detail::ReadableIntegers Positions>
+Operation<> rope(X&& x, const Frequencies& frequencies, const Positions& positions,
+                 RopePairs pairs = RopePairs::halves) {
+  using namespace detail;
+  const Arguments arguments("rope");
+  arguments.need_rank("x", x.shape(), 4, 4, "[batch, heads, tokens, size]");
+  arguments.need_shape("positions", positions.shape(), {x.extent(0)}, "one for each sequence");
+  const std::int64_t count = frequencies.size();
+  if (frequencies.rank() != 1 || 2 * count > x.extent(3)) {
+    arguments.refuse(Arguments::describe("frequencies", frequencies.shape()) + ", but must be a vector of at most " +
+                     std::to_string(x.extent(3) / 2) + ", half the size of a head");
+  }
+  if (count == 0) return {};
+  const bool in_halves = pairs == RopePairs::halves;
+  auto first = in_halves ? x.slice(3, 0, count) : x.slice(3, 0, 2 * count, 2);
+  auto second = in_halves ? x.slice(3, count, 2 * count) : x.slice(3, 1, 2 * count, 2);
+  // With enough tokens to occupy the threads, each thread uses its sines for several heads.
+  const std::int64_t columns = tile_covering(count, 128);
+  const Shape tile{1, tile_covering(x.extent(1), 4), tile_covering(x.extent(2), 1024 / columns), columns};
+  return kernel_for<rope_program<ElementOf<X>, ElementOf<Frequencies>, ElementOf<Positions>>>("rope")(
+      first.partition(tile), second.partition(tile), frequencies, positions);
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,83 @@
+// Softmax along the last axis.
+#pragma once
+
+#include <tegula/kernels/detail/tiling.hpp>
+
+namespace tegula::kernels {
+namespace detail {
+
+/// exp(values - top). If all are -inf, and so `top` too, it is 0 and not NaN.
+template <class R, int Rank, int TopRank>
+Tile<R, Rank> exp_below(const Tile<R, Rank>& values, const Tile<R, TopRank>& top) {
+  return exp(values - where(top == lowest<R>, 0, top));
+}
+
+template <class R, int Rank>
+Tile<R, Rank> reciprocal_or_zero(const Tile<R, Rank>& total) {
+  return where(total == 0, 0, 1 / total);
+}
+
+template <class Y, class X>
+void softmax_program(Out<Y, 3> y, In<X, 3> x) {
+  using R = Real<Y, X>;
+  const auto rows = where(y.valid(), cast<R>(x.load_like(y)), lowest<R>);
+  const auto weights = exp_below(rows, max(rows, 2, keepdims));
+  y.store(cast<Y>(weights * reciprocal_or_zero(sum(weights, 2, keepdims))));
+}
+
+/// For each chunk of a long row: its maximum, and the sum of the exponentials below that.
+template <class R, class X>
+void softmax_statistics_program(Out<R, 3> tops, Out<R, 3> totals, In<X, 3> x) {
+  const auto chunk = load_as(x.tiled({1, 1, row_chunk}), lowest<R>, tops.index(0), tops.index(1), tops.index(2));
+  const auto top = max(chunk);
+  tops.store(top);
+  totals.store(sum(exp_below(chunk, top)));
+}
+
+template <class Y, class X, class R>
+void softmax_chunk_program(Out<Y, 3> y, In<X, 3> x, In<R, 3> tops, In<R, 3> totals) {
+  const auto chunk = cast<R>(x.load_like(y));
+  const auto their_tops = tops.tiled({1, 1, 128}, lowest<R>);
+  const auto their_totals = totals.tiled({1, 1, 128});
+  Scalar<R> top = lowest<R>;
+  Scalar<R> total = 0;
+  for (auto k : range(their_tops.tiles(2))) {
+    const auto more_tops = their_tops.load(y.index(0), y.index(1), k);
+    const auto new_top = maximum(top, max(more_tops));
+    total = total * exp_below(top, new_top) +
+            sum(their_totals.load(y.index(0), y.index(1), k) * exp_below(more_tops, new_top));
+    top = new_top;
+  }
+  y.store(cast<Y>(exp_below(chunk, top) * reciprocal_or_zero(total)));
+}
+
+template <class Y, class X>
+Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
+  using R = Real<Y, X>;
+  const Shape tile = row_tile<R>(x.shape());
+  const Partition<Y> pieces = y.partition(tile);
+  if (x.extent(2) <= tile[2]) return kernel_for<softmax_program<Y, X>>("softmax")(pieces, x);
+  const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
+  return with_temporary<R>(x.device(), chunks, [=](TensorView<R> tops) {
+    return with_temporary<R>(x.device(), chunks, [=](TensorView<R> totals) {
+      const Launch measure = kernel_for<softmax_statistics_program<R, X>>("softmax_statistics")(
+          TensorView<R>(tops).partition({1, 1, 1}), totals.partition({1, 1, 1}), x);
+      return Operation<>(measure).then(
+          kernel_for<softmax_chunk_program<Y, X, R>>("softmax_chunk")(pieces, x, tops, totals));
+    });
+  });
+}
+
+}  // namespace detail
+
+/// y = exp(x) / sum(exp(x)), along the last axis, which may have any length. A row that is all -inf gives zeros.
+template <detail::WritableFloats Y, detail::ReadableFloats X>
+Operation<> softmax(Y&& y, const X& x) {
+  const detail::Arguments arguments("softmax");
+  arguments.need_rank("x", x.shape(), 1, max_rank, "[..., columns]");
+  arguments.need_shape("y", y.shape(), x.shape(), "as x is");
+  const auto [outputs, inputs] = detail::with_three_axes(arguments, 1, y.view(), x.view());
+  return detail::softmax_of_rows(outputs, inputs);
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,33 @@
+// Copies a matrix, or a batch of them, with its axes swapped.
+#pragma once
+
+#include <tegula/kernels/detail/tiling.hpp>
+
+namespace tegula::kernels {
+namespace detail {
+
+/// `x` is a permuted view. The compiler reads it along its own lines, and turns the tile in shared memory.
+template <class Y, class X>
+void transpose_program(Out<Y, 3> y, In<X, 3> x) {
+  y.store(cast<Y>(x.load_like(y)));
+}
+
+}  // namespace detail
+
+/// y[..., j, i] = x[..., i, j].
+template <detail::Writable Y, detail::Readable X>
+Operation<> transpose(Y&& y, const X& x) {
+  using namespace detail;
+  const Arguments arguments("transpose");
+  arguments.need_rank("x", x.shape(), 2, max_rank, "[..., rows, columns]");
+  Shape order;
+  for (int axis = 0; axis < x.rank(); ++axis) order.push_back(axis);
+  std::swap(order[-1], order[-2]);
+  const auto turned = x.permute(order);
+  arguments.need_shape("y", y.shape(), turned.shape(), "x's shape with its last two axes swapped");
+  auto [to, from] = with_three_axes(arguments, 2, y.view(), turned);
+  return kernel_for<transpose_program<ElementOf<Y>, ElementOf<X>>>("transpose")(to.partition(flat_tile(4096, to, from)),
+                                                                                from);
+}
+
+}  // namespace tegula::kernels

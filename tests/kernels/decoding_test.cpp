@@ -1,0 +1,188 @@
+// The library's kernels for a decode step, and its block-sparse product.
+#include <algorithm>
+#include <tegula/kernels/block_sparse.hpp>
+#include <tegula/kernels/decode_attention.hpp>
+#include <tegula/kernels/kv_cache.hpp>
+#include <tegula/kernels/matvec.hpp>
+#include <tegula/kernels/rope.hpp>
+
+#include "kernels/library.hpp"
+
+namespace tests {
+namespace {
+
+using tg::bf16;
+
+double dot(const double* a, const double* b, i64 count) {
+  double total = 0;
+  for (i64 i = 0; i < count; ++i) total += a[i] * b[i];
+  return total;
+}
+
+struct Decode {
+  i64 heads, kv_heads, capacity, size;
+  Numbers positions;
+  double magnitude = 2;  // of q and k
+};
+
+Numbers attend(const Decode& step, const Numbers& q, const Numbers& k, const Numbers& v) {
+  Numbers y(q.size());
+  for (i64 head = 0; head < std::ssize(q) / step.size; ++head) {
+    const i64 first = head / (step.heads / step.kv_heads) * step.capacity * step.size;
+    const Numbers scores = tabulate(static_cast<i64>(step.positions[head / step.heads]) + 1, [&](i64 row) {
+      return dot(&q[head * step.size], &k[first + row * step.size], step.size) / std::sqrt(step.size);
+    });
+    const double top = scores.empty() ? 0 : std::ranges::max(scores);
+    double total = 0;
+    for (const double score : scores) total += std::exp(score - top);
+    for (i64 row = 0; row < std::ssize(scores); ++row) {
+      const double weight = std::exp(scores[row] - top) / total;
+      for (i64 i = 0; i < step.size; ++i) y[head * step.size + i] += weight * v[first + row * step.size + i];
+    }
+  }
+  return y;
+}
+
+SUITE_ON_EVERY_BACKEND(LibraryDecoding);
+
+TEST_P(LibraryDecoding, AttentionReadsNoRowPastThePosition) {
+  const auto check = [&]<class T>(T, const Decode& step, double slack) {
+    const i64 batch = std::ssize(step.positions);
+    const tg::Shape heads{batch, step.heads, step.size}, cache{batch, step.kv_heads, step.capacity, step.size};
+    const auto filled = [&](int seed, double magnitude) {
+      Numbers values = random_numbers(size_of(cache), seed, -magnitude, magnitude);
+      for (i64 row = 0; row < size_of(cache) / step.size; ++row) {
+        const bool is_past =
+            static_cast<double>(row % step.capacity) > step.positions[row / step.capacity / step.kv_heads];
+        if (is_past) std::fill_n(&values[row * step.size], step.size, not_a_number);
+      }
+      return Array<T>(device(), cache, values);
+    };
+    const Array<T> q = random_array<T>(device(), heads, 1, -step.magnitude, step.magnitude);
+    const Array<T> k = filled(2, step.magnitude), v = filled(3, 1), y(device(), heads);
+    RUN(kernels::decode_attention(y.view(), q.view(), k.view(), v.view(),
+                                  Array<int>(device(), {batch}, step.positions).view()));
+    EXPECT_TRUE(agree(y.values(), attend(step, q.values(), k.values(), v.values()), rounding_of<T>(slack)))
+        << tg::to_string(cache);
+  };
+  check(bf16(), {6, 2, 300, 64, {299, 0, -1, 127}}, 4e-3);
+  check(bf16(), {4, 1, 400, 128, {256, 383}, 30}, 4e-3);
+  check(tg::f16(), {2, 2, 150, 256, {140}}, 1e-3);
+  // So many heads that each program takes several blocks.
+  check(0.0f, {130, 130, 100, 5, {98}}, 1e-5);
+}
+
+TEST_P(LibraryDecoding, RopeTurnsHalvesOrNeighboursAndLeavesTheRest) {
+  const tg::Shape shape{2, 5, 19, 44};
+  const std::vector<float> frequencies = kernels::rope_frequencies(40, 1e6);
+  EXPECT_FLOAT_EQ(frequencies.at(10), 1e-3f);
+  const Numbers positions{0, 100000};
+  for (const bool in_halves : {true, false}) {
+    const auto x = random_array<float>(device(), shape, 4, -1e30, 1e30);
+    Numbers expected = x.values();
+    for (i64 row = 0; row < 2 * 5 * 19; ++row) {
+      for (i64 i = 0; i < 20; ++i) {
+        // Rounded to f32, as the models were trained with it.
+        const double angle = (static_cast<float>(positions[row / 95]) + static_cast<float>(row % 19)) * frequencies[i];
+        double& a = expected[row * 44 + (in_halves ? i : 2 * i)];
+        double& b = expected[row * 44 + (in_halves ? i + 20 : 2 * i + 1)];
+        std::tie(a, b) =
+            std::pair(a * std::cos(angle) - b * std::sin(angle), b * std::cos(angle) + a * std::sin(angle));
+      }
+    }
+    RUN(kernels::rope(x.view(), tg::Tensor<float>::from(device(), frequencies, {20}),
+                      Array<int>(device(), {2}, positions).view(),
+                      in_halves ? kernels::RopePairs::halves : kernels::RopePairs::neighbours));
+    EXPECT_TRUE(agree(x.values(), expected, rounding_of<float>(1e24)));
+  }
+}
+
+TEST_P(LibraryDecoding, AppendWritesItsRowsAndNoOthers) {
+  const tg::Shape cache{2, 2, 150, 72};
+  for (const i64 tokens : {1, 45}) {
+    const auto k_cache = random_array<bf16>(device(), cache, 5), v_cache = random_array<bf16>(device(), cache, 6);
+    const auto k = random_array<bf16>(device(), {2, 2, tokens, 72}, 7, -1e30, 1e30);
+    const auto v = random_array<bf16>(device(), {2, 2, tokens, 72}, 8, -1e30, 1e30);
+    const auto append = [&](i64 first, i64 second) {
+      const Array<int> positions(device(), {2}, {static_cast<double>(first), static_cast<double>(second)});
+      return kernels::append_kv(k_cache.view(), v_cache.view(), k.view(), v.view(), positions.view());
+    };
+    const auto appended = [&](Numbers rows, const Numbers& fresh) {
+      for (i64 head = 0; head < 4; ++head) {
+        std::copy_n(&fresh[head * tokens * 72], tokens * 72, &rows[(head * 150 + (head < 2 ? 29 : 150 - tokens)) * 72]);
+      }
+      return rows;
+    };
+    const Numbers keys = appended(k_cache.values(), k.values()), values = appended(v_cache.values(), v.values());
+    EXPECT_ERROR(append(-1, 151 - tokens).sync(), "would pass the end of the cache");
+    RUN(append(29, 150 - tokens));
+    EXPECT_TRUE(agree(k_cache.values(), keys));
+    EXPECT_TRUE(agree(v_cache.values(), values));
+  }
+}
+
+TEST_P(LibraryDecoding, MatvecTakesEitherLayoutAndSplitsLongRows) {
+  for (const tg::Shape& shape : {tg::Shape{2, 150, 70}, tg::Shape{1, 3, 17000}}) {
+    for (const Arrangement arrangement : {Arrangement::aligned, Arrangement::transposed}) {
+      const auto a = random_array<bf16>(device(), shape, 9, -1e15, 1e15, arrangement);
+      const auto x = random_array<bf16>(device(), {shape[0], shape[2]}, 10, -1e15, 1e15);
+      const Array<float> y(device(), {shape[0], shape[1]});
+      RUN(kernels::matvec(y.view(), a.view(), x.view()));
+      const Numbers as = a.values(), xs = x.values();
+      const auto row = [&](i64 i) { return dot(&as[i * shape[2]], &xs[i / shape[1] * shape[2]], shape[2]); };
+      EXPECT_TRUE(agree(y.values(), tabulate(shape[0] * shape[1], row), rounding_of<float>(1e26)));
+    }
+  }
+  const Array<float> y(device(), {2});
+  RUN(kernels::matvec(y.view(), Array<bf16>(device(), {2, 0}).view(), Array<bf16>(device(), {0}).view()));
+  EXPECT_EQ(y.values(), Numbers(2, 0));
+}
+
+TEST_P(LibraryDecoding, BlockSparseProductMatchesTheDenseOne) {
+  for (const auto& [height, width] : {std::pair<i64, i64>{64, 32}, {3, 5}}) {
+    // Three rows of blocks, of which the second is empty and the last ragged, as the last column is.
+    const i64 rows = 3 * height - 1, depth = 3 * width - 2, columns = 270;
+    const Numbers starts{0, 2, 2, 3}, places{2, 0, 1};
+    const auto blocks = random_array<bf16>(device(), {3, height, width}, 11, -1e15, 1e15);
+    const auto b = random_array<bf16>(device(), {depth, columns}, 12, -1e15, 1e15);
+    const Array<float> c(device(), {rows, columns});
+    const auto multiply = [&](const Numbers& block_columns, const Numbers& row_starts) {
+      return kernels::block_sparse_matmul(c.view(), blocks.view(), Array<int>(device(), {3}, block_columns).view(),
+                                          Array<int>(device(), {4}, row_starts).view(), b.view());
+    };
+    EXPECT_ERROR(multiply({2, 3, 1}, starts).sync(), "index 3 is out of range");
+    EXPECT_ERROR(multiply(places, {0, 2, 1, 4}).sync(), "row_starts must not fall");
+    RUN(multiply(places, starts));
+    const Numbers as = blocks.values(), bs = b.values();
+    Numbers expected(rows * columns);
+    for (i64 at = 0; at < std::ssize(as); ++at) {
+      const i64 block = at / width / height;
+      const i64 i = (block < 2 ? 0 : 2) * height + at / width % height,
+                k = static_cast<i64>(places[block]) * width + at % width;
+      for (i64 j = 0; j < columns && i < rows && k < depth; ++j)
+        expected[i * columns + j] += as[at] * bs[k * columns + j];
+    }
+    EXPECT_TRUE(agree(c.values(), expected, rounding_of<float>(1e26)));
+  }
+}
+
+TEST(LibraryDecodingErrors, NameTheFunctionAndTheCause) {
+  const tg::Device device = tg::Device::check();
+  const auto tensor = [&](const tg::Shape& shape) { return tg::Tensor<float>::zeros(device, shape); };
+  const auto positions = tg::Tensor<int>::from(device, {4}, {1});
+  const auto decode = [&](const tg::Shape& q, const tg::Shape& cache) {
+    return kernels::decode_attention(tensor(q), tensor(q), tensor(cache), tensor(cache), positions);
+  };
+  EXPECT_ERROR(decode({1, 2, 8}, {1, 2, 4, 8}).sync(), "a position is outside the cache");
+  EXPECT_ERROR(decode({1, 3, 8}, {1, 2, 5, 8}), "3 heads are not a multiple of 2 KV heads");
+  EXPECT_ERROR(decode({1, 2, 257}, {1, 2, 5, 257}), "a head's size is 257, but the limit is 256");
+  EXPECT_ERROR(decode({1, 2, 8}, {1, 2, 5, 4}), "k_cache is [1, 2, 5, 4], but must be [1, 2, 5, 8]");
+  EXPECT_ERROR(kernels::rope(tensor({1, 1, 1, 4}), tensor({3}), positions), "must be a vector of at most 2");
+  EXPECT_ERROR(kernels::rope_frequencies(5), "the size must be even");
+  EXPECT_ERROR(kernels::matvec(tensor({2}), tensor({2, 3}), tensor({2})), "matvec: x is [2], but must be [3]");
+  EXPECT_ERROR(kernels::block_sparse_matmul(tensor({1, 1}), tensor({1, 129, 1}), positions, positions, tensor({1, 1})),
+               "a block is [129, 1], but its extents must be from 1 to 128");
+}
+
+}  // namespace
+}  // namespace tests

@@ -1,0 +1,45 @@
+// What the tests of the library's kernels share.
+#pragma once
+
+#include <cmath>
+
+#include "harness/array.hpp"
+
+namespace tests {
+
+namespace kernels = tg::kernels;
+
+/// One rounding to the type, and what f32 arithmetic loses on the way.
+template <class T>
+constexpr Tolerance rounding_of(double absolute = 1e-6) {
+  if (std::is_same_v<T, double>) return {1e-12, absolute * 1e-7};
+  return {std::is_same_v<T, tg::e4m3>   ? 0x1p-4
+          : std::is_same_v<T, tg::bf16> ? 0x1.1p-8
+          : sizeof(T) == 2              ? 0x1.1p-11
+                                        : 2e-5,
+          absolute};
+}
+
+inline i64 size_of(const tg::Shape& shape) {
+  i64 count = 1;
+  for (const i64 extent : shape) count *= extent;
+  return count;
+}
+
+/// Uniform between the two ends. References start from its `values()`, which are rounded to T.
+template <class T>
+Array<T> random_array(tg::Device device, const tg::Shape& shape, int seed, double low = -1, double high = 1,
+                      Arrangement arrangement = Arrangement::aligned) {
+  return {device, shape, random_numbers(size_of(shape), seed, low, high), arrangement};
+}
+
+/// `element(i)` for each i up to `count`.
+inline Numbers tabulate(i64 count, const std::function<double(i64)>& element) {
+  Numbers numbers(count);
+  for (i64 i = 0; i < count; ++i) numbers[i] = element(i);
+  return numbers;
+}
+
+}  // namespace tests
+#define RUN(...) \
+  for (const tg::Launch& launch : std::vector((__VA_ARGS__).launches)) run(launch, {1, 1e38})

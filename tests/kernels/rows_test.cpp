@@ -1,0 +1,166 @@
+// The library's kernels that work along the last axis.
+#include <algorithm>
+#include <numeric>
+#include <tegula/kernels/argmax.hpp>
+#include <tegula/kernels/norms.hpp>
+#include <tegula/kernels/softmax.hpp>
+
+#include "kernels/library.hpp"
+
+namespace tests {
+namespace {
+
+using tg::bf16;
+
+/// Several rows a program, one row a program, and rows too long to hold.
+const std::vector<tg::Shape> row_shapes{{2, 19, 75}, {2, 2500}, {2, 16500}};
+
+/// The results of `of_row`, end to end.
+Numbers by_rows(const Numbers& values, i64 columns, const std::function<Numbers(Numbers)>& of_row) {
+  Numbers results;
+  for (auto first = values.begin(); first != values.end(); first += columns) {
+    const Numbers row = of_row({first, first + columns});
+    results.insert(results.end(), row.begin(), row.end());
+  }
+  return results;
+}
+
+double sum_of(const Numbers& row) { return std::accumulate(row.begin(), row.end(), 0.0); }
+
+Numbers softmax_of(Numbers row) {
+  const double top = std::ranges::max(row);
+  for (double& value : row) value = std::exp(value - top);
+  const double total = sum_of(row);
+  for (double& value : row) value /= total;
+  return row;
+}
+
+/// LayerNorm, or without a bias RMSNorm.
+Numbers norm_of(const Numbers& values, double epsilon, const Numbers& weight, const Numbers& bias = {}) {
+  const auto count = static_cast<double>(weight.size());
+  return by_rows(values, std::ssize(weight), [&](Numbers row) {
+    const double mean = bias.empty() ? 0 : sum_of(row) / count;
+    for (double& value : row) value -= mean;
+    const double scale = 1 / std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0) / count + epsilon);
+    return tabulate(std::ssize(row), [&](i64 i) { return row[i] * scale * weight[i] + (bias.empty() ? 0 : bias[i]); });
+  });
+}
+
+SUITE_ON_EVERY_BACKEND(LibraryRows);
+
+TEST_P(LibraryRows, SoftmaxTakesRowsOfAnyLengthFarFromZero) {
+  for (const tg::Shape& shape : row_shapes) {
+    const auto x = random_array<float>(device(), shape, 1, 1e5, 1e5 + 20);
+    const Array<float> y(device(), shape);
+    RUN(kernels::softmax(y.view(), x.view()));
+    EXPECT_TRUE(agree(y.values(), by_rows(x.values(), shape[-1], softmax_of), rounding_of<float>(0)))
+        << tg::to_string(shape);
+  }
+}
+
+TEST_P(LibraryRows, SoftmaxOfMaskedAndVeryNegativeRows) {
+  const auto softmax = [&](const tg::Shape& shape, const Numbers& values) {
+    const Array<float> x(device(), shape, values), y(device(), shape);
+    RUN(kernels::softmax(y.view(), x.view()));
+    return y.values();
+  };
+  Numbers masked(100000, -infinity), one_hot(100000, 0);
+  masked[77777] = 10;
+  one_hot[77777] = 1;
+  EXPECT_TRUE(agree(softmax({100000}, masked), one_hot));
+  EXPECT_TRUE(agree(softmax({17000}, Numbers(17000, -infinity)), Numbers(17000, 0)));
+  EXPECT_TRUE(agree(softmax({3, 2}, {-1e5, -1e5, -infinity, -infinity, not_a_number, 0}),
+                    {0.5, 0.5, 0, 0, not_a_number, not_a_number}));
+}
+
+TEST_P(LibraryRows, SoftmaxAndArgmaxIgnoreThePaddingOfATileOfFour) {
+  const auto check = [&]<class T>(T) {
+    const Array<T> x(device(), {3}, {-3, -2, -1}), y(device(), {3});
+    const Array<int> position(device(), {});
+    RUN(kernels::softmax(y.view(), x.view()));
+    RUN(kernels::argmax(position.view(), x.view()));
+    EXPECT_TRUE(agree(y.values(), {0.090031, 0.244728, 0.665241}, rounding_of<T>()));
+    EXPECT_EQ(position.values(), Numbers{2});
+  };
+  check(0.0f);
+  check(bf16());
+  check(tg::e4m3());
+}
+
+TEST_P(LibraryRows, ArgmaxGivesTheFirstGreatestOrTheFirstNaN) {
+  for (const i64 columns : {3, 9000}) {
+    Numbers values = random_numbers(5 * columns, 2, -2e30, -1e30);
+    const auto row = [&](i64 number) { return values.begin() + number * columns; };
+    const i64 middle = columns / 2, last = columns - 1;
+    row(0)[last] = -1;
+    row(1)[middle] = row(1)[last] = 5;
+    std::fill_n(row(2), columns, -infinity);
+    std::fill_n(row(3), columns, not_a_number);
+    row(4)[0] = infinity;
+    row(4)[middle] = row(4)[last] = not_a_number;
+    const Array<int> positions(device(), {5});
+    RUN(kernels::argmax(positions.view(), Array<float>(device(), {5, columns}, values).view()));
+    EXPECT_THAT(positions.values(), testing::ElementsAre(last, middle, 0, 0, middle));
+  }
+}
+
+TEST_P(LibraryRows, RmsNormTakesLargeValuesAloneOrAfterAResidual) {
+  for (const tg::Shape& shape : row_shapes) {
+    const auto x = random_array<bf16>(device(), shape, 3, -1e15, 1e15);
+    const auto residual = random_array<bf16>(device(), shape, 4, -1e15, 1e15);
+    const auto weight = random_array<bf16>(device(), {shape[-1]}, 5);
+    const Array<bf16> y(device(), shape), fused(device(), shape);
+    RUN(kernels::rms_norm(y.view(), x.view(), weight.view(), 1e29));
+    const Numbers xs = x.values(), before = residual.values();
+    EXPECT_TRUE(agree(y.values(), norm_of(xs, 1e29, weight.values()), rounding_of<bf16>()));
+    RUN(kernels::add_rms_norm(fused.view(), residual.view(), x.view(), weight.view()));
+    EXPECT_TRUE(agree(residual.values(), tabulate(size_of(shape), [&](i64 i) { return before[i] + xs[i]; }),
+                      rounding_of<bf16>()));
+    EXPECT_TRUE(agree(fused.values(), norm_of(residual.values(), 1e-6, weight.values()), rounding_of<bf16>()));
+  }
+}
+
+TEST_P(LibraryRows, LayerNormKeepsASmallVarianceBesideALargeMean) {
+  for (const tg::Shape& shape : row_shapes) {
+    const auto x = random_array<float>(device(), shape, 6, 999, 1001, Arrangement::unaligned);
+    const auto residual = random_array<float>(device(), shape, 7);
+    const auto weight = random_array<float>(device(), {shape[-1]}, 8);
+    const auto bias = random_array<float>(device(), {shape[-1]}, 9);
+    const Array<float> y(device(), shape), fused(device(), shape);
+    const Tolerance tolerance = rounding_of<float>(2e-3);  // of the mean, in f32
+    RUN(kernels::layer_norm(y.view(), x.view(), weight.view(), bias.view()));
+    const Numbers xs = x.values(), before = residual.values();
+    EXPECT_TRUE(agree(y.values(), norm_of(xs, 1e-5, weight.values(), bias.values()), tolerance));
+    RUN(kernels::add_layer_norm(fused.view(), residual.view(), x.view(), weight.view(), bias.view()));
+    EXPECT_TRUE(agree(residual.values(), tabulate(size_of(shape), [&](i64 i) { return before[i] + xs[i]; }),
+                      rounding_of<float>()));
+    EXPECT_TRUE(agree(fused.values(), norm_of(residual.values(), 1e-5, weight.values(), bias.values()), tolerance));
+  }
+}
+
+TEST_P(LibraryRows, DoublesAreComputedAsDoubles) {
+  const auto x = random_array<double>(device(), {3, 50}, 10, -30, 30);
+  const Array<double> y(device(), {3, 50});
+  RUN(kernels::softmax(y.view(), x.view()));
+  EXPECT_TRUE(agree(y.values(), by_rows(x.values(), 50, softmax_of), rounding_of<double>(0)));
+}
+
+TEST(LibraryRowErrors, NameTheFunctionAndTheCause) {
+  const auto tensor = [](const tg::Shape& shape) { return Array<float>(tg::Device::check(), shape).view(); };
+  const auto positions = [](const tg::Shape& shape) { return Array<std::int8_t>(tg::Device::check(), shape).view(); };
+  EXPECT_ERROR(kernels::softmax(tensor({2, 4}), tensor({2, 3})), "softmax: y is [2, 4], but must be [2, 3]");
+  EXPECT_ERROR(kernels::softmax(tensor({}), tensor({})), "softmax: x is [], but must be [..., columns]");
+  EXPECT_ERROR(kernels::rms_norm(tensor({2, 3}), tensor({2, 3}), tensor({2})),
+               "rms_norm: the weight is [2], but must be [3]");
+  EXPECT_ERROR(kernels::layer_norm(tensor({3}), tensor({3}), tensor({3}), tensor({3}), -1),
+               "layer_norm: epsilon is -1");
+  EXPECT_ERROR(kernels::argmax(positions({2}), tensor({2, 0})), "whose rows have no element to choose");
+  EXPECT_ERROR(kernels::argmax(positions({}), tensor({129})), "positions in rows of 129 do not fit in i8");
+  for (const tg::Shape& empty : {tg::Shape{0, 3}, tg::Shape{3, 0}}) {
+    EXPECT_NO_THROW(kernels::softmax(tensor(empty), tensor(empty)).sync());
+    EXPECT_NO_THROW(kernels::rms_norm(tensor(empty), tensor(empty), tensor({empty[1]})).sync());
+  }
+}
+
+}  // namespace
+}  // namespace tests

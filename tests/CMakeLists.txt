@@ -7,6 +7,7 @@ set(test_environment TEGULA_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 add_subdirectory(fakes)
 add_subdirectory(compile_fail)
 add_subdirectory(package)
+add_subdirectory(scripts)
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp fuzz/*.cpp language/*.cpp support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp
      runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cuda/*.cpp bench/*.cpp

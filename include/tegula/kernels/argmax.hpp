@@ -11,16 +11,15 @@ namespace detail {
 
 template <class I, class X>
 void argmax_program(Out<I, 3> positions, In<X, 3> x, Const<std::int64_t> columns) {
-  const auto tiles = x.tiled({1, positions.tile_extent(1), columns});
-  const auto rows = load_as(tiles, lowest<Widened<X>>, positions.index(0), positions.index(1), 0);
+  const TileShape<3> tile{1, positions.tile_extent(1), columns};
+  const auto rows = load_as(x, tile, lowest<Widened<X>>, positions.index(0), positions.index(1), 0);
   positions.store(cast<I>(tegula::argmax(rows, 2, keepdims)));
 }
 
 /// For each chunk of a long row: its maximum, and where in the row that is.
 template <class X>
 void argmax_chunk_program(Out<Widened<X>, 3> tops, Out<std::int64_t, 3> positions, In<X, 3> x) {
-  const auto chunk =
-      load_as(x.tiled({1, 1, row_chunk}), lowest<Widened<X>>, tops.index(0), tops.index(1), tops.index(2));
+  const auto chunk = load_as(x, {1, 1, row_chunk}, lowest<Widened<X>>, tops.index(0), tops.index(1), tops.index(2));
   tops.store(tegula::max(chunk));
   positions.store(tops.index(2) * row_chunk + tegula::argmax(chunk));
 }

@@ -72,9 +72,11 @@ struct DecodeSchedule {
 
 template <class T>
 DecodeSchedule decode_schedule(const Shape& cache) {
-  const std::int64_t keys_at_once = sizeof(T) > 2 ? 32 : cache[3] > 128 ? 64 : 128;
+  const std::int64_t keys_at_once = sizeof(T) > 2 ? 32 : 64;
   const std::int64_t heads = std::max<std::int64_t>(cache[0] * cache[1], 1);
-  const std::int64_t splits = std::min(count_tiles(128, heads), count_tiles(cache[2], keys_at_once));
+  // One program for each multiprocessor of a large GPU; or, with many heads, enough to even out unequal lengths.
+  const std::int64_t wanted = heads <= 32 ? 128 / heads : count_tiles(512, heads);
+  const std::int64_t splits = std::min(wanted, count_tiles(cache[2], keys_at_once));
   return {keys_at_once, std::clamp<std::int64_t>(splits, 1, 64)};
 }
 

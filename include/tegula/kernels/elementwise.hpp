@@ -7,9 +7,9 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// 16 bytes for each of 128 threads.
+/// 32 bytes for each of 128 threads.
 template <class... Ts>
-inline constexpr std::int64_t elementwise_tile = 2048 / std::min({sizeof(Ts)...});
+inline constexpr std::int64_t elementwise_tile = 4096 / std::max({sizeof(Ts)...});
 
 template <class Z, class X, class Y>
 using SumOf = std::common_type_t<Widened<Z>, Widened<X>, Widened<Y>>;

@@ -8,6 +8,13 @@
 namespace tegula::kernels {
 namespace detail {
 
+/// How a row lies in a program's tile.
+enum class RowFit : std::uint8_t { exact, padded, chunked };
+
+inline RowFit fit_of(std::int64_t length, std::int64_t columns) {
+  return length == columns ? RowFit::exact : length < columns ? RowFit::padded : RowFit::chunked;
+}
+
 /// A program's rows, as a tile that it holds or as chunks that it reads again on each pass.
 template <class R, class Load>
 class RowPasses {
@@ -30,12 +37,12 @@ class RowPasses {
 
 /// LayerNorm if there is a bias, and else RMSNorm. `load(k)` gives chunk k of the program's rows, padded with zeros.
 template <class R, class Y, class Load, class W, class... Bias>
-void normalize(const OutTiles<Y, 3>& y, const Load& load, bool is_held, const Scalar<R>& epsilon,
-               const In<W, 1>& weight, const In<Bias, 1>&... bias) {
+void normalize(const OutTiles<Y, 3>& y, const Load& load, RowFit fit, const Scalar<R>& epsilon, const In<W, 1>& weight,
+               const In<Bias, 1>&... bias) {
   using Chunk = const Tile<R, 3>&;
   using Index = const Scalar<std::int64_t>&;
   constexpr bool is_centred = sizeof...(Bias) > 0;
-  const RowPasses<R, Load> rows(y.tiles(2), is_held, load);
+  const RowPasses<R, Load> rows(y.tiles(2), fit != RowFit::chunked, load);
   const auto share = 1 / cast<R>(weight.extent(0));
   auto mean = zeros<R>({1, y.tile_extent(1), 1});
   auto squares = mean;
@@ -45,7 +52,8 @@ void normalize(const OutTiles<Y, 3>& y, const Load& load, bool is_held, const Sc
   }
   // The variance has a pass of its own, since the mean square less the squared mean would cancel.
   rows.each_chunk([&](Chunk chunk, Index k) {
-    const auto deviation = is_centred ? where(y.valid(0, 0, k), chunk - mean, 0) : chunk;
+    auto deviation = is_centred ? chunk - mean : chunk;
+    if (is_centred && fit != RowFit::exact) deviation = where(y.valid(0, 0, k), deviation, 0);
     squares += sum(deviation * deviation, 2, keepdims);
   });
   const auto scale = rsqrt(squares * share + epsilon);
@@ -56,19 +64,19 @@ void normalize(const OutTiles<Y, 3>& y, const Load& load, bool is_held, const Sc
 }
 
 template <class Y, class X, class W, class... Bias>
-void norm_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns, Const<bool> is_held, Scalar<Real<Y, X>> epsilon,
+void norm_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns, Const<RowFit> fit, Scalar<Real<Y, X>> epsilon,
                   In<W, 1> weight, In<Bias, 1>... bias) {
   using R = Real<Y, X>;
   const TileShape<3> tile{1, y.tile_extent(1), columns};
   const auto load = [&](const Scalar<std::int64_t>& k) {
     return cast<R>(x.tiled(tile).load(y.index(0), y.index(1), k));
   };
-  normalize<R>(y.tiled(tile), load, is_held, epsilon, weight, bias...);
+  normalize<R>(y.tiled(tile), load, fit, epsilon, weight, bias...);
 }
 
 template <class Y, class Stream, class X, class W, class... Bias>
-void add_norm_program(Out<Y, 3> y, Out<Stream, 3> residual, In<X, 3> x, Const<std::int64_t> columns,
-                      Const<bool> is_held, Scalar<Real<Y, Stream, X>> epsilon, In<W, 1> weight, In<Bias, 1>... bias) {
+void add_norm_program(Out<Y, 3> y, Out<Stream, 3> residual, In<X, 3> x, Const<std::int64_t> columns, Const<RowFit> fit,
+                      Scalar<Real<Y, Stream, X>> epsilon, In<W, 1> weight, In<Bias, 1>... bias) {
   using R = Real<Y, Stream, X>;
   const TileShape<3> tile{1, y.tile_extent(1), columns};
   const auto stream = residual.tiled(tile);
@@ -78,11 +86,12 @@ void add_norm_program(Out<Y, 3> y, Out<Stream, 3> residual, In<X, 3> x, Const<st
     stream.store(updated, 0, 0, k);
     return updated;
   };
+  const bool is_held = fit != RowFit::chunked;
   if (!is_held) {
     for (auto k : range(stream.tiles(2))) update(k);
   }
   const auto load = [&](const Scalar<std::int64_t>& k) { return cast<R>(is_held ? update(k) : stream.load(0, 0, k)); };
-  normalize<R>(y.tiled(tile), load, is_held, epsilon, weight, bias...);
+  normalize<R>(y.tiled(tile), load, fit, epsilon, weight, bias...);
 }
 
 template <class... Bias>
@@ -106,7 +115,7 @@ Operation<> norm(const char* function, TensorView<Y> output, TensorView<const X>
   auto [y, x] = with_three_axes(arguments, 1, output, input);
   const Shape tile = row_tile<Real<Y, X>>(x.shape());
   return kernel_for<norm_program<Y, X, W, Bias...>>(function)(y.partition({1, tile[1], whole}), x, tile[2],
-                                                              x.extent(2) <= tile[2], epsilon, weight, bias...);
+                                                              fit_of(x.extent(2), tile[2]), epsilon, weight, bias...);
 }
 
 template <class Y, class Stream, class X, class W, class... Bias>
@@ -120,7 +129,7 @@ Operation<> add_norm(const char* function, TensorView<Y> output, TensorView<Stre
   const Shape tile = row_tile<Real<Y, Stream, X>>(x.shape());
   const Shape piece{1, tile[1], whole};
   return kernel_for<add_norm_program<Y, Stream, X, W, Bias...>>(function)(
-      y.partition(piece), stream.partition(piece), x, tile[2], x.extent(2) <= tile[2], epsilon, weight, bias...);
+      y.partition(piece), stream.partition(piece), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight, bias...);
 }
 
 }  // namespace detail

@@ -45,8 +45,7 @@ void reduce_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> rows, Const<std
   for (auto i : own(0)) {
     for (auto j : own(1)) {
       for (auto k : own(2)) {
-        running = Reduction::combine(running,
-                                     identity == 0 ? cast<R>(tiles.load(i, j, k)) : load_as(tiles, identity, i, j, k));
+        running = Reduction::combine(running, load_as(x, tiles.tile_shape(), identity, i, j, k));
       }
     }
   }
@@ -57,7 +56,8 @@ void reduce_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> rows, Const<std
   }
 }
 
-inline constexpr std::int64_t reduction_tile = 4096;
+/// Small enough that a multiprocessor can hold all the programs that it has threads for.
+inline constexpr std::int64_t reduction_tile = 2048;
 
 template <class Reduction, class Y, class X>
 Operation<> reduce_tensor(const char* function, TensorView<Y> result, TensorView<const X> input, double divisor = 1) {

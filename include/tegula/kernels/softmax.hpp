@@ -6,10 +6,11 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// exp(values - top). If all are -inf, and so `top` too, it is 0 and not NaN.
-template <class R, int Rank, int TopRank>
+/// exp(values - top), as exact as a result of type Y needs. If all are -inf, and so `top` too, it is 0 and not NaN.
+template <class Y, class R, int Rank, int TopRank>
 Tile<R, Rank> exp_below(const Tile<R, Rank>& values, const Tile<R, TopRank>& top) {
-  return exp(values - where(top == lowest<R>, 0, top));
+  const auto below = values - where(top == lowest<R>, 0, top);
+  return sizeof(Y) <= 2 ? approximate::exp(below) : exp(below);
 }
 
 template <class R, int Rank>
@@ -20,18 +21,18 @@ Tile<R, Rank> reciprocal_or_zero(const Tile<R, Rank>& total) {
 template <class Y, class X>
 void softmax_program(Out<Y, 3> y, In<X, 3> x) {
   using R = Real<Y, X>;
-  const auto rows = where(y.valid(), cast<R>(x.load_like(y)), lowest<R>);
-  const auto weights = exp_below(rows, max(rows, 2, keepdims));
+  const auto rows = load_as(x, y.tile_shape(), lowest<R>, y.index(0), y.index(1), 0);
+  const auto weights = exp_below<Y>(rows, max(rows, 2, keepdims));
   y.store(cast<Y>(weights * reciprocal_or_zero(sum(weights, 2, keepdims))));
 }
 
 /// For each chunk of a long row: its maximum, and the sum of the exponentials below that.
-template <class R, class X>
+template <class Y, class X, class R>
 void softmax_statistics_program(Out<R, 3> tops, Out<R, 3> totals, In<X, 3> x) {
-  const auto chunk = load_as(x.tiled({1, 1, row_chunk}), lowest<R>, tops.index(0), tops.index(1), tops.index(2));
+  const auto chunk = load_as(x, {1, 1, row_chunk}, lowest<R>, tops.index(0), tops.index(1), tops.index(2));
   const auto top = max(chunk);
   tops.store(top);
-  totals.store(sum(exp_below(chunk, top)));
+  totals.store(sum(exp_below<Y>(chunk, top)));
 }
 
 template <class Y, class X, class R>
@@ -44,11 +45,11 @@ void softmax_chunk_program(Out<Y, 3> y, In<X, 3> x, In<R, 3> tops, In<R, 3> tota
   for (auto k : range(their_tops.tiles(2))) {
     const auto more_tops = their_tops.load(y.index(0), y.index(1), k);
     const auto new_top = maximum(top, max(more_tops));
-    total = total * exp_below(top, new_top) +
-            sum(their_totals.load(y.index(0), y.index(1), k) * exp_below(more_tops, new_top));
+    total = total * exp_below<R>(top, new_top) +
+            sum(their_totals.load(y.index(0), y.index(1), k) * exp_below<R>(more_tops, new_top));
     top = new_top;
   }
-  y.store(cast<Y>(exp_below(chunk, top) * reciprocal_or_zero(total)));
+  y.store(cast<Y>(exp_below<Y>(chunk, top) * reciprocal_or_zero(total)));
 }
 
 template <class Y, class X>
@@ -60,7 +61,7 @@ Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
   const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
   return with_temporary<R>(x.device(), chunks, [=](TensorView<R> tops) {
     return with_temporary<R>(x.device(), chunks, [=](TensorView<R> totals) {
-      const Launch measure = kernel_for<softmax_statistics_program<R, X>>("softmax_statistics")(
+      const Launch measure = kernel_for<softmax_statistics_program<Y, X, R>>("softmax_statistics")(
           TensorView<R>(tops).partition({1, 1, 1}), totals.partition({1, 1, 1}), x);
       return Operation<>(measure).then(
           kernel_for<softmax_chunk_program<Y, X, R>>("softmax_chunk")(pieces, x, tops, totals));

@@ -29,11 +29,16 @@ template <class T>
 inline constexpr T highest = std::numeric_limits<T>::has_infinity ? std::numeric_limits<T>::infinity()
                                                                   : std::numeric_limits<T>::max();
 
-/// A tile as R, with `padding` past the edge. Not every element type could hold that: e4m3 has no infinity.
+/// Tile (i, j, k) of `x` as R, with `padding` past the edge.
 template <class R, class T>
-Tile<R, 3> load_as(const InTiles<T, 3>& tiles, R padding, const Scalar<std::int64_t>& i, const Scalar<std::int64_t>& j,
-                   const Scalar<std::int64_t>& k) {
-  return where(tiles.valid(i, j, k), cast<R>(tiles.load(i, j, k)), padding);
+Tile<R, 3> load_as(const In<T, 3>& x, const TileShape<3>& tile, R padding, const Scalar<std::int64_t>& i,
+                   const Scalar<std::int64_t>& j, const Scalar<std::int64_t>& k) {
+  // An 8-bit float has no infinity to be padded with, so it pays for a mask.
+  if constexpr (sizeof(T) == 1 && !std::is_integral_v<T>) {
+    return where(x.tiled(tile).valid(i, j, k), cast<R>(x.tiled(tile).load(i, j, k)), padding);
+  } else {
+    return cast<R>(x.tiled(tile, static_cast<Widened<T>>(padding)).load(i, j, k));
+  }
 }
 
 inline std::int64_t count_tiles(std::int64_t extent, std::int64_t tile) { return (extent + tile - 1) / tile; }

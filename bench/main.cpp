@@ -5,6 +5,7 @@
 
 #include "bench/cases.hpp"
 #include "bench/launch_suite.hpp"
+#include "bench/memory_suite.hpp"
 #include "commit.hpp"
 #include "support/text.hpp"
 
@@ -12,11 +13,6 @@ namespace bench {
 namespace {
 
 using Add = std::function<void(Row)>;
-
-void memory_suite(const Gpu& gpu, const Add& add) {
-  add(time_add(gpu, i64{1} << 28, 1024));
-  add(time_softmax(gpu, 65536, 4096, 1));
-}
 
 void gemm_suite(const Gpu& gpu, const Add& add) {
   for (const i64 size : {4096, 8192}) {
@@ -45,11 +41,8 @@ struct Suite {
 };
 
 int run(int argc, char** argv) {
-  const std::vector<Suite> suites{{"memory", memory_suite},
-                                  {"gemm", gemm_suite},
-                                  {"safety", safety_suite},
-                                  {"launch", launch_suite},
-                                  {"extra", extra_suite}};
+  const std::vector<Suite> suites{{"memory", memory_suite}, {"gemm", gemm_suite},       {"safety", safety_suite},
+                                  {"launch", launch_suite}, {"library", library_suite}, {"extra", extra_suite}};
   std::vector<std::string> names;
   for (const Suite& suite : suites) names.push_back(suite.name);
 

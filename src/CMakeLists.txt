@@ -10,7 +10,8 @@ string(APPEND prelude "}\n")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_files})
 file(CONFIGURE OUTPUT prelude.cpp CONTENT "@prelude@" @ONLY)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp runtime/*.cpp backends/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp runtime/*.cpp backends/*.cpp
+     tuning/*.cpp)
 add_library(tegula ${sources} ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp)
 add_library(tegula::tegula ALIAS tegula)
 

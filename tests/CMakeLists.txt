@@ -12,7 +12,7 @@ add_subdirectory(scripts)
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp fuzz/*.cpp language/*.cpp support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp
      runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cuda/*.cpp bench/*.cpp
-     kernels/*.cpp)
+     kernels/*.cpp tuning/*.cpp)
 add_executable(tegula-tests ${sources})
 target_include_directories(tegula-tests PRIVATE . ${PROJECT_SOURCE_DIR})
 target_link_libraries(tegula-tests PRIVATE tegula::tegula tegula-bench-parts GTest::gmock_main)

@@ -25,5 +25,7 @@
 #include <tegula/stream.hpp>
 #include <tegula/tensor.hpp>
 #include <tegula/tile.hpp>
+#include <tegula/timer.hpp>
+#include <tegula/tuner.hpp>
 #include <tegula/unsafe.hpp>
 #include <tegula/variable.hpp>

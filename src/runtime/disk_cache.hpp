@@ -18,6 +18,8 @@ class DiskCache {
   /// As TEGULA_CACHE_DIR and TEGULA_CACHE_MB ask; nothing if it is turned off or has no home.
   static std::optional<DiskCache> from_environment();
 
+  const std::filesystem::path& folder() const { return folder_; }
+
   /// `key` is a digest. An entry that is damaged, or of another format version, counts as absent.
   std::optional<std::string> find(const std::string& key) const;
   /// Then removes the entries used longest ago, until the folder is within its bound.

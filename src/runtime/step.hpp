@@ -9,6 +9,8 @@
 
 namespace tegula::detail {
 
+struct Dispatch;
+
 /// Any step but a launch. It keeps its tensors alive.
 struct Task {
   std::string name;
@@ -17,6 +19,8 @@ struct Task {
   /// On a GPU, it queues work on the stream that it is given. On the host, it gets null and does the work.
   std::function<void(void*)> work;
   bool is_foreign = false;
+  /// Does the same to other tensors, as the tuner's trials must. Foreign work cannot.
+  std::function<void(const Dispatch&, const std::vector<unsafe::Use>&)> repeat = nullptr;
 
   std::vector<Claim> claims() const;
 };

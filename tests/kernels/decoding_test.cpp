@@ -43,7 +43,7 @@ Numbers attend(const Decode& step, const Numbers& q, const Numbers& k, const Num
   return y;
 }
 
-SUITE_ON_EVERY_BACKEND(LibraryDecoding);
+LIBRARY_SUITE(LibraryDecoding);
 
 TEST_P(LibraryDecoding, AttentionReadsNoRowPastThePosition) {
   const auto check = [&]<class T>(T, const Decode& step, double slack) {
@@ -60,7 +60,7 @@ TEST_P(LibraryDecoding, AttentionReadsNoRowPastThePosition) {
     };
     const Array<T> q = random_array<T>(device(), heads, 1, -step.magnitude, step.magnitude);
     const Array<T> k = filled(2, step.magnitude), v = filled(3, 1), y(device(), heads);
-    RUN(kernels::decode_attention(y.view(), q.view(), k.view(), v.view(),
+    run(kernels::decode_attention(y.view(), q.view(), k.view(), v.view(),
                                   Array<int>(device(), {batch}, step.positions).view()));
     EXPECT_TRUE(agree(y.values(), attend(step, q.values(), k.values(), v.values()), rounding_of<T>(slack)))
         << tg::to_string(cache);
@@ -90,7 +90,7 @@ TEST_P(LibraryDecoding, RopeTurnsHalvesOrNeighboursAndLeavesTheRest) {
             std::pair(a * std::cos(angle) - b * std::sin(angle), b * std::cos(angle) + a * std::sin(angle));
       }
     }
-    RUN(kernels::rope(x.view(), tg::Tensor<float>::from(device(), frequencies, {20}),
+    run(kernels::rope(x.view(), tg::Tensor<float>::from(device(), frequencies, {20}),
                       Array<int>(device(), {2}, positions).view(),
                       in_halves ? kernels::RopePairs::halves : kernels::RopePairs::neighbours));
     EXPECT_TRUE(agree(x.values(), expected, rounding_of<float>(1e24)));
@@ -115,7 +115,7 @@ TEST_P(LibraryDecoding, AppendWritesItsRowsAndNoOthers) {
     };
     const Numbers keys = appended(k_cache.values(), k.values()), values = appended(v_cache.values(), v.values());
     EXPECT_ERROR(append(-1, 151 - tokens).sync(), "would pass the end of the cache");
-    RUN(append(29, 150 - tokens));
+    run(append(29, 150 - tokens));
     EXPECT_TRUE(agree(k_cache.values(), keys));
     EXPECT_TRUE(agree(v_cache.values(), values));
   }
@@ -127,14 +127,14 @@ TEST_P(LibraryDecoding, MatvecTakesEitherLayoutAndSplitsLongRows) {
       const auto a = random_array<bf16>(device(), shape, 9, -1e15, 1e15, arrangement);
       const auto x = random_array<bf16>(device(), {shape[0], shape[2]}, 10, -1e15, 1e15);
       const Array<float> y(device(), {shape[0], shape[1]});
-      RUN(kernels::matvec(y.view(), a.view(), x.view()));
+      run(kernels::matvec(y.view(), a.view(), x.view()));
       const Numbers as = a.values(), xs = x.values();
       const auto row = [&](i64 i) { return dot(&as[i * shape[2]], &xs[i / shape[1] * shape[2]], shape[2]); };
       EXPECT_TRUE(agree(y.values(), tabulate(shape[0] * shape[1], row), rounding_of<float>(1e26)));
     }
   }
   const Array<float> y(device(), {2});
-  RUN(kernels::matvec(y.view(), Array<bf16>(device(), {2, 0}).view(), Array<bf16>(device(), {0}).view()));
+  run(kernels::matvec(y.view(), Array<bf16>(device(), {2, 0}).view(), Array<bf16>(device(), {0}).view()));
   EXPECT_EQ(y.values(), Numbers(2, 0));
 }
 
@@ -152,7 +152,7 @@ TEST_P(LibraryDecoding, BlockSparseProductMatchesTheDenseOne) {
     };
     EXPECT_ERROR(multiply({2, 3, 1}, starts).sync(), "index 3 is out of range");
     EXPECT_ERROR(multiply(places, {0, 2, 1, 4}).sync(), "row_starts must not fall");
-    RUN(multiply(places, starts));
+    run(multiply(places, starts));
     const Numbers as = blocks.values(), bs = b.values();
     Numbers expected(rows * columns);
     for (i64 at = 0; at < std::ssize(as); ++at) {

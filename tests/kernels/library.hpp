@@ -2,12 +2,24 @@
 #pragma once
 
 #include <cmath>
+#include <tegula/kernels/detail/arguments.hpp>
 
 #include "harness/array.hpp"
 
 namespace tests {
 
 namespace kernels = tg::kernels;
+
+/// As OnEveryBackend, for whole operations. Results are compared with references, and not between back ends.
+class LibraryTest : public OnEveryBackend {
+ protected:
+  static void run(const tg::Operation<>& operation);
+};
+
+#define LIBRARY_SUITE(Suite)                                                     \
+  class Suite : public tests::LibraryTest {};                                    \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("check", "nvrtc", "cuda"), \
+                           [](const auto& instance) { return instance.param; })
 
 /// One rounding to the type, and what f32 arithmetic loses on the way.
 template <class T>
@@ -41,5 +53,3 @@ inline Numbers tabulate(i64 count, const std::function<double(i64)>& element) {
 }
 
 }  // namespace tests
-#define RUN(...) \
-  for (const tg::Launch& launch : std::vector((__VA_ARGS__).launches)) run(launch, {1, 1e38})

@@ -46,13 +46,13 @@ Numbers norm_of(const Numbers& values, double epsilon, const Numbers& weight, co
   });
 }
 
-SUITE_ON_EVERY_BACKEND(LibraryRows);
+LIBRARY_SUITE(LibraryRows);
 
 TEST_P(LibraryRows, SoftmaxTakesRowsOfAnyLengthFarFromZero) {
   for (const tg::Shape& shape : row_shapes) {
     const auto x = random_array<float>(device(), shape, 1, 1e5, 1e5 + 20);
     const Array<float> y(device(), shape);
-    RUN(kernels::softmax(y.view(), x.view()));
+    run(kernels::softmax(y.view(), x.view()));
     EXPECT_TRUE(agree(y.values(), by_rows(x.values(), shape[-1], softmax_of), rounding_of<float>(0)))
         << tg::to_string(shape);
   }
@@ -61,7 +61,7 @@ TEST_P(LibraryRows, SoftmaxTakesRowsOfAnyLengthFarFromZero) {
 TEST_P(LibraryRows, SoftmaxOfMaskedAndVeryNegativeRows) {
   const auto softmax = [&](const tg::Shape& shape, const Numbers& values) {
     const Array<float> x(device(), shape, values), y(device(), shape);
-    RUN(kernels::softmax(y.view(), x.view()));
+    run(kernels::softmax(y.view(), x.view()));
     return y.values();
   };
   Numbers masked(100000, -infinity), one_hot(100000, 0);
@@ -77,8 +77,8 @@ TEST_P(LibraryRows, SoftmaxAndArgmaxIgnoreThePaddingOfATileOfFour) {
   const auto check = [&]<class T>(T) {
     const Array<T> x(device(), {3}, {-3, -2, -1}), y(device(), {3});
     const Array<int> position(device(), {});
-    RUN(kernels::softmax(y.view(), x.view()));
-    RUN(kernels::argmax(position.view(), x.view()));
+    run(kernels::softmax(y.view(), x.view()));
+    run(kernels::argmax(position.view(), x.view()));
     EXPECT_TRUE(agree(y.values(), {0.090031, 0.244728, 0.665241}, rounding_of<T>()));
     EXPECT_EQ(position.values(), Numbers{2});
   };
@@ -99,7 +99,7 @@ TEST_P(LibraryRows, ArgmaxGivesTheFirstGreatestOrTheFirstNaN) {
     row(4)[0] = infinity;
     row(4)[middle] = row(4)[last] = not_a_number;
     const Array<int> positions(device(), {5});
-    RUN(kernels::argmax(positions.view(), Array<float>(device(), {5, columns}, values).view()));
+    run(kernels::argmax(positions.view(), Array<float>(device(), {5, columns}, values).view()));
     EXPECT_THAT(positions.values(), testing::ElementsAre(last, middle, 0, 0, middle));
   }
 }
@@ -110,10 +110,10 @@ TEST_P(LibraryRows, RmsNormTakesLargeValuesAloneOrAfterAResidual) {
     const auto residual = random_array<bf16>(device(), shape, 4, -1e15, 1e15);
     const auto weight = random_array<bf16>(device(), {shape[-1]}, 5);
     const Array<bf16> y(device(), shape), fused(device(), shape);
-    RUN(kernels::rms_norm(y.view(), x.view(), weight.view(), 1e29));
+    run(kernels::rms_norm(y.view(), x.view(), weight.view(), 1e29));
     const Numbers xs = x.values(), before = residual.values();
     EXPECT_TRUE(agree(y.values(), norm_of(xs, 1e29, weight.values()), rounding_of<bf16>()));
-    RUN(kernels::add_rms_norm(fused.view(), residual.view(), x.view(), weight.view()));
+    run(kernels::add_rms_norm(fused.view(), residual.view(), x.view(), weight.view()));
     EXPECT_TRUE(agree(residual.values(), tabulate(size_of(shape), [&](i64 i) { return before[i] + xs[i]; }),
                       rounding_of<bf16>()));
     EXPECT_TRUE(agree(fused.values(), norm_of(residual.values(), 1e-6, weight.values()), rounding_of<bf16>()));
@@ -128,10 +128,10 @@ TEST_P(LibraryRows, LayerNormKeepsASmallVarianceBesideALargeMean) {
     const auto bias = random_array<float>(device(), {shape[-1]}, 9);
     const Array<float> y(device(), shape), fused(device(), shape);
     const Tolerance tolerance = rounding_of<float>(2e-3);  // of the mean, in f32
-    RUN(kernels::layer_norm(y.view(), x.view(), weight.view(), bias.view()));
+    run(kernels::layer_norm(y.view(), x.view(), weight.view(), bias.view()));
     const Numbers xs = x.values(), before = residual.values();
     EXPECT_TRUE(agree(y.values(), norm_of(xs, 1e-5, weight.values(), bias.values()), tolerance));
-    RUN(kernels::add_layer_norm(fused.view(), residual.view(), x.view(), weight.view(), bias.view()));
+    run(kernels::add_layer_norm(fused.view(), residual.view(), x.view(), weight.view(), bias.view()));
     EXPECT_TRUE(agree(residual.values(), tabulate(size_of(shape), [&](i64 i) { return before[i] + xs[i]; }),
                       rounding_of<float>()));
     EXPECT_TRUE(agree(fused.values(), norm_of(residual.values(), 1e-5, weight.values(), bias.values()), tolerance));
@@ -141,7 +141,7 @@ TEST_P(LibraryRows, LayerNormKeepsASmallVarianceBesideALargeMean) {
 TEST_P(LibraryRows, DoublesAreComputedAsDoubles) {
   const auto x = random_array<double>(device(), {3, 50}, 10, -30, 30);
   const Array<double> y(device(), {3, 50});
-  RUN(kernels::softmax(y.view(), x.view()));
+  run(kernels::softmax(y.view(), x.view()));
   EXPECT_TRUE(agree(y.values(), by_rows(x.values(), 50, softmax_of), rounding_of<double>(0)));
 }
 

@@ -52,7 +52,7 @@ Operation<> argmax_of_rows(TensorView<I> positions, TensorView<const X> x) {
     return with_temporary<std::int64_t>(x.device(), chunks, [=](TensorView<std::int64_t> places) {
       const Launch search = kernel_for<argmax_chunk_program<X>>("argmax_chunk")(
           TensorView<R>(tops).partition({1, 1, 1}), places.partition({1, 1, 1}), x);
-      return Operation<>(search).then(kernel_for<argmax_merge_program<I, R>>("argmax_merge")(pieces, tops, places));
+      return search.then(kernel_for<argmax_merge_program<I, R>>("argmax_merge")(pieces, tops, places));
     });
   });
 }

@@ -102,7 +102,7 @@ Operation<> decode_groups(TensorView<Y> y, TensorView<const T> q, TensorView<con
       const Launch attend = kernel_for<decode_split_program<T, I>>("decode_attention")(
           TensorView<float>(partial).partition({1, 1, 1, rows, size}), log_total.partition({1, 1, 1, rows, 1}), q, k, v,
           positions, static_cast<float>(scale * std::numbers::log2e), schedule.keys_at_once);
-      return Operation<>(attend).then(kernel_for<decode_merge_program<Y>>("decode_attention_merge")(
+      return attend.then(kernel_for<decode_merge_program<Y>>("decode_attention_merge")(
           pieces, partial, log_total, tile_covering(schedule.splits, 2 * schedule.splits)));
     });
   });

@@ -53,9 +53,9 @@ Operation<> count_elements(const char* function, TensorView<Count> counts, Tenso
   const std::int64_t bins = counts.size();
   const std::int64_t copies = tile_covering(grid[0] * grid[1] * grid[2], std::min<std::int64_t>(256, (1 << 19) / bins));
   const TensorView<Count> row = counts.as_strided({1, bins}, {0, counts.strides()[0]});
-  return with_zeros<std::int64_t>(x.device(), {copies, bins}, [=](TensorView<std::int64_t> partials) {
+  return with_temporary<std::int64_t>(x.device(), {copies, bins}, [=](TensorView<std::int64_t> partials) {
     const Launch count = kernel_for<Program>(function)(partials, x, tile[1], tile[2], numbers...).grid(grid);
-    return Operation<>(count).then(add_partials(row, partials.reshape({1, copies, bins})));
+    return ops::fill(partials, 0).then(count).then(add_partials(row, partials.reshape({1, copies, bins})));
   });
 }
 

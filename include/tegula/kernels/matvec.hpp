@@ -33,7 +33,7 @@ Operation<> matvec_of_batch(TensorView<Y> y, TensorView<const A> a, TensorView<c
   return with_temporary<R>(a.device(), {a.extent(0), splits, a.extent(1)}, [=](TensorView<R> partials) {
     const Launch multiply =
         kernel_for<matvec_program<R, R, A, X>>("matvec")(partials.partition({1, 1, rows}), a, x, depth);
-    return Operation<>(multiply).then(add_partials(totals, partials));
+    return multiply.then(add_partials(totals, partials));
   });
 }
 

@@ -82,8 +82,8 @@ Operation<> reduce_tensor(const char* function, TensorView<Y> result, TensorView
   return with_temporary<R>(x.device(), grid, [=](TensorView<R> partials) {
     const Launch first = kernel_for<reduce_program<Reduction, R, R, X>>("reduce")(partials.partition({1, 1, 1}), x,
                                                                                   tile[1], tile[2], 1.0);
-    return Operation<>(first).then(kernel_for<reduce_program<Reduction, R, Y, R>>("reduce")(
-        y, partials.reshape({1, 1, programs}), 1, reduction_tile, divisor));
+    return first.then(kernel_for<reduce_program<Reduction, R, Y, R>>("reduce")(y, partials.reshape({1, 1, programs}), 1,
+                                                                               reduction_tile, divisor));
   });
 }
 

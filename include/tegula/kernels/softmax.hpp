@@ -63,8 +63,7 @@ Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
     return with_temporary<R>(x.device(), chunks, [=](TensorView<R> totals) {
       const Launch measure = kernel_for<softmax_statistics_program<Y, X, R>>("softmax_statistics")(
           TensorView<R>(tops).partition({1, 1, 1}), totals.partition({1, 1, 1}), x);
-      return Operation<>(measure).then(
-          kernel_for<softmax_chunk_program<Y, X, R>>("softmax_chunk")(pieces, x, tops, totals));
+      return measure.then(kernel_for<softmax_chunk_program<Y, X, R>>("softmax_chunk")(pieces, x, tops, totals));
     });
   });
 }

@@ -53,10 +53,17 @@ void fill_bits(const Dispatch& dispatch, const TensorData& to, u64 bits) {
   const auto work = [=, &backend, address = address_of(to), count = to.size()](void* stream) {
     backend.fill(address, size, bits, count, stream);
   };
-  dispatch.perform({"fill", &backend, {{to, true}}, work});
+  const auto repeat = [bits](const Dispatch& again, const std::vector<unsafe::Use>& uses) {
+    fill_bits(again, uses[0].tensor, bits);
+  };
+  dispatch.perform({"fill", &backend, {{to, true}}, work, false, repeat});
 }
 
 void copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from);
+
+void repeat_copy(const Dispatch& dispatch, const std::vector<unsafe::Use>& uses) {
+  copy_between(dispatch, uses[0].tensor, uses[1].tensor);
+}
 
 void copy_through(const Dispatch& dispatch, const TensorData& to, const TensorData& middle, const TensorData& from) {
   copy_between(dispatch, middle, from);
@@ -78,8 +85,12 @@ void copy_between(const Dispatch& dispatch, const TensorData& to, const TensorDa
   Backend& target = backend_of(to);
   Backend& source = backend_of(from);
   if (!target.is_gpu() && !source.is_gpu()) {
-    return dispatch.perform(
-        {"copy", &target, {{to, true}, {from, false}}, [to, from](void*) { copy_on_host(to, from); }});
+    return dispatch.perform({"copy",
+                             &target,
+                             {{to, true}, {from, false}},
+                             [to, from](void*) { copy_on_host(to, from); },
+                             false,
+                             repeat_copy});
   }
   Backend& gpu = target.is_gpu() ? target : source;
   for (const TensorData* side : {&to, &from}) {
@@ -94,7 +105,7 @@ void copy_between(const Dispatch& dispatch, const TensorData& to, const TensorDa
   const auto work = [&gpu, first = address_of(to), other = address_of(from), bytes = bytes_of(to)](void* stream) {
     gpu.copy(first, other, bytes, stream);
   };
-  dispatch.perform({"copy", &gpu, {{to, true}, {from, false}}, work});
+  dispatch.perform({"copy", &gpu, {{to, true}, {from, false}}, work, false, repeat_copy});
 }
 
 /// It has read all the elements when it returns.

@@ -3,7 +3,7 @@
 
 #include <bit>
 #include <limits>
-#include <tegula/kernels/detail/steps.hpp>
+#include <tegula/kernels/detail/temporaries.hpp>
 #include <tegula/kernels/detail/views.hpp>
 
 namespace tegula::kernels::detail {

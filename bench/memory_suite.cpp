@@ -157,7 +157,8 @@ class Cases {
   /// takes the last one's result as its queries.
   Row decode(const Decode& step) {
     constexpr i64 heads = 32, context = 32768;
-    const std::string name = text("decode 32k, {}x{}x{}, layers {}", step.batch, step.kv_heads, step.size, step.layers);
+    const std::string name = text("decode 32k, B={}, D={}{}", step.batch, step.size,
+                                  step.layers > 1 ? text(", {} layers", step.layers) : "");
     const tg::Shape query{step.batch, heads, step.size}, cache{step.batch, step.kv_heads, context, step.size};
     const i64 query_size = tg::detail::element_count(query), cache_size = tg::detail::element_count(cache);
     const auto positions =

@@ -66,10 +66,9 @@ TEST_P(LibraryDecoding, AttentionReadsNoRowPastThePosition) {
         << tg::to_string(cache);
   };
   check(bf16(), {6, 2, 300, 64, {299, 0, -1, 127}}, 4e-3);
-  check(bf16(), {4, 1, 400, 128, {256, 383}, 30}, 4e-3);
-  check(tg::f16(), {2, 2, 150, 256, {140}}, 1e-3);
-  // So many heads that each program takes several blocks.
-  check(0.0f, {130, 130, 100, 5, {98}}, 1e-5);
+  check(bf16(), {4, 1, 4200, 128, {4150}}, 3e-4);  // several blocks for each program
+  check(tg::f16(), {2, 2, 150, 256, {140}, 30}, 1e-3);
+  check(0.0f, {70, 1, 100, 5, {98}}, 1e-5);  // a group that takes two programs
 }
 
 TEST_P(LibraryDecoding, RopeTurnsHalvesOrNeighboursAndLeavesTheRest) {

@@ -104,6 +104,21 @@ TEST_P(LibraryRows, ArgmaxGivesTheFirstGreatestOrTheFirstNaN) {
   }
 }
 
+TEST_P(LibraryRows, ARowMayHaveMoreChunksThanOneTileOfStatisticsHolds) {
+  constexpr int columns = 257 * 4096;
+  std::vector<float> values(columns, -infinity);
+  values[5] = 0;
+  values[columns - 2] = std::log(3.0f);
+  const auto x = tg::Tensor<float>::from(device(), values, {columns});
+  auto y = tg::ops::full<float>(device(), {columns}, not_a_number).sync();
+  const Array<int> position(device(), {});
+  run(kernels::softmax(y, x).then(kernels::argmax(position.view(), x)));
+  const std::vector<float> ys = y.to_vector();
+  EXPECT_TRUE(agree({ys[5], ys[columns - 2]}, {0.25, 0.75}, rounding_of<float>()));
+  EXPECT_EQ(std::count(ys.begin(), ys.end(), 0), columns - 2);
+  EXPECT_EQ(position.values(), Numbers{columns - 2});
+}
+
 TEST_P(LibraryRows, RmsNormTakesLargeValuesAloneOrAfterAResidual) {
   for (const tg::Shape& shape : row_shapes) {
     const auto x = random_array<bf16>(device(), shape, 3, -1e15, 1e15);

@@ -14,14 +14,14 @@ namespace detail {
 /// The query heads of a group are the rows of one product, so their keys and values are read once.
 template <class T, class I>
 void decode_split_program(Out<float, 5> partial, Out<float, 5> log_total, In<T, 4> q, In<T, 4> k, In<T, 4> v,
-                          In<I, 1> positions, Scalar<float> scale, Const<std::int64_t> keys_at_once) {
+                          In<I, 1> positions, Scalar<float> scale, Const<std::int64_t> keys_at_once,
+                          Const<std::int64_t> splits) {
   const std::int64_t rows = partial.tile_extent(3), size = partial.tile_extent(4), block = keys_at_once;
   const auto batch = partial.index(0), head = partial.index(1), split = partial.index(2);
   const auto position = cast<std::int64_t>(positions.gather(batch));
   assert_that((position >= -1) & (position < k.extent(2)), "decode_attention: a position is outside the cache");
   const auto length = minimum(maximum(position + 1, 0), k.extent(2));
-  const auto blocks = ceil_div(length, block);
-  const auto end = blocks * (split + 1) / partial.extent(2);
+  const auto full_blocks = length / block;
 
   const auto keys = k.tiled({1, 1, block, size});
   const auto values = v.tiled({1, 1, block, size});
@@ -40,13 +40,14 @@ void decode_split_program(Out<float, 5> partial, Out<float, 5> log_total, In<T, 
     mixed = mma(cast<T>(weights), reshape(value, {block, size}), mixed * shrink);
     top = new_top;
   };
-  for (auto j : range(blocks * split / partial.extent(2), minimum(end, length / block))) {
+  // The splits take blocks in turn, so that together they walk through memory in order.
+  for (auto j : range(split, full_blocks, splits.value())) {
     const auto scores = scores_of(keys.load(batch, head, j, 0));
     absorb(scores, values.load(batch, head, j, 0));
   }
   // Rows past the position may hold NaN, which a weight of 0 would not cancel. So a last, partial block is moved back
   // to end at the position, and the keys that it repeats are masked.
-  when(end > length / block, [&] {
+  when((length % block > 0) & (split == full_blocks % splits.value()), [&] {
     const auto is_new = iota<int>(block) >= cast<int>(block - length % block);
     const auto scores = scores_of(keys.load_at(batch, head, length - block, 0));
     absorb(where(is_new, scores, lowest<float>), values.load_at(batch, head, length - block, 0));
@@ -57,13 +58,17 @@ void decode_split_program(Out<float, 5> partial, Out<float, 5> log_total, In<T, 
 
 template <class Y>
 void decode_merge_program(Out<Y, 4> y, In<float, 5> partial, In<float, 5> log_total, Const<std::int64_t> splits) {
-  const auto own = [&](const InTiles<float, 5>& tiles) { return tiles.load(y.index(0), y.index(1), 0, y.index(2), 0); };
-  const auto logarithms = own(log_total.tiled({1, 1, splits, 1, 1}, lowest<float>));
-  const auto parts = own(partial.tiled({1, 1, splits, 1, y.tile_extent(3)}));
+  const auto own = [&](const InTiles<float, 5>& tiles, const Scalar<std::int64_t>& column) {
+    return tiles.load(y.index(0), y.index(1), 0, y.index(2), column);
+  };
+  const auto logarithms = own(log_total.tiled({1, 1, splits, 1, 1}, lowest<float>), 0);
+  const auto parts = own(partial.tiled({1, 1, splits, 1, y.tile_extent(3)}), y.index(3));
   const auto top = tegula::max(logarithms);
   const auto weights = where(top == lowest<float>, 0, exp2(logarithms - top));
   y.store(cast<Y>(tegula::sum(parts * weights, 2) * (1 / maximum(tegula::sum(weights), 1))));
 }
+
+inline constexpr std::int64_t max_decode_splits = 64;
 
 struct DecodeSchedule {
   std::int64_t keys_at_once;
@@ -72,12 +77,14 @@ struct DecodeSchedule {
 
 template <class T>
 DecodeSchedule decode_schedule(const Shape& cache) {
-  const std::int64_t keys_at_once = sizeof(T) > 2 ? 32 : 64;
-  const std::int64_t heads = std::max<std::int64_t>(cache[0] * cache[1], 1);
+  const std::int64_t heads = cache[0] * cache[1];
+  const bool is_one_wave = heads <= 32;
+  // One wave is soon over, and small blocks leave shared memory for the next kernel to start in.
+  const std::int64_t keys_at_once = sizeof(T) > 2 || (is_one_wave && cache[3] > 64) ? 32 : 64;
   // One program for each multiprocessor of a large GPU; or, with many heads, enough to even out unequal lengths.
-  const std::int64_t wanted = heads <= 32 ? 128 / heads : count_tiles(512, heads);
+  const std::int64_t wanted = is_one_wave ? 128 / heads : count_tiles(512, heads);
   const std::int64_t splits = std::min(wanted, count_tiles(cache[2], keys_at_once));
-  return {keys_at_once, std::clamp<std::int64_t>(splits, 1, 64)};
+  return {keys_at_once, std::clamp<std::int64_t>(splits, 1, max_decode_splits)};
 }
 
 /// [batch, heads, size] as [batch, groups, heads of a group, size].
@@ -96,14 +103,16 @@ Operation<> decode_groups(TensorView<Y> y, TensorView<const T> q, TensorView<con
   // A product with one row would not go to the tensor cores.
   const std::int64_t rows = std::max<std::int64_t>(tile_covering(q.extent(2), 64), 2);
   const Shape heads{q.extent(0), q.extent(1), schedule.splits, q.extent(2)};
-  const Partition<Y> pieces = y.partition({1, 1, 1, size});
+  // About one warp's work for each program of the merge, which then needs no barrier.
+  const std::int64_t merged = tile_covering(schedule.splits, max_decode_splits);
+  const Partition<Y> pieces = y.partition({1, 1, 1, std::clamp<std::int64_t>(256 / merged, 16, size)});
   return with_temporary<float>(q.device(), with_last(heads, q.extent(3)), [=](TensorView<float> partial) {
     return with_temporary<float>(q.device(), with_last(heads, 1), [=](TensorView<float> log_total) {
       const Launch attend = kernel_for<decode_split_program<T, I>>("decode_attention")(
           TensorView<float>(partial).partition({1, 1, 1, rows, size}), log_total.partition({1, 1, 1, rows, 1}), q, k, v,
-          positions, static_cast<float>(scale * std::numbers::log2e), schedule.keys_at_once);
-      return attend.then(kernel_for<decode_merge_program<Y>>("decode_attention_merge")(
-          pieces, partial, log_total, tile_covering(schedule.splits, 2 * schedule.splits)));
+          positions, static_cast<float>(scale * std::numbers::log2e), schedule.keys_at_once, schedule.splits);
+      return attend.then(
+          kernel_for<decode_merge_program<Y>>("decode_attention_merge")(pieces, partial, log_total, merged));
     });
   });
 }

@@ -54,7 +54,7 @@ Operation<> append_kv(KCache&& k_cache, VCache&& v_cache, const K& k, const V& v
   const std::int64_t columns = tile_covering(cache[3], 256);
   const std::int64_t rows = tokens == 1 ? 1 : 2048 / columns;
   // Short stretches share many tokens among programs; long ones leave fewer programs with nothing to do.
-  const std::int64_t stretch = std::max(2 * rows, tile_covering(cache[2] / tokens, cache[2] * 2));
+  const std::int64_t stretch = std::max(2 * rows, tile_covering(cache[2] / tokens, 65536));
   const Shape piece{1, 1, stretch, columns};
   return kernel_for<append_kv_program<ElementOf<KCache>, ElementOf<K>, ElementOf<Positions>>>("append_kv")(
       k_cache.view().partition(piece), v_cache.view().partition(piece), k, v, positions, rows);

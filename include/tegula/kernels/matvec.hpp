@@ -23,8 +23,8 @@ template <class Y, class A, class X>
 Operation<> matvec_of_batch(TensorView<Y> y, TensorView<const A> a, TensorView<const X> x) {
   using R = Real<Y, A, X>;
   const bool is_transposed = a.strides()[1] == 1 && a.strides()[2] > 1;
-  const std::int64_t depth = tile_covering(a.extent(2), is_transposed ? 4096 / tile_covering(a.extent(1), 128) : 1024);
-  const std::int64_t rows = tile_covering(a.extent(1), 4096 / depth);
+  const std::int64_t depth = tile_covering(a.extent(2), is_transposed ? 4096 / tile_covering(a.extent(1), 128) : 512);
+  const std::int64_t rows = tile_covering(a.extent(1), (is_transposed ? 4096 : 2048) / depth);
   // With too few rows to fill a GPU, programs share them, so long as each keeps a few tiles.
   const std::int64_t programs = std::max<std::int64_t>(a.extent(0) * count_tiles(a.extent(1), rows), 1);
   const std::int64_t splits = std::min(1024 / programs, count_tiles(a.extent(2), depth) / 4);

@@ -5,6 +5,7 @@
 
 #include "bench/cases.hpp"
 #include "bench/launch_suite.hpp"
+#include "bench/memory_suite.hpp"
 #include "bench/product_suites.hpp"
 #include "commit.hpp"
 #include "support/text.hpp"
@@ -13,11 +14,6 @@ namespace bench {
 namespace {
 
 using Add = std::function<void(Row)>;
-
-void memory_suite(const Gpu& gpu, const Add& add) {
-  add(time_add(gpu, i64{1} << 28, 1024));
-  add(time_softmax(gpu, 65536, 4096, 1));
-}
 
 void safety_suite(const Gpu& gpu, const Add& add) {
   add(time_add(gpu, i64{1} << 28, 1024, Peer::unchecked_twin));
@@ -41,7 +37,7 @@ struct Suite {
 int run(int argc, char** argv) {
   const std::vector<Suite> suites{
       {"memory", memory_suite}, {"gemm", gemm_suite},     {"attention", attention_suite}, {"products", products_suite},
-      {"safety", safety_suite}, {"launch", launch_suite}, {"extra", extra_suite}};
+      {"safety", safety_suite}, {"launch", launch_suite}, {"library", library_suite},     {"extra", extra_suite}};
   std::vector<std::string> names;
   for (const Suite& suite : suites) names.push_back(suite.name);
 

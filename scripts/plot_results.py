@@ -38,8 +38,9 @@ class Case:
 def read_case(row: dict[str, Any]) -> Case:
     """Raises ValueError for figures that cannot be drawn."""
     low, high = row["interval"]
-    if not all(isinstance(figure, int | float) and 0 < figure < math.inf for figure in (row["ratio"], low, high)):
-        raise ValueError(f"the ratio and interval of {row['case']!r} must be positive numbers")
+    figures = (row["ours"], row["theirs"], row["ratio"], low, high)
+    if not all(isinstance(figure, int | float) and 0 < figure < math.inf for figure in figures):
+        raise ValueError(f"the rates, ratio and interval of {row['case']!r} must be positive numbers")
     rates = f"{row['ours']:.4g} against {row['peer']}'s {row['theirs']:.4g} {row['unit']}"
     return Case(str(row["case"]), row["ratio"], low, high, rates)
 

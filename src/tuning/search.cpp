@@ -19,11 +19,9 @@ using Clock = std::chrono::steady_clock;
 using Outcome = Trial::Outcome;
 
 constexpr int heat_turns = 4;
-/// A candidate whose first turn takes this many times the best gets no more.
+/// A candidate that takes this many times the best gets no more turns. On a shared CPU, luck alone gives nearly 2.
 constexpr double hopeless_ratio = 3;
-/// The finalists are the fastest few that come this near the best.
 constexpr std::size_t max_finalists = 4;
-constexpr double finalist_ratio = 1.25;
 constexpr double least_run_off_turns = 4, most_run_off_turns = 30;
 
 std::string describe_seconds(double seconds) {
@@ -129,15 +127,19 @@ class Search {
   /// The heats were run at different moments, so the clock's drift may have decided among the close ones.
   void run_off() {
     std::vector<Trial*> finalists = with_outcome(Outcome::timed);
-    std::erase_if(finalists, [&](const Trial* trial) { return trial->seconds > finalist_ratio * best_->seconds; });
+    std::erase_if(finalists, [&](const Trial* trial) { return trial->seconds > hopeless_ratio * best_->seconds; });
     std::ranges::stable_sort(finalists, {}, &Trial::seconds);
     finalists.resize(std::min(finalists.size(), max_finalists));
     if (finalists.size() < 2) return;
 
     Sandbox sandbox;
     std::vector<Contestant> contestants;
-    for (const Trial* trial : finalists) contestants.push_back(compile(sandbox.isolate(make_(trial->candidate))));
-    const double affordable = seconds_left() / std::max(best_->seconds * static_cast<double>(finalists.size()), 1e-9);
+    double round_seconds = 0;
+    for (const Trial* trial : finalists) {
+      contestants.push_back(compile(sandbox.isolate(make_(trial->candidate))));
+      round_seconds += trial->seconds;
+    }
+    const double affordable = seconds_left() / std::max(round_seconds, 1e-9);
     const auto turns = static_cast<int>(std::clamp(affordable, least_run_off_turns, most_run_off_turns));
     const std::vector<Timing> timings = take_turns(contestants, {turns, 1});
     for (std::size_t i = 0; i < finalists.size(); ++i) {

@@ -130,7 +130,7 @@ TEST_P(Tuning, TheFastestWinsAndCloseOnesMeetInARunOff) {
   std::vector<std::string> lines;
   tg::TuningOptions listening = options();
   listening.progress = [&](const std::string& line) { lines.push_back(line); };
-  const tg::Tuner tuner("spin", {{"length", {10, 1}}, {"twin", {0, 1, 2, 3, 4, 5}}}, listening);
+  const tg::Tuner tuner("spin", {{"length", {20, 1}}, {"twin", {0, 1, 2, 3, 4, 5}}}, listening);
   const tg::TuningReport report = tuner.search({state}, [&](const tg::Candidate& candidate) {
     return spin(state.partition({1}), candidate["length"] * long_spin() / 4);
   });

@@ -40,6 +40,9 @@ class Device {
   /// The hardware, as in "NVIDIA H100 80GB HBM3".
   std::string description() const;
   bool is_gpu() const;
+  /// Of a GPU, and 0 for any other device. The capability is as in its target's name: 90 for sm_90.
+  int multiprocessors() const;
+  int compute_capability() const;
 
   /// Waits for all its work, and throws the first failure of it that has not been thrown yet.
   void synchronize() const;

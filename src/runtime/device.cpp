@@ -9,6 +9,8 @@ using namespace detail;
 std::string Device::name() const { return backend_->name(); }
 std::string Device::description() const { return backend_->description(); }
 bool Device::is_gpu() const { return backend_->is_gpu(); }
+int Device::multiprocessors() const { return backend_->multiprocessors(); }
+int Device::compute_capability() const { return backend_->compute_capability(); }
 
 void Device::synchronize() const {
   SchedulerLock lock;

@@ -15,6 +15,8 @@ class CudaBackend final : public Backend {
   std::string name() const override { return gpu_.name; }
   std::string description() const override { return gpu_.description; }
   bool is_gpu() const override { return true; }
+  int multiprocessors() const override { return gpu_.multiprocessors; }
+  int compute_capability() const override { return gpu_.target.sm; }
   MemoryPool& pool() override { return pool_; }
   MemoryPool& pinned_pool() override { return pinned_pool_; }
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <tegula/kernels/argmax.hpp>
+#include <tegula/kernels/attention.hpp>
 #include <tegula/kernels/block_sparse.hpp>
 #include <tegula/kernels/decode_attention.hpp>
 #include <tegula/kernels/elementwise.hpp>
 #include <tegula/kernels/embedding.hpp>
+#include <tegula/kernels/gemm.hpp>
 #include <tegula/kernels/histogram.hpp>
 #include <tegula/kernels/kv_cache.hpp>
 #include <tegula/kernels/matvec.hpp>

@@ -12,7 +12,7 @@ using tg::bf16;
 using tg::detail::text;
 using Tensor = tg::Tensor<bf16>;
 
-constexpr int pairs = 60;
+constexpr int usual_pairs = 60;
 constexpr int twin_pairs = 1000;  // twins differ by less than one run's noise
 constexpr i64 element_bytes = sizeof(bf16);
 
@@ -28,7 +28,8 @@ Row time_bandwidth(const Gpu& gpu, const std::string& name, Peer peer, const tg:
   const i64 bytes = output.size() * element_bytes;
   const double gigabytes = static_cast<double>(bytes) / 1e9;
   if (peer == Peer::unchecked_twin) return against_twin(gpu, name, launch, twin, output, "GB/s", tensors * gigabytes);
-  const Timings seconds = gpu.compare(gpu.work(launch), gpu.copy(address_of(output), address_of(input), bytes), pairs);
+  const Timings seconds =
+      gpu.compare(gpu.work(launch), gpu.copy(address_of(output), address_of(input), bytes), usual_pairs);
   return row_of(name, "device copy", "GB/s", seconds, tensors * gigabytes, 2 * gigabytes);
 }
 
@@ -116,8 +117,8 @@ Row time_matmul(const Gpu& gpu, const Product& product, Peer peer) {
     return against_twin(gpu, name, launch, unchecked::matmul(c.partition({tile[0], tile[1]}), a, b, tile[2]), c,
                         "TFLOP/s", teraflop);
   }
-  return row_of(name, "cuBLAS", "TFLOP/s", gpu.compare(gpu.work(launch), cublas.multiply(c, a, b), pairs), teraflop,
-                teraflop);
+  return row_of(name, "cuBLAS", "TFLOP/s", gpu.compare(gpu.work(launch), cublas.multiply(c, a, b), usual_pairs),
+                teraflop, teraflop);
 }
 
 }  // namespace bench

@@ -9,6 +9,11 @@ namespace detail {
 class ForeignCode;
 enum class CodeKind : std::uint8_t { source, ptx, cubin };
 
+struct TensorUse {
+  TensorData tensor;
+  bool writes = false;
+};
+
 }  // namespace detail
 
 namespace unsafe {
@@ -34,14 +39,12 @@ const T* data(const detail::TensorBase<T>& tensor) {
 /// A CUstream or cudaStream_t of `device`'s context; null is the legacy default stream. It must stay valid for as long
 /// as `owner` lives, which is as long as the result does.
 Stream borrow_stream(Device device, void* stream, std::shared_ptr<const void> owner = nullptr);
-/// The device for a CUcontext, which must outlive all that is made on it. A primary context gives `Device::cuda`.
+/// The device for a CUcontext. Before that is destroyed, call the device's `synchronize` and drop all that is made on
+/// it. A primary context gives `Device::cuda`.
 Device borrow_context(void* context);
 
-/// A tensor that foreign code uses, and how.
-struct Use {
-  detail::TensorData tensor;
-  bool writes = false;
-};
+/// A tensor that foreign code uses, and how. It comes from `reads` or `writes`.
+using Use = detail::TensorUse;
 
 template <class T>
 Use reads(const detail::TensorBase<T>& tensor) {

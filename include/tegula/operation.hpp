@@ -187,9 +187,9 @@ class Graph {
 
   /// One replay, on what its tensors and Variables hold when it is run.
   Operation<> replay() const { return Operation<>(detail::graph::replay(state_)); }
-  /// The captured operation's result. Its tensors get their values from each replay.
-  std::add_lvalue_reference_t<T> result() const requires(!std::is_void_v<T>) {
-    return *static_cast<T*>(detail::graph::result(state_));
+  /// A copy of the captured operation's result, with views for tensors. They get their values from each replay.
+  auto result() const requires(!std::is_void_v<T>) {
+    return detail::Sharing<T>::of(*static_cast<T*>(detail::graph::result(state_)));
   }
   /// How many launches, copies and other steps it has.
   int size() const { return detail::graph::size(state_); }

@@ -59,7 +59,17 @@ inline std::int64_t step_from(std::int64_t begin, std::int64_t steps, std::int64
 std::int64_t count_steps(double begin, double end, double step);
 std::int64_t count_steps(std::int64_t begin, std::int64_t end, std::int64_t step);
 
-/// Throws unless the number fits the type.
+/// A generic lambda is not asked, since its body may not compile for const elements.
+template <class Function, class T>
+concept OnlyReads = requires {
+  &Function::operator();
+}
+&&std::is_invocable_v<Function&, std::span<const T>>;
+
+template <class T>
+using RandomOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+/// Throws unless the number is finite, and fits the type.
 void require_fit(const char* operation, Literal number, DType dtype);
 
 }  // namespace detail
@@ -129,6 +139,10 @@ Operation<Tensor<T>> arange(Device device, detail::WideOf<T> end) {
   return arange<T>(device, 0, end);
 }
 
+template <detail::Integer T, class... Numbers>
+requires(std::is_floating_point_v<Numbers> ||
+         ...) void arange(Device, Numbers...) = delete;  // integers need integer ends and steps
+
 /// `count` evenly spaced numbers, from `first` to `last`, both included.
 template <detail::Floating T>
 Operation<Tensor<T>> linspace(Device device, double first, double last, std::int64_t count) {
@@ -139,6 +153,7 @@ Operation<Tensor<T>> linspace(Device device, double first, double last, std::int
                              }};
   for (const double end : {first, last}) detail::require_fit("linspace", end, dtype_of<T>);
   const double step = count > 1 ? (last - first) / static_cast<double>(count - 1) : 0;
+  detail::require_fit("linspace's step", step, DType::f64);
   return detail::generated<T>(device, {count}, [=](const Partition<T>& z) { return kernel(z, first, last, step); });
 }
 
@@ -154,24 +169,29 @@ Operation<Tensor<T>> eye(Device device, std::int64_t size) {
   return eye<T>(device, size, size);
 }
 
-/// Element `i`, in row-major order, is `low + (high - low) * random_uniform(seed, i)`, in f32, then cast.
+/// Element `i`, in row-major order, is `low + (high - low) * random_uniform(seed, i)`, in f32 or for f64 in f64.
 template <detail::Floating T>
-Operation<Tensor<T>> uniform(Device device, const Shape& shape, std::uint64_t seed, float low = 0, float high = 1) {
-  static const Kernel kernel{"uniform",
-                             [](Out<T, 1> z, Scalar<std::uint64_t> key, Scalar<float> from, Scalar<float> width) {
-                               z.store(cast<T>(fma(random_uniform(key, detail::positions(z)), width, from)));
-                             }};
+Operation<Tensor<T>> uniform(Device device, const Shape& shape, std::uint64_t seed, double low = 0, double high = 1) {
+  using Wide = detail::RandomOf<T>;
+  static const Kernel kernel{
+      "uniform", [](Out<T, 1> z, Scalar<std::uint64_t> key, Scalar<Wide> from, Scalar<Wide> width) {
+        z.store(cast<T>(fma(cast<Wide>(random_uniform(key, detail::positions(z))), width, from)));
+      }};
+  for (const double end : {low, high}) detail::require_fit("uniform", end, dtype_of<T>);
+  detail::require_fit("uniform's width", high - low, dtype_of<Wide>);
   return detail::generated<T>(device, shape, [=](const Partition<T>& z) { return kernel(z, seed, low, high - low); });
 }
 
 /// Element `i` is `mean + deviation * random_normal(seed, i)`, likewise.
 template <detail::Floating T>
-Operation<Tensor<T>> normal(Device device, const Shape& shape, std::uint64_t seed, float mean = 0,
-                            float deviation = 1) {
-  static const Kernel kernel{"normal",
-                             [](Out<T, 1> z, Scalar<std::uint64_t> key, Scalar<float> centre, Scalar<float> scale) {
-                               z.store(cast<T>(fma(random_normal(key, detail::positions(z)), scale, centre)));
-                             }};
+Operation<Tensor<T>> normal(Device device, const Shape& shape, std::uint64_t seed, double mean = 0,
+                            double deviation = 1) {
+  using Wide = detail::RandomOf<T>;
+  static const Kernel kernel{
+      "normal", [](Out<T, 1> z, Scalar<std::uint64_t> key, Scalar<Wide> centre, Scalar<Wide> scale) {
+        z.store(cast<T>(fma(cast<Wide>(random_normal(key, detail::positions(z))), scale, centre)));
+      }};
+  for (const double figure : {mean, deviation}) detail::require_fit("normal", figure, dtype_of<Wide>);
   return detail::generated<T>(device, shape, [=](const Partition<T>& z) { return kernel(z, seed, mean, deviation); });
 }
 
@@ -217,10 +237,12 @@ auto to_vector(const detail::TensorBase<T>& tensor) {
 }
 
 /// Calls `function` with a std::span of a contiguous tensor that is on a CPU device or pinned, in its turn among the
-/// work that uses the tensor. The span is const if the tensor is. The function may not run operations itself.
+/// work that uses the tensor. It only reads if the tensor is const, or it names a span of const elements. It may not
+/// run operations itself.
 template <class Source, class Function>
 Operation<> on_host(Source&& tensor, Function function) {
-  using Element = typename decltype(tensor.view())::element_type;
+  using Given = typename decltype(tensor.view())::element_type;
+  using Element = std::conditional_t<detail::OnlyReads<Function, Given>, const Given, Given>;
   auto held = std::make_shared<Function>(std::move(function));
   const auto count = static_cast<std::size_t>(tensor.size());
   return Operation<>(detail::transfer::on_host(

@@ -6,6 +6,8 @@
 #include "passes/intervals.hpp"
 #include "runtime/buffer.hpp"
 #include "runtime/host_backend.hpp"
+#include "runtime/operations/run.hpp"
+#include "runtime/scheduling/workers.hpp"
 #include "runtime/tensor.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
@@ -58,8 +60,10 @@ struct Loan {
 
   static void end(Managed* managed) noexcept {
     std::unique_ptr<Loan> loan(static_cast<Loan*>(managed->context));
+    if (!loan->stream) return;
+    if (!can_run_here()) return workers::post([held = &loan.release()->managed] { end(held); });
     try {
-      if (loan->stream) meet_on(*loan->stream, loan->tensor, loan->writes);
+      meet_on(*loan->stream, loan->tensor, loan->writes);
     } catch (const Error&) {
       // The consumer's last use cannot be followed, so the memory must never be reused.
       static_cast<void>(loan.release());
@@ -146,6 +150,7 @@ TensorData take(Managed* managed, DType dtype, const OptionalStream& stream) {
   });
   TensorData tensor = TensorData::borrow(device, dtype, first, static_cast<std::size_t>(span), {owner, armed.get()});
   if (device.is_gpu()) require_allocated(device, first, tensor.buffer->bytes());
+  if (given.place.type == cuda_host) tensor.buffer->note_pinned();
   tensor.shape = shape;
   tensor.strides = strides;
   // Even for a read-only view, the producer may still be writing.

@@ -6,19 +6,20 @@
 namespace tegula::detail {
 namespace {
 
-void let_go(MemoryPool* pool, std::byte* address, std::size_t bytes, std::shared_ptr<const void> owner) {
+Claim claim_of(std::byte* address, std::size_t bytes, bool forgets_taint) {
   const auto first = reinterpret_cast<std::uintptr_t>(address);
+  return {first, first + bytes, forgets_taint};
+}
+
+void let_go(MemoryPool* pool, std::byte* address, std::size_t bytes, std::shared_ptr<const void> owner) {
+  // All the block, whose tail a larger tensor's work may still be using.
+  if (pool != nullptr) return pool->give_back(address, bytes, retire(claim_of(address, pool->rounded(bytes), true)));
   // Borrowed memory lives on if its owner has other holders, and so does its taint.
-  const Tickets users = retire({first, first + bytes, pool != nullptr || owner.use_count() <= 1});
-  if (pool != nullptr) return pool->give_back(address, bytes, users);
-  // A host step keeps its buffers alive itself.
-  Tickets on_gpus;
-  for (const Ticket user : users) {
-    if (user.lane->backend().is_gpu()) on_gpus.add(user);
-  }
-  if (owner == nullptr || on_gpus.poll()) return;
-  for (const Ticket user : on_gpus) user.lane->watch(user.step);
-  workers::post_after(on_gpus, [held = std::move(owner)] {});
+  const Tickets users = retire(claim_of(address, bytes, owner.use_count() <= 1));
+  // This may be the end of a host step, and the owner's deleter may wait for that.
+  if (owner.use_count() == 0 || users.poll()) return;
+  for (const Ticket user : users) user.lane->watch(user.step);
+  workers::post_after(users, [held = std::move(owner)] {});
 }
 
 }  // namespace
@@ -28,7 +29,10 @@ Buffer::Buffer(Backend& backend, MemoryPool& pool, std::size_t bytes, bool is_pi
       pool_(&pool),
       address_(bytes > 0 ? pool.take(bytes) : nullptr),
       bytes_(bytes),
-      is_pinned_(is_pinned) {}
+      is_pinned_(is_pinned) {
+  // Tainted memory that was borrowed may since have been freed, and be this.
+  if (bytes > 0) retire(claim_of(address_, bytes, true));
+}
 
 Buffer::~Buffer() {
   if (bytes_ == 0) return;

@@ -25,6 +25,7 @@ class Buffer {
   std::byte* address() const { return address_; }
   std::size_t bytes() const { return bytes_; }
   bool is_pinned() const { return is_pinned_; }
+  void note_pinned() { is_pinned_ = true; }
 
  private:
   Backend& backend_;

@@ -34,6 +34,7 @@ class MemoryPool {
   /// `bytes` is positive. Earlier work may still be using the block.
   std::byte* take(std::size_t bytes);
   void give_back(std::byte* address, std::size_t bytes, const Tickets& users) noexcept;
+  std::size_t rounded(std::size_t bytes) const;
   bool caches() const { return max_cached_ > 0; }
 
   MemoryStats stats() const;
@@ -47,7 +48,6 @@ class MemoryPool {
   };
   enum class Reuse : std::uint8_t { if_cheap, at_any_cost };
 
-  std::size_t rounded(std::size_t bytes) const;
   std::byte* reuse(std::size_t size, Reuse how);
   std::byte* allocate(std::size_t size);
   void count_in(std::size_t size);

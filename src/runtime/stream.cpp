@@ -56,7 +56,9 @@ Device Stream::device() const { return StreamState::lane_of(*this).backend().dev
 
 bool Stream::is_idle() const {
   Lane& lane = StreamState::lane_of(*this);
-  return lane.poll(lane.issued()) && !lane.has_others_work();
+  if (!lane.poll(lane.issued()) || lane.has_others_work()) return false;
+  const SchedulerLock lock;
+  return lane.books.sequels.are_finished();
 }
 
 void Stream::synchronize() const {

@@ -29,7 +29,8 @@ enum Result : int {
   not_found = 500,
   not_ready = 600,
   illegal_address = 700,
-  early_load = 719,  // a kernel loaded, before its wait, what another was still writing
+  early_load = 719,      // a kernel loaded, before its wait, what another was still writing
+  spoilt_capture = 999,  // a thread that is not relaxed made a query during a global capture
 };
 
 int setting(const char* name, int otherwise) {
@@ -71,6 +72,7 @@ struct State {
   std::map<char*, std::size_t> blocks;
   std::map<std::string, long, std::less<>> counts;
   Result sticky = success;
+  Stream* global_capture = nullptr;
   const std::size_t memory_bytes = setting("FAKE_CUDA_MEMORY", 1 << 20);
   const int faulting_launch = setting("FAKE_CUDA_FAULT", 0);
 };
@@ -83,6 +85,7 @@ State& state() {
 // Not a vector, since calls come from destructors at exit.
 thread_local Context* context_stack[16];
 thread_local int context_depth = 0;
+thread_local int capture_mode = 0;
 Context* current() { return context_depth > 0 ? context_stack[context_depth - 1] : nullptr; }
 
 /// Runs `action` if a context is current and healthy. What it returns, if anything, is the result.
@@ -135,7 +138,10 @@ Command command_of(const Call& launch) {
 }
 
 int query(const std::function<Event()>& target) {
-  return call([&] { return target().reach() ? success : not_ready; });
+  return call([&] {
+    if (state().global_capture != nullptr && capture_mode == 0) state().sticky = spoilt_capture;
+    return target().reach() ? success : not_ready;
+  });
 }
 
 int synchronize(const std::function<Event()>& target) {
@@ -198,9 +204,12 @@ Result set_kernel(Graph::Node& node, const KernelNode& kernel) {
 
 extern "C" {
 
-/// For tests: "launches", "chained launches", "events", "event records", "graphs", "chained edges" or "bytes".
+/// For tests: "launches", "chained launches", "events", "event records", "graphs", "chained edges", "bytes" or
+/// "commands pending".
 long fakeCudaCount(const char* what) {
   const std::lock_guard lock(state().mutex);
+  state().counts["commands pending"] = 0;
+  for (const Stream& stream : state().streams) state().counts["commands pending"] += std::ssize(stream.pending);
   return state().counts[what];
 }
 
@@ -274,13 +283,21 @@ int cuStreamWaitValue32_v2(Stream* stream, std::uint32_t* address, std::uint32_t
 int cuStreamIsCapturing(Stream* stream, int* status) {
   return call([&] { *status = stream_of(stream).captured ? 1 : 0; });
 }
-int cuStreamBeginCapture_v2(Stream* stream, int) {
-  return call([&] { stream->captured.emplace(); });
+int cuThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, capture_mode);
+  return success;
+}
+int cuStreamBeginCapture_v2(Stream* stream, int mode) {
+  return call([&] {
+    stream->captured.emplace();
+    if (mode == 0) state().global_capture = stream;
+  });
 }
 int cuStreamEndCapture(Stream* stream, Graph** graph) {
   return call([&] {
     *graph = new Graph{{{std::move(stream->captured).value_or(std::vector<Command>()), {}, {}}}};
     stream->captured.reset();
+    if (state().global_capture == stream) state().global_capture = nullptr;
   });
 }
 

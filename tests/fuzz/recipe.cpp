@@ -7,12 +7,12 @@ DType Dice::dtype() {
   return static_cast<DType>(below(static_cast<int>(DType::f64) + 1));
 }
 
-Shape Dice::shape(int rank, i64 max_elements) {
+Shape Dice::shape(int rank, i64 most) {
   std::vector<i64> extents;
   for (int axis = 0; axis < rank; ++axis) {
     const i64 wanted = pick({1, 2, 3, 4, 5, 8, 16, 16, 24, 32, 64, 64, 100, 256});
-    extents.push_back(std::min(wanted, max_elements));
-    max_elements /= extents.back();
+    extents.push_back(std::min(wanted, most));
+    most /= extents.back();
   }
   if (chance(50)) std::reverse(extents.begin(), extents.end());
   return extents;

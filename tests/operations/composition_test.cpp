@@ -66,7 +66,8 @@ DEVICE_TEST(Composition, ABranchThatWaitsDoesNotHoldUpTheOthers) {
   const Gate gate(device());
   WordTensor held = filled(1);
   const auto waits = gate.before({tg::unsafe::writes(held)}).then(tg::ops::to_vector(held));
-  const auto opens = tg::Operation<>().map([&] { gate.open(); });
+  WordTensor other = filled(1);
+  const auto opens = tg::ops::to_vector(other).map([&] { gate.open(); });
   EXPECT_EQ(tg::when_all(waits, opens).sync(), std::tuple(Words(4, 1)));
 }
 
@@ -116,8 +117,8 @@ DEVICE_TEST(Composition, WaitingCoroutinesBlockNoThreads) {
 }
 
 DEVICE_TEST(Composition, ResumedCodeMayBlockOnOtherWork) {
-  // More of them than there are cores, and none ends before all have resumed.
-  const int count = static_cast<int>(std::thread::hardware_concurrency()) + 3;
+  // Far more of them than there are cores, and none ends before all have resumed.
+  const int count = 300;
   std::latch resumed(count);
   const Gate gate(device());
   const tg::Operation<> shut = gate.before({}).share();
@@ -160,7 +161,7 @@ TEST(Operations, MisuseIsRefused) {
   itself = tg::Operation<>().then([&] { return itself; }).share();
   EXPECT_ERROR(itself.sync(), "a shared operation needs its own result");
   itself = tg::Operation<>().map([&] { itself.sync(); }).share();
-  EXPECT_ERROR(itself.submit(), "a shared operation needs its own result");
+  EXPECT_ERROR(itself.submit().get(), "a shared operation needs its own result");
 
   WordTensor x = WordTensor::zeros(tg::Device::check(), {1});
   EXPECT_ERROR(tg::ops::on_host(x, [&](auto) { x.to_vector(); }).sync(), "cannot run operations or wait for them");

@@ -102,6 +102,29 @@ TEST_F(FakeDriver, CachedMemoryGoesBackAfterItsLastUse) {
   EXPECT_EQ(z.to_vector(), Words(4, 5));
 }
 
+TEST_F(FakeDriver, ABlockOutlivesWorkOnBytesPastItsLastTensor) {
+  if (passed_to_child()) return;
+  const tg::Device device = tg::Device::cuda();
+  const tg::Future<> early = tg::ops::fill(tg::ops::empty<u32>(device, {128}).sync().slice(0, 64, 128), 1).submit();
+  device.set_memory_limit(device.memory_stats().cached);
+  tg::ops::empty<u32>(device, {4}).sync();
+  device.release_cached_memory();
+  EXPECT_EQ(fake_count("commands pending"), 0);
+}
+
+TEST_F(FakeDriver, AnotherLibrarysCaptureIsLeftAlone) {
+  if (passed_to_child()) return;
+  WordTensor z = filled(0);
+  void* handle = nullptr;
+  driver_function<int(void**, int)>("cuDevicePrimaryCtxRetain")(&handle, 0);
+  driver_function<int(void*)>("cuCtxPushCurrent_v2")(handle);
+  driver_function<int(void**, unsigned)>("cuStreamCreate")(&handle, 1);
+  driver_function<int(void*, int)>("cuStreamBeginCapture_v2")(handle, 0);
+  blend(z, filled(2), 0).submit();
+  EXPECT_EQ(tg::ops::to_vector(z).submit().get(), Words(4, 2));
+  EXPECT_ERROR(blend(z, filled(2), 0).sync(tg::unsafe::borrow_stream(z.device(), handle)), "its owner is capturing it");
+}
+
 TEST_F(FakeDriver, AProfilerSeesRangesNamedAfterKernels) {
   if (!tg::detail::ProfilerRange::is_built_in()) GTEST_SKIP() << "built without NVTX's header";
   const fs::path profiler = fakes() / "libfake-nvtx.so";

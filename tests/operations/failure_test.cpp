@@ -64,6 +64,26 @@ DEVICE_TEST(Failures, OneThatNobodyReadsIsThrownBySynchronize) {
   EXPECT_NO_THROW(device().synchronize());
 }
 
+DEVICE_TEST(Failures, NoneIsLostAmongMany) {
+  const tg::Stream stream(device());
+  std::vector<tg::Future<>> futures;
+  for (int index = 0; index < 40; ++index)
+    futures.push_back(pick(filled(0).view(), filled(9), filled(0)).submit(stream));
+  futures.back().wait();
+  futures.pop_back();
+  blend(filled(0).view(), filled(0), 0).sync(stream);
+  for (tg::Future<>& future : futures) EXPECT_ERROR(future.get(), out_of_range);
+  EXPECT_ERROR(stream.synchronize(), out_of_range);
+  EXPECT_NO_THROW(stream.synchronize());
+}
+
+DEVICE_TEST(Failures, SubmitNeverThrowsOneHoweverSoonItComes) {
+  for (int round = 0; round < 20; ++round) {
+    tg::Future<> future = pick(filled(0).view(), filled(9), filled(0)).finished().submit();
+    EXPECT_ERROR(future.get(), out_of_range);
+  }
+}
+
 DEVICE_TEST(Failures, HostWorkNeverSeesTaintedValues) {
   WordTensor bad = filled(0);
   WordTensor host = WordTensor::pinned(device(), {4});

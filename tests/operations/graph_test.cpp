@@ -44,13 +44,14 @@ DEVICE_TEST(Graphs, EdgesComeFromReadsAndWrites) {
 }
 
 DEVICE_TEST(Graphs, AGraphKeepsItsInputsAndTemporaries) {
-  const tg::Graph<WordTensor> graph =
-      tg::ops::zeros<u32>(device(), {4})
-          .then([x = WordView(filled(2).view())](WordTensor y) {
-            WordTensor temporary = words({1, 2, 3, 4});
-            return blend(temporary, x, 0).then(blend(y, temporary, 0)).returning(std::move(y));
-          })
-          .capture();
+  const tg::Graph<WordTensor> graph = tg::ops::zeros<u32>(device(), {4})
+                                          .then([x = WordView(filled(2).view())](WordTensor y) {
+                                            WordTensor temporary = words({1, 2, 3, 4});
+                                            const tg::Operation<> work =
+                                                blend(temporary, x, 0).then(blend(y, temporary, 0));
+                                            return work.returning(std::move(y));
+                                          })
+                                          .capture();
   for (int round = 0; round < 2; ++round) {
     std::vector<WordTensor> intruders;
     for (int index = 0; index < 20; ++index) intruders.push_back(filled(99));

@@ -152,6 +152,42 @@ DEVICE_TEST(Ordering, ABorrowedOwnerIsDroppedOnlyAfterTheLastUse) {
   EXPECT_EQ(z.to_vector(), Words(4, 7));
 }
 
+DEVICE_TEST(Ordering, AnOwnerMayBeOnlyADeleterWhichWaitsForTheDevice) {
+  WordTensor z = filled(0);
+  WordTensor x = filled(6);
+  std::atomic<bool> is_deleted = false;
+  std::shared_ptr<const void> owner(nullptr, [&](const void*) {
+    device().synchronize();
+    is_deleted = true;
+  });
+  const Gate gate(device());
+  gate.before({writes(z)}).submit();
+  blend(z, tg::unsafe::borrow(device(), tg::unsafe::data(x), 4, std::move(owner)), 1).submit();
+  EXPECT_FALSE(is_deleted);
+  gate.open();
+  EXPECT_TRUE(eventually([&] { return is_deleted.load(); }));
+}
+
+DEVICE_TEST(Ordering, SynchronizeCoversACopyToPageableMemory) {
+  const tg::Stream stream(device());
+  for (u32 round = 1; round < 10; ++round) {
+    Words landed(4);
+    tg::ops::copy(tg::unsafe::borrow(tg::Device::check(), landed.data(), 4, nullptr), filled(round)).submit(stream);
+    round % 2 == 0 ? stream.synchronize() : device().synchronize();
+    EXPECT_EQ(landed, Words(4, round));
+  }
+}
+
+DEVICE_TEST(Ordering, HostFunctionsThatOnlyReadRunSideBySide) {
+  WordTensor host = WordTensor::pinned(device(), {4});
+  std::atomic<int> inside = 0;
+  const auto meet = tg::ops::on_host(host, [&](std::span<const u32>) {
+    ++inside;
+    EXPECT_TRUE(eventually([&] { return inside == 2; }));
+  });
+  tg::when_all(meet, meet).sync();
+}
+
 DEVICE_TEST(Ordering, DependentLaunchChangesNoResult) {
   const auto run = [](bool is_on, bool is_graph) {
     device().set_dependent_launch(is_on);

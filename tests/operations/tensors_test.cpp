@@ -45,6 +45,8 @@ TEST_P(TensorOps, Ranges) {
   EXPECT_EQ(values(ops::linspace<float>(device(), 1, 0, 5)), (Floats{1, 0.75, 0.5, 0.25, 0}));
   EXPECT_EQ(values(ops::linspace<double>(device(), 0.1, 0.7, 1030)).back(), 0.7);
   EXPECT_EQ(values(ops::linspace<float>(device(), 3, 4, 1)), Floats{3});
+  EXPECT_ERROR(ops::linspace<double>(device(), -1e308, 1e308, 3), "linspace's step: inf");
+  EXPECT_ERROR(ops::uniform<float>(device(), {3}, 1, -3e38, 3e38), "uniform's width");
   EXPECT_ERROR(ops::arange<int>(device(), 0, 5, 0), "a step other than 0");
   EXPECT_ERROR(ops::arange<float>(device(), 0, INFINITY), "finite");
   EXPECT_ERROR(ops::arange<i64>(device(), INT64_MIN, INT64_MAX), "too many elements");

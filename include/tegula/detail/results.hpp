@@ -18,7 +18,8 @@ inline constexpr bool is_copyable<std::tuple<T...>> = (is_copyable<T> && ...);
 /// What each user of a shared result gets: a copy, in which every Tensor has become a view.
 template <class T>
 struct Sharing {
-  static_assert(is_copyable<T>, "tegula: share() needs a result that can be copied, or that is made of tensors");
+  static_assert(is_copyable<T>,
+                "tegula: share() and result() need a result that can be copied, or that is made of tensors");
   using type = T;
   static type of(const T& value) { return value; }
 };

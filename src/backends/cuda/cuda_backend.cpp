@@ -79,7 +79,7 @@ CudaBackend& cuda_backend_of(Device device, std::string_view operation) {
 
 std::byte* CudaBackend::Source::allocate(std::size_t bytes) {
   const Driver& driver = gpu_.driver;
-  const ContextScope scope = gpu_.enter();
+  const RelaxedScope scope = gpu_.enter_relaxed();
   std::byte* address = nullptr;
   const Result result = is_pinned_ ? driver.pinned_allocate(&address, bytes, host_memory_portable_and_mapped)
                                    : driver.memory_allocate(&address, bytes);
@@ -90,7 +90,7 @@ std::byte* CudaBackend::Source::allocate(std::size_t bytes) {
 
 void CudaBackend::Source::free(std::byte* address) noexcept {
   // If this fails, the context is gone, and its memory with it.
-  const ContextScope scope = gpu_.enter();
+  const RelaxedScope scope = gpu_.enter_relaxed();
   (is_pinned_ ? gpu_.driver.pinned_free : gpu_.driver.memory_free)(address);
 }
 

@@ -2,6 +2,8 @@
 
 #include <chrono>
 
+#include "support/text.hpp"
+
 namespace tegula::detail::cuda {
 
 CudaLane::Mark CudaLane::find_mark(u64 step) {
@@ -15,15 +17,15 @@ CudaLane::Mark CudaLane::find_mark(u64 step) {
 bool CudaLane::learn(Result result, u64 step) {
   if (result == success) {
     note_finished(step);
-  } else if (result != error_not_ready) {
+  } else if (!is_passing(result)) {
     loss_ = result;
   }
-  return result != error_not_ready;
+  return !is_passing(result);
 }
 
 bool CudaLane::poll(u64 step) noexcept {
   if (finished() >= step || loss_ != success) return true;
-  const ContextScope scope = gpu_.enter();
+  const RelaxedScope scope = gpu_.enter_relaxed();
   if (const Mark mark = find_mark(step); mark.event != nullptr) {
     return learn(gpu_.driver.event_query(mark.event.get()), mark.step);
   }
@@ -34,7 +36,7 @@ bool CudaLane::poll(u64 step) noexcept {
 void CudaLane::wait(u64 step) noexcept {
   using Clock = std::chrono::steady_clock;
   if (finished() >= step) return;
-  const ContextScope scope = gpu_.enter();
+  const RelaxedScope scope = gpu_.enter_relaxed();
   // Waiting for the whole stream could take in work that another thread adds, and an event would slow a short wait.
   for (const auto end = Clock::now() + std::chrono::microseconds(100); !poll(step);) {
     if (Clock::now() < end) continue;
@@ -46,7 +48,7 @@ void CudaLane::wait(u64 step) noexcept {
 }
 
 bool CudaLane::has_others_work() const {
-  const ContextScope scope = gpu_.enter();
+  const RelaxedScope scope = gpu_.enter_relaxed();
   return is_borrowed_ && gpu_.driver.stream_query(stream_) == error_not_ready;
 }
 
@@ -61,7 +63,7 @@ void CudaLane::mark() noexcept {
   if (result == success) result = gpu_.driver.event_record(event.get(), stream_);
   if (result == success) {
     marks_.push_back({tail, std::move(event)});
-  } else {
+  } else if (!is_passing(result)) {
     loss_ = result;
   }
 }
@@ -77,7 +79,8 @@ void CudaLane::follow(Ticket ticket) {
   if (other.find_mark(ticket.step).event == nullptr) other.mark();
   other.throw_if_lost(doing);
   const Mark mark = other.find_mark(ticket.step);
-  if (mark.event == nullptr) return;
+  if (ticket.is_finished()) return;
+  if (mark.event == nullptr) fail("cannot {}: the driver could not record an event", doing);
   const ContextScope scope = gpu_.enter();
   gpu_.driver.check(gpu_.driver.stream_wait(stream_, mark.event.get(), 0), doing);
 }

@@ -46,6 +46,7 @@ Driver load_driver(const SharedLibrary& library) {
   library.load(driver.stream_synchronize, "cuStreamSynchronize");
   library.load(driver.stream_wait, "cuStreamWaitEvent");
   library.load(driver.stream_is_capturing, "cuStreamIsCapturing");
+  library.load(driver.swap_capture_mode, "cuThreadExchangeStreamCaptureMode");
   library.load(driver.capture_begin, "cuStreamBeginCapture_v2");
   library.load(driver.capture_end, "cuStreamEndCapture");
   library.load(driver.event_create, "cuEventCreate");

@@ -24,6 +24,10 @@ inline constexpr Result success = 0;
 inline constexpr Result error_out_of_memory = 2;
 inline constexpr Result error_no_device = 100;
 inline constexpr Result error_not_ready = 600;
+/// Whether a call that failed so may succeed later: it is not ready, memory is short, or someone is capturing.
+constexpr bool is_passing(Result result) {
+  return result == error_not_ready || result == error_out_of_memory || (result >= 900 && result <= 908);
+}
 
 inline constexpr int attribute_multiprocessor_count = 16;
 inline constexpr int attribute_capability_major = 75;
@@ -120,6 +124,7 @@ struct Driver {
   Result (*stream_synchronize)(StreamHandle);
   Result (*stream_wait)(StreamHandle, EventHandle, unsigned flags);
   Result (*stream_is_capturing)(StreamHandle, int*);
+  Result (*swap_capture_mode)(int* mode);
   Result (*capture_begin)(StreamHandle, int mode);
   Result (*capture_end)(StreamHandle, GraphHandle*);
   Result (*event_create)(EventHandle*, unsigned flags);
@@ -183,6 +188,23 @@ class ContextScope {
  private:
   const Driver& driver_;
   bool is_pushed_;
+};
+
+/// For calls that wait or allocate. While another library captures a graph, the driver would by default refuse those,
+/// and spoil its capture.
+class RelaxedScope {
+ public:
+  RelaxedScope(const Driver& driver, Context context) noexcept : context_(driver, context), driver_(driver) {
+    driver.swap_capture_mode(&mode_);
+  }
+  RelaxedScope(const RelaxedScope&) = delete;
+  RelaxedScope& operator=(const RelaxedScope&) = delete;
+  ~RelaxedScope() { driver_.swap_capture_mode(&mode_); }
+
+ private:
+  ContextScope context_;
+  const Driver& driver_;
+  int mode_ = capture_relaxed;
 };
 
 }  // namespace tegula::detail::cuda

@@ -57,7 +57,7 @@ class ForeignCode {
   const Loaded& load(cuda::Gpu& gpu) {
     return loaded_.get(text("{}", static_cast<const void*>(&gpu)), [&] {
       const cuda::Driver& driver = gpu.driver;
-      const cuda::ContextScope scope = gpu.enter();
+      const cuda::RelaxedScope scope = gpu.enter_relaxed();
       const std::string image = image_for(gpu.target);
       std::array<char, 4096> log{};
       std::array options{cuda::jit_error_log, cuda::jit_error_log_bytes};

@@ -54,6 +54,7 @@ std::shared_ptr<const FailureSlot> Gpu::take_failure_slot() {
   std::unique_lock lock(mutex_);
   if (spare_slots_.empty()) {
     lock.unlock();
+    const RelaxedScope scope = enter_relaxed();
     // Enough for all that a lane can have in flight, since these calls may wait for the GPU.
     constexpr std::size_t count = 2048;
     constexpr std::string_view doing = "allocate records for kernels' failures";

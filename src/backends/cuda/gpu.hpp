@@ -35,6 +35,8 @@ class Gpu {
 
   [[nodiscard]] ContextScope enter() const { return {driver, context}; }
 
+  [[nodiscard]] RelaxedScope enter_relaxed() const { return {driver, context}; }
+
   // These need the context to be current.
   /// Null, with the reason in `result`, if there is none to be had.
   Event take_event(Result& result);

@@ -49,6 +49,7 @@ Variants& Loader::variants_of(const PreparedLaunch& launch) {
 const LoadedKernel& Loader::load(PreparedLaunch launch, std::uint32_t late_inputs) {
   launch.facts.late_inputs = late_inputs;
   return launch.kernel->built<LoadedKernel>(key("cuda", launch), [&] {
+    const RelaxedScope scope = gpu_.enter_relaxed();
     const Driver& driver = gpu_.driver;
     const ir::Function& function = launch.kernel->function();
     dump_if_asked(launch, gpu_.target.name());

@@ -45,7 +45,7 @@ class Loader {
  public:
   explicit Loader(Gpu& gpu) : gpu_(gpu) {}
 
-  /// The context must be current. The result lives as long as the kernel.
+  /// The result lives as long as the kernel.
   const LoadedKernel& load(PreparedLaunch launch, std::uint32_t late_inputs);
   Variants& variants_of(const PreparedLaunch& launch);
 

@@ -58,9 +58,15 @@ void Dispatch::launch(const Launch& launch) const {
   progress.add(backend.launch(launch, bound, place(backend)));
 }
 
-void Dispatch::perform(const Task& task) const {
-  if (recorder != nullptr) return recorder->add(task);
-  progress.add(task.backend->perform(task, place(*task.backend)));
+Ticket Dispatch::perform(const Task& task) const {
+  if (recorder != nullptr) {
+    recorder->add(task);
+    return {};
+  }
+  Receipt receipt = task.backend->perform(task, place(*task.backend));
+  const Ticket ticket = receipt.ticket;
+  progress.add(std::move(receipt));
+  return ticket;
 }
 
 }  // namespace detail

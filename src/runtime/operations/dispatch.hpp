@@ -19,7 +19,8 @@ struct Dispatch {
   bool runs_inline;
 
   void launch(const Launch& launch) const;
-  void perform(const Task& task) const;
+  /// The ticket is empty in a capture.
+  Ticket perform(const Task& task) const;
   /// For the next step on that device.
   Placement place(Backend& backend) const;
 };

@@ -1,5 +1,5 @@
 // Each branch of a when_all is a fiber with a stack of its own, so no depth of nesting can overflow the thread's.
-// Fibers that wait are resumed in the order in which they stopped, so one thread at a time drives a run.
+// One thread at a time drives a run; others only say which of its fibers can go on.
 #include "runtime/operations/run.hpp"
 
 #include <utility>
@@ -69,35 +69,28 @@ class Run : public std::enable_shared_from_this<Run> {
 
   const OutcomePtr& outcome() const { return outcome_; }
 
-  /// Goes as far as it can without waiting, and says whether that was to the end. If not, a detached run goes on by
-  /// itself.
+  /// A blocking run goes to its end. A detached one goes as far as it can without waiting, and later on by itself.
+  /// True if it ended before it had looked at any step's progress, so that an error is a refusal.
   bool drive() {
-    bool has_ended = false;
+    bool has_ended_early = false;
     for (std::vector<RunPtr> runs{shared_from_this()}; !runs.empty();) {
-      Run& run = *runs.back();
-      if (RunPtr shared = run.advance()) {
-        runs.push_back(std::move(shared));
-        continue;
-      }
-      has_ended = run.outcome_->is_fulfilled();
-      if (!has_ended && run.mode_ == Mode::detached) run.go_on_later();
-      runs.pop_back();
-    }
-    return has_ended;
-  }
-
-  void drive_to_the_end() {
-    while (!drive()) {
-      const Fiber& first = *stopped_.front();
-      if (first.awaited != nullptr) {
-        first.awaited->wait_until_fulfilled();
+      Pause pause = runs.back()->advance();
+      has_ended_early = pause.has_ended_early;
+      if (pause.to_start != nullptr) {
+        runs.push_back(std::move(pause.to_start));
       } else {
-        first.progress.tickets().wait();
+        runs.pop_back();
       }
     }
+    return has_ended_early;
   }
 
  private:
+  struct Pause {
+    RunPtr to_start = nullptr;  // a shared operation's, which must be driven first
+    bool has_ended_early = false;
+  };
+
   Fiber& spawn(NodePtr node) {
     if (node == nullptr)
       node = node::action([](const Dispatch&) -> NodePtr { fail("this operation has been moved from"); });
@@ -115,18 +108,39 @@ class Run : public std::enable_shared_from_this<Run> {
     fibers_.pop_back();
   }
 
-  void go_on_later() {
-    const Fiber& first = *stopped_.front();
-    const auto resume = [self = shared_from_this()] { self->drive(); };
-    if (first.awaited != nullptr) {
-      first.awaited->when_fulfilled(resume);
-    } else {
-      workers::post_after(first.progress.tickets(), resume);
-    }
+  void wake(Fiber* fiber) {
+    std::unique_lock lock(mutex_);
+    woken_.push_back(fiber);
+    if (mode_ == Mode::blocking) return has_woken_.notify_one();
+    if (!std::exchange(is_parked_, false)) return;
+    lock.unlock();
+    drive();
   }
 
-  /// Returns a shared operation's run that must be driven first; or null, once this one has ended or must wait.
-  RunPtr advance() {
+  /// Finds a stopped fiber that can go on. False if the run has been parked, and is no longer this thread's.
+  bool resume_any() {
+    if (mode_ == Mode::blocking && stopped_.size() == 1 && watched_ == 0) {
+      const Fiber& only = *stopped_[0];
+      only.awaited != nullptr ? only.awaited->wait_until_fulfilled() : only.progress.tickets().wait();
+      runnable_.swap(stopped_);
+      return true;
+    }
+    for (Fiber* fiber : std::exchange(stopped_, {})) {
+      const auto job = [self = shared_from_this(), fiber] { self->wake(fiber); };
+      fiber->awaited != nullptr ? fiber->awaited->when_fulfilled(job)
+                                : workers::post_after(fiber->progress.tickets(), job);
+      ++watched_;
+    }
+    std::unique_lock lock(mutex_);
+    if (mode_ == Mode::blocking) has_woken_.wait(lock, [&] { return !woken_.empty(); });
+    is_parked_ = woken_.empty();
+    watched_ -= woken_.size();
+    runnable_.assign(woken_.rbegin(), woken_.rend());
+    woken_.clear();
+    return !is_parked_;
+  }
+
+  Pause advance() {
     const Override<Run*> scope(active_run, this);
     std::exception_ptr error;
     try {
@@ -136,17 +150,17 @@ class Run : public std::enable_shared_from_this<Run> {
           runnable_.pop_back();
           while (fiber.next != nullptr ? evaluate(fiber) : deliver(fiber)) {
           }
-        } else if (!resume_first()) {
-          return nullptr;
+        } else if (!resume_any()) {
+          return {};
         }
       }
-      if (to_start_ != nullptr) return std::move(to_start_);
+      if (to_start_ != nullptr) return {std::move(to_start_)};
     } catch (...) {
       error = std::current_exception();
       abandon();
     }
     outcome_->fulfil(std::move(result_), std::move(error), std::move(progress_));
-    return nullptr;
+    return {nullptr, !has_looked_};
   }
 
   /// Keeps the steps that have been submitted, so that they can still be waited for.
@@ -158,14 +172,6 @@ class Run : public std::enable_shared_from_this<Run> {
       }
     }
     fibers_.clear();
-  }
-
-  bool resume_first() {
-    Fiber& fiber = *stopped_.front();
-    if (fiber.awaited != nullptr ? !fiber.awaited->is_fulfilled() : !fiber.progress.tickets().poll()) return false;
-    stopped_.pop_front();
-    runnable_.push_back(&fiber);
-    return true;
   }
 
   // These give false if the fiber has stopped or ended.
@@ -265,12 +271,14 @@ class Run : public std::enable_shared_from_this<Run> {
     } else if (std::holds_alternative<Node::On>(kind)) {
       fiber.streams = std::move(frame.outer_streams);
     } else if (std::holds_alternative<Node::Finished>(kind)) {
+      has_looked_ = true;
       if (!fiber.progress.tickets().poll()) return stop(fiber);
       fiber.progress.finish();
       fiber.progress = std::move(*frame.outer_progress);
     } else if (fiber.awaited == nullptr) {
       recorded_[frame.node] = fiber.value;
     } else {
+      has_looked_ = true;
       if (!fiber.awaited->is_fulfilled()) return stop(fiber);
       const OutcomePtr shared = std::move(fiber.awaited);
       fiber.progress.add(shared->progress());
@@ -311,20 +319,31 @@ class Run : public std::enable_shared_from_this<Run> {
   const OutcomePtr outcome_ = std::make_shared<Outcome>();
   std::vector<std::unique_ptr<Fiber>> fibers_;
   std::vector<Fiber*> runnable_;
-  std::deque<Fiber*> stopped_;
+  std::vector<Fiber*> stopped_;  // and not yet watched
+  std::size_t watched_ = 0;
+  bool has_looked_ = false;
   RunPtr to_start_;
   std::map<NodePtr, std::optional<Box>> recorded_;  // the shared operations of a capture
   Box result_;
   Progress progress_;
+
+  std::mutex mutex_;
+  std::condition_variable has_woken_;
+  std::vector<Fiber*> woken_;
+  bool is_parked_ = false;
 };
 
 OutcomePtr run_to_the_end(const NodePtr& node, Recorder* recorder) {
   const auto run = std::make_shared<Run>(node, Run::Mode::blocking, Streams(), recorder, active_run);
-  run->drive_to_the_end();
+  run->drive();
   return run->outcome();
 }
 
 }  // namespace
+
+bool can_run_here() {
+  return !InsideStep::is_so() && !SchedulerLock::is_held_by_this_thread() && active_recorder == nullptr;
+}
 
 void refuse_running_here() {
   InsideStep::refuse_nesting();

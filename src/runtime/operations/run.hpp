@@ -7,7 +7,8 @@ namespace tegula::detail {
 
 class Recorder;
 
-/// Throws inside a step or a capture, where no operation can be run.
+/// No operation can be run inside a step or a capture.
+bool can_run_here();
 void refuse_running_here();
 
 /// Gives the operation's steps to the recorder, and returns its result.

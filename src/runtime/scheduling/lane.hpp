@@ -65,6 +65,7 @@ struct LaneBooks {
   /// The first of the kernels at the tail that may run at once; above `issued` if the tail is no such kernel.
   u64 chain_start = 1;
   Tickets followed;
+  Tickets sequels;  // host steps that complete this lane's copies
   std::deque<std::shared_ptr<Verdict>> unsettled;
   std::vector<std::shared_ptr<Fault>> faults;
 };

@@ -16,6 +16,8 @@ thread_local int step_depth = 0;
 InsideStep::InsideStep() { ++step_depth; }
 InsideStep::~InsideStep() { --step_depth; }
 
+bool InsideStep::is_so() { return step_depth > 0; }
+
 void InsideStep::refuse_nesting() {
   if (step_depth == 0) return;
   fail("a function given to on_host or external cannot run operations or wait for them; do that in then or map");

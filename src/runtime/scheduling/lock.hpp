@@ -11,6 +11,7 @@ class InsideStep {
   InsideStep& operator=(const InsideStep&) = delete;
   ~InsideStep();
 
+  static bool is_so();
   static void refuse_nesting();
 };
 

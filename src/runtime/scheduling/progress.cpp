@@ -53,9 +53,14 @@ void Progress::finish(std::string_view doing) const {
 void finish_lanes(const std::vector<Lane*>& lanes) {
   InsideStep::refuse_nesting();
   Progress all;
-  for (Lane* lane : lanes) all.add(Receipt{lane->tail(), {}});
+  SchedulerLock lock;
+  for (Lane* lane : lanes) {
+    all.add(Receipt{lane->tail(), {}});
+    for (const Ticket sequel : lane->books.sequels) all.add(Receipt{sequel, {}});
+  }
+  lock.unlock();
   all.finish();
-  const SchedulerLock lock;
+  lock.lock();
   for (Lane* lane : lanes) {
     settle_finished(*lane);
     for (const std::shared_ptr<Fault>& fault : lane->books.faults) {

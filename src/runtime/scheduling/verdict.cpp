@@ -1,10 +1,13 @@
 #include "runtime/scheduling/verdict.hpp"
 
+#include "support/text.hpp"
+
 namespace tegula::detail {
 namespace {
 
-/// A verdict or a lane keeps only its first faults. That is enough for no failure to pass in silence.
+/// Work that is fed by more failures than this throws one of the first.
 constexpr std::size_t max_faults = 16;
+constexpr std::size_t max_faults_of_lane = 1024;
 
 u64 reports = 0;
 
@@ -62,7 +65,13 @@ void Verdict::conclude() {
     faults_.push_back(std::make_shared<Fault>(Fault{std::move(error)}));
     std::vector<std::shared_ptr<Fault>>& of_lane = ticket_.lane->books.faults;
     std::erase_if(of_lane, [](const auto& old) { return old->is_reported(); });
-    keep(of_lane, faults_.back());
+    if (of_lane.size() < max_faults_of_lane) {
+      of_lane.push_back(faults_.back());
+    } else if (of_lane.size() == max_faults_of_lane) {
+      const Error more(
+          text("more than {} steps failed unseen, and the later ones' errors were not kept", of_lane.size()));
+      of_lane.push_back(std::make_shared<Fault>(Fault{std::make_exception_ptr(more)}));
+    }
   }
   read_failure = nullptr;
   causes_ = {};

@@ -1,5 +1,6 @@
 // One thread at a time polls, and runs what it finds ready itself, so that a loop of co_await crosses no threads.
-// Another stands by, and steps in when a job has held things up for a tick.
+// Another stands by, and steps in when a job has held things up for a tick. Jobs may block on one another, so the
+// number of threads has no bound.
 #include "runtime/scheduling/workers.hpp"
 
 #include <condition_variable>
@@ -17,7 +18,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto spin_time = 200us;
 constexpr auto tick = 1ms;
-constexpr int max_threads = 256;
 
 thread_local bool is_worker = false;
 
@@ -75,7 +75,7 @@ class Pool {
       idle_wake_.notify_one();
     } else if (has_standby_) {
       standby_wakes_.notify_one();
-    } else if (threads_ < max_threads && !is_starting_) {
+    } else if (!is_starting_) {
       try {
         std::thread([this] { work(); }).detach();
         ++threads_;

@@ -32,7 +32,7 @@ TensorData pinned_for(Backend& backend, DType dtype, const Shape& shape) {
           row_major_strides(shape)};
 }
 
-/// The address of a new host tensor, once the last users of its memory have finished.
+/// The address of a new host tensor, once the last users of its memory have finished. Their failures are forgotten.
 std::byte* when_free(const TensorData& tensor) {
   const auto first = reinterpret_cast<std::uintptr_t>(address_of(tensor));
   retire({first, first + bytes_of(tensor), true}).wait();
@@ -59,19 +59,31 @@ void fill_bits(const Dispatch& dispatch, const TensorData& to, u64 bits) {
   dispatch.perform({"fill", &backend, {{to, true}}, work, false, repeat});
 }
 
-void copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from);
+/// Gives the ticket of its last step, if that is a task.
+Ticket copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from);
 
 void repeat_copy(const Dispatch& dispatch, const std::vector<unsafe::Use>& uses) {
   copy_between(dispatch, uses[0].tensor, uses[1].tensor);
 }
 
-void copy_through(const Dispatch& dispatch, const TensorData& to, const TensorData& middle, const TensorData& from) {
-  copy_between(dispatch, middle, from);
-  copy_between(dispatch, to, middle);
+Ticket copy_through(const Dispatch& dispatch, const TensorData& to, const TensorData& middle, const TensorData& from) {
+  Dispatch first_leg = dispatch;
+  // A GPU's step blocks until a host step that it needs has ended, so this thread may as well do that one.
+  first_leg.runs_inline = dispatch.runs_inline || backend_of(to).is_gpu();
+  const Ticket first = copy_between(first_leg, middle, from);
+  const Ticket second = copy_between(dispatch, to, middle);
+  if (first.lane != nullptr && first.lane->backend().is_gpu()) {
+    const SchedulerLock lock;
+    first.lane->books.sequels.add(second);
+  }
+  return second;
 }
 
 void copy_staged(const Dispatch& dispatch, Backend& gpu, const TensorData& to, const TensorData& from) {
-  if (bytes_of(to) <= staging_bytes) return copy_through(dispatch, to, pinned_for(gpu, to.dtype, to.shape), from);
+  if (bytes_of(to) <= staging_bytes) {
+    copy_through(dispatch, to, pinned_for(gpu, to.dtype, to.shape), from);
+    return;
+  }
   int axis = 0;
   while (to.shape[axis] == 1) ++axis;
   const i64 step = std::max<i64>(staging_bytes / (bytes_of(to) / to.shape[axis]), 1);
@@ -81,7 +93,7 @@ void copy_staged(const Dispatch& dispatch, Backend& gpu, const TensorData& to, c
   }
 }
 
-void copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from) {
+Ticket copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from) {
   Backend& target = backend_of(to);
   Backend& source = backend_of(from);
   if (!target.is_gpu() && !source.is_gpu()) {
@@ -95,17 +107,20 @@ void copy_between(const Dispatch& dispatch, const TensorData& to, const TensorDa
   Backend& gpu = target.is_gpu() ? target : source;
   for (const TensorData* side : {&to, &from}) {
     const bool is_reachable = backend_of(*side).is_gpu() || (side->buffer->is_pinned() && side->is_contiguous());
-    if (!is_reachable) return copy_staged(dispatch, gpu, to, from);
+    if (is_reachable) continue;
+    copy_staged(dispatch, gpu, to, from);
+    return {};
   }
   for (const TensorData* side : {&from, &to}) {
     if (side->is_contiguous()) continue;
-    if (&target == &source) return dispatch.launch(copy_by_kernel(to, from));
-    return copy_through(dispatch, to, dense(backend_of(*side), to.dtype, to.shape), from);
+    if (&target != &source) return copy_through(dispatch, to, dense(backend_of(*side), to.dtype, to.shape), from);
+    dispatch.launch(copy_by_kernel(to, from));
+    return {};
   }
   const auto work = [&gpu, first = address_of(to), other = address_of(from), bytes = bytes_of(to)](void* stream) {
     gpu.copy(first, other, bytes, stream);
   };
-  dispatch.perform({"copy", &gpu, {{to, true}, {from, false}}, work, false, repeat_copy});
+  return dispatch.perform({"copy", &gpu, {{to, true}, {from, false}}, work, false, repeat_copy});
 }
 
 /// It has read all the elements when it returns.
@@ -185,6 +200,7 @@ NodePtr fill(TensorData to, Literal value) {
 NodePtr download(TensorData from, void* elements, std::shared_ptr<const void> owner) {
   const Device host = from.device().is_gpu() ? cpu_backend().device() : from.device();
   TensorData to = TensorData::borrow(host, from.dtype, elements, from.size(), std::move(owner)).reshape(from.shape);
+  when_free(to);
   return node::finished(copy(std::move(to), std::move(from)));
 }
 

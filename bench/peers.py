@@ -102,7 +102,7 @@ def main() -> None:
             if "peer" in request:
                 work = peers[request.pop("peer")](**request)
                 time_turns(work, 1, 1)
-                answer = {}
+                answer: dict[str, object] = {}
             else:
                 answer = {"seconds": time_turns(work, **request)}
         except (RuntimeError, AssertionError, triton.TritonError) as error:

@@ -17,10 +17,10 @@ extern "C" __global__ void reverse(int* to, const int* from, int count) {
 bool run(tg::Device device) {
   constexpr int count = 2000;
   const auto add_to_its_reverse = [&](tg::Tensor<int> x, tg::Tensor<int> reversed, tg::Tensor<int> sum) {
-    return reverse({.grid = {(count + 255) / 256}, .block = {256}}, tg::unsafe::writes(reversed), tg::unsafe::reads(x),
-                   count)
-        .then(examples::add<int>(sum.partition({512}), x, reversed))
-        .returning(std::move(sum));
+    const tg::Operation<> work = reverse({.grid = {(count + 255) / 256}, .block = {256}}, tg::unsafe::writes(reversed),
+                                         tg::unsafe::reads(x), count)
+                                     .then(examples::add<int>(sum.partition({512}), x, reversed));
+    return work.returning(std::move(sum));
   };
   const auto scratch = tg::ops::empty<int>(device, {count});
   const tg::Tensor<int> sum =

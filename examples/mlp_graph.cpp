@@ -15,7 +15,8 @@ const tg::Kernel gated{"gated", [](tg::Out<float, 2> up, tg::In<float, 2> gate, 
 
 tg::Operation<Matrix> product(const Matrix& a, const Matrix& b) {
   return tg::ops::empty<float>(a.device(), {a.extent(0), b.extent(1)}).then([a = a.view(), b = b.view()](Matrix c) {
-    return examples::matmul<float>(c.partition({16, 32}), a, b, 32).returning(std::move(c));
+    const tg::Launch launch = examples::matmul<float>(c.partition({16, 32}), a, b, 32);
+    return launch.returning(std::move(c));
   });
 }
 

@@ -86,7 +86,7 @@ class Composable {
   Operation<T> finished() const { return Operation<T>(node::finished(node())); }
   /// This, run by the first to need it and never again. Each user gets a copy of the result, with views for tensors.
   auto share() const {
-    const Operation<T> once(node::shared(node()));
+    Operation<T> once(node::shared(node()));
     if constexpr (std::is_void_v<T>) {
       return once;
     } else {

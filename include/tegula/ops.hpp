@@ -25,7 +25,8 @@ template <class T, class Write>
 Operation<Tensor<T>> generated(Device device, const Shape& shape, Write write) {
   return as_tensor<T>(transfer::allocate(device, dtype_of<T>, shape, transfer::Contents::unspecified))
       .then([write](Tensor<T> tensor) {
-        return write(tensor.reshape({tensor.size()}).partition({flat_tile})).returning(std::move(tensor));
+        const Launch launch = write(tensor.reshape({tensor.size()}).partition({flat_tile}));
+        return launch.returning(std::move(tensor));
       });
 }
 
@@ -161,7 +162,8 @@ Operation<Tensor<T>> linspace(Device device, double first, double last, std::int
 template <class T>
 Operation<Tensor<T>> eye(Device device, std::int64_t rows, std::int64_t columns) {
   return zeros<T>(device, {rows, columns}).then([=](Tensor<T> tensor) {
-    return fill(tensor.as_strided({rows < columns ? rows : columns}, {columns + 1}), T(1)).returning(std::move(tensor));
+    const Operation<> ones = fill(tensor.as_strided({rows < columns ? rows : columns}, {columns + 1}), T(1));
+    return ones.returning(std::move(tensor));
   });
 }
 template <class T>

@@ -36,6 +36,7 @@ void argmax_merge_program(Out<I, 3> position, In<R, 3> tops, In<std::int64_t, 3>
     const auto rival = k * width + tegula::argmax(tiles.load(position.index(0), position.index(1), k));
     const auto held = top_of(best);
     // The first NaN beats everything.
+    // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself
     best = where(!((held != held) | (top_of(rival) <= held)), rival, best);
   }
   position.store(cast<I>(positions.gather(indices(position.index(0), position.index(1), best))));

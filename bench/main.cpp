@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "bench/cases.hpp"
+#include "bench/cpu_suite.hpp"
 #include "bench/launch_suite.hpp"
 #include "bench/memory_suite.hpp"
 #include "bench/product_suites.hpp"
@@ -31,48 +32,55 @@ void extra_suite(const Gpu& gpu, const Add& add) {
 
 struct Suite {
   std::string name;
-  void (*run)(const Gpu&, const Add&);
+  void (*run)(const Gpu&, const Add&);  // null for the CPU's
 };
 
 int run(int argc, char** argv) {
   const std::vector<Suite> suites{
-      {"memory", memory_suite}, {"gemm", gemm_suite},     {"attention", attention_suite}, {"products", products_suite},
-      {"safety", safety_suite}, {"launch", launch_suite}, {"library", library_suite},     {"extra", extra_suite}};
+      {"memory", memory_suite},     {"gemm", gemm_suite},     {"attention", attention_suite},
+      {"products", products_suite}, {"safety", safety_suite}, {"launch", launch_suite},
+      {"library", library_suite},   {"extra", extra_suite},   {"cpu", nullptr}};
   std::vector<std::string> names;
   for (const Suite& suite : suites) names.push_back(suite.name);
 
-  CLI::App app("Times Tegula's kernels beside their peers, on the GPU that TEGULA_DEVICE names or else the first.");
+  CLI::App app("Times Tegula's kernels beside their peers, on the device that TEGULA_DEVICE names or else the best.");
   std::vector<std::string> chosen;
   std::string json_path;
-  app.add_option("--suite", chosen, "A suite to run; repeat it for several. All run by default")
+  app.add_option("--suite", chosen, "A suite to run; repeat it for several. By default, all that are for the device")
       ->check(CLI::IsMember(names));
   app.add_option("--json", json_path, "Also write the results to this file");
   bool first_launch = false;
   app.add_flag("--first-launch", first_launch, "Only time the first matmul of a process, with its compilation");
   CLI11_PARSE(app, argc, argv);
 
-  const Gpu gpu(tg::Device::best());
+  const tg::Device device = chosen == std::vector<std::string>{"cpu"} ? tg::Device::cpu() : tg::Device::best();
   if (first_launch) {
-    std::cout << tg::detail::text("first matmul: {:.1f} ms\n", 1e3 * seconds_for_a_first_matmul(gpu));
+    std::cout << tg::detail::text("first matmul: {:.1f} ms\n", 1e3 * seconds_for_a_first_matmul(Gpu(device)));
     return 0;
   }
+  if (chosen.empty()) {
+    chosen = names;
+    std::erase_if(chosen, [&](const std::string& name) { return (name == "cpu") == device.is_gpu(); });
+  }
+  std::unique_ptr<const Gpu> gpu;
+  if (chosen != std::vector<std::string>{"cpu"}) gpu = std::make_unique<const Gpu>(device);
   const auto refuse_file = [&] { tg::detail::fail("cannot write {}", tg::detail::quote(json_path)); };
   // Appending tries the path before the long run, and spoils no earlier results.
   if (!json_path.empty() && !std::ofstream(json_path, std::ios::app)) refuse_file();
-  std::cout << gpu.device().description() << ", commit " << commit << '\n' << table_header() << std::endl;
+  std::cout << device.description() << ", commit " << commit << '\n' << table_header() << std::endl;
   std::vector<Row> rows;
   for (const Suite& suite : suites) {
-    if (!chosen.empty() && !tg::detail::contains(chosen, suite.name)) continue;
+    if (!tg::detail::contains(chosen, suite.name)) continue;
     const auto first = std::ssize(rows);
-    suite.run(gpu, [&](Row row) {
+    const Add add = [&](Row row) {
       row.suite = suite.name;
       std::cout << table_line(row) << std::endl;
       rows.push_back(std::move(row));
-    });
+    };
+    suite.run != nullptr ? suite.run(*gpu, add) : cpu_suite(add);
     std::cout << table_summary({rows.begin() + first, rows.end()}) << std::endl;
   }
-  if (!json_path.empty() &&
-      !(std::ofstream(json_path) << to_json(commit, gpu.device().description(), rows) << std::flush)) {
+  if (!json_path.empty() && !(std::ofstream(json_path) << to_json(commit, device.description(), rows) << std::flush)) {
     refuse_file();
   }
   return 0;

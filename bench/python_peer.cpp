@@ -15,11 +15,11 @@ namespace bench {
 
 using tg::detail::fail;
 
-PythonPeer::PythonPeer(const Gpu& gpu) : gpu_(gpu) {
+PythonProcess::PythonProcess(const std::string& script_name, std::string argument, std::string needs)
+    : needs_(std::move(needs)) {
   std::string python = "python3";
-  std::string script = std::filesystem::read_symlink("/proc/self/exe").replace_filename("tegula-bench-peers.py");
-  std::string ordinal = gpu.device().name().substr(gpu.device().name().find(':') + 1);
-  std::array<char*, 4> arguments{python.data(), script.data(), ordinal.data(), nullptr};
+  std::string script = std::filesystem::read_symlink("/proc/self/exe").replace_filename(script_name);
+  std::array<char*, 4> arguments{python.data(), script.data(), argument.data(), nullptr};
   // Unlike a pipe, a socket can be written without a signal when its reader has gone.
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
@@ -33,24 +33,29 @@ PythonPeer::PythonPeer(const Gpu& gpu) : gpu_(gpu) {
   socket_ = ends[0];
   if (error == 0) return;
   close(socket_);
-  fail("cannot start python3, which runs cuDNN and Triton as peers: {}", std::strerror(error));
+  fail("cannot start python3, which runs {} as a peer: {}", needs_, std::strerror(error));
 }
 
-PythonPeer::~PythonPeer() {
+PythonProcess::~PythonProcess() {
   close(socket_);
   waitpid(process_, nullptr, 0);
 }
 
-nlohmann::json PythonPeer::ask(const nlohmann::json& request) const {
+nlohmann::json PythonProcess::ask(const nlohmann::json& request) const {
   const std::string question = request.dump() + '\n';
   std::string line;
   bool is_open = send(socket_, question.data(), question.size(), MSG_NOSIGNAL) == std::ssize(question);
   for (char letter = 0; is_open && letter != '\n'; line += letter) is_open = read(socket_, &letter, 1) == 1;
-  if (!is_open) fail("the Python peer has stopped; it needs PyTorch with CUDA and Triton, in the python3 on the PATH");
+  if (!is_open) fail("the Python peer has stopped; it needs {}, in the python3 on the PATH", needs_);
   nlohmann::json answer = nlohmann::json::parse(line);
   if (answer.contains("error")) fail("the Python peer failed: {}", answer["error"].get<std::string>());
   return answer;
 }
+
+PythonPeer::PythonPeer(const Gpu& gpu)
+    : PythonProcess("tegula-bench-peers.py", gpu.device().name().substr(gpu.device().name().find(':') + 1),
+                    "PyTorch with CUDA and Triton"),
+      gpu_(gpu) {}
 
 Timings PythonPeer::compare(const Work& ours, const nlohmann::json& request) const {
   constexpr int bursts = 20;

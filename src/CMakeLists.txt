@@ -10,9 +10,22 @@ string(APPEND prelude "}\n")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_files})
 file(CONFIGURE OUTPUT prelude.cpp CONTENT "@prelude@" @ONLY)
 
+# The CPU's is compiled with each kernel, likewise.
+set(prelude "#include \"backends/cpu/codegen/prelude.hpp\"\nnamespace tegula::detail::cpu::prelude {\n")
+file(GLOB prelude_files CONFIGURE_DEPENDS backends/cpu/prelude/*.hpp)
+foreach(path IN LISTS prelude_files)
+  cmake_path(GET path STEM name)
+  file(READ ${path} contents)
+  string(REPLACE "#pragma once\n" "" contents "${contents}")
+  string(APPEND prelude "const std::string_view ${name} = R\"prelude(${contents})prelude\";\n")
+endforeach()
+string(APPEND prelude "}\n")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_files})
+file(CONFIGURE OUTPUT cpu_prelude.cpp CONTENT "@prelude@" @ONLY)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp runtime/*.cpp backends/*.cpp
      tuning/*.cpp)
-add_library(tegula ${sources} ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp)
+add_library(tegula ${sources} ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp ${CMAKE_CURRENT_BINARY_DIR}/cpu_prelude.cpp)
 add_library(tegula::tegula ALIAS tegula)
 
 find_package(Threads REQUIRED)

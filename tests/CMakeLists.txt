@@ -11,7 +11,7 @@ add_subdirectory(package)
 add_subdirectory(scripts)
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp fuzz/*.cpp language/*.cpp support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp
-     runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cuda/*.cpp bench/*.cpp
+     runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cpu/*.cpp backends/cuda/*.cpp bench/*.cpp
      kernels/*.cpp tuning/*.cpp)
 add_executable(tegula-tests ${sources})
 target_include_directories(tegula-tests PRIVATE . ${PROJECT_SOURCE_DIR})

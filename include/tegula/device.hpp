@@ -28,6 +28,8 @@ class Device {
   static Device best();
   /// An NVIDIA GPU, through Tegula's own code generator.
   static Device cuda(int ordinal = 0);
+  /// The CPU, through the system's C++ compiler and a pool of threads.
+  static Device cpu();
   /// The reference interpreter, which runs on the CPU.
   static Device check();
   /// A device by the spelling that TEGULA_DEVICE takes: "cuda", "cuda:N", "cpu" or "check".
@@ -40,8 +42,9 @@ class Device {
   /// The hardware, as in "NVIDIA H100 80GB HBM3".
   std::string description() const;
   bool is_gpu() const;
-  /// Of a GPU, and 0 for any other device. The capability is as in its target's name: 90 for sm_90.
+  /// A GPU's multiprocessors or the CPU's threads; 0 for `check`.
   int multiprocessors() const;
+  /// As in a GPU's target's name, 90 for sm_90; 0 for any other device.
   int compute_capability() const;
 
   /// Waits for all its work, and throws the first failure of it that has not been thrown yet.

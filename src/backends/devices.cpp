@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backends/check/check_backend.hpp"
+#include "backends/cpu/cpu_backend.hpp"
 #include "backends/cuda/cuda_backend.hpp"
 #include "runtime/host_backend.hpp"
 #include "support/system.hpp"
@@ -15,6 +16,8 @@ using namespace detail;
 
 Device Device::check() { return check::backend().device(); }
 
+Device Device::cpu() { return cpu_backend().device(); }
+
 Device Device::cuda(int ordinal) { return cuda::CudaBackend::get(ordinal).device(); }
 
 int Device::cuda_count() {
@@ -23,7 +26,8 @@ int Device::cuda_count() {
 }
 
 Device Device::named(std::string_view name) {
-  if (name == "check" || name == "cpu") return check();
+  if (name == "check") return check();
+  if (name == "cpu") return cpu();
   if (name == "cuda") return cuda(0);
   if (name.starts_with("cuda:")) {
     const auto ordinal = parse_count(name.substr(name.find(':') + 1));
@@ -49,14 +53,14 @@ Device Device::best() {
       obstacle = error.what();
     }
   }
-  // The owner of a GPU would not expect the interpreter's speed.
+  // The owner of a GPU would not expect a CPU's speed.
   static std::once_flag warned;
   if (!obstacle.empty()) {
     std::call_once(warned, [&] { std::fprintf(stderr, "tegula: running on the CPU: %s\n", obstacle.c_str()); });
   }
-  return check();
+  return cpu();
 }
 
-Backend& detail::cpu_backend() { return check::backend(); }
+Backend& detail::cpu_backend() { return cpu::CpuBackend::get(); }
 
 }  // namespace tegula

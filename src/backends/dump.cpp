@@ -10,6 +10,20 @@ namespace tegula {
 
 using namespace detail;
 
+namespace {
+
+void write_dump(const std::filesystem::path& folder, const PreparedLaunch& launch, const std::string& suffix,
+                std::string_view contents) {
+  const ir::Function& function = launch.kernel->function();
+  const std::string variant = digest(ir::print(function) + launch.facts.key()).substr(0, 8);
+  const auto path = folder / text("{}-{}{}", identifier(function.name), variant, suffix);
+  std::error_code ignored;
+  std::filesystem::create_directories(folder, ignored);
+  if (!publish_file(path, contents)) fail("TEGULA_DUMP_DIR: cannot write {}", quote(path.string()));
+}
+
+}  // namespace
+
 std::string Launch::cuda_source(std::string_view target) const {
   const PreparedLaunch launch = prepare(*this);
   return cuda::generate(launch.kernel->function(), launch.facts, cuda::Target::named(target)).source;
@@ -22,22 +36,20 @@ KernelResources Launch::cuda_resources(std::string_view target) const {
   return cuda::compile(cuda::generate(function, launch.facts, chosen), chosen, function.name).resources;
 }
 
+void detail::dump_host_source(const PreparedLaunch& launch, std::string_view target, std::string_view source) {
+  if (const auto folder = environment("TEGULA_DUMP_DIR")) write_dump(*folder, launch, text(".{}.cpp", target), source);
+}
+
 void detail::dump_if_asked(const PreparedLaunch& launch, const std::string& target) {
   const auto folder = environment("TEGULA_DUMP_DIR");
   if (!folder) return;
   const std::string target_name = environment("TEGULA_DUMP_TARGET").value_or(target);
   launch.kernel->built<bool>(text("dump {} {} {}", quote(*folder), target_name, launch.facts.key()), [&] {
     const ir::Function& function = launch.kernel->function();
-    const std::string listing = ir::print(function);
-    const std::string stem =
-        text("{}-{}", identifier(function.name), digest(listing + launch.facts.key()).substr(0, 8));
     const auto write = [&](const std::string& suffix, std::string_view contents) {
-      std::error_code ignored;
-      std::filesystem::create_directories(*folder, ignored);
-      const auto path = std::filesystem::path(*folder) / (stem + suffix);
-      if (!publish_file(path, contents)) fail("TEGULA_DUMP_DIR: cannot write {}", quote(path.string()));
+      write_dump(*folder, launch, suffix, contents);
     };
-    write(".ir", listing);
+    write(".ir", ir::print(function));
     if (target_name.empty()) return true;
     cuda::Target chosen;
     try {

@@ -17,9 +17,9 @@ tg::Partition<float> pieces_of(i64 extent) {
   return tg::Tensor<float>::zeros(tg::Device::check(), {256}).partition({extent});
 }
 
-TEST(Devices, CpuAndCheckNameTheInterpreter) {
+TEST(Devices, CpuAndCheckAreFoundByName) {
   EXPECT_TRUE(tg::Device::named("check") == tg::Device::check());
-  EXPECT_TRUE(tg::Device::named("cpu") == tg::Device::check());
+  EXPECT_TRUE(tg::Device::named("cpu") == tg::Device::cpu());
   EXPECT_EQ(tg::Device::check().name(), "check");
   EXPECT_FALSE(tg::Device::check().is_gpu());
 }
@@ -129,7 +129,8 @@ TEST(HostileText, AnyKernelNameCompiles) {
 // NVRTC copies a file's name into the PTX, where even an escaped quote ends the string.
 TEST(HostileText, AnyFileNameCompiles) {
   if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
-  for (const char* file : {"", "a b.cpp", "/home/zo\xc3\xab/a.cpp", "C:\\new\\", "a/", "a\"b.cpp", "a\nb.cpp", hostile}) {
+  for (const char* file :
+       {"", "a b.cpp", "/home/zo\xc3\xab/a.cpp", "C:\\new\\", "a/", "a\"b.cpp", "a\nb.cpp", hostile}) {
     EXPECT_NO_THROW(launch_named("plain", file).cuda_resources("sm_90")) << testing::PrintToString(file);
   }
 }

@@ -132,7 +132,7 @@ void OnEveryBackend::run(const tg::Launch& launch, Tolerance tolerance) {
                   testing::Not(testing::AnyOf(testing::HasSubstr("warning"), testing::HasSubstr("C75"))));
     }
   }
-  if (GetParam() != "cuda") return launch.sync();
+  if (device() == tg::Device::check()) return launch.sync();
   const tg::Launch reference = copy_to(tg::Device::check(), launch);
   launch.sync();
   reference.sync();

@@ -42,19 +42,19 @@ std::string error_of(const std::function<void()>& action);
 Numbers random_numbers(i64 count, int seed, double low = -1, double high = 1);
 Numbers random_integers(i64 count, int seed, int low, int high);
 
-/// Each test runs three times. `check` interprets. `nvrtc` also compiles each kernel for sm_90 and sm_80, and needs no
-/// GPU. `cuda` runs on the GPU, and again on a copy on `check`, and compares every byte of the tensors' buffers.
+/// Each test runs four times. `check` interprets. `nvrtc` also compiles each kernel for sm_90 and sm_80, and needs no
+/// GPU. `cpu` and `cuda` run there, and again on a copy on `check`, and compare every byte of the tensors' buffers.
 class OnEveryBackend : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
-  static tg::Device device() { return GetParam() == "cuda" ? tg::Device::cuda() : tg::Device::check(); }
+  static tg::Device device() { return tg::Device::named(GetParam() == "nvrtc" ? "check" : GetParam()); }
   /// `tolerance` is for the comparison between back ends.
   static void run(const tg::Launch& launch, Tolerance tolerance = {});
 };
 
-#define SUITE_ON_EVERY_BACKEND(Suite)                                            \
-  class Suite : public tests::OnEveryBackend {};                                 \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("check", "nvrtc", "cuda"), \
+#define SUITE_ON_EVERY_BACKEND(Suite)                                                   \
+  class Suite : public tests::OnEveryBackend {};                                        \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("check", "nvrtc", "cpu", "cuda"), \
                            [](const auto& instance) { return instance.param; })
 
 /// A new buffer with these bytes, and all of a buffer's bytes.

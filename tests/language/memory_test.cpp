@@ -81,7 +81,7 @@ TEST_P(Memory, GridsOfAnyRankAndLengthAreFolded) {
 }
 
 TEST_P(Memory, OffsetsAndGridsGoPast32Bits) {
-  if (!device().is_gpu()) GTEST_SKIP() << "too large to interpret";
+  if (device() == tg::Device::check()) GTEST_SKIP() << "too large to interpret";
   constexpr i64 count = (i64{1} << 31) + 1;
   auto x = tg::Tensor<std::int8_t>::zeros(device(), {count});
   auto z = tg::Tensor<std::int8_t>::zeros(device(), {count});

@@ -170,7 +170,7 @@ TEST_P(Unsafe, AnAssumptionSettlesACheckAndCheckVerifiesIt) {
   const tg::Launch launch = allow(kernel(z.partition({1}), x.view())).forbid_kernel_checks();
   run(launch);
   EXPECT_TRUE(agree(z.values(), {9, 7}));
-  if (!device().is_gpu()) {
+  if (device() == tg::Device::check()) {
     EXPECT_ERROR(launch.sync(), "program (0) makes an assumption that is false");
   }
 }
@@ -188,7 +188,7 @@ TEST_P(Unsafe, InlinePtxRunsOnAGpuAndItsEquivalentElsewhere) {
   run(launch);
   EXPECT_TRUE(agree(z.values(), {3, -6, 1.5}));
   EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr("cvt.f32.f16 wide"));
-  if (GetParam() == "check") return;
+  if (GetParam() == "check" || GetParam() == "cpu") return;
   const tg::Kernel hostile{
       "hostile", [](tg::Out<float, 1> out) {
         out.store(unsafe::inline_ptx(

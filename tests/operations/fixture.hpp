@@ -54,7 +54,7 @@ class Gate {
 /// Each test runs on `check`, on the GPU, and in a child process on the fake driver.
 class OnEveryDevice : public testing::TestWithParam<std::string> {
  public:
-  static tg::Device device() { return GetParam() == "check" ? tg::Device::check() : tg::Device::cuda(); }
+  static tg::Device device() { return tg::Device::named(GetParam() == "fake" ? "cuda" : GetParam()); }
   static bool is_fake() { return GetParam() == "fake"; }
   static WordTensor words(const Words& elements) { return WordTensor::from(device(), elements, {elements.size()}); }
   static WordTensor filled(u32 value, std::size_t count = 4) { return words(Words(count, value)); }
@@ -68,7 +68,7 @@ class OnEveryDevice : public testing::TestWithParam<std::string> {
 #define SUITE_ON_DEVICES(Suite, ...)            \
   class Suite : public tests::OnEveryDevice {}; \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values(__VA_ARGS__), [](const auto& instance) { return instance.param; })
-#define SUITE_ON_EVERY_DEVICE(Suite) SUITE_ON_DEVICES(Suite, "check", "fake", "cuda")
+#define SUITE_ON_EVERY_DEVICE(Suite) SUITE_ON_DEVICES(Suite, "check", "cpu", "fake", "cuda")
 
 /// As TEST_P, for a body that must run in the child when the driver is fake.
 #define DEVICE_TEST(Suite, Name)                 \

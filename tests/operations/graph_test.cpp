@@ -132,7 +132,7 @@ DEVICE_TEST(Graphs, AFailureNamesItsKernelAndSpoilsOnlyItsReplay) {
   EXPECT_EQ(z.to_vector(), Words(4, 7));
 }
 
-SUITE_ON_DEVICES(GraphUpdates, "check", "cuda");
+SUITE_ON_DEVICES(GraphUpdates, "check", "cpu", "cuda");
 
 TEST_P(GraphUpdates, ChecksAreRerunAndKernelsRespecialised) {
   // No other test runs it, so its first launch is in a capture.

@@ -42,6 +42,9 @@ inline void check_attention(const Shape& out, const Shape& q, const Shape& k, co
 /// as on the products, and a third warpgroup then pays, unless its taller tiles waste too much at the edge or diagonal.
 inline std::array<int, 2> attention_tile(const Card& card, std::int64_t queries, std::int64_t size, bool causal,
                                          bool has_function) {
+  // A CPU's stay in L2 instead, and it packs each block of keys and values once for all the tile's queries.
+  if (card.is_cpu)
+    return {queries <= 8 ? static_cast<int>(std::max<std::int64_t>(queries, 1)) : queries < 256 ? 32 : 128, 128};
   if (!card.has_wgmma) return {size > 128 || queries <= 64 ? 64 : 128, size > 128 ? 32 : 64};
   if (size <= 64 && !has_function && queries >= (causal ? 4096 : 1024)) return {192, 128};
   return {queries <= 64 ? 64 : 128, size > 128 ? 64 : 128};

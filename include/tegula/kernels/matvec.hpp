@@ -18,11 +18,29 @@ void matvec_program(Out<Y, 3> y, In<A, 3> a, In<X, 3> x, Const<std::int64_t> dep
   y.store(cast<Y>(expand_dims(tegula::sum(products, 2), 1)));
 }
 
+/// For a CPU, whose registers hold a row's total but no tile of products.
+template <class R, class Y, class A, class X>
+void matvec_rows_program(Out<Y, 3> y, In<A, 3> a, In<X, 3> x, Const<std::int64_t> depth) {
+  const auto matrix = a.tiled({1, y.tile_extent(2), depth});
+  const auto vector = x.tiled({1, 1, depth});
+  auto totals = zeros<R>({1, y.tile_extent(2)});
+  for (auto k : range(matrix.tiles(2)))
+    totals += tegula::sum(cast<R>(matrix.load(y.index(0), y.index(2), k)) * cast<R>(vector.load(y.index(0), 0, k)), 2);
+  y.store(cast<Y>(expand_dims(totals, 1)));
+}
+
 /// y is [batch, 1, rows], a is [batch, rows, columns], and x is [batch, 1, columns].
 template <class Y, class A, class X>
 Operation<> matvec_of_batch(TensorView<Y> y, TensorView<const A> a, TensorView<const X> x) {
   using R = Real<Y, A, X>;
   const bool is_transposed = a.strides()[1] == 1 && a.strides()[2] > 1;
+  if (is_compiled_cpu(a.device())) {
+    // A tile is one run of memory, or several long ones. One that divides the rows needs no copy at their ends.
+    std::int64_t depth = tile_covering(a.extent(2), is_transposed ? 16 : 4096);
+    while (depth > 256 && a.extent(2) % depth != 0) depth /= 2;
+    const std::int64_t rows = tile_covering(a.extent(1), is_transposed ? 256 : depth < a.extent(2) ? 1 : 4096 / depth);
+    return kernel_for<matvec_rows_program<R, Y, A, X>>("matvec")(y.partition({1, 1, rows}), a, x, depth);
+  }
   const std::int64_t depth = tile_covering(a.extent(2), is_transposed ? 4096 / tile_covering(a.extent(1), 128) : 512);
   const std::int64_t rows = tile_covering(a.extent(1), (is_transposed ? 4096 : 2048) / depth);
   // With too few rows to fill a GPU, programs share them, so long as each keeps a few tiles.

@@ -42,25 +42,25 @@ TEST_F(Driver, WithoutOneTheCpuIsChosenQuietly) {
               AllOf(HasSubstr("no NVIDIA driver was found"), HasSubstr("libcuda.so.1"),
                     HasSubstr("install one for CUDA 12 or later. To run without a GPU, set TEGULA_DEVICE=check")));
   EXPECT_EQ(tg::Device::cuda_count(), 0);
-  EXPECT_EQ(warnings_on_choosing("check"), "");
+  EXPECT_EQ(warnings_on_choosing("cpu"), "");
 }
 
 TEST_F(Driver, OneThatIsTooOldAsksForAnUpgrade) {
   if (passed_to_child({{"FAKE_CUDA_VERSION", "11080"}})) return;
   EXPECT_ERROR(tg::Device::cuda(), "the NVIDIA driver is for CUDA 11.8; upgrade it to one for CUDA 12 or later");
-  EXPECT_THAT(warnings_on_choosing("check"), HasSubstr("running on the CPU: the NVIDIA driver is for CUDA 11.8"));
+  EXPECT_THAT(warnings_on_choosing("cpu"), HasSubstr("running on the CPU: the NVIDIA driver is for CUDA 11.8"));
 }
 
 TEST_F(Driver, OneThatFailsToStartGivesItsCode) {
   if (passed_to_child({{"FAKE_CUDA_INIT", "803"}})) return;
   EXPECT_ERROR(tg::Device::cuda(), "cannot start the NVIDIA driver: unknown error (803)");
-  EXPECT_THAT(warnings_on_choosing("check"), HasSubstr("running on the CPU: cannot start the NVIDIA driver"));
+  EXPECT_THAT(warnings_on_choosing("cpu"), HasSubstr("running on the CPU: cannot start the NVIDIA driver"));
 }
 
 TEST_F(Driver, OneThatSeesNoCardsIsNoCauseForAWarning) {
   if (passed_to_child({{"FAKE_CUDA_CARDS", ""}})) return;
   EXPECT_ERROR(tg::Device::cuda(), "the driver sees 0 GPUs; check CUDA_VISIBLE_DEVICES");
-  EXPECT_EQ(warnings_on_choosing("check"), "");
+  EXPECT_EQ(warnings_on_choosing("cpu"), "");
 }
 
 TEST_F(Driver, GpusAreNamedByTheirOrdinals) {
@@ -79,7 +79,7 @@ TEST_F(Driver, AnUnsupportedCardFallsBackWithOneWarning) {
   if (passed_to_child({{"FAKE_CUDA_CARDS", "75"}})) return;
   const std::string reason = error_of([] { tg::Device::cuda(); });
   EXPECT_THAT(reason, HasSubstr("the Fake 75 is sm_75, and Tegula needs sm_80 (Ampere) or later; use a newer card"));
-  EXPECT_EQ(warnings_on_choosing("check"), "tegula: running on the CPU: " + reason + "\n");
+  EXPECT_EQ(warnings_on_choosing("cpu"), "tegula: running on the CPU: " + reason + "\n");
   const ScopedVariable chosen("TEGULA_DEVICE", "cuda");
   EXPECT_ERROR(tg::Device::best(), "TEGULA_DEVICE: " + reason);
 }

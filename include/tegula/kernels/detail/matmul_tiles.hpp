@@ -1,6 +1,7 @@
 // Chooses a product's tile, its split of K and its launch options, by estimating the cycles that each choice takes.
 #pragma once
 
+#include <bit>
 #include <tegula/kernels/detail/products.hpp>
 
 namespace tegula::kernels {
@@ -55,7 +56,39 @@ inline double estimated_cycles(const Problem& problem, const Card& card, Tiling&
   return (0.8 * static_cast<double>(waves) + 0.2 * full_waves) * tile + (splits > 1 ? 5000 + parts / 150 : 0);
 }
 
+/// The largest tile whose sums and packed operand share L2, and of which each thread still gets a few. An operand is
+/// fetched again for each tile that it meets, and a tile that overhangs is multiplied whole.
+inline Tiling choose_cpu_tiling(const Problem& problem, int threads, const MatmulOptions& options) {
+  const auto covering = [](std::int64_t extent, std::int64_t most) {
+    return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<std::int64_t>(extent, 1, most))));
+  };
+  const auto halve_if_wasteful = [](int tile, std::int64_t extent) {
+    while (tile > 64 && tiles_in(extent, tile) * tile > extent + extent / 8) tile /= 2;
+    return tile;
+  };
+  Tiling tiling{halve_if_wasteful(covering(problem.rows, 512), problem.rows),
+                halve_if_wasteful(covering(problem.columns, 256), problem.columns),
+                halve_if_wasteful(covering(problem.depth, problem.element_size == 2 ? 512 : 256), problem.depth)};
+  const auto programs = [&] {
+    return problem.batch * tiles_in(problem.rows, tiling.rows) * tiles_in(problem.columns, tiling.columns);
+  };
+  while (std::max(tiling.rows, tiling.columns) > 64 && programs() < 4 * threads) {
+    (tiling.rows >= tiling.columns ? tiling.rows : tiling.columns) /= 2;
+  }
+  if (options.tile_rows > 0) tiling.rows = options.tile_rows;
+  if (options.tile_columns > 0) tiling.columns = options.tile_columns;
+  if (options.tile_depth > 0) tiling.depth = options.tile_depth;
+  // Even so, there may be too few programs to share out. They then split K, so long as each keeps a few steps.
+  const std::int64_t splits =
+      std::min(4 * threads / std::max<std::int64_t>(programs(), 1), tiles_in(problem.depth, tiling.depth) / 4);
+  tiling.splits =
+      options.splits > 0 ? options.splits : static_cast<int>(std::clamp<std::int64_t>(splits, 1, max_splits));
+  tiling.launch = options.launch.value_or(tiling.launch);
+  return tiling;
+}
+
 inline Tiling choose_tiling(const Problem& problem, const Card& card, const MatmulOptions& options) {
+  if (card.is_cpu) return choose_cpu_tiling(problem, card.multiprocessors, options);
   const bool is_fastest = problem.on_tensor_cores && problem.is_streamed;
   std::vector<int> heights{64, 128};
   std::vector<int> widths{128, 64, 32};

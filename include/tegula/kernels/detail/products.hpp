@@ -14,12 +14,14 @@ using Integer = Scalar<std::int64_t>;
 struct Card {
   int multiprocessors;
   bool has_wgmma;
+  bool is_cpu = false;  // and `multiprocessors` counts its threads
 };
 
-/// Any other device gets an H100's tiles, so that it checks the programs that a GPU would run.
+/// The interpreter gets an H100's tiles, so that it checks the programs that a GPU would run.
 inline Card card_of(Device device, const std::optional<LaunchOptions>& options) {
   const bool is_forced = options && options->force_mma_sync;
-  if (!device.is_gpu()) return {132, !is_forced};
+  if (device == Device::check()) return {132, !is_forced};
+  if (!device.is_gpu()) return {device.multiprocessors(), false, true};
   return {std::max(device.multiprocessors(), 1), device.compute_capability() == 90 && !is_forced};
 }
 

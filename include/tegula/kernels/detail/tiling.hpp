@@ -41,6 +41,9 @@ Tile<R, 3> load_as(const In<T, 3>& x, const TileShape<3>& tile, R padding, const
   }
 }
 
+/// The interpreter gets a GPU's tiles, so that it checks the programs that a GPU would run.
+inline bool is_compiled_cpu(Device device) { return !device.is_gpu() && device != Device::check(); }
+
 inline std::int64_t count_tiles(std::int64_t extent, std::int64_t tile) { return (extent + tile - 1) / tile; }
 
 /// The least power of two that covers `extent`, but no more than `most`. Sizes that give one tile share their code.

@@ -1,0 +1,139 @@
+// Tiles that have no memory of their own: their elements are computed inside the loops that use them.
+#include <set>
+
+#include "backends/cpu/codegen/emitter.hpp"
+
+namespace tegula::detail::cpu {
+namespace {
+
+/// For each axis of a rearranged tile, the axis of its source that it runs along, or -1.
+std::vector<int> source_axes(const Op& op, const Shape& from, const Shape& to) {
+  std::vector<int> axes(to.rank(), -1);
+  int next = 0;
+  for (int axis = 0; axis < to.rank(); ++axis) {
+    if (op.code == OpCode::permute) {
+      axes[axis] = static_cast<int>(op.order[axis]);
+    } else if (op.code != OpCode::reshape) {
+      if (from.rank() > 0 && from[axis] > 1) axes[axis] = axis;
+    } else if (to[axis] > 1) {
+      while (from[next] == 1) ++next;
+      axes[axis] = next++;
+    }
+  }
+  return axes;
+}
+
+std::string spread(const std::string& number, int width) {
+  return width > 1 ? text("splat<{}>({})", width, number) : number;
+}
+
+}  // namespace
+
+std::string Emitter::at(Value value, const Place& place) {
+  if (type(value).is_scalar()) return name(value);
+  const std::string key = text("{} {} {} {}", value, place.lane_axis, place.width, join(place.index, ","));
+  if (const auto found = computed_.find(key); found != computed_.end()) return found->second;
+  const auto view = views_.find(value);
+  const std::string lanes =
+      view != views_.end() ? read(view->second, type(value).dtype, place) : compute(*uses_.definition(value), place);
+  const bool is_a_name = lanes.find_first_of("( -~") == std::string::npos;
+  return computed_[key] = is_a_name ? lanes : define(lanes);
+}
+
+Place Emitter::place_in_operand(const Op& op, const Place& place) const {
+  const Shape& from = type(op.operands[0]).shape;
+  const Shape& to = type(op.result()).shape;
+  const std::vector<int> axes = source_axes(op, from, to);
+  Place inner{std::vector<std::string>(from.rank(), "0")};
+  for (int axis = 0; axis < to.rank(); ++axis) {
+    if (axes[axis] < 0) continue;
+    std::string& index = inner.index[axes[axis]] = place.index[axis];
+    if (op.code == OpCode::extract && from[axis] > to[axis]) {
+      const std::string part =
+          text("i64(minimum<u64>({}, {}))", name(op.operands[1 + axis]), from[axis] / to[axis] - 1);
+      index = sum_of({product_of(part, std::to_string(to[axis])), index});
+    }
+    if (axis != place.lane_axis) continue;
+    inner.lane_axis = axes[axis];
+    inner.width = place.width;
+  }
+  return inner;
+}
+
+std::string Emitter::compute(const Op& op, const Place& place) {
+  const DType dtype = type(op.result()).dtype;
+  if (op.code == OpCode::iota) {
+    const DType counted = size_of(dtype) == 8 && !ir::is_float(dtype) ? dtype : DType::i32;
+    const std::string first = text("{}({})", counted, place.index[op.axis]);
+    const std::string lanes = op.axis == place.lane_axis ? text("count_from<{}, {}>({})", counted, place.width, first)
+                                                         : spread(first, place.width);
+    return expression_for(OpCode::cast, counted, dtype, {lanes});
+  }
+  if (ir::is_elementwise(op.code)) {
+    if (op.code >= OpCode::pow && op.code <= OpCode::erf) work_ += slow_operation;
+    std::vector<std::string> operands;
+    for (const Value operand : op.operands) operands.push_back(at(operand, place));
+    return expression_for(op.code, type(op.operands.back()).dtype, dtype, operands);
+  }
+  const Place inner = place_in_operand(op, place);
+  return spread(at(op.operands[0], inner), place.width / inner.width);
+}
+
+int Emitter::grain_of(Value value) {
+  const Shape& shape = type(value).shape;
+  if (shape.rank() == 0) return -1;
+  if (const auto found = grains_.find(value); found != grains_.end()) return found->second;
+  int grain = -1;
+  const Op* op = uses_.definition(value);
+  if (const auto view = views_.find(value); view != views_.end()) {
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] > 1 && view->second.strides[axis] == "1") grain = axis;
+    }
+  } else if (ir::is_elementwise(op->code)) {
+    for (const Value operand : op->operands) grain = std::max(grain, grain_of(operand));
+  } else if (op->code != OpCode::iota && op->code != OpCode::broadcast) {
+    const int inner = grain_of(op->operands[0]);
+    const std::vector<int> axes = source_axes(*op, type(op->operands[0]).shape, shape);
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (inner >= 0 && axes[axis] == inner && shape[axis] > 1) grain = axis;
+    }
+  }
+  return grains_[value] = grain;
+}
+
+int Emitter::lane_axis_of(Value value) {
+  const int grain = grain_of(value);
+  return grain >= 0 ? grain : last_long_axis(type(value).shape);
+}
+
+std::vector<Emitter::Source> Emitter::sources_of(Value value) const {
+  std::vector<Source> sources;
+  std::set<std::pair<Value, bool>> seen;
+  const std::function<void(Value, bool)> visit = [&](Value tile, bool is_in_step) {
+    if (type(tile).is_scalar() || !seen.emplace(tile, is_in_step).second) return;
+    if (const auto view = views_.find(tile); view != views_.end())
+      return sources.push_back({&view->second, is_in_step});
+    const Op& op = *uses_.definition(tile);
+    for (const Value operand : op.operands)
+      visit(operand, is_in_step && (ir::is_elementwise(op.code) || op.code == OpCode::reshape));
+  };
+  visit(value, true);
+  return sources;
+}
+
+std::optional<View> Emitter::view_of(Value value) const {
+  if (type(value).is_scalar()) return std::nullopt;
+  if (const auto view = views_.find(value); view != views_.end())
+    return View{view->second.pointer, view->second.strides, view->second.block};
+  const Op& op = *uses_.definition(value);
+  if (op.code != OpCode::reshape && op.code != OpCode::permute) return std::nullopt;
+  std::optional<View> view = view_of(op.operands[0]);
+  if (!view) return view;
+  std::vector<std::string> strides;
+  for (const int axis : source_axes(op, type(op.operands[0]).shape, type(value).shape))
+    strides.push_back(axis >= 0 ? view->strides[axis] : "0");
+  view->strides = std::move(strides);
+  return view;
+}
+
+}  // namespace tegula::detail::cpu

@@ -1,0 +1,208 @@
+// Loads, stores, gathers, scatters and atomics. A tile that lies wholly inside its tensor is used where it lies. Any
+// other passes through scratch memory, so the loops over it are the same and need no masks.
+#include "backends/cpu/codegen/emitter.hpp"
+
+namespace tegula::detail::cpu {
+namespace {
+
+/// Shorter runs would leave lines half written when they pass the cache.
+constexpr i64 least_streamed_bytes = 256;
+
+std::string_view order_of(const Op& op) {
+  switch (op.memory_order) {
+    case unsafe::Order::acquire: return "__ATOMIC_ACQUIRE";
+    case unsafe::Order::release: return "__ATOMIC_RELEASE";
+    case unsafe::Order::acq_rel: return "__ATOMIC_ACQ_REL";
+    default: return "__ATOMIC_RELAXED";
+  }
+}
+
+std::string word_type(DType dtype) { return text("u{}", 8 * size_of(dtype)); }
+
+std::string from_word(DType dtype, const std::string& word) {
+  return text("load<{}, 1>((const {}*)&{})", lane_type(dtype), stored_type(dtype), word);
+}
+
+std::string to_word(DType dtype, const std::string& lane) {
+  if (dtype == DType::boolean) return text("u8({} & 1)", lane);
+  return text("{}(bitcast<Unsigned<{}>>({}))", word_type(dtype), lane_type(dtype), lane);
+}
+
+/// Whether `op` may write the parameter, or let another program do so.
+bool may_change(const Op& op, int parameter) {
+  bool changes = op.memory_order > unsafe::Order::relaxed ||
+                 (ir::writes_memory(op.code) && (op.parameter == parameter || op.parameter < 0));
+  for (const Region& region : op.regions) {
+    for (const Op& inner : region.ops) changes = changes || may_change(inner, parameter);
+  }
+  return changes;
+}
+
+}  // namespace
+
+std::string Emitter::piece_start(int piece_of, int axis) const {
+  if (piece_of < 0 || !function_.parameters[piece_of].is_split_along(axis)) return "0";
+  return text("call->position[{}] * {}", axis, function_.parameters[piece_of].piece[axis]);
+}
+
+std::string Emitter::piece_extent(int parameter, int piece_of, int axis) const {
+  std::string extent = text("t{}_extent{}", parameter, axis);
+  const std::string start = piece_start(piece_of, axis);
+  if (start == "0") return extent;
+  return text("minimum<i64>({}, {} - {})", function_.parameters[piece_of].piece[axis], extent, start);
+}
+
+std::string Emitter::tensor_stride(int parameter, int axis) const {
+  return facts_.tensors[parameter].unit_axis == axis ? "1" : text("t{}_stride{}", parameter, axis);
+}
+
+View Emitter::locate_tile(const Op& op, const std::string& is_inside, bool may_be_direct) {
+  const ir::Type& tile = type(ir::accessed_value(op));
+  const auto indices = ir::access_indices(op);
+  const int unit_axis = facts_.tensors[op.parameter].unit_axis;
+  const int inner_axis = unit_axis >= 0 && tile.shape[unit_axis] > 1 ? unit_axis : -1;
+  View view = allocate(tile, inner_axis);
+  kernel_.accesses.push_back({op.parameter, op.piece_of, op.addressing, op.code == OpCode::store, op.bits, tile.shape,
+                              dense_strides(tile.shape, inner_axis)});
+  if (!may_be_direct) {
+    out_.line("const bool {} = false;", is_inside);
+    return view;
+  }
+  std::vector<std::string> conditions;
+  std::vector<std::string> offsets{text("t{}", op.parameter)};
+  for (int axis = 0; axis < tile.shape.rank(); ++axis) {
+    const std::string index = indices.empty() ? "0" : name(indices[axis]);
+    const std::string room = piece_extent(op.parameter, op.piece_of, axis);
+    const i64 extent = tile.shape[axis];
+    const bool counts_elements = op.addressing == Addressing::element;
+    if (op.addressing != Addressing::unchecked) {
+      conditions.push_back(counts_elements ? text("{0} >= 0 && {0} <= {1} - {2}", index, room, extent)
+                                           : text("{0} >= 0 && {0} < {1} / {2}", index, room, extent));
+    }
+    const std::string first =
+        sum_of({piece_start(op.piece_of, axis), product_of(index, std::to_string(counts_elements ? 1 : extent))});
+    offsets.push_back(product_of(first, tensor_stride(op.parameter, axis)));
+  }
+  out_.line("const bool {} = {};", is_inside, all_of(conditions));
+  out_.line("if ({}) {} = {};", is_inside, view.pointer, sum_of(offsets));
+  for (int axis = 0; axis < tile.shape.rank(); ++axis) {
+    if (axis != inner_axis && tile.shape[axis] > 1)
+      view.strides[axis] =
+          define(text("{} ? {} : {}", is_inside, tensor_stride(op.parameter, axis), view.strides[axis]));
+  }
+  return view;
+}
+
+void Emitter::move_edge(const Op& op, const View& view, const std::string& is_inside) {
+  out_.open("if (!{})", is_inside);
+  out_.line("const i64 indices[{}] = {{{}}};", max_rank, join(ir::access_indices(op), ", ", name));
+  out_.line("call->move_edge(call, {}, indices, {});", kernel_.accesses.size() - 1, view.pointer);
+  out_.close();
+}
+
+bool Emitter::is_overwritten_while_read(const Op& load, const Region& region, int index) const {
+  if (!function_.parameters[load.parameter].is_written()) return false;
+  const int last = plans_[load.result()].last_reader;
+  for (int next = index + 1; next <= last && next < count_of(region.ops); ++next) {
+    const Op& op = region.ops[next];
+    // A store looks after what it reads itself.
+    if (may_change(op, load.parameter) && (next < last || op.code != OpCode::store)) return true;
+  }
+  return false;
+}
+
+void Emitter::emit_load(const Op& op, const Region& region, int index) {
+  const std::string is_inside = fresh("is_inside");
+  View view = locate_tile(op, is_inside, !is_overwritten_while_read(op, region, index));
+  view.load = &op;
+  move_edge(op, view, is_inside);
+  start_prefetch(op, view);
+  settle(op.result(), view);
+}
+
+void Emitter::emit_store(const Op& op) {
+  const Value value = op.operands[0];
+  const ir::Type& tile = type(value);
+  const auto would_be_spoilt = [&](const Source& source) {
+    const Op* load = source.view->load;
+    if (load == nullptr || load->parameter != op.parameter) return false;
+    return !source.is_in_step || load->addressing != op.addressing || type(load->result()) != tile ||
+           !std::ranges::equal(ir::access_indices(*load), ir::access_indices(op));
+  };
+  const std::string is_inside = fresh("is_inside");
+  View view = locate_tile(op, is_inside, std::ranges::none_of(sources_of(value), would_be_spoilt));
+  const int unit_axis = facts_.tensors[op.parameter].unit_axis;
+  const bool may_stream = unit_axis >= 0 && tile.shape[unit_axis] * size_of(tile.dtype) >= least_streamed_bytes &&
+                          std::ranges::all_of(uses_.accesses(op.parameter),
+                                              [](const Op* access) { return access->code == OpCode::store; }) &&
+                          !ir::first_unsafe(function_);
+  if (may_stream) {
+    const std::string streams = define(text("{} && call->operands[{}].is_beyond_cache", is_inside, op.parameter));
+    for_each(tile.shape, unit_axis, plans_[value].lane_bytes, [&](const Place& place) {
+      work_ += slow_operation;
+      out_.line("store_past_cache({}, {}, {});", streams, address(view, place), at(value, place));
+    });
+  } else {
+    fill(view, value);
+  }
+  move_edge(op, view, is_inside);
+  release(view);
+}
+
+void Emitter::emit_lane_access(const Op& op) {
+  const ir::LaneOperands lanes = ir::lane_operands(function_, op);
+  const ir::Type& tile = type(op.results.empty() ? lanes.values[0] : op.result());
+  const View result = op.results.empty() ? View() : allocate(tile);
+  for_each_element(tile.shape, [&](const Place& place) {
+    std::vector<std::string> offsets{op.parameter >= 0 ? text("t{}", op.parameter) : at(lanes.indices[0], place)};
+    for (int axis = 0; op.parameter >= 0 && axis < count_of(lanes.indices); ++axis) {
+      offsets.push_back(product_of(sum_of({piece_start(op.piece_of, axis), at(lanes.indices[axis], place)}),
+                                   tensor_stride(op.parameter, axis)));
+    }
+    std::vector<std::string> values;
+    for (const Value value : lanes.values) values.push_back(at(value, place));
+    out_.open("if ({} != 0)", at(lanes.mask, place));
+    const std::string pointer = define(text("({}*)({})", word_type(tile.dtype), sum_of(offsets)));
+    const bool is_weak = op.memory_order == unsafe::Order::weak;
+    if (op.code == OpCode::scatter) {
+      const std::string word = to_word(tile.dtype, values[0]);
+      is_weak ? out_.line("*{} = {};", pointer, word)
+              : out_.line("__atomic_store_n({}, {}, {});", pointer, word, order_of(op));
+    } else {
+      const std::string word = op.code == OpCode::atomic ? emit_atomic(op, pointer, values)
+                               : is_weak                 ? define("*" + pointer)
+                                         : define(text("__atomic_load_n({}, {})", pointer, order_of(op)));
+      write(result, place, from_word(tile.dtype, word));
+      out_.open_else();
+      write(result, place, literal(tile.dtype, op.bits));
+    }
+    out_.close();
+  });
+  if (!op.results.empty()) settle(op.result(), result);
+}
+
+/// Names the word that was there before.
+std::string Emitter::emit_atomic(const Op& op, const std::string& pointer, const std::vector<std::string>& values) {
+  const DType dtype = type(op.result()).dtype;
+  const std::string operand = to_word(dtype, values[0]);
+  if (op.atomic == AtomicKind::exchange)
+    return define(text("__atomic_exchange_n({}, {}, {})", pointer, operand, order_of(op)));
+  if (op.atomic == AtomicKind::add && ir::is_integer(dtype))
+    return define(text("__atomic_fetch_add({}, {}, {})", pointer, operand, order_of(op)));
+  std::string old = fresh("old");
+  const auto swap_for = [&](const std::string& word) {
+    return text("__atomic_compare_exchange_n({}, &{}, {}, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)", pointer, old,
+                word);
+  };
+  if (const auto combiner = ir::combiner_of(op.atomic)) {
+    out_.line("auto {} = __atomic_load_n({}, __ATOMIC_RELAXED);", old, pointer);
+    out_.line("while (!{}) {{}}",
+              swap_for(to_word(dtype, expression_for(*combiner, dtype, dtype, {from_word(dtype, old), values[0]}))));
+  } else {
+    out_.line("auto {} = {};", old, to_word(dtype, values[1]));
+    out_.line("{};", swap_for(operand));
+  }
+  return old;
+}
+
+}  // namespace tegula::detail::cpu

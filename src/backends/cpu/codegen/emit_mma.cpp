@@ -1,0 +1,52 @@
+// Matrix products, as calls to prelude/product.hpp on views of the operands.
+#include "backends/cpu/codegen/emitter.hpp"
+#include "backends/cpu/prelude/call.hpp"
+
+namespace tegula::detail::cpu {
+
+void Emitter::emit_mma(const Op& op, const Region& region, int index) {
+  const ir::Type& product = type(op.result());
+  const Value start = op.operands[2];
+  std::array<View, 2> factors;
+  for (const int side : {0, 1}) {
+    const Value factor = op.operands[side];
+    const std::optional<View> view = view_of(factor);
+    factors[side] = view ? *view : copy_of(factor, lane_axis_of(factor));
+  }
+  const auto& [a, b] = factors;
+
+  // The sums take over the accumulator's memory if nothing reads it afterwards.
+  const bool starts_at_zero = uses_.constant(start) == ir::Bits{0};
+  const auto held = views_.find(start);
+  const auto spells = [](const std::string& digits, i64 number) { return digits == std::to_string(number); };
+  View sums;
+  if (held != views_.end() && held->second.load == nullptr && &uses_.region(start) == &region &&
+      plans_[start].last_reader == index && held->second.block != a.block && held->second.block != b.block &&
+      std::ranges::equal(held->second.strides, row_major_strides(product.shape), spells)) {
+    sums = held->second;
+    held->second.owns_block = false;
+  } else {
+    sums = starts_at_zero ? allocate(product) : copy_of(start, -1);
+  }
+
+  const auto& [dtype, a_shape] = type(op.operands[0]);
+  if (!contains(kernel_.products, dtype)) kernel_.products.push_back(dtype);
+  const auto routine = std::ranges::find(kernel_.products, dtype) - kernel_.products.begin();
+  const i64 widest_panel_bytes = 4 * target_.vector_bytes();
+  const i64 row_bytes = round_up(product.shape[-1] * size_of(product.dtype), widest_panel_bytes);
+  const int workspace = take_block(std::min(a_shape[-1], packed_steps) * std::min(row_bytes, packed_row_bytes));
+
+  const int first = product.shape.rank() - 2;
+  const Place batch{{open_loop(0, first == 1 ? product.shape[0] : 1, 1)}};
+  out_.line("const Product product{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, scratch + {}}};", product.shape[-2],
+            product.shape[-1], a_shape[-1], address(a, batch), a.strides[first], a.strides[first + 1],
+            address(b, batch), b.strides[first], b.strides[first + 1], address(sums, batch), starts_at_zero,
+            blocks_[workspace].offset);
+  out_.line("call->products[{}](&product);", routine);
+  out_.close();
+  blocks_[workspace].is_free = true;
+  for (View& factor : factors) release(factor);
+  settle(op.result(), sums);
+}
+
+}  // namespace tegula::detail::cpu

@@ -1,0 +1,174 @@
+// Writes one kernel's C++. The emit_ files each hold its functions for one family of operations.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "backends/cpu/codegen/generate.hpp"
+#include "backends/cpu/codegen/storage_plan.hpp"
+#include "backends/cuda/codegen/source_writer.hpp"
+#include "ir/op_table.hpp"
+#include "support/shapes.hpp"
+
+namespace tegula::detail::cpu {
+
+using cuda::all_of;
+using cuda::product_of;
+using cuda::sum_of;
+using ir::Op;
+using ir::Region;
+using ir::Value;
+
+/// The C++ type of an element in memory, and in a lane.
+std::string_view stored_type(DType dtype);
+std::string_view lane_type(DType dtype);
+std::string literal(DType dtype, ir::Bits bits);
+/// An element-wise operation on named operands. `from` is the last one's type.
+std::string expression_for(OpCode code, DType from, DType to, const std::vector<std::string>& operands);
+
+/// The last axis that is longer than 1, or -1.
+int last_long_axis(const Shape& shape);
+/// Row-major, but with `inner_axis`, if there is one, innermost.
+Shape dense_strides(const Shape& shape, int inner_axis);
+
+/// What a maths function, or a store to memory, costs in plain operations.
+inline constexpr int slow_operation = 10;
+
+/// A tile in memory: in a block of scratch, or where it lies in its tensor.
+struct View {
+  std::string pointer;
+  std::vector<std::string> strides;
+  int block = -1;
+  bool owns_block = false;
+  const Op* load = nullptr;  // set if it may point into a tensor
+};
+
+/// `width` elements of a tile, from `index` along `lane_axis`.
+struct Place {
+  std::vector<std::string> index;
+  int lane_axis = -1;
+  int width = 1;
+};
+
+class Emitter {
+ public:
+  Emitter(const ir::Function& function, const Facts& facts, Target target);
+  GeneratedKernel emit();
+
+ private:
+  using Body = std::function<void(const Place&)>;
+  /// A view that computing a tile reads. It is in step if each element reads only its own position.
+  struct Source {
+    const View* view;
+    bool is_in_step;
+  };
+
+  // emitter.cpp: names, scratch memory and loops
+  const ir::Type& type(Value value) const { return function_.type(value); }
+  static std::string name(Value value) { return text("v{}", value); }
+  std::string fresh(std::string_view stem) { return text("{}_{}", stem, names_++); }
+  std::string define(const std::string& expression);
+  void define_scalar(Value value, const std::string& expression);
+  int take_block(i64 bytes);
+  View allocate(const ir::Type& type, int inner_axis = -1);
+  void release(View& view);
+  /// Makes `view` the home of `value`. A scalar is read from it at once.
+  void settle(Value value, const View& view);
+  int width_for(i64 extent, int lane_bytes) const;
+  std::string open_loop(i64 begin, i64 end, i64 step);
+  /// Loops over `shape`, in vectors along `lane_axis` and then one by one over what is left.
+  void for_each(const Shape& shape, int lane_axis, int lane_bytes, const Body& body);
+  void for_each_element(const Shape& shape, const Body& body) { for_each(shape, -1, 0, body); }
+  static std::string address(const View& view, const Place& place);
+  static std::string read(const View& view, DType dtype, const Place& place);
+  void write(const View& view, const Place& place, const std::string& lanes);
+  void fill(const View& view, Value value);
+  View copy_of(Value value, int inner_axis);
+
+  // emit_fused.cpp
+  /// Names the elements of `value` at `place`, computing them if it is fused.
+  std::string at(Value value, const Place& place);
+  std::string compute(const Op& op, const Place& place);
+  Place place_in_operand(const Op& op, const Place& place) const;
+  /// The axis along which a tile is cheapest to read, or -1 if it has no preference.
+  int grain_of(Value value);
+  int lane_axis_of(Value value);
+  std::vector<Source> sources_of(Value value) const;
+  std::optional<View> view_of(Value value) const;
+
+  // emit_region.cpp
+  void emit_ops(const Region& region);
+  void release_all(const Region& region);
+  void emit_op(const Op& op, const Region& region, int index);
+  std::string source_expression(const Op& op) const;
+  void emit_rearrangement(const Op& op);
+  void emit_check(const Op& op);
+  void emit_print(const Op& op);
+  std::vector<View> declare_results(const Op& op);
+  void assign(const std::vector<View>& targets, std::span<const Value> values);
+  void settle_results(const Op& op, const std::vector<View>& targets);
+  void emit_loop(const Op& op);
+  void emit_branch(const Op& op);
+
+  // emit_memory.cpp
+  std::string piece_start(int piece_of, int axis) const;
+  std::string piece_extent(int parameter, int piece_of, int axis) const;
+  std::string tensor_stride(int parameter, int axis) const;
+  /// Declares a view of the tile in its tensor if `is_inside` turns out true, and else of scratch memory.
+  View locate_tile(const Op& op, const std::string& is_inside, bool may_be_direct);
+  void move_edge(const Op& op, const View& view, const std::string& is_inside);
+  bool is_overwritten_while_read(const Op& load, const Region& region, int index) const;
+  void emit_load(const Op& op, const Region& region, int index);
+  void emit_store(const Op& op);
+  void emit_lane_access(const Op& op);
+  std::string emit_atomic(const Op& op, const std::string& pointer, const std::vector<std::string>& values);
+
+  // emit_prefetch.cpp
+  void start_prefetch(const Op& load, const View& view);
+  /// At the end of the body of a loop over `shape`, which does so much work on so many elements.
+  void continue_prefetches(const Shape& shape, int elements, i64 work);
+  void finish_prefetches();
+
+  // emit_reduce.cpp
+  void emit_reduce(const Op& op);
+  std::string reduce_line(const Op& op, Place place);
+  std::string reduce_across_lanes(const Op& op, Place place);
+  void emit_in_order(const Op& op);
+
+  // emit_mma.cpp
+  void emit_mma(const Op& op, const Region& region, int index);
+
+  struct Block {
+    i64 offset;
+    i64 bytes;
+    bool is_free;
+  };
+
+  struct Prefetch {
+    struct Pass {
+      std::string placeholder;  // for the bytes that each trip of its loop fetches
+      int elements;
+      double work;  // for each element
+    };
+    std::string cursor;
+    ir::Type tile;
+    std::vector<Pass> passes;
+  };
+
+  const ir::Function& function_;
+  const Facts& facts_;
+  Target target_;
+  ir::Uses uses_;
+  std::vector<TilePlan> plans_;
+  cuda::SourceWriter out_;
+  GeneratedKernel kernel_;
+  std::vector<Block> blocks_;
+  std::map<Value, View> views_;
+  std::map<Value, int> grains_;
+  std::map<std::string, std::string> computed_;  // in the innermost loop's body
+  std::vector<Prefetch> prefetches_;             // of the current region
+  i64 work_ = 0;                                 // about one for each instruction written so far
+  int names_ = 0;
+};
+
+}  // namespace tegula::detail::cpu

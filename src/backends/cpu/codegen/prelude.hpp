@@ -1,0 +1,10 @@
+// The text of the files in prelude/, which the build puts into the library.
+#pragma once
+
+#include <string_view>
+
+namespace tegula::detail::cpu::prelude {
+
+extern const std::string_view call, vectors, arithmetic, maths, product;
+
+}  // namespace tegula::detail::cpu::prelude

@@ -1,0 +1,214 @@
+// The operations whose results are the same on every device. ir/evaluate.cpp defines them.
+#pragma once
+
+/// The value that a lane has once it is cut down to the small integer type T.
+template <class T, class X>
+INLINE X wrap(X x) {
+  constexpr int spare = 32 - 8 * sizeof(T);
+  return bitcast<Lane<X>>(bitcast<u32>(x) << spare) >> spare;
+}
+
+template <class X>
+INLINE X divide(X a, X b) {
+  if constexpr (is_float<Lane<X>>) {
+    return a / b;
+  } else if constexpr (is_signed<Lane<X>>) {
+    // Dividing the lowest number by -1 would trap.
+    const auto is_special = (b == 0) | (b == -1);
+    return is_special ? a * b : a / (is_special ? all<X>(1) : b);
+  } else {
+    return b == 0 ? b : a / (b == 0 ? all<X>(1) : b);
+  }
+}
+
+template <class X>
+INLINE X integer_remainder(X a, X b) {
+  return b == 0 ? b : a - divide(a, b) * b;
+}
+
+template <class X>
+INLINE X floor_div(X a, X b) {
+  return ((integer_remainder(a, b) != 0) & ((a ^ b) < 0)) ? divide(a, b) - 1 : divide(a, b);
+}
+
+template <class X>
+INLINE X ceil_div(X a, X b) {
+  return ((integer_remainder(a, b) != 0) & ((a ^ b) >= 0)) ? divide(a, b) + 1 : divide(a, b);
+}
+
+template <class X>
+INLINE X minimum(X a, X b) {
+  if constexpr (is_float<Lane<X>>) {
+    // The two differ only for zeros and NaNs, and joining their bits then keeps the minus sign or the NaN.
+    return bitcast<Lane<X>>(bitcast<Unsigned<X>>(a < b ? a : b) | bitcast<Unsigned<X>>(b < a ? b : a));
+  } else {
+    return a < b ? a : b;
+  }
+}
+
+template <class X>
+INLINE X maximum(X a, X b) {
+  if constexpr (is_float<Lane<X>>) {
+    return -minimum(-a, -b);
+  } else {
+    return a < b ? b : a;
+  }
+}
+
+template <class X>
+INLINE X magnitude(X x) {
+  if constexpr (is_float<Lane<X>>) {
+    return bitcast<Lane<X>>(bitcast<Unsigned<X>>(x) & (~Unsigned<X>() >> 1));
+  } else {
+    return x < 0 ? -x : x;
+  }
+}
+
+/// `x`, negated if `sign` has a minus sign.
+template <class X>
+INLINE X times_sign(X x, X sign) {
+  return bitcast<Lane<X>>(bitcast<Unsigned<X>>(x) ^ (bitcast<Unsigned<X>>(sign) & ~(~Unsigned<X>() >> 1)));
+}
+
+template <class X>
+INLINE X shift_left(X a, X b) {
+  constexpr int last = 8 * sizeof(Lane<X>) - 1;
+  const auto count = bitcast<Unsigned<X>>(b);
+  return count > last ? X{} : bitcast<Lane<X>>(bitcast<Unsigned<X>>(a) << (count & last));
+}
+
+template <class X>
+INLINE X shift_right(X a, X b) {
+  constexpr int last = 8 * sizeof(Lane<X>) - 1;
+  return bitcast<Unsigned<X>>(b) > last ? a >> last >> 1 : a >> (b & last);
+}
+
+/// A float as the integer type T, in lanes of type To.
+template <class T, class To, class X>
+INLINE Like<To, X> saturate(X x) {
+  constexpr int digits = 8 * sizeof(T) - (is_signed<T> ? 1 : 0);
+  constexpr To highest = static_cast<To>(~u64() >> (64 - digits));
+  constexpr Lane<X> limit = Lane<X>(u64(1) << (digits - 1)) * 2, lowest = is_signed<T> ? -limit : 0;
+  const X inside = x < limit ? (x > lowest ? x : all<X>(lowest)) : X{};
+  return where(mask(x >= limit), splat<lanes<X>>(highest), convert<To>(inside));
+}
+
+/// A narrow float of `Exponent` and `Mantissa` bits, as an f32.
+template <int Exponent, int Mantissa, class X>
+INLINE Like<f32, X> widen(X x) {
+  constexpr u32 sign = 1u << (Exponent + Mantissa), bias = (1u << (Exponent - 1)) - 1;
+  if constexpr (Exponent == 8) {
+    return bitcast<f32>(Mantissa == 7 ? x << 16 : x >> 13 << 13);
+#ifdef __F16C__
+  } else if constexpr (Mantissa == 10 && lanes<X> >= 8) {
+    Like<f32, X> wide;
+    asm("vcvtph2ps %1, %0" : "=v"(wide) : "v"(convert<u16>(x)));
+    return wide;
+#endif
+  } else {
+    constexpr u32 first_special = Exponent == 4 ? sign - 1 : sign - (1u << Mantissa);
+    const X code = x & (sign - 1), moved = code << (23 - Mantissa);
+    const X finite = bitcast<u32>(bitcast<f32>(moved) * bitcast<f32>((254 - bias) << 23));
+    return bitcast<f32>((code < first_special ? finite : moved | 0x7f800000) | (x & sign)
+                                                                                   << (31 - Exponent - Mantissa));
+  }
+}
+
+/// Rounds to nearest even. The 8-bit types saturate.
+template <int Exponent, int Mantissa, class X>
+INLINE Like<u32, X> narrow(X x) {
+  using U = Like<u32, X>;
+  constexpr int dropped = 23 - Mantissa;
+  constexpr u32 sign = 1u << (Exponent + Mantissa), bias = (1u << (Exponent - 1)) - 1;
+  const auto round = [](U bits) { return (bits + ((1u << (dropped - 1)) - 1) + (bits >> dropped & 1)) >> dropped; };
+  if constexpr (Exponent == 8) {
+    return (x != x ? all<U>(sign - 1) : round(bitcast<u32>(x))) << (Mantissa == 7 ? 0 : dropped);
+#ifdef __F16C__
+  } else if constexpr (Mantissa == 10 && lanes<X> >= 8) {
+    Like<u16, X> half;
+    asm("vcvtps2ph $0, %1, %0" : "=v"(half) : "v"(x));
+    return convert<u32>(half);
+#endif
+  } else {
+    constexpr u32 ceiling = Exponent == 4 ? sign - 2 : sign - (1u << Mantissa) - (Mantissa == 2 ? 1 : 0);
+    // The last place of this float is that of the narrow type's subnormal numbers, so adding it rounds them.
+    constexpr u32 aligner = (151 - bias - Mantissa) << 23;
+    const U bits = bitcast<u32>(magnitude(x));
+    const U code = bits < (128 - bias) << 23 ? bitcast<u32>(magnitude(x) + bitcast<f32>(aligner)) - aligner
+                                             : round(bits) - ((127 - bias) << Mantissa);
+    return x != x ? all<U>(sign - 1) : minimum(code, all<U>(ceiling)) | (bitcast<u32>(x) >> 31) * sign;
+  }
+}
+
+template <class Function, class X, class... More>
+INLINE X each_lane(Function function, X x, More... more) {
+  if constexpr (lanes<X> == 1) {
+    return function(x, more...);
+  } else {
+    for (int lane = 0; lane < lanes<X>; ++lane) x[lane] = function(x[lane], more[lane]...);
+    return x;
+  }
+}
+
+/// The C library's function `name`, on each lane.
+#define IN_C(name, ...)                           \
+  each_lane(                                      \
+      [](auto x, auto... more) {                  \
+        if constexpr (sizeof x == 4) {            \
+          return __builtin_##name##f(x, more...); \
+        } else {                                  \
+          return __builtin_##name(x, more...);    \
+        }                                         \
+      },                                          \
+      __VA_ARGS__)
+
+template <class X>
+INLINE X fused(X a, X b, X c) {
+#ifdef __AVX2__
+  if constexpr (is_f32<X> && lanes<X> == 16) {
+    return __builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4);
+  } else if constexpr (is_f32<X> && lanes<X> == 8) {
+    return __builtin_ia32_vfmaddps256(a, b, c);
+  } else if constexpr (sizeof(X) >= 16 && sizeof(X) <= vector_bytes) {
+    if constexpr (is_f32<X>) asm("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    if constexpr (!is_f32<X>) asm("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+  } else
+#endif
+    return IN_C(fma, a, b, c);
+}
+
+template <class X>
+INLINE X square_root(X x) {
+#ifdef __AVX2__
+  if constexpr (sizeof(X) >= 16 && sizeof(X) <= vector_bytes) {
+    if constexpr (is_f32<X>) asm("vsqrtps %0, %0" : "+v"(x));
+    if constexpr (!is_f32<X>) asm("vsqrtpd %0, %0" : "+v"(x));
+    return x;
+  }
+#endif
+  return IN_C(sqrt, x);
+}
+
+template <class X>
+INLINE X round_even(X x) {
+  constexpr Lane<X> first_whole = is_f32<X> ? 0x1p23 : 0x1p52;
+  const X size = magnitude(x);
+  return size < first_whole ? times_sign(size + first_whole - first_whole, x) : x;
+}
+
+template <class X>
+INLINE X round_down(X x) {
+  const X nearest = round_even(x);
+  return nearest > x ? nearest - 1 : nearest;
+}
+
+template <class X>
+INLINE X round_up(X x) {
+  return -round_down(-x);
+}
+
+INLINE u64 trip_count(i64 begin, i64 end, i64 step) {
+  if (step > 0) return begin < end ? (u64(end) - u64(begin) - 1) / u64(step) + 1 : 0;
+  return step < 0 && begin > end ? (u64(begin) - u64(end) - 1) / -u64(step) + 1 : 0;
+}

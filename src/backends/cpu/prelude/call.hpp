@@ -1,0 +1,46 @@
+// What the library and generated code pass to each other. Both compile this text, so it includes nothing.
+#pragma once
+
+namespace tegula::detail::cpu {
+
+using Index = __INT64_TYPE__;
+using Word = __UINT64_TYPE__;
+
+/// sums += a @ b. Strides count elements, and `sums` is dense and row-major.
+struct Product {
+  Index rows, columns, depth;
+  const void* a;
+  Index a_row_stride, a_depth_stride;
+  const void* b;
+  Index b_depth_stride, b_column_stride;
+  void* sums;
+  bool starts_at_zero;  // whatever `sums` holds
+  void* workspace;
+};
+
+/// A product packs this much of its second operand at a time. A step is one element, or a pair of bf16.
+inline constexpr Index packed_steps = 256;
+inline constexpr Index packed_row_bytes = 2048;
+
+struct Operand {
+  void* data;
+  const Index* extents;
+  const Index* strides;
+  Word number;           // of a Scalar
+  bool is_beyond_cache;  // so large that its first lines have left the cache before its last are reached
+};
+
+/// One program's view of its launch. What is rare is left to the library, which keeps generated code quick to compile.
+struct Call {
+  const Operand* operands;
+  const Index* grid;
+  const Index* position;
+  char* scratch;
+  void (*const* products)(const Product*);
+  /// Moves a tile that is not wholly inside, between its tensor and scratch memory.
+  void (*move_edge)(Call* call, int access, const Index* indices, void* tile);
+  void (*fail)(Call* call, int check, Index index, Index count);
+  void (*print)(Call* call, int statement, Index lane, Word bits);
+};
+
+}  // namespace tegula::detail::cpu

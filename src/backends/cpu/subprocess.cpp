@@ -1,0 +1,96 @@
+#include "backends/cpu/subprocess.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <sstream>
+#include <system_error>
+
+#include "support/system.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail::cpu {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t most_output_bytes = 8192;
+
+std::string cannot_start(int error) { return "could not start: " + std::generic_category().message(error); }
+
+/// Gives an error number, or 0. The process leads a group of its own.
+int spawn(pid_t& process, std::vector<std::string>& arguments, int output) {
+  std::vector<char*> pointers;
+  for (std::string& argument : arguments) pointers.push_back(argument.data());
+  pointers.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) posix_spawn_file_actions_adddup2(&actions, output, stream);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  const int error = posix_spawn(&process, pointers[0], &actions, &attributes, pointers.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  return error;
+}
+
+/// Waits a little for output, and keeps it. False if there was none.
+bool collect(pollfd& pipe, int milliseconds, std::string& output) {
+  if (poll(&pipe, 1, milliseconds) <= 0) return false;
+  std::array<char, 4096> bytes{};
+  const ssize_t count = read(pipe.fd, bytes.data(), bytes.size());
+  if (count == 0) pipe.fd = -1;  // which poll ignores
+  if (count > 0) output.append(bytes.data(), std::min<std::size_t>(count, most_output_bytes - output.size()));
+  return count > 0;
+}
+
+}  // namespace
+
+std::optional<fs::path> find_program(const std::string& name) {
+  const auto can_run = [](const fs::path& path) {
+    std::error_code ignored;
+    return fs::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0;
+  };
+  if (name.find('/') != std::string::npos) return can_run(name) ? std::optional(fs::absolute(name)) : std::nullopt;
+  std::istringstream folders(environment("PATH").value_or("/usr/local/bin:/usr/bin:/bin"));
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (folder.starts_with('/') && can_run(fs::path(folder) / name)) return fs::path(folder) / name;
+  }
+  return std::nullopt;
+}
+
+Ending run_program(std::vector<std::string> arguments, std::chrono::seconds limit) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return {cannot_start(errno), ""};
+  pid_t process = 0;
+  const int error = spawn(process, arguments, ends[1]);
+  close(ends[1]);
+  Ending ending{error != 0 ? cannot_start(error) : "", ""};
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  pollfd pipe{ends[0], POLLIN, 0};
+  // If the host program reaps children itself the status stays 0, and the caller judges by what was produced.
+  int status = 0;
+  while (error == 0 && waitpid(process, &status, WNOHANG) == 0) {
+    if (ending.trouble.empty() && std::chrono::steady_clock::now() > deadline) {
+      kill(-process, SIGKILL);
+      ending.trouble = text("did not finish within {} s", limit.count());
+    }
+    collect(pipe, pipe.fd < 0 ? 1 : 50, ending.output);
+  }
+  while (ending.output.size() < most_output_bytes && collect(pipe, 0, ending.output)) continue;
+  close(ends[0]);
+  if (!ending.trouble.empty()) return ending;
+  if (WIFSIGNALED(status)) ending.trouble = text("was ended by signal {}", WTERMSIG(status));
+  if (WIFEXITED(status) && WEXITSTATUS(status) != 0)
+    ending.trouble = text("exited with status {}", WEXITSTATUS(status));
+  return ending;
+}
+
+}  // namespace tegula::detail::cpu

@@ -1,0 +1,23 @@
+// Runs another program, with no shell between.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tegula::detail::cpu {
+
+/// `name` itself if it has a slash, and else its first match in an absolute folder of the PATH; if that can be run.
+std::optional<std::filesystem::path> find_program(const std::string& name);
+
+struct Ending {
+  std::string trouble;  // as in "exited with status 1"; empty if it succeeded
+  std::string output;   // the start of both streams
+};
+
+/// `arguments` start with the program's path. Past `limit`, it is killed with all that it has started.
+Ending run_program(std::vector<std::string> arguments, std::chrono::seconds limit);
+
+}  // namespace tegula::detail::cpu

@@ -1,0 +1,28 @@
+// The instruction sets that code is generated for.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tegula::detail::cpu {
+
+/// Each includes those before it. `baseline` is whatever the compiler assumes: SSE2 on x86-64, and NEON on Arm.
+enum class InstructionSet : std::uint8_t { baseline, avx2, avx512, avx512_bf16 };
+
+struct Target {
+  InstructionSet set = InstructionSet::baseline;
+
+  /// The best that this processor runs.
+  static Target native();
+  /// Throws an Error for a name that is unknown, or that this processor cannot run.
+  static Target named(std::string_view name);
+
+  std::string_view name() const;
+  int vector_bytes() const { return set >= InstructionSet::avx512 ? 64 : set == InstructionSet::avx2 ? 32 : 16; }
+  bool has_bf16_products() const { return set == InstructionSet::avx512_bf16; }
+  std::vector<std::string> compiler_options() const;
+};
+
+}  // namespace tegula::detail::cpu

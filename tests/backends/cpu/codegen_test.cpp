@@ -1,0 +1,135 @@
+// What differs between instruction sets and compilers, on each of them; and what the generator promises about memory.
+#include <cmath>
+
+#include "backends/cpu/fixture.hpp"
+#include "backends/cpu/subprocess.hpp"
+
+namespace tests {
+namespace {
+
+/// The parameter is an instruction set, an underscore and `gcc` or `clang`.
+class CpuTargets : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    cpu::Settings settings{.compiler = cpu::find_program(GetParam().ends_with("gcc") ? "g++" : "clang++")};
+    if (!settings.compiler) GTEST_SKIP() << "no such compiler";
+    try {
+      settings.target = cpu::Target::named(GetParam().substr(0, GetParam().rfind('_')));
+    } catch (const tg::Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+    device_ = new_cpu(settings).device();
+  }
+
+  static void run_beside_check(const tg::Launch& launch, Tolerance tolerance = {}) {
+    const tg::Launch reference = copy_to(tg::Device::check(), launch);
+    launch.sync();
+    reference.sync();
+    EXPECT_TRUE(buffers_agree(launch, reference, tolerance));
+  }
+
+  /// Special numbers, then some of every size, then many of everyday size.
+  static Numbers assorted_floats() {
+    Numbers numbers{0,      -0.0, 1,    -1,   infinity, -infinity, not_a_number, 1e-45,
+                    3.4e38, 88.7, 89.4, -103, 0.5,      2.5,       448,          65520};
+    for (const double power : random_numbers(2032, 1, -149, 128))
+      numbers.push_back(std::exp2(power) * (numbers.size() % 2 == 0 ? 1 : -1));
+    for (const double bound : {1.0, 4.0, 100.0}) {
+      for (const double number : random_numbers(2048, 2, -bound, bound)) numbers.push_back(number);
+    }
+    return numbers;
+  }
+
+  tg::Device device_ = tg::Device::check();
+};
+INSTANTIATE_TEST_SUITE_P(On, CpuTargets,
+                         testing::Values("baseline_gcc", "avx2_gcc", "avx512_bf16_gcc", "avx512_bf16_clang"),
+                         [](const auto& instance) { return instance.param; });
+
+/// Stores each tile in a row of its own.
+template <class... Tiles>
+void store_as_rows(const tg::Out<float, 2>& z, const Tiles&... tiles) {
+  int row = 0;
+  (z.tiled({1, z.tile_extent(1)}).store(tg::cast<float>(tiles), row++, 0), ...);
+}
+
+TEST_P(CpuTargets, MathsFunctionsAreWithinFiveUnitsEverywhere) {
+  const tg::Kernel kernel{"maths", [](tg::Out<float, 2> z, tg::In<float, 2> in) {
+                            const auto x = in.tiled({1, 64}).load(0, z.index(1));
+                            store_as_rows(z, exp(x), exp2(x), log(x), log2(x), sin(x), cos(x), tan(x), asin(x), acos(x),
+                                          atan(x), sinh(x), cosh(x), tanh(x), asinh(x), acosh(x), atanh(x), erf(x),
+                                          rsqrt(x));
+                          }};
+  const Numbers numbers = assorted_floats();
+  const Array<float> x(device_, {1, std::ssize(numbers)}, numbers), z(device_, {18, std::ssize(numbers)});
+  run_beside_check(kernel(z.partition({18, 64}), x.view()), {5 * 0x1p-24, 0x1p-148});
+}
+
+TEST_P(CpuTargets, RoundingIsExact) {
+  const tg::Kernel kernel{"rounding", [](tg::Out<float, 2> z, tg::In<float, 2> in) {
+                            const auto x = in.tiled({1, 64}).load(0, z.index(1));
+                            store_as_rows(z, tg::cast<tg::f16>(x), tg::cast<tg::bf16>(x), tg::cast<tg::tf32>(x),
+                                          tg::cast<tg::e4m3>(x), tg::cast<tg::e5m2>(x), tg::cast<std::int8_t>(x),
+                                          tg::cast<std::uint32_t>(x), tg::cast<i64>(x), floor(x), ceil(x), rint(x),
+                                          sqrt(x), fma(x, x, x), maximum(x, 0.0f), minimum(x, -0.0f));
+                          }};
+  const Numbers numbers = assorted_floats();
+  const Array<float> x(device_, {1, std::ssize(numbers)}, numbers), z(device_, {15, std::ssize(numbers)});
+  run_beside_check(kernel(z.partition({15, 64}), x.view()));
+}
+
+TEST_P(CpuTargets, ProductsCoverEveryBlockAndRemainder) {
+  constexpr i64 rows = 9, columns = 512 + 64 + 16 + 3, depth = 512 + 35;
+  const tg::Kernel kernel{
+      "product", [](tg::Out<float, 2> c, tg::In<tg::bf16, 2> a, tg::In<tg::bf16, 2> b) {
+        c.store(mma(a.tiled({rows, depth}).load(0, 0), b.tiled({depth, columns}).load(0, 0), c.load()));
+      }};
+  for (const Arrangement arrangement : {Arrangement::unaligned, Arrangement::transposed}) {
+    const Array<tg::bf16> a(device_, {rows, depth}, random_integers(rows * depth, 1, -4, 4), arrangement);
+    const Array<tg::bf16> b(device_, {depth, columns}, random_integers(depth * columns, 2, -4, 4), arrangement);
+    const Array<float> c(device_, {rows, columns}, counting(rows * columns));
+    run_beside_check(kernel(c.partition({rows, columns}), a.view(), b.view()));
+  }
+}
+
+i64 scratch_bytes_of(const tg::Launch& launch) {
+  const tg::detail::PreparedLaunch prepared = tg::detail::prepare(launch);
+  return cpu::generate(prepared.kernel->function(), prepared.facts, {}).scratch_bytes;
+}
+
+TEST(CpuCodegen, AChainHoldsNoTilesButThoseForEdges) {
+  const tg::Kernel kernel{"chain", [](tg::Out<float, 1> z, tg::In<float, 1> x) {
+                            const auto v = x.load_like(z) * 2;
+                            z.store(where(v > 0, exp(v) * v, v + 1));
+                          }};
+  const Array<float> x(tg::Device::cpu(), {4096}), z(tg::Device::cpu(), {4096});
+  EXPECT_EQ(scratch_bytes_of(kernel(z.partition({1024}), x.view())), 2 * 1024 * 4);
+}
+
+TEST(CpuCodegen, ALongKernelReusesItsScratchMemory) {
+  const tg::Kernel kernel{"long", [](tg::Out<float, 1> z) {
+                            auto v = z.load();
+                            for (int step = 0; step < 2000; ++step) v = step % 500 == 0 ? v - max(v) : v * v + 1;
+                            z.store(v);
+                          }};
+  const Array<float> z(tg::Device::cpu(), {1024});
+  EXPECT_LE(scratch_bytes_of(kernel(z.partition({1024}))), 4 * 1024 * 4);
+}
+
+TEST(CpuCodegen, AnOutputBeyondTheCacheIsRightAtAnyAlignment) {
+  constexpr i64 count = (i64{9} << 20) + 5;
+  const tg::Kernel kernel{"positions",
+                          [](tg::Out<int, 1> z) { z.store(tg::cast<int>(z.index(0) * 1024) + tg::iota<int>(1024)); }};
+  auto z = tg::Tensor<int>::zeros(tg::Device::cpu(), {count + 1});
+  for (const i64 offset : {0, 1}) {
+    kernel(z.slice(0, offset, offset + count).partition({1024})).sync();
+    const std::vector<int> values = z.to_vector();
+    const int* first = values.data() + offset;
+    i64 right = 0;
+    while (right < count && first[right] == right) ++right;
+    EXPECT_EQ(right, count);
+  }
+}
+
+}  // namespace
+}  // namespace tests

@@ -4,7 +4,7 @@
 #include "support/text.hpp"
 
 namespace bench {
-namespace {
+namespace lt {
 
 using Handle = std::shared_ptr<void>;
 
@@ -41,7 +41,9 @@ Handle layout_of(const tg::Tensor<T>& matrix) {
   return create("MatrixLayout", cuda_type(tg::dtype_of<T>), matrix.extent(1), matrix.extent(0), matrix.extent(1));
 }
 
-}  // namespace
+}  // namespace lt
+
+using namespace lt;
 
 template <class Result>
 Work cublas_lt_multiply(const Gpu& gpu, tg::Tensor<Result>& c, const tg::Tensor<tg::e4m3>& a,

@@ -48,8 +48,10 @@ inline std::array<int, 2> attention_tile(const Card& card, std::int64_t queries,
 }
 
 template <class T, class Score, class... Extras, class... Arguments>
-Launch attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<const T> q, TensorView<const T> k,
-                        TensorView<const T> v, const AttentionOptions& options, const Arguments&... arguments) {
+[[gnu::noinline]]  // or g++ 12 warns that an empty optional is read
+Launch
+attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<const T> q, TensorView<const T> k,
+                 TensorView<const T> v, const AttentionOptions& options, const Arguments&... arguments) {
   static_assert(std::is_same_v<T, f16> || std::is_same_v<T, bf16> || std::is_same_v<T, float>,
                 "tegula: attention takes f16, bf16 or float");
   static const Kernel kernel{"attention", &attend<T, Score, Extras...>};

@@ -17,7 +17,8 @@ struct Card {
 };
 
 /// Any other device gets an H100's tiles, so that it checks the programs that a GPU would run.
-inline Card card_of(Device device, const std::optional<LaunchOptions>& options) {
+// Not inlined, since g++ 12 then warns that an empty optional is read.
+[[gnu::noinline]] inline Card card_of(Device device, const std::optional<LaunchOptions>& options) {
   const bool is_forced = options && options->force_mma_sync;
   if (!device.is_gpu()) return {132, !is_forced};
   return {std::max(device.multiprocessors(), 1), device.compute_capability() == 90 && !is_forced};

@@ -1,6 +1,7 @@
 #include "backends/cuda/codegen/dependent_launch.hpp"
 
 #include "ir/op_table.hpp"
+#include "support/shapes.hpp"
 
 namespace tegula::detail::cuda {
 namespace {
@@ -9,6 +10,25 @@ using namespace ir;
 
 /// A third of the registers that a thread can have.
 constexpr int max_early_bytes_per_thread = 320;
+
+/// A full GPU then prefetches 17 MB at most, which L2 can keep until it is used.
+constexpr i64 prefetched_bytes_per_thread = 64;
+constexpr i64 max_prefetched_trips = 4;
+/// Each costs a pass over the kernel.
+constexpr int max_prefetched_loads = 16;
+
+bool is_held_up(const Function& function, const Facts& facts, const Op& op) {
+  if (info(op.code).family != Family::memory) return op.code == OpCode::print;
+  return op.parameter < 0 || function.parameters[op.parameter].is_written() || facts.is_late(op.parameter);
+}
+
+HeadStart head_start_among(const Function& function, const Facts& facts, std::vector<const Op*> loads) {
+  std::erase_if(loads, [&](const Op* load) {
+    const std::optional<passes::Slice> path = path_to(function, *load);
+    return !path || needs_wait(function, facts, *path);
+  });
+  return {loads, passes::backward_slice(function, [&](const Op& op) { return contains(loads, &op); })};
+}
 
 class HandoverPlanner {
  public:
@@ -35,10 +55,7 @@ class HandoverPlanner {
   }
 
  private:
-  bool must_wait(const Op& op) const {
-    if (info(op.code).family != Family::memory) return op.code == OpCode::print;
-    return op.parameter < 0 || function_.parameters[op.parameter].is_written() || facts_.is_late(op.parameter);
-  }
+  bool must_wait(const Op& op) const { return is_held_up(function_, facts_, op); }
 
   template <class Test>
   static bool holds_within(const Op& op, const Test& test) {
@@ -92,6 +109,39 @@ class HandoverPlanner {
 
 Handover plan_handover(const Function& function, const Facts& facts, const Layouts& layouts) {
   return HandoverPlanner(function, facts, layouts).plan();
+}
+
+bool needs_wait(const Function& function, const Facts& facts, const passes::Slice& slice) {
+  return std::any_of(slice.ops.begin(), slice.ops.end(),
+                     [&](const Op* op) { return is_held_up(function, facts, *op); });
+}
+
+HeadStart plan_early_streams(const Function& function, const Facts& facts, const Plan& plan) {
+  std::vector<const Op*> loads;
+  for (const Stream& stream : plan.streams) loads.push_back(stream.load);
+  return head_start_among(function, facts, loads);
+}
+
+HeadStart plan_prefetches(const Function& function, const Facts& facts, const Plan& plan) {
+  if (facts.late_inputs == 0) return {};
+  std::vector<const Op*> loads;
+  const auto consider = [&](const Op& op) {
+    if (op.code != OpCode::load || is_held_up(function, facts, op) || plan.views.contains(op.result())) return;
+    if (element_count(function.type(op.result()).shape) < warp_size) return;
+    if (count_of(loads) < max_prefetched_loads && !contains(loads, &op)) loads.push_back(&op);
+  };
+  walk(function.body, [&](const Op& op) {
+    if (op.code == OpCode::loop) walk(op.regions[0], consider);
+  });
+  HeadStart start = head_start_among(function, facts, loads);
+  i64 bytes = 0;
+  for (const Op* load : start.loads) {
+    const Type& type = function.type(load->result());
+    bytes += element_count(type.shape) * size_of(type.dtype);
+  }
+  const i64 trips = prefetched_bytes_per_thread * plan.threads / std::max<i64>(bytes, 1);
+  start.trips = static_cast<int>(std::clamp<i64>(trips, 1, max_prefetched_trips));
+  return start;
 }
 
 }  // namespace tegula::detail::cuda

@@ -17,4 +17,19 @@ struct Handover {
 /// others move ahead of it, as far as registers allow.
 Handover plan_handover(const ir::Function& function, const Facts& facts, const Layouts& layouts);
 
+/// Loads that a block begins before it waits, by running only what leads to them in its first program. Neither they
+/// nor their indices, loops and branches depend on a late input.
+struct HeadStart {
+  std::vector<const ir::Op*> loads;
+  passes::Slice slice;
+  int trips = 0;  // after which it ends; with 0, it ends at the first ring that is full
+};
+
+/// Whether any operation of the slice must come after the wait.
+bool needs_wait(const ir::Function& function, const Facts& facts, const passes::Slice& slice);
+/// The streams with which a producer that must wait can fill its rings first.
+HeadStart plan_early_streams(const ir::Function& function, const Facts& facts, const Plan& plan);
+/// The threads' own loads in loops, whose first tiles they can prefetch into L2.
+HeadStart plan_prefetches(const ir::Function& function, const Facts& facts, const Plan& plan);
+
 }  // namespace tegula::detail::cuda

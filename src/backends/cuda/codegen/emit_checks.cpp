@@ -45,7 +45,7 @@ void emit_print(Emitter& emitter, const Op& op) {
 
 }  // namespace
 
-// A producer reports nothing, since the consumers make the same checks.
+// A producer or a scout reports nothing, since the consumers make the same checks.
 void emit_check(Emitter& emitter, const Op& op) {
   if (op.code == OpCode::check_lanes) return emit_lane_check(emitter, op);
   const bool remains = emitter.facts.checks[op.check];
@@ -56,7 +56,7 @@ void emit_check(Emitter& emitter, const Op& op) {
   }
   if (!remains) return emitter.bind(op.result(), emitter.get(op.operands[0]));
   const std::string count = emitter.scalar(op.operands[1]);
-  const std::string index = emitter.role == Role::producer
+  const std::string index = emitter.role != Role::consumer
                                 ? text("confine({}, {})", subject, count)
                                 : text("checks.check_index({}, {}, {})", op.check, subject, count);
   emitter.bind(op.result(), emitter.define(op.result(), emitter.layouts.of(op.result()), index));

@@ -157,6 +157,12 @@ void emit_load(Emitter& emitter, const Op& op) {
   emitter.bind(op.result(), tile);
 }
 
+void emit_prefetch(Emitter& emitter, const Op& load) {
+  const Layout layout = emitter.layouts.of_access(load);
+  const Window window(emitter, load, layout);
+  emitter.for_each(layout, text("prefetch_lanes({}, {})", window.address(), window.mask({})), {}, window.vector());
+}
+
 void emit_store(Emitter& emitter, const Op& op) {
   if (emit_tma_store(emitter, op)) return;
   const Layout layout = emitter.layouts.of_access(op);

@@ -61,10 +61,8 @@ class MmaSync : Product {
 
 void emit_mma_sync(Emitter& emitter, const Op& op) { MmaSync(emitter, op).emit(); }
 
-void emit_async_copy(Emitter& emitter, const Op& op) {
-  const int index = emitter.plan.views.at(op.result()).stream;
-  const Stream& stream = emitter.plan.streams[index];
-  const Ring& ring = emitter.plan.rings[stream.ring];
+void emit_async_copy(Emitter& emitter, const Stream& stream, const std::string& slot) {
+  const Op& op = *stream.load;
   const Shape& shape = emitter.type(op.result()).shape;
   const std::string tensor = parameter_name(op.parameter);
   std::vector<std::string> start{tensor + ".data"};
@@ -82,11 +80,9 @@ void emit_async_copy(Emitter& emitter, const Op& op) {
     }
   }
   const SharedTile& tile = stream.tile;
-  if (ring.streams.front() == index) emitter.out.line("ring{}.acquire();", stream.ring);
-  emitter.out.line("copy_tile<{}, {}, {}>(ring{}.data() + {}, {}, {}.stride[{}], {}, {});",
-                   tile.columns / tile.slab_columns(), tile.rows, tile.swizzle_bytes(), stream.ring, stream.offset,
+  emitter.out.line("copy_tile<{}, {}, {}>({}.data() + {}, {}, {}.stride[{}], {}, {});",
+                   tile.columns / tile.slab_columns(), tile.rows, tile.swizzle_bytes(), slot, stream.offset,
                    sum_of(start), tensor, stream.row_axis, join(row_factors, " * "), columns);
-  if (ring.streams.back() == index) emitter.out.line("ring{0}.publish(), ring{0}.advance();", stream.ring);
 }
 
 }  // namespace tegula::detail::cuda

@@ -85,7 +85,7 @@ void open_loop(Emitter& emitter, const Op& op, const std::string& index) {
 bool can_leave_early(const Emitter& emitter, const Op& loop) {
   bool checks = false;
   walk(loop.regions[0], [&](const Op& op) { checks = checks || (op.check >= 0 && emitter.facts.checks[op.check]); });
-  return checks && !emitter.plan.producer.has(loop);
+  return checks && emitter.role == Role::consumer && !emitter.plan.producer.has(loop);
 }
 
 void emit_loop(Emitter& emitter, const Op& op) {
@@ -110,6 +110,8 @@ void emit_loop(Emitter& emitter, const Op& op) {
     emitter.out.locate(op.where);
     end_overlapped_trip(emitter, op);
     assign(emitter, variables, body.yields);
+    if (emitter.role == Role::scout && emitter.head_start.trips > 0)
+      emitter.out.line("if (--trips_left == 0) goto {};", emitter.wait_label);
   });
   --emitter.loop_depth;
   emitter.out.close();
@@ -152,11 +154,11 @@ void emit_branch(Emitter& emitter, const Op& op) {
 
 void dispatch(Emitter& emitter, const Op& op) {
   if (op.results.size() == 1 && emitter.plan.views.contains(op.result())) {
-    if (emitter.role == Role::producer) (emitter.plan.is_hopper ? emit_tma_load : emit_async_copy)(emitter, op);
+    if (emitter.role != Role::consumer) emit_streamed_load(emitter, op);
     return;
   }
   switch (op.code) {
-    case OpCode::load: return emit_load(emitter, op);
+    case OpCode::load: return emitter.is_present(op.result()) ? emit_load(emitter, op) : emit_prefetch(emitter, op);
     case OpCode::store: return emit_store(emitter, op);
     case OpCode::reduce: return emit_reduce(emitter, op);
     case OpCode::mma:
@@ -195,7 +197,7 @@ Fragment emit_in_layout(Emitter& emitter, const Op& op, const Layout& layout) {
 
 void emit_op(Emitter& emitter, const Op& op) {
   const Plan& plan = emitter.plan;
-  if (emitter.role == Role::producer && !plan.producer.has(op)) return;
+  if (!emitter.is_present(op)) return;
   const int rings = emitter.role == Role::consumer ? count_of(plan.rings) : 0;
   emitter.out.locate(op.where);
   for (int ring = 0; ring < rings; ++ring) {

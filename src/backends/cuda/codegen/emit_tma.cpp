@@ -51,16 +51,9 @@ bool is_safe_for_tma(const Emitter& emitter, const Op& store) {
 
 }  // namespace
 
-void emit_tma_load(Emitter& emitter, const Op& op) {
-  const int index = emitter.plan.views.at(op.result()).stream;
-  const Stream& stream = emitter.plan.streams[index];
-  const Ring& ring = emitter.plan.rings[stream.ring];
+void emit_tma_load(Emitter& emitter, const Stream& stream, const std::string& slot) {
+  const Op& op = *stream.load;
   const SharedTile& tile = stream.tile;
-  if (ring.streams.front() == index) {
-    int bytes = 0;
-    for (const int member : ring.streams) bytes += emitter.plan.streams[member].tile.bytes();
-    emitter.out.line("ring{}.acquire({});", stream.ring, bytes);
-  }
   const int own_rows = stream.is_multicast ? tile.rows / 2 : tile.rows;
   const std::string first_row = stream.is_multicast ? text("blockIdx.x % 2 * {}", own_rows) : "0";
   const int box_rows = own_rows <= max_box_rows ? own_rows : power_of_two_factor(own_rows, max_box_rows);
@@ -69,13 +62,12 @@ void emit_tma_load(Emitter& emitter, const Op& op) {
   for (int column = 0; column < tile.columns; column += tile.slab_columns()) {
     for (int row = 0; row < own_rows; row += box_rows) {
       const int offset = stream.offset + column / tile.slab_columns() * tile.slab_bytes() + row * tile.swizzle_bytes();
-      emitter.out.line("tma_load{3}(ring{0}.data() + {1}, {2}, ring{0}.full(), {4});", stream.ring,
+      emitter.out.line("tma_load{3}({0}.data() + {1}, {2}, {0}.full(), {4});", slot,
                        sum_of({text("{}", offset), product_of(first_row, text("{}", tile.swizzle_bytes()))}), map,
                        stream.is_multicast ? "<true>" : "",
                        coordinates(emitter, op, axes, text("{}", column), sum_of({first_row, text("{}", row)})));
     }
   }
-  if (ring.streams.back() == index) emitter.out.line("ring{}.advance();", stream.ring);
 }
 
 bool emit_tma_store(Emitter& emitter, const Op& op) {

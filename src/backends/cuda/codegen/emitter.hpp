@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "backends/cuda/codegen/dependent_launch.hpp"
 #include "backends/cuda/codegen/generate.hpp"
 #include "backends/cuda/codegen/layout_inference.hpp"
 #include "backends/cuda/codegen/source_writer.hpp"
@@ -31,8 +32,9 @@ struct Needs {
   std::map<std::string, std::string> helpers;  // by name
 };
 
-/// With streams, the body is written twice: once for the producer, and once for the threads that hold tiles.
-enum class Role : std::uint8_t { consumer, producer };
+/// With streams, the body is written twice: once for the producer, and once for the threads that hold tiles. Before
+/// its wait for earlier kernels, either may run a part of it as a scout, which only starts loads.
+enum class Role : std::uint8_t { consumer, producer, scout };
 
 class Emitter {
  public:
@@ -46,13 +48,19 @@ class Emitter {
   SourceWriter out{1};
   Needs needs;
   Role role = Role::consumer;
+  HeadStart head_start;    // of the role that is being written
+  std::string wait_label;  // where its scout goes when it has done enough
   int loop_depth = 0;
   std::map<const ir::Op*, std::string> in_flight;  // by overlapped loop: the flag that is set after its first trip
   std::map<int, bool> hazards;                     // by parameter: whether its accesses need barriers between them
 
   const ir::Type& type(ir::Value value) const { return function.type(value); }
 
-  bool is_present(ir::Value value) const { return role == Role::consumer || plan.producer.has(value); }
+  /// Whether this role runs an operation, or computes a value.
+  template <class OpOrValue>
+  bool is_present(const OpOrValue& part) const {
+    return role == Role::consumer || (role == Role::scout ? head_start.slice : plan.producer).has(part);
+  }
 
   /// The value in `layout`, which may write code to convert or recompute it.
   Fragment get(ir::Value value, const Layout& layout);
@@ -113,12 +121,17 @@ void emit_statement(Emitter& emitter, const ir::Op& op);
 std::string failure_condition(Emitter& emitter);
 void emit_lane_access(Emitter& emitter, const ir::Op& op);
 void emit_load(Emitter& emitter, const ir::Op& op);
+void emit_prefetch(Emitter& emitter, const ir::Op& load);
 void emit_store(Emitter& emitter, const ir::Op& op);
 void emit_plain_mma(Emitter& emitter, const ir::Op& op);
 void emit_wgmma(Emitter& emitter, const ir::Op& op);
 void emit_mma_sync(Emitter& emitter, const ir::Op& op);
-void emit_tma_load(Emitter& emitter, const ir::Op& op);
-void emit_async_copy(Emitter& emitter, const ir::Op& op);
+/// Writes the scout of `emitter.head_start`, if that has loads. `locate_program` must declare `position`.
+void emit_head_start(Emitter& emitter, const std::function<void()>& locate_program);
+void emit_streamed_load(Emitter& emitter, const ir::Op& op);
+/// These two write only a stream's copies. `slot` is an expression for where they go.
+void emit_tma_load(Emitter& emitter, const Stream& stream, const std::string& slot);
+void emit_async_copy(Emitter& emitter, const Stream& stream, const std::string& slot);
 /// False, with nothing written, if TMA cannot make this store.
 bool emit_tma_store(Emitter& emitter, const ir::Op& op);
 

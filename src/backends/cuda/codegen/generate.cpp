@@ -112,16 +112,24 @@ class KernelWriter {
   void write_programs() {
     SourceWriter& out = emitter_.out;
     const std::string_view count = emitter_.facts.is_small_grid ? "u32" : "u64";
+    const auto locate_first_program = [&] {
+      out.line("const {} program = {};", count,
+               emitter_.facts.is_small_grid || has_producer_ ? "blockIdx.x" : "grid.first + blockIdx.x");
+      out.line("const auto position = {};", position());
+    };
     // A consumer's spin is bounded, so it must not begin until the earlier kernels have ended.
-    if (!plan_.on_tensor_cores.empty() && (emitter_.role == Role::consumer || emitter_.facts.late_inputs != 0))
-      out.line("wait_for_earlier_kernels();");
+    const bool is_consumer = emitter_.role == Role::consumer;
+    if (is_consumer || needs_wait(function_, emitter_.facts, plan_.producer)) {
+      emitter_.head_start = (is_consumer ? plan_prefetches : plan_early_streams)(function_, emitter_.facts, plan_);
+      emit_head_start(emitter_, locate_first_program);
+      if (!plan_.on_tensor_cores.empty()) out.line("wait_for_earlier_kernels();");
+    }
     if (has_producer_) {
       out.open("for ({0} program = blockIdx.x; program < {0}(grid.programs); program += gridDim.x)", count);
+      out.line("const auto position = {};", position());
     } else {
-      out.line("const {} program = {};", count,
-               emitter_.facts.is_small_grid ? "blockIdx.x" : "grid.first + blockIdx.x");
+      locate_first_program();
     }
-    out.line("const auto position = {};", position());
     if (emitter_.role == Role::consumer && emitter_.facts.can_fail()) out.line("Checks checks = {{failure}};");
     emitter_.scoped([&] { write_body(); });
     out.locate(function_.where);

@@ -141,7 +141,7 @@ class Planner {
     }
     if (!stream || stream->tile.bytes() > target_.max_shared_bytes()) return;
     ++candidates_;
-    if (!producer_can_reach(load)) return;
+    if (!path_to(function_, load)) return;
     stream->load = &load;
     for (const auto& [value, axes] : views) plan_.views[value] = {count_of(plan_.streams), axes};
     plan_.streams.push_back(*stream);
@@ -164,23 +164,6 @@ class Planner {
       stream = Stream{nullptr, static_cast<int>(axes[1 - contiguous]), unit_axis, tile};
     }
     return true;
-  }
-
-  /// The producer holds no tiles, and must agree with the consumers on every bit that steers it. So that must be single
-  /// integers, from memory that nothing writes; floats might be contracted differently, and a failure would end a while
-  /// loop in the consumers alone.
-  bool producer_can_reach(const Op& load) const {
-    const passes::Slice slice = passes::backward_slice(function_, [&](const Op& op) { return &op == &load; });
-    for (Value value = 0; value < count_of(slice.values); ++value) {
-      if (slice.has(value) && (element_count(shape(value)) > 1 || is_float(function_.type(value).dtype))) return false;
-    }
-    return std::all_of(slice.ops.begin(), slice.ops.end(), [&](const Op* op) {
-      switch (info(op->code).family) {
-        case Family::memory: return op->parameter >= 0 && !function_.parameters[op->parameter].is_written();
-        case Family::tile: return op->code <= OpCode::permute;
-        default: return !op->is_while && op->code != OpCode::inline_ptx;
-      }
-    });
   }
 
   bool multiplies_stream(const Op& op, int stream) const {
@@ -235,6 +218,23 @@ class Planner {
 
 Plan make_plan(const Function& function, const Uses& uses, const Facts& facts, Target target, Ambition ambition) {
   return Planner(function, uses, facts).plan(target, ambition);
+}
+
+std::optional<passes::Slice> path_to(const Function& function, const Op& load) {
+  passes::Slice slice = passes::backward_slice(function, [&](const Op& op) { return &op == &load; });
+  for (Value value = 0; value < count_of(slice.values); ++value) {
+    const Type& type = function.type(value);
+    if (slice.has(value) && (element_count(type.shape) > 1 || is_float(type.dtype))) return std::nullopt;
+  }
+  const auto can_repeat = [&](const Op* op) {
+    switch (info(op->code).family) {
+      case Family::memory: return op->parameter >= 0 && !function.parameters[op->parameter].is_written();
+      case Family::tile: return op->code <= OpCode::permute;
+      default: return !op->is_while && op->code != OpCode::inline_ptx;
+    }
+  };
+  if (!std::all_of(slice.ops.begin(), slice.ops.end(), can_repeat)) return std::nullopt;
+  return slice;
 }
 
 SharedTile shared_operand(const Type& type, int operand, int contiguous_axis, int threads) {

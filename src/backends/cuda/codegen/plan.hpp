@@ -96,6 +96,11 @@ struct Plan {
 Plan make_plan(const ir::Function& function, const ir::Uses& uses, const Facts& facts, Target target,
                Ambition ambition);
 
+/// All that leads to a load, if code that holds no tiles can run it and agree with the program on every bit. So it must
+/// be single integers, from memory that nothing writes; floats might be contracted differently, and a failure would end
+/// a while loop in the program alone.
+std::optional<passes::Slice> path_to(const ir::Function& function, const ir::Op& load);
+
 inline constexpr int wgmma_rows = 64;
 inline constexpr int max_box_rows = 256;
 /// How deep one wgmma or mma.sync reaches along K.

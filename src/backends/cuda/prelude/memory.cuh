@@ -88,6 +88,11 @@ DEVICE void store_ragged(T* to, const T* from, int lanes) {
   }
 }
 
+// Brings a vector into L2, if any of its lanes are inside.
+DEVICE void prefetch_lanes(const void* from, int lanes) {
+  asm volatile(IF_INSIDE("%1", "prefetch.global.L2 [%0]")::"l"(from), "r"(u32(lanes > 0)));
+}
+
 template <class T>
 DEVICE void store_one(T* to, T value, bool inside) {
   store<1>(to, &value, inside);

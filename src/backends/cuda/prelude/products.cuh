@@ -49,6 +49,7 @@ struct Slots {
   static constexpr int stages = Stages;
   u32 slot = 0, parity = 0;
 
+  static DEVICE Slots at(u32 index) { return {index}; }
   DEVICE u32 data() const { return shared_address(DataAt) + slot * SlotBytes; }
   DEVICE u32 full() const { return shared_address(BarriersAt) + 16 * slot; }
   DEVICE u32 empty() const { return full() + 8; }

@@ -71,5 +71,25 @@ TEST_P(Chains, EveryPipelineOfMatmulGivesTheSameBitsChainedOrNot) {
   }
 }
 
+TEST_P(Chains, ABadIndexOfAnEarlyLoadFailsWithItsOwnMessage) {
+  const auto blocks = random_array<tg::bf16>(device(), {3, 64, 64}, 1),
+             b = random_array<tg::bf16>(device(), {192, 64}, 2);
+  const Array<int> starts(device(), {2}, {0, 3});
+  const auto multiply = [&](double last_column) {
+    const auto doubled = random_array<tg::bf16>(device(), {3, 64, 64}, 3);
+    const Array<float> c(device(), {64, 64});
+    const Array<int> columns(device(), {3}, {2, 0, last_column});
+    kernels::add(doubled.view(), blocks.view(), blocks.view())
+        .then(kernels::block_sparse_matmul(c.view(), doubled.view(), columns.view(), starts.view(), b.view()))
+        .capture()
+        .replay()
+        .sync();
+    return c.values();
+  };
+  const Numbers before = multiply(1);
+  EXPECT_ERROR(multiply(1 << 30), "index 1073741824 is out of range");
+  EXPECT_TRUE(agree(multiply(1), before));
+}
+
 }  // namespace
 }  // namespace tests

@@ -71,6 +71,16 @@ TEST_P(LibraryDecoding, AttentionReadsNoRowPastThePosition) {
   check(0.0f, {70, 1, 100, 5, {98}}, 1e-5);  // a group that takes two programs
 }
 
+// The last key has a program to itself, and must not count for as much as all the others.
+TEST_P(LibraryDecoding, AttentionWeighsEqualScoresAlikeHoweverLargeOrNegative) {
+  const Array<tg::f16> q(device(), {1, 2, 16}, tabulate(32, [](i64 i) { return i < 16 ? 32768 : -32768; }));
+  const Array<tg::f16> k(device(), {1, 1, 65, 16}, Numbers(65 * 16, 3072));
+  const Array<tg::f16> v(device(), {1, 1, 65, 16}, tabulate(65 * 16, [](i64 i) { return i / 16 == 64 ? 65 : 0; }));
+  const Array<float> y(device(), {1, 2, 16});
+  run(kernels::decode_attention(y.view(), q.view(), k.view(), v.view(), Array<int>(device(), {1}, Numbers{64}).view()));
+  EXPECT_TRUE(agree(y.values(), Numbers(32, 1), rounding_of<float>()));
+}
+
 TEST_P(LibraryDecoding, RopeTurnsHalvesOrNeighboursAndLeavesTheRest) {
   const tg::Shape shape{2, 5, 19, 44};
   const std::vector<float> frequencies = kernels::rope_frequencies(40, 1e6);

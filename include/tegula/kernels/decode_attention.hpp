@@ -10,11 +10,12 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// `partial` is [batch, KV heads, splits, group, size], and `log_total` has the base-2 logarithm of each row's weight.
-/// The query heads of a group are the rows of one product, so their keys and values are read once.
+/// `partial` is [batch, KV heads, splits, group, size], and a row's weight is its total times 2 to the power of its
+/// top. The two are kept apart, since a large top would swallow the total's logarithm. The query heads of a group are
+/// the rows of one product, so their keys and values are read once.
 template <class T, class I>
-void decode_split_program(Out<float, 5> partial, Out<float, 5> log_total, In<T, 4> q, In<T, 4> k, In<T, 4> v,
-                          In<I, 1> positions, Scalar<float> scale, Const<std::int64_t> keys_at_once,
+void decode_split_program(Out<float, 5> partial, Out<float, 5> tops, Out<float, 5> totals, In<T, 4> q, In<T, 4> k,
+                          In<T, 4> v, In<I, 1> positions, Scalar<float> scale, Const<std::int64_t> keys_at_once,
                           Const<std::int64_t> splits) {
   const std::int64_t rows = partial.tile_extent(3), size = partial.tile_extent(4), block = keys_at_once;
   const auto batch = partial.index(0), head = partial.index(1), split = partial.index(2);
@@ -53,18 +54,21 @@ void decode_split_program(Out<float, 5> partial, Out<float, 5> log_total, In<T, 
     absorb(where(is_new, scores, lowest<float>), values.load_at(batch, head, length - block, 0));
   });
   partial.store(reshape(mixed * where(total == 0, 0, 1 / total), partial.tile_shape()));
-  log_total.store(reshape(top + log2(total), log_total.tile_shape()));
+  tops.store(reshape(top, tops.tile_shape()));
+  totals.store(reshape(total, totals.tile_shape()));
 }
 
 template <class Y>
-void decode_merge_program(Out<Y, 4> y, In<float, 5> partial, In<float, 5> log_total, Const<std::int64_t> splits) {
+void decode_merge_program(Out<Y, 4> y, In<float, 5> partial, In<float, 5> tops, In<float, 5> totals,
+                          Const<std::int64_t> splits) {
   const auto own = [&](const InTiles<float, 5>& tiles, const Scalar<std::int64_t>& column) {
     return tiles.load(y.index(0), y.index(1), 0, y.index(2), column);
   };
-  const auto logarithms = own(log_total.tiled({1, 1, splits, 1, 1}, lowest<float>), 0);
+  const auto their_tops = own(tops.tiled({1, 1, splits, 1, 1}, lowest<float>), 0);
+  const auto their_totals = own(totals.tiled({1, 1, splits, 1, 1}), 0);
   const auto parts = own(partial.tiled({1, 1, splits, 1, y.tile_extent(3)}), y.index(3));
-  const auto top = tegula::max(logarithms);
-  const auto weights = where(top == lowest<float>, 0, exp2(logarithms - top));
+  const auto top = tegula::max(their_tops);
+  const auto weights = their_totals * where(top == lowest<float>, 0, exp2(their_tops - top));
   y.store(cast<Y>(tegula::sum(parts * weights, 2) * (1 / maximum(tegula::sum(weights), 1))));
 }
 
@@ -107,12 +111,15 @@ Operation<> decode_groups(TensorView<Y> y, TensorView<const T> q, TensorView<con
   const std::int64_t merged = tile_covering(schedule.splits, max_decode_splits);
   const Partition<Y> pieces = y.partition({1, 1, 1, std::clamp<std::int64_t>(256 / merged, 16, size)});
   return with_temporary<float>(q.device(), with_last(heads, q.extent(3)), [=](TensorView<float> partial) {
-    return with_temporary<float>(q.device(), with_last(heads, 1), [=](TensorView<float> log_total) {
-      const Launch attend = kernel_for<decode_split_program<T, I>>("decode_attention")(
-          TensorView<float>(partial).partition({1, 1, 1, rows, size}), log_total.partition({1, 1, 1, rows, 1}), q, k, v,
-          positions, static_cast<float>(scale * std::numbers::log2e), schedule.keys_at_once, schedule.splits);
-      return attend.then(
-          kernel_for<decode_merge_program<Y>>("decode_attention_merge")(pieces, partial, log_total, merged));
+    return with_temporary<float>(q.device(), with_last(heads, 1), [=](TensorView<float> tops) {
+      return with_temporary<float>(q.device(), with_last(heads, 1), [=](TensorView<float> totals) {
+        const Launch attend = kernel_for<decode_split_program<T, I>>("decode_attention")(
+            TensorView<float>(partial).partition({1, 1, 1, rows, size}),
+            TensorView<float>(tops).partition({1, 1, 1, rows, 1}), totals.partition({1, 1, 1, rows, 1}), q, k, v,
+            positions, static_cast<float>(scale * std::numbers::log2e), schedule.keys_at_once, schedule.splits);
+        return attend.then(
+            kernel_for<decode_merge_program<Y>>("decode_attention_merge")(pieces, partial, tops, totals, merged));
+      });
     });
   });
 }

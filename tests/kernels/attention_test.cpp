@@ -103,20 +103,21 @@ TEST_P(Attention, HugeScoresNeitherOverflowNorVanish) {
 
 // Every third key ties for the greatest score, in every block, or all the others do. The scores are exact in f32.
 template <class T>
-void check_ties(tg::Device device, void (*run)(const tg::Operation<>&), const Numbers& queries) {
-  Problem<T> p(device, {1, 1, 1, std::ssize(queries), 300, 32, 32});
-  p.q.fill(tabulate(p.n.queries * 32, [&](i64 i) { return queries[i / 32]; }));
+void check_ties(tg::Device device, void (*run)(const tg::Operation<>&), i64 doublings, const auto&... function) {
+  Problem<T> p(device, {1, 1, 1, 2 * doublings, 300, 32, 32});
+  p.q.fill(tabulate(p.n.queries * 32,
+                    [](i64 i) { return std::ldexp(i / 32 % 2 == 0 ? 5 : -7, static_cast<int>(i / 64) - 8); }));
   p.k.fill(tabulate(300 * 32, [](i64 i) { return i / 32 % 3 == 0 ? 3072 : 2048; }));
-  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view()));
+  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view(), {}, function...));
   EXPECT_TRUE(agree(p.out.values(), p.expected({}), p.tolerance));
 }
 
-TEST_P(Attention, EqualScoresGetEqualWeightsHoweverLargeOrNegative) {
-  const auto of_both_signs = [](int doublings) {
-    return tabulate(2 * doublings, [](i64 i) { return std::ldexp(i % 2 == 0 ? 5 : -7, static_cast<int>(i / 2) - 8); });
-  };
-  check_ties<f16>(device(), run, of_both_signs(22));
-  check_ties<bf16>(device(), run, of_both_signs(110));
+TEST_P(Attention, EqualScoresGetEqualWeightsUpToTheLimitAndWithAFunctionPastIt) {
+  check_ties<f16>(device(), run, 18);
+  check_ties<bf16>(device(), run, 18);
+  const auto unchanged = [](const tg::Tile<float, 2>& scores, const ScorePlace&) { return scores; };
+  check_ties<f16>(device(), run, 22, unchanged);
+  check_ties<bf16>(device(), run, 110, unchanged);
 }
 
 TEST_P(Attention, AScoreFunctionTakesTensorsAndNumbersAndMayMask) {

@@ -19,10 +19,7 @@ namespace detail::products {
 /// Any shift of a row's scores gives the same softmax, so long as their powers neither overflow nor all vanish, and the
 /// row's total reveals both. So a row keeps its shift, at first 0, until its total leaves a safe range; only then is
 /// the maximum found. A warp in which no row needs that skips the work.
-///
-/// The quick powers scale a score and shift it in one exact step. Against a huge shift, which was rounded, the
-/// difference would show, so such a row always takes the careful ones. With `IsScaled`, the factor is 1 and none does.
-template <class T, bool IsScaled>
+template <class T>
 class OnlineSoftmax {
  public:
   OnlineSoftmax(std::int64_t queries, std::int64_t size)
@@ -30,20 +27,17 @@ class OnlineSoftmax {
 
   /// The weights are 2 to the power of `scores * factor`, for a positive factor.
   void add(const Tile<float, 2>& scores, const Scalar<float>& factor, const Tile<T, 2>& values) {
-    const auto hopeful = approximate::exp2(fma(scores, factor, -shift_));
+    const auto powers = [&](const Tile<float, 2>& shift) { return approximate::exp2(fma(scores, factor, -shift)); };
+    const auto hopeful = powers(shift_);
     const auto rounded = cast<T>(hopeful);
     const auto total = total_ + sum(hopeful, 1, keepdims);
-    const auto is_modest = abs(shift_) < huge_shift;
-    const auto is_in_range = (total >= least_total) & (total <= greatest_total);
-    const auto is_unsafe = !(IsScaled ? is_in_range : is_in_range & is_modest);
+    const auto is_unsafe = !((total >= least_total) & (total <= greatest_total));
 
-    // The new shift leaves the total from 1 up to 1 plus the block's keys, unless all so far are masked. A huge
-    // one is too coarse to take in the total, and stays at the greatest score.
-    const auto scaled = scores * factor;
-    const auto top = maximum(max(scaled, 1, keepdims), shift_ + where(is_modest, approximate::log2(total_), 0.0f));
+    // The new shift leaves the total from 1 up to 1 plus the block's keys, unless all so far are masked.
+    const auto top = maximum(max(scores, 1, keepdims) * factor, shift_ + approximate::log2(total_));
     const auto shift = where(top == -INFINITY, 0.0f, top);
     const auto shrink = where(total_ > 0, approximate::exp2(shift_ - shift), 0.0f);
-    const auto careful = approximate::exp2(scaled - shift);
+    const auto careful = powers(shift);
 
     const auto weights = where(is_unsafe, cast<T>(careful), rounded);
     total_ = where(is_unsafe, total_ * shrink + sum(careful, 1, keepdims), total);
@@ -58,7 +52,6 @@ class OnlineSoftmax {
   // The weights must also fit in T.
   static constexpr float least_total = std::is_same_v<T, f16> ? 0.5f : 0x1p-24f;
   static constexpr float greatest_total = std::is_same_v<T, f16> ? 0x1p15f : 0x1p24f;
-  static constexpr float huge_shift = 0x1p12f;
 
   Tile<float, 2> shift_, total_, sums_;
 };
@@ -79,7 +72,7 @@ void attend(Out<T, 4> out, In<T, 4> q, In<T, 4> k, In<T, 4> v, Scalar<float> sca
   // The last key that the tile's first query sees.
   const Integer reach = causal ? out.index(2) * queries + (k.extent(2) - q.extent(2)) : k.extent(2) - 1;
   const Integer blocks = causal ? minimum(keys.tiles(2), ceil_div(reach + queries, block.value())) : keys.tiles(2);
-  OnlineSoftmax<T, has_function> softmax(queries, out.tile_extent(3));
+  OnlineSoftmax<T> softmax(queries, out.tile_extent(3));
   for (auto j : range(blocks)) {
     auto scores = mma(query, transpose(as_matrix(keys.load(batch, shared_head, j, 0))));
     // The function may mask with a huge number, which cancels against its own shift only if both are rounded alike.

@@ -120,6 +120,16 @@ TEST_P(Attention, EqualScoresGetEqualWeightsUpToTheLimitAndWithAFunctionPastIt) 
   check_ties<bf16>(device(), run, 110, unchanged);
 }
 
+TEST_P(Attention, ARowPastTheLimitIsNaNAndSpoilsNoOther) {
+  Problem<f16> p(device(), {1, 1, 1, 3, 300, 32, 32});
+  p.q.fill(tabulate(3 * 32, [](i64 i) { return std::array{2560, -3584, 5}.at(i / 32); }));
+  p.k.fill(Numbers(300 * 32, 60000));
+  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view()));
+  Numbers expected = p.expected({});
+  std::fill_n(expected.begin(), 2 * 32, not_a_number);
+  EXPECT_TRUE(agree(p.out.values(), expected, p.tolerance));
+}
+
 TEST_P(Attention, AScoreFunctionTakesTensorsAndNumbersAndMayMask) {
   const auto function = [](const tg::Tile<float, 2>& scores, const ScorePlace& place, tg::In<float, 1> slopes,
                            tg::Scalar<i64> window) {

@@ -45,8 +45,12 @@ class OnlineSoftmax {
     sums_ = mma(weights, values, where(is_unsafe, sums_ * shrink, sums_));
   }
 
-  /// A row whose every key was masked gives zeros.
-  Tile<T, 2> result() const { return cast<T>(sums_ * where(total_ == 0, 0.0f, approximate::divide(1.0f, total_))); }
+  /// A row whose every key was masked gives zeros. Unless every factor was 1, the shift was rounded and the scores
+  /// were not, so a huge one may have spoilt the weights: that row gives NaN.
+  Tile<T, 2> result(bool is_factor_one) const {
+    const auto share = where(total_ == 0, 0.0f, approximate::divide(1.0f, total_));
+    return cast<T>(sums_ * (is_factor_one ? share : where(abs(shift_) < 0x1p27f, share, NAN)));
+  }
 
  private:
   // The weights must also fit in T.
@@ -86,7 +90,7 @@ void attend(Out<T, 4> out, In<T, 4> q, In<T, 4> k, In<T, 4> v, Scalar<float> sca
     softmax.add(scores, has_function ? Scalar<float>(1) : scale * log2e,
                 as_matrix(values.load(batch, shared_head, j, 0)));
   }
-  out.store(reshape(softmax.result(), out.tile_shape()));
+  out.store(reshape(softmax.result(has_function), out.tile_shape()));
 }
 
 }  // namespace detail::products

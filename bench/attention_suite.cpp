@@ -110,7 +110,7 @@ void unchecked_attention(tg::Out<bf16, 4> out, tg::In<bf16, 4> q, tg::In<bf16, 4
     const auto scores = tg::mma(query, tg::transpose(tile_of(k, j)));
     softmax.add(scores, scale * std::numbers::log2e_v<float>, tile_of(v, j));
   }
-  unchecked(out.tiled(out.tile_shape())).store(tg::reshape(softmax.result(), out.tile_shape()), 0, 0, 0, 0);
+  unchecked(out.tiled(out.tile_shape())).store(tg::reshape(softmax.result(false), out.tile_shape()), 0, 0, 0, 0);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "bench/launch_suite.hpp"
 
 #include <chrono>
+#include <tegula/kernels/matvec.hpp>
 
 #include "backends/cuda/arguments.hpp"
 #include "support/text.hpp"
@@ -14,12 +15,6 @@ const tg::Kernel tiny_add{"tiny_add", [](tg::Out<int, 1> z, tg::In<int, 1> x, tg
                             z.store(x.load_like(z) + y.load_like(z));
                           }};
 constexpr i64 tiny_size = 128;
-
-const tg::Kernel matvec{"matvec",
-                        [](tg::Out<float, 1> y, tg::In<tg::bf16, 2> weights, tg::In<float, 1> x, tg::Const<int> width) {
-                          auto rows = tg::cast<float>(weights.tiled({y.tile_extent(0), width}).load(y.index(0), 0));
-                          y.store(tg::sum(rows * x.tiled({width}).load(0), 1));
-                        }};
 
 /// On the host's clock, in ABBA order, after one turn each that is not counted. Each turn must end with the GPU idle.
 Timings compare_on_host(const Work& ours, const Work& theirs, int pairs) {
@@ -75,18 +70,20 @@ class LaunchCases {
  public:
   explicit LaunchCases(const Gpu& gpu) : gpu_(gpu), stream_(static_cast<cuda::StreamHandle>(gpu.stream())) {}
 
-  Row back_to_back() {
+  Row back_to_back(bool is_built_once) {
     constexpr int count = 5000;
-    RawLaunch raw(gpu_, add(a_, b_), can_chain());
+    const tg::Launch built = add(a_, b_);
+    RawLaunch raw(gpu_, built, can_chain());
     const auto ours = [&] {
-      for (int index = 0; index < count; ++index) add(a_, b_).submit();
+      for (int index = 0; index < count; ++index) is_built_once ? built.submit() : add(a_, b_).submit();
       gpu_.device().synchronize();
     };
     const auto theirs = [&] {
       for (int index = 0; index < count; ++index) raw();
       wait();
     };
-    return time("three tensors, back to back", "cuLaunchKernelEx", count, ours, theirs, 1);
+    return time(is_built_once ? "back to back, one Launch" : "back to back, a new Launch each", "raw launch", count,
+                ours, theirs, 1);
   }
 
   Row launch_and_wait(bool by_coroutine) {
@@ -151,7 +148,7 @@ class LaunchCases {
       (*side)();
       if (a_.to_vector() != std::vector<int>(tiny_size, expected)) fail("{}: the result is wrong", name);
     }
-    return rate_row(name, peer, "1000/s", count / 1e3, compare_on_host(ours, theirs, 30));
+    return rate_row(name, peer, "1000/s", count / 1e3, compare_on_host(ours, theirs, 60));
   }
 
   const Gpu& gpu_;
@@ -167,23 +164,23 @@ class LaunchCases {
 void launch_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   gpu.share_stream(false);
   LaunchCases cases(gpu);
-  add(cases.back_to_back());
+  add(cases.back_to_back(true));
+  add(cases.back_to_back(false));
   add(cases.launch_and_wait(false));
   add(cases.launch_and_wait(true));
   add(cases.replay());
   gpu.share_stream(true);
 }
 
-Row time_dependent_launch(const Gpu& gpu) {
+Row time_dependent_launch(const Gpu& gpu, int width) {
   constexpr int layers = 64;
-  constexpr int width = 4096;
   const tg::Device device = gpu.device();
-  const auto weights = tg::ops::normal<tg::bf16>(device, {layers * width, width}, 1, 0, 1.0f / 64).sync();
+  const auto weights = tg::ops::normal<tg::bf16>(device, {layers * width, width}, 1, 0, 1 / std::sqrt(width)).sync();
   std::array vectors{tg::Tensor<float>::zeros(device, {width}), tg::Tensor<float>::zeros(device, {width})};
   std::vector<tg::Operation<>> steps{tg::ops::fill(vectors[0], 1)};
   for (int layer = 0; layer < layers; ++layer) {
-    steps.emplace_back(matvec(vectors[1 - layer % 2].partition({4}),
-                              weights.slice(0, layer * width, (layer + 1) * width), vectors[layer % 2], width));
+    steps.push_back(tg::kernels::matvec(vectors[1 - layer % 2], weights.slice(0, layer * width, (layer + 1) * width),
+                                        vectors[layer % 2]));
   }
   const tg::Operation<> plain = tg::sequence(steps).capture().replay();
   device.set_dependent_launch(true);

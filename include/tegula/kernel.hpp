@@ -35,7 +35,9 @@ class Kernel<void(Parameters...)> {
     std::vector<detail::Argument> bound;
     if constexpr (sizeof...(Arguments) == sizeof...(Parameters)) {
       bound.reserve(sizeof...(Arguments));
-      (bound.emplace_back(detail::InPlace{[&] { return detail::BindingOf<Parameters>::bind(&arguments); }}), ...);
+      (bound.emplace_back(detail::InPlace{
+           [&] { return detail::BindingOf<Parameters>::bind(detail::pointer_to<Arguments>(arguments)); }}),
+       ...);
     }
     return detail::LaunchAccess::make(state_, std::move(bound));
   }

@@ -22,6 +22,10 @@ struct TensorAccess {
   static const TensorData& data(const Holder& holder) {
     return holder.data_;
   }
+  template <class Holder>
+  static TensorData&& take(Holder& holder) {
+    return std::move(holder.data_);
+  }
   template <class Holder, class... Parts>
   static Holder make(Parts&&... parts) {
     return Holder(std::forward<Parts>(parts)...);

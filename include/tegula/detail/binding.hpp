@@ -9,6 +9,20 @@
 
 namespace tegula::detail {
 
+/// A partition that is a temporary, whose hold on its memory can be taken over.
+template <class T>
+struct Expiring {
+  Partition<T>* partition;
+  operator const void*() const { return partition; }
+};
+
+template <class Given, class T>
+auto pointer_to(T& argument) {
+  return &argument;
+}
+template <class Given, class T>
+requires std::is_same_v<Given, Partition<T>> Expiring<T> pointer_to(Partition<T>& partition) { return {&partition}; }
+
 template <class Parameter>
 struct Binding {
   static_assert(never<Parameter>,
@@ -46,6 +60,11 @@ struct Binding<Out<T, Rank>> : TensorBinding<Out<T, Rank>, ParameterKind::out> {
   static Argument bind(const Partition<U>* partition) {
     Binding::template check_element<U>();
     return {TensorAccess::data(*partition), partition->tile_shape(), {}};
+  }
+  template <class U>
+  static Argument bind(Expiring<U> given) {
+    Binding::template check_element<U>();
+    return {TensorAccess::take(*given.partition), given.partition->tile_shape()};
   }
   template <class Void = void>
   static Argument bind(const void*) {

@@ -24,6 +24,7 @@ struct ParameterType {
 struct Argument {
   // Not an aggregate, which g++ would first clear by a slow instruction.
   Argument() = default;
+  Argument(TensorData&& data, const Shape& tile) : tensor(std::move(data)), piece(tile) {}
   Argument(const TensorData& data, const Shape& tile, Literal value,
            std::shared_ptr<const std::atomic<std::uint64_t>> bits = nullptr)
       : tensor(data), piece(tile), number(value), variable(std::move(bits)) {}

@@ -7,7 +7,7 @@
 
 namespace tegula::detail {
 
-Outcome::Outcome(Receipt receipt) : is_fulfilled_(true) {
+Outcome::Outcome(Receipt&& receipt) : is_fulfilled_(true) {
   progress_.add(std::move(receipt));
   progress_.watch();
 }

@@ -15,7 +15,7 @@ class Outcome {
  public:
   Outcome() = default;
   /// Of one step, and fulfilled.
-  explicit Outcome(Receipt receipt);
+  explicit Outcome(Receipt&& receipt);
   Outcome(const Outcome&) = delete;
   Outcome& operator=(const Outcome&) = delete;
   /// Prints an error that nobody has seen.

@@ -30,7 +30,7 @@ struct Ticket {
 /// The latest ticket of each of some lanes.
 class Tickets {
  public:
-  void add(Ticket ticket);
+  inline void add(Ticket ticket);
   void add(const Tickets& others) {
     for (const Ticket ticket : others) add(ticket);
   }
@@ -49,7 +49,7 @@ class Tickets {
   void wait() const;
 
  private:
-  void add_to_others(Ticket ticket);
+  inline void add_to_others(Ticket ticket);
 
   std::array<Ticket, 2> few_{};
   std::vector<Ticket> many_;
@@ -134,7 +134,7 @@ class Lane {
 
 inline bool Ticket::is_finished() const { return lane == nullptr || lane->finished() >= step; }
 
-inline void Tickets::add(Ticket ticket) {
+[[gnu::always_inline]] inline void Tickets::add(Ticket ticket) {
   if (ticket.is_finished()) return;
   if (count_ == 0 || (count_ == 1 && few_[0].lane == ticket.lane)) {
     few_[0] = {ticket.lane, count_ == 0 ? ticket.step : std::max(ticket.step, few_[0].step)};
@@ -144,7 +144,7 @@ inline void Tickets::add(Ticket ticket) {
   }
 }
 
-inline void Tickets::add_to_others(Ticket ticket) {
+[[gnu::noinline]] inline void Tickets::add_to_others(Ticket ticket) {
   const std::span held(many_.empty() ? few_.data() : many_.data(), count_);
   Ticket* reusable = nullptr;
   for (Ticket& other : held) {

@@ -2,11 +2,6 @@
 
 namespace tegula::detail {
 
-void Progress::add(Receipt receipt) {
-  tickets_.add(receipt.ticket);
-  if (receipt.doubt.verdict != nullptr) add(std::move(receipt.doubt));
-}
-
 void Progress::add(const Progress& other) {
   tickets_.add(other.tickets_);
   for (const Doubt& doubt : other.doubts_) add(doubt);
@@ -27,14 +22,6 @@ void Progress::add(Doubt doubt) {
     return !has_failed;
   });
   doubts_to_prune_ = 2 * doubts_.size() + 64;
-}
-
-void Progress::watch() const {
-  for (const auto [lane, step] : tickets_) lane->watch(step);
-}
-
-void Progress::unwatch() const {
-  for (const auto [lane, step] : tickets_) lane->unwatch(step);
 }
 
 void Progress::finish(std::string_view doing) const {

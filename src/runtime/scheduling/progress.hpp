@@ -7,13 +7,20 @@ namespace tegula::detail {
 
 class Progress {
  public:
-  void add(Receipt receipt);
+  void add(Receipt&& receipt) {
+    tickets_.add(receipt.ticket);
+    if (receipt.doubt.verdict != nullptr) add(std::move(receipt.doubt));
+  }
   void add(const Progress& other);
 
   const Tickets& tickets() const { return tickets_; }
   /// Says that someone may wait for these steps, or no longer will.
-  void watch() const;
-  void unwatch() const;
+  void watch() const {
+    for (const auto [lane, step] : tickets_) lane->watch(step);
+  }
+  void unwatch() const {
+    for (const auto [lane, step] : tickets_) lane->unwatch(step);
+  }
   /// Waits, and throws the first failure. `doing` words the error if the device is lost.
   void finish(std::string_view doing = "finish work on the GPU") const;
 

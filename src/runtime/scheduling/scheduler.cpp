@@ -74,8 +74,11 @@ Lane& least_busy_lane(Backend& backend) {
 Turn::Turn(Backend& backend, Kind kind, std::span<const Claim> claims, const Placement& placement)
     : kind_(kind), claims_(claims) {
   Tickets needs = gather();
-  const auto is_unfollowable = [&](Ticket need) { return !need.lane->backend().is_gpu() && !need.is_finished(); };
-  while (backend.is_gpu() && std::any_of(needs.begin(), needs.end(), is_unfollowable)) {
+  const auto is_unfollowable = [&](Ticket need) {
+    return &need.lane->backend() != &backend && backend.is_gpu() && !need.lane->backend().is_gpu() &&
+           !need.is_finished();
+  };
+  while (std::any_of(needs.begin(), needs.end(), is_unfollowable)) {
     lock_.unlock();
     for (const Ticket need : needs) {
       if (is_unfollowable(need)) need.lane->wait(need.step);
@@ -86,7 +89,7 @@ Turn::Turn(Backend& backend, Kind kind, std::span<const Claim> claims, const Pla
   lane_ = placement.lane != nullptr ? placement.lane : backend.sole_lane;
   if (lane_ == nullptr) lane_ = lane_to_continue(backend, needs);
   if (lane_ == nullptr) lane_ = &least_busy_lane(backend);
-  settle_finished(*lane_);
+  if (!lane_->books.unsettled.empty()) settle_finished(*lane_);
   if (lane_->is_drained()) {
     lane_->books.chain_start = lane_->issued() + 1;
   } else if (kind == Kind::foreign || placement.starts_branch || lane_->is_tail_watched()) {
@@ -98,6 +101,14 @@ Turn::Turn(Backend& backend, Kind kind, std::span<const Claim> claims, const Pla
 template <class Look>
 void Turn::visit(std::size_t claim, Look look) const {
   has_segments_ ? look(*segments_[claim]) : ledger().memory.visit(claims_[claim], look);
+}
+
+void Turn::take_doubt(History& history) {
+  if (history.doubt->is_cleared()) {
+    history.doubt = nullptr;
+  } else if (!contains(causes_, history.doubt)) {
+    causes_.push_back(history.doubt);
+  }
 }
 
 Tickets Turn::gather() {
@@ -112,13 +123,8 @@ Tickets Turn::gather() {
   for (std::size_t claim = 0; claim < claims_.size(); ++claim) {
     visit(claim, [&](History& history) {
       needs.add(history.writer);
-      if (claims_[claim].writes) needs.add(history.readers);
-      if (history.doubt == nullptr) return;
-      if (history.doubt->is_cleared()) {
-        history.doubt = nullptr;
-      } else if (!contains(causes_, history.doubt)) {
-        causes_.push_back(history.doubt);
-      }
+      if (claims_[claim].writes && !history.readers.empty()) needs.add(history.readers);
+      if (history.doubt != nullptr) take_doubt(history);
     });
   }
   return needs;

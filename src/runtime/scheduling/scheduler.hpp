@@ -54,6 +54,7 @@ class Turn {
  private:
   template <class Look>
   void visit(std::size_t claim, Look look) const;
+  void take_doubt(History& history);
   Tickets gather();
   void follow(const Tickets& needs);
 

@@ -101,6 +101,35 @@ TEST_P(Attention, HugeScoresNeitherOverflowNorVanish) {
   }
 }
 
+// Every third key ties for the greatest score, in every block, or all the others do. The scores are exact in f32.
+template <class T>
+void check_ties(tg::Device device, void (*run)(const tg::Operation<>&), i64 doublings, const auto&... function) {
+  Problem<T> p(device, {1, 1, 1, 2 * doublings, 300, 32, 32});
+  p.q.fill(tabulate(p.n.queries * 32,
+                    [](i64 i) { return std::ldexp(i / 32 % 2 == 0 ? 5 : -7, static_cast<int>(i / 64) - 8); }));
+  p.k.fill(tabulate(300 * 32, [](i64 i) { return i / 32 % 3 == 0 ? 3072 : 2048; }));
+  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view(), {}, function...));
+  EXPECT_TRUE(agree(p.out.values(), p.expected({}), p.tolerance));
+}
+
+TEST_P(Attention, EqualScoresGetEqualWeightsUpToTheLimitAndWithAFunctionPastIt) {
+  check_ties<f16>(device(), run, 18);
+  check_ties<bf16>(device(), run, 18);
+  const auto unchanged = [](const tg::Tile<float, 2>& scores, const ScorePlace&) { return scores; };
+  check_ties<f16>(device(), run, 22, unchanged);
+  check_ties<bf16>(device(), run, 110, unchanged);
+}
+
+TEST_P(Attention, ARowPastTheLimitIsNaNAndSpoilsNoOther) {
+  Problem<f16> p(device(), {1, 1, 1, 3, 300, 32, 32});
+  p.q.fill(tabulate(3 * 32, [](i64 i) { return std::array{2560, -3584, 5}.at(i / 32); }));
+  p.k.fill(Numbers(300 * 32, 60000));
+  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view()));
+  Numbers expected = p.expected({});
+  std::fill_n(expected.begin(), 2 * 32, not_a_number);
+  EXPECT_TRUE(agree(p.out.values(), expected, p.tolerance));
+}
+
 TEST_P(Attention, AScoreFunctionTakesTensorsAndNumbersAndMayMask) {
   const auto function = [](const tg::Tile<float, 2>& scores, const ScorePlace& place, tg::In<float, 1> slopes,
                            tg::Scalar<i64> window) {

@@ -18,7 +18,8 @@ struct Card {
 };
 
 /// The interpreter gets an H100's tiles, so that it checks the programs that a GPU would run.
-inline Card card_of(Device device, const std::optional<LaunchOptions>& options) {
+// Not inlined, since g++ 12 then warns that an empty optional is read.
+[[gnu::noinline]] inline Card card_of(Device device, const std::optional<LaunchOptions>& options) {
   const bool is_forced = options && options->force_mma_sync;
   if (device == Device::check()) return {132, !is_forced};
   if (!device.is_gpu()) return {device.multiprocessors(), false, true};

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/fixture.hpp"
 #include "backends/cpu/subprocess.hpp"
+#include "fakes/surroundings.hpp"
 
 namespace tests {
 namespace {
@@ -92,9 +93,9 @@ TEST_P(CpuTargets, ProductsCoverEveryBlockAndRemainder) {
   }
 }
 
-i64 scratch_bytes_of(const tg::Launch& launch) {
+cpu::GeneratedKernel baseline_code_of(const tg::Launch& launch) {
   const tg::detail::PreparedLaunch prepared = tg::detail::prepare(launch);
-  return cpu::generate(prepared.kernel->function(), prepared.facts, {}).scratch_bytes;
+  return cpu::generate(prepared.kernel->function(), prepared.facts, {});
 }
 
 TEST(CpuCodegen, AChainHoldsNoTilesButThoseForEdges) {
@@ -103,7 +104,7 @@ TEST(CpuCodegen, AChainHoldsNoTilesButThoseForEdges) {
                             z.store(where(v > 0, exp(v) * v, v + 1));
                           }};
   const Array<float> x(tg::Device::cpu(), {4096}), z(tg::Device::cpu(), {4096});
-  EXPECT_EQ(scratch_bytes_of(kernel(z.partition({1024}), x.view())), 2 * 1024 * 4);
+  EXPECT_EQ(baseline_code_of(kernel(z.partition({1024}), x.view())).scratch_bytes, 2 * 1024 * 4);
 }
 
 TEST(CpuCodegen, ALongKernelReusesItsScratchMemory) {
@@ -113,7 +114,28 @@ TEST(CpuCodegen, ALongKernelReusesItsScratchMemory) {
                             z.store(v);
                           }};
   const Array<float> z(tg::Device::cpu(), {1024});
-  EXPECT_LE(scratch_bytes_of(kernel(z.partition({1024}))), 4 * 1024 * 4);
+  EXPECT_LE(baseline_code_of(kernel(z.partition({1024}))).scratch_bytes, 4 * 1024 * 4);
+}
+
+TEST(CpuCodegen, CompilesForArm) {
+  const auto clang = cpu::find_program("clang++");
+  if (!clang) GTEST_SKIP() << "no clang++ to cross-compile with";
+  const tg::Kernel kernel{
+      "mixed", [](tg::Out<tg::f16, 2> z) {
+        const auto x = tg::cast<float>(z.load());
+        z.store(tg::cast<tg::f16>(mma(exp(x - max(x, 1, tg::keepdims)), sin(x) + sqrt(x), fma(x, x, x))));
+      }};
+  const Array<tg::f16> z(tg::Device::cpu(), {64, 64});
+  const ScratchFolder folder;
+  const fs::path file = folder.path() / "kernel.cpp";
+  for (const std::string& source :
+       {baseline_code_of(kernel(z.partition({64, 64}))).source, cpu::product_source(tg::DType::f32)}) {
+    write_file(file, source);
+    const cpu::Ending ending = cpu::run_program(
+        {*clang, "--target=aarch64-linux-gnu", "-std=c++20", "-S", file, "-o", folder.path() / "kernel.s"},
+        std::chrono::seconds(60));
+    EXPECT_EQ(ending.trouble, "") << ending.output;
+  }
 }
 
 TEST(CpuCodegen, AnOutputBeyondTheCacheIsRightAtAnyAlignment) {

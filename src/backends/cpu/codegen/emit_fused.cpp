@@ -6,6 +6,9 @@
 namespace tegula::detail::cpu {
 namespace {
 
+/// In plain operations.
+constexpr int maths_function_work = 10;
+
 /// For each axis of a rearranged tile, the axis of its source that it runs along, or -1.
 std::vector<int> source_axes(const Op& op, const Shape& from, const Shape& to) {
   std::vector<int> axes(to.rank(), -1);
@@ -30,7 +33,7 @@ std::string spread(const std::string& number, int width) {
 }  // namespace
 
 std::string Emitter::at(Value value, const Place& place) {
-  if (type(value).is_scalar()) return name(value);
+  if (type(value).is_scalar() || (views_.contains(value) && element_count(type(value).shape) == 1)) return name(value);
   const std::string key = text("{} {} {} {}", value, place.lane_axis, place.width, join(place.index, ","));
   if (const auto found = computed_.find(key); found != computed_.end()) return found->second;
   const auto view = views_.find(value);
@@ -70,7 +73,7 @@ std::string Emitter::compute(const Op& op, const Place& place) {
     return expression_for(OpCode::cast, counted, dtype, {lanes});
   }
   if (ir::is_elementwise(op.code)) {
-    if (op.code >= OpCode::pow && op.code <= OpCode::erf) work_ += slow_operation;
+    if (op.code >= OpCode::pow && op.code <= OpCode::erf) work_ += maths_function_work;
     std::vector<std::string> operands;
     for (const Value operand : op.operands) operands.push_back(at(operand, place));
     return expression_for(op.code, type(op.operands.back()).dtype, dtype, operands);

@@ -139,7 +139,6 @@ void Emitter::emit_store(const Op& op) {
   if (may_stream) {
     const std::string streams = define(text("{} && call->operands[{}].is_beyond_cache", is_inside, op.parameter));
     for_each(tile.shape, unit_axis, plans_[value].lane_bytes, [&](const Place& place) {
-      work_ += slow_operation;
       out_.line("store_past_cache({}, {}, {});", streams, address(view, place), at(value, place));
     });
   } else {

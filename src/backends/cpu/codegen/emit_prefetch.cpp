@@ -38,12 +38,13 @@ void Emitter::continue_prefetches(const Shape& shape, int elements, i64 work) {
   }
 }
 
+/// Squaring leaves most to the longest pass. A short one would only stall on its share.
 void Emitter::finish_prefetches() {
   for (const Prefetch& prefetch : prefetches_) {
     double total = 0;
-    for (const Prefetch::Pass& pass : prefetch.passes) total += pass.work;
+    for (const Prefetch::Pass& pass : prefetch.passes) total += pass.work * pass.work;
     for (const Prefetch::Pass& pass : prefetch.passes) {
-      const double bytes = pass.elements * size_of(prefetch.tile.dtype) * (pass.work / total);
+      const double bytes = pass.elements * size_of(prefetch.tile.dtype) * (pass.work * pass.work / total);
       out_.fill_in(pass.placeholder, std::to_string(static_cast<int>(bytes + 0.75)));
     }
   }

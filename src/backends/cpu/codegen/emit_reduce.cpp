@@ -32,13 +32,24 @@ void Emitter::emit_reduce(const Op& op) {
   settle(op.result(), result);
 }
 
+void Emitter::accumulate(const Op& op, const std::string& total, const Place& place) {
+  const Value source = op.operands[0];
+  const DType dtype = type(source).dtype;
+  const Op* product = plans_[source].is_fused ? uses_.defined_by(source, OpCode::multiply) : nullptr;
+  if (product != nullptr && op.combiner == OpCode::add && ir::is_float(dtype) && target_.set >= InstructionSet::avx2) {
+    const std::string left = at(product->operands[0], place);
+    return out_.line("{0} = fused({1}, {2}, {0});", total, left, at(product->operands[1], place));
+  }
+  out_.line("{} = {};", total, combined(op, dtype, total, at(source, place)));
+}
+
 /// Each lane has a line of its own.
 std::string Emitter::reduce_line(const Op& op, Place place) {
   const auto& [dtype, shape] = type(op.operands[0]);
   std::string total = fresh("total");
   out_.line("auto {} = {};", total, identity(op, dtype, place.width));
   place.index[op.axis] = open_loop(0, shape[op.axis], 1);
-  out_.line("{} = {};", total, combined(op, dtype, total, at(op.operands[0], place)));
+  accumulate(op, total, place);
   out_.close();
   return total;
 }
@@ -58,8 +69,7 @@ std::string Emitter::reduce_across_lanes(const Op& op, Place place) {
     const bool is_main_loop = done == 0 && lanes > 1;
     for (int run = 0; run < count_of(totals); ++run) {
       place.index[op.axis] = sum_of({index, std::to_string(run * lanes)});
-      const std::string next = at(source, {place.index, lanes > 1 ? op.axis : -1, lanes});
-      out_.line("{} = {};", totals[run], combined(op, dtype, totals[run], next));
+      accumulate(op, totals[run], {place.index, lanes > 1 ? op.axis : -1, lanes});
     }
     if (is_main_loop) continue_prefetches(type(source).shape, static_cast<int>(step), work_ - work_before);
     computed_.clear();

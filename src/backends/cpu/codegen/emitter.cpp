@@ -83,7 +83,7 @@ void Emitter::release(View& view) {
 
 void Emitter::settle(Value value, const View& view) {
   views_[value] = view;
-  if (type(value).is_scalar()) define_scalar(value, read(view, type(value).dtype, {}));
+  if (element_count(type(value).shape) == 1) define_scalar(value, read(view, type(value).dtype, {}));
 }
 
 int Emitter::width_for(i64 extent, int lane_bytes) const {

@@ -31,9 +31,6 @@ int last_long_axis(const Shape& shape);
 /// Row-major, but with `inner_axis`, if there is one, innermost.
 Shape dense_strides(const Shape& shape, int inner_axis);
 
-/// What a maths function, or a store to memory, costs in plain operations.
-inline constexpr int slow_operation = 10;
-
 /// A tile in memory: in a block of scratch, or where it lies in its tensor.
 struct View {
   std::string pointer;
@@ -72,7 +69,7 @@ class Emitter {
   int take_block(i64 bytes);
   View allocate(const ir::Type& type, int inner_axis = -1);
   void release(View& view);
-  /// Makes `view` the home of `value`. A scalar is read from it at once.
+  /// Makes `view` the home of `value`. A lone element is read from it at once, and stays in a register.
   void settle(Value value, const View& view);
   int width_for(i64 extent, int lane_bytes) const;
   std::string open_loop(i64 begin, i64 end, i64 step);
@@ -131,6 +128,7 @@ class Emitter {
 
   // emit_reduce.cpp
   void emit_reduce(const Op& op);
+  void accumulate(const Op& op, const std::string& total, const Place& place);
   std::string reduce_line(const Op& op, Place place);
   std::string reduce_across_lanes(const Op& op, Place place);
   void emit_in_order(const Op& op);

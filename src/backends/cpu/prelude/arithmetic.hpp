@@ -36,11 +36,34 @@ INLINE X ceil_div(X a, X b) {
   return ((integer_remainder(a, b) != 0) & ((a ^ b) >= 0)) ? divide(a, b) + 1 : divide(a, b);
 }
 
+// Each of these two is one instruction on x86, which g++ does not find.
+template <class X>
+INLINE X less_or_second(X a, X b) {
+#if defined(__AVX2__) && !defined(__clang__)
+  if constexpr (is_f32<X> && lanes<X> >= 4) {
+    asm("vminps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+    return a;
+  }
+#endif
+  return a < b ? a : b;
+}
+
+template <class X>
+INLINE X greater_or_second(X a, X b) {
+#if defined(__AVX2__) && !defined(__clang__)
+  if constexpr (is_f32<X> && lanes<X> >= 4) {
+    asm("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+    return a;
+  }
+#endif
+  return a > b ? a : b;
+}
+
 template <class X>
 INLINE X minimum(X a, X b) {
   if constexpr (is_float<Lane<X>>) {
     // The two differ only for zeros and NaNs, and joining their bits then keeps the minus sign or the NaN.
-    return bitcast<Lane<X>>(bitcast<Unsigned<X>>(a < b ? a : b) | bitcast<Unsigned<X>>(b < a ? b : a));
+    return bitcast<Lane<X>>(bitcast<Unsigned<X>>(less_or_second(a, b)) | bitcast<Unsigned<X>>(less_or_second(b, a)));
   } else {
     return a < b ? a : b;
   }
@@ -49,7 +72,10 @@ INLINE X minimum(X a, X b) {
 template <class X>
 INLINE X maximum(X a, X b) {
   if constexpr (is_float<Lane<X>>) {
-    return -minimum(-a, -b);
+    // As for the minimum, but with a minus sign only if both have it.
+    const auto one = bitcast<Unsigned<X>>(greater_or_second(a, b)),
+               other = bitcast<Unsigned<X>>(greater_or_second(b, a));
+    return bitcast<Lane<X>>((one & other) | ((one | other) & (~Unsigned<X>() >> 1)));
   } else {
     return a < b ? b : a;
   }

@@ -30,8 +30,7 @@ INLINE X polynomial(X x, f64 constant, Higher... higher) {
 /// A NaN passes through.
 template <class X>
 INLINE X clamp(X x, Lane<X> low, Lane<X> high) {
-  x = all<X>(low) > x ? all<X>(low) : x;
-  return all<X>(high) < x ? all<X>(high) : x;
+  return less_or_second(all<X>(high), greater_or_second(all<X>(low), x));
 }
 
 /// Adding this to a small number rounds it to an integer, which the sum's low bits then hold.

@@ -16,6 +16,13 @@ const tg::Kernel tiny_add{"tiny_add", [](tg::Out<int, 1> z, tg::In<int, 1> x, tg
                           }};
 constexpr i64 tiny_size = 128;
 
+/// It holds four whole rows in registers, so its early loads are all its loads.
+const tg::Kernel whole_rows{
+    "whole_rows", [](tg::Out<float, 1> y, tg::In<tg::bf16, 2> weights, tg::In<float, 1> x, tg::Const<int> width) {
+      auto rows = tg::cast<float>(weights.tiled({y.tile_extent(0), width}).load(y.index(0), 0));
+      y.store(tg::sum(rows * x.tiled({width}).load(0), 1));
+    }};
+
 /// On the host's clock, in ABBA order, after one turn each that is not counted. Each turn must end with the GPU idle.
 Timings compare_on_host(const Work& ours, const Work& theirs, int pairs) {
   ours();
@@ -172,15 +179,18 @@ void launch_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   gpu.share_stream(true);
 }
 
-Row time_dependent_launch(const Gpu& gpu, int width) {
+Row time_dependent_launch(const Gpu& gpu, int width, bool is_librarys) {
   constexpr int layers = 64;
   const tg::Device device = gpu.device();
   const auto weights = tg::ops::normal<tg::bf16>(device, {layers * width, width}, 1, 0, 1 / std::sqrt(width)).sync();
   std::array vectors{tg::Tensor<float>::zeros(device, {width}), tg::Tensor<float>::zeros(device, {width})};
   std::vector<tg::Operation<>> steps{tg::ops::fill(vectors[0], 1)};
   for (int layer = 0; layer < layers; ++layer) {
-    steps.push_back(tg::kernels::matvec(vectors[1 - layer % 2], weights.slice(0, layer * width, (layer + 1) * width),
-                                        vectors[layer % 2]));
+    auto& y = vectors[1 - layer % 2];
+    const auto& x = vectors[layer % 2];
+    const auto matrix = weights.slice(0, layer * width, (layer + 1) * width);
+    steps.push_back(is_librarys ? tg::kernels::matvec(y, matrix, x)
+                                : tg::Operation<>(whole_rows(y.partition({4}), matrix, x, width)));
   }
   const tg::Operation<> plain = tg::sequence(steps).capture().replay();
   device.set_dependent_launch(true);
@@ -189,8 +199,9 @@ Row time_dependent_launch(const Gpu& gpu, int width) {
   if (plain.then(tg::ops::to_vector(vectors[0])).sync() != chained.then(tg::ops::to_vector(vectors[0])).sync()) {
     fail("dependent launch changed a result");
   }
-  return rate_row(text("{} chained matvec bf16 {}x{}", layers, width, width), "not chained", "GB/s",
-                  static_cast<double>(weights.size()) * 2e-9, gpu.compare(gpu.work(chained), gpu.work(plain), 30));
+  return rate_row(text("{} x {} bf16 {}x{}", layers, is_librarys ? "matvec" : "whole rows", width, width),
+                  "not chained", "GB/s", static_cast<double>(weights.size()) * 2e-9,
+                  gpu.compare(gpu.work(chained), gpu.work(plain), 30));
 }
 
 }  // namespace bench

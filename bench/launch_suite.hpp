@@ -9,6 +9,6 @@ namespace bench {
 void launch_suite(const Gpu& gpu, const std::function<void(Row)>& add);
 
 /// What dependent launch gains on a graph of matrix-vector products. It has no target.
-Row time_dependent_launch(const Gpu& gpu, int width);
+Row time_dependent_launch(const Gpu& gpu, int width, bool is_librarys);
 
 }  // namespace bench

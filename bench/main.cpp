@@ -26,7 +26,8 @@ void safety_suite(const Gpu& gpu, const Add& add) {
 void extra_suite(const Gpu& gpu, const Add& add) {
   add(time_softmax(gpu, 262144, 1000, 4));
   add(time_matmul(gpu, {4095, 4095, 4095, false, {128, 128, 64}}));  // rows that TMA cannot address
-  for (const int width : {1024, 4096, 8192}) add(time_dependent_launch(gpu, width));
+  for (const int width : {1024, 4096, 8192}) add(time_dependent_launch(gpu, width, true));
+  add(time_dependent_launch(gpu, 4096, false));
 }
 
 struct Suite {

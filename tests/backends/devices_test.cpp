@@ -129,7 +129,8 @@ TEST(HostileText, AnyKernelNameCompiles) {
 // NVRTC copies a file's name into the PTX, where even an escaped quote ends the string.
 TEST(HostileText, AnyFileNameCompiles) {
   if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
-  for (const char* file : {"", "a b.cpp", "/home/zo\xc3\xab/a.cpp", "C:\\new\\", "a/", "a\"b.cpp", "a\nb.cpp", hostile}) {
+  for (const char* file :
+       {"", "a b.cpp", "/home/zo\xc3\xab/a.cpp", "C:\\new\\", "a/", "a\"b.cpp", "a\nb.cpp", hostile}) {
     EXPECT_NO_THROW(launch_named("plain", file).cuda_resources("sm_90")) << testing::PrintToString(file);
   }
 }

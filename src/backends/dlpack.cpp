@@ -96,7 +96,8 @@ Managed* lend(const TensorData& tensor, bool writes, const OptionalStream& strea
 }
 
 Device device_of(Place place, const OptionalStream& stream) {
-  if (place.type == cpu || place.type == cuda_host) return cpu_backend().device();
+  if (place.type == cpu || place.type == cuda_host)
+    return stream && !stream->device().is_gpu() ? stream->device() : cpu_backend().device();
   if (place.type != cuda_device && place.type != cuda_managed) {
     fail("from_dlpack: the tensor's device has type {}, but Tegula takes only the CPU's and CUDA's memory", place.type);
   }

@@ -76,6 +76,8 @@ std::string Emitter::compute(const Op& op, const Place& place) {
     if (op.code >= OpCode::pow && op.code <= OpCode::erf) work_ += maths_function_work;
     std::vector<std::string> operands;
     for (const Value operand : op.operands) operands.push_back(at(operand, place));
+    if (op.code == OpCode::exp && op.is_approximate && dtype == DType::f32)
+      return text("approximate_exp_f32({})", operands[0]);
     return expression_for(op.code, type(op.operands.back()).dtype, dtype, operands);
   }
   const Place inner = place_in_operand(op, place);

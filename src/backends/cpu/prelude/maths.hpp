@@ -66,9 +66,23 @@ INLINE X exp_f32(X x, f32 halvings = 0) {
 
 template <class X>
 INLINE X exp2_f32(X x) {
+#ifdef __AVX512F__
+  if constexpr (lanes<X> >= 4) {
+    // Scaling takes the floor of its power, and both instructions cope with infinities.
+    X fraction;
+    asm("vreduceps $9, %1, %0" : "=v"(fraction) : "v"(x));
+    return scale(polynomial(fraction, 1, 0.693151312, 0.24016445, 0.0557999132, 0.00901703022, 0.00186713011), x);
+  }
+#endif
   x = clamp(x, -152, 129);
   const X n = x + rounder - rounder;
   return scale(polynomial(x - n, 1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151266, 0.00132647269), n);
+}
+
+/// The product's rounding makes the error grow with x.
+template <class X>
+INLINE X approximate_exp_f32(X x) {
+  return exp2_f32(x * log2_e);
 }
 
 /// Splits a positive x into 2^n times a number near 1, and gives the logarithm of that.

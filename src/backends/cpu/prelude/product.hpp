@@ -23,12 +23,11 @@ INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 
 template <class X>
 INLINE Sums accumulate(Sums sums, X a, X b) {
-  if constexpr (!__is_same(X, Sums)) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-    return sums;
-  } else {
-    return sums + a * b;
-  }
+  if constexpr (__is_same(X, Sums)) sums += a * b;
+#ifdef __AVX512BF16__
+  if constexpr (!__is_same(X, Sums)) asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#endif
+  return sums;
 }
 
 /// The step that starts at `address`, with `left` elements to the end of the depth.

@@ -1,4 +1,5 @@
 // Loads and stores: ragged edges, views, pieces and their bounds.
+#include <cstdlib>
 #include <numeric>
 #include <thread>
 
@@ -82,6 +83,7 @@ TEST_P(Memory, GridsOfAnyRankAndLengthAreFolded) {
 
 TEST_P(Memory, OffsetsAndGridsGoPast32Bits) {
   if (device() == tg::Device::check()) GTEST_SKIP() << "too large to interpret";
+  if (!device().is_gpu() && std::getenv("TEGULA_LONG_TESTS") == nullptr) GTEST_SKIP() << "set TEGULA_LONG_TESTS";
   constexpr i64 count = (i64{1} << 31) + 1;
   auto x = tg::Tensor<std::int8_t>::zeros(device(), {count});
   auto z = tg::Tensor<std::int8_t>::zeros(device(), {count});

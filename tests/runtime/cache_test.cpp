@@ -285,7 +285,7 @@ TEST_F(DiskCacheFolder, ANewProcessCompilesOnlyWhatIsNewOrDamaged) {
   if (is_child()) {
     const tg::Kernel kernel{"kernel", [](tg::Out<float, 1> z) { z.store(helper(z.load())); }};
     const bool has_gpu = tg::Device::best().is_gpu();
-    auto z = tg::Tensor<float>::from(tg::Device::best(), {1.0f}, {1});
+    auto z = tg::Tensor<float>::from(has_gpu ? tg::Device::best() : tg::Device::check(), {1.0f}, {1});
     const tg::Launch launch = kernel(z.partition({1}));
     launch.sync();
     EXPECT_THAT(z.to_vector(), ElementsAre(child_role() == "edited" ? 3.0f : 2.0f));

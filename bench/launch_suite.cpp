@@ -1,6 +1,7 @@
 #include "bench/launch_suite.hpp"
 
 #include <chrono>
+#include <cmath>
 #include <tegula/kernels/matvec.hpp>
 
 #include "backends/cuda/arguments.hpp"

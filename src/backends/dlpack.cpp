@@ -58,10 +58,13 @@ struct Loan {
   bool writes;
   OptionalStream stream;
 
-  static void end(Managed* managed) noexcept {
-    std::unique_ptr<Loan> loan(static_cast<Loan*>(managed->context));
+  static void end(typename Managed::Handle* handle) {
+    std::unique_ptr<Loan> loan(static_cast<Loan*>(reinterpret_cast<Managed*>(handle)->context));
     if (!loan->stream) return;
-    if (!can_run_here()) return workers::post([held = &loan.release()->managed] { end(held); });
+    if (!can_run_here()) {
+      static_cast<void>(loan.release());
+      return workers::post([handle] { end(handle); });
+    }
     try {
       meet_on(*loan->stream, loan->tensor, loan->writes);
     } catch (const Error&) {
@@ -146,7 +149,8 @@ TensorData take(Managed* managed, DType dtype, const OptionalStream& stream) {
   // The deleter is armed last, since the caller keeps the tensor if anything throws.
   const auto armed = std::make_shared<Managed*>(nullptr);
   const std::shared_ptr<const void> owner(nullptr, [armed](const void*) {
-    if (*armed != nullptr && (*armed)->deleter != nullptr) (*armed)->deleter(*armed);
+    if (*armed != nullptr && (*armed)->deleter != nullptr)
+      (*armed)->deleter(reinterpret_cast<typename Managed::Handle*>(*armed));
   });
   TensorData tensor = TensorData::borrow(device, dtype, first, static_cast<std::size_t>(span), {owner, armed.get()});
   if (device.is_gpu()) require_allocated(device, first, tensor.buffer->bytes());

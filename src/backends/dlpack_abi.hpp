@@ -3,6 +3,9 @@
 
 #include <cstdint>
 
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
 namespace tegula::detail::dlpack {
 
 enum PlaceType : std::int32_t { cpu = 1, cuda_device = 2, cuda_host = 3, cuda_managed = 13 };
@@ -30,19 +33,24 @@ struct Description {
   std::uint64_t byte_offset;
 };
 
+// A deleter takes the type that other libraries call it with, or their sanitizers would object.
 struct Legacy {
+  using Handle = DLManagedTensor;
+
   Description tensor;
   void* context;
-  void (*deleter)(Legacy*);
+  void (*deleter)(Handle*);
 };
 
 inline constexpr std::uint64_t read_only = 1;
 
 struct Versioned {
+  using Handle = DLManagedTensorVersioned;
+
   std::uint32_t major;
   std::uint32_t minor;
   void* context;
-  void (*deleter)(Versioned*);
+  void (*deleter)(Handle*);
   std::uint64_t flags;
   Description tensor;
 };

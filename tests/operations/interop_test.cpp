@@ -22,9 +22,14 @@ struct Lender {
   std::array<i64, 2> shape{2, 3};
   std::array<i64, 2> strides{1, 2};
   int deletions = 0;
-  abi::Versioned managed{1,    0,
-                         this, [](abi::Versioned* self) { ++static_cast<Lender*>(self->context)->deletions; },
-                         0,    {elements.data(), {abi::cpu, 0}, 2, {1, 32, 1}, shape.data(), strides.data(), 4}};
+  abi::Versioned managed{1,
+                         0,
+                         this,
+                         [](DLManagedTensorVersioned* self) {
+                           ++static_cast<Lender*>(reinterpret_cast<abi::Versioned*>(self)->context)->deletions;
+                         },
+                         0,
+                         {elements.data(), {abi::cpu, 0}, 2, {1, 32, 1}, shape.data(), strides.data(), 4}};
 
   template <class T = u32>
   tg::TensorView<T> lend() {
@@ -153,7 +158,7 @@ DEVICE_TEST(Borrowing, ADLPackTensorMustLieWithinItsAllocation) {
   auto* managed = reinterpret_cast<abi::Versioned*>(lent);
   managed->tensor.shape[0] = i64{1} << 40;
   EXPECT_ERROR(tg::from_dlpack<u32>(lent), "past the memory that cuda:0 has there");
-  managed->deleter(managed);
+  managed->deleter(lent);
 }
 
 constexpr const char* add_source = R"(

@@ -50,8 +50,12 @@ TEST_F(HeadStart, AProducerCopiesTheOperandThatIsNotLateButCompletesNoSlot) {
   EXPECT_THAT(before_the_wait(portable, {2}), AllOf(HasSubstr("copy_tile<"), HasSubstr("arg3.data"),
                                                     Not(HasSubstr("arg2.data")), Not(HasSubstr("publish"))));
   EXPECT_THAT(before_the_wait(portable, {3}), AllOf(HasSubstr("arg2.data"), Not(HasSubstr("arg3.data"))));
-  EXPECT_THAT(before_the_wait(launch, {2}),
-              AllOf(HasSubstr("tma_load(ring0.at(ahead1)"), Not(HasSubstr("ahead0")), Not(HasSubstr("acquire"))));
+  // Which operand is numbered first depends on the order in which the C++ compiler evaluates arguments.
+  const auto only = [](const std::string& stream, const std::string& other) {
+    return AllOf(HasSubstr("tma_load(ring0.at(" + stream + ")"), Not(HasSubstr(other)), Not(HasSubstr("acquire")));
+  };
+  EXPECT_THAT((std::vector{before_the_wait(launch, {2}), before_the_wait(launch, {3})}),
+              testing::UnorderedElementsAre(only("ahead0", "ahead1"), only("ahead1", "ahead0")));
   EXPECT_THAT(before_the_wait(launch, {2, 3}), Not(HasSubstr("tma_load")));
   EXPECT_THAT(kernel_of(launch, {}), Not(HasSubstr("ahead")));
 }

@@ -5,6 +5,7 @@
 #include <tegula/kernels/matvec.hpp>
 
 #include "backends/cuda/arguments.hpp"
+#include "bench/cases.hpp"
 #include "support/text.hpp"
 
 namespace bench {
@@ -37,12 +38,6 @@ Timings compare_on_host(const Work& ours, const Work& theirs, int pairs) {
     (is_ours ? timings.ours : timings.theirs).push_back(taken.count());
   }
   return timings;
-}
-
-Row rate_row(const std::string& name, const std::string& peer, const std::string& unit, double amount,
-             const Timings& seconds) {
-  return {
-      "", name, peer, unit, amount / median(seconds.ours), amount / median(seconds.theirs), ratio_interval(seconds)};
 }
 
 /// A launch's own code, with its arguments packed once, as a user of the driver would have them.
@@ -156,7 +151,7 @@ class LaunchCases {
       (*side)();
       if (a_.to_vector() != std::vector<int>(tiny_size, expected)) fail("{}: the result is wrong", name);
     }
-    return rate_row(name, peer, "1000/s", count / 1e3, compare_on_host(ours, theirs, 60));
+    return row_of(name, peer, "1000/s", compare_on_host(ours, theirs, 60), count / 1e3, count / 1e3);
   }
 
   const Gpu& gpu_;
@@ -200,9 +195,9 @@ Row time_dependent_launch(const Gpu& gpu, int width, bool is_librarys) {
   if (plain.then(tg::ops::to_vector(vectors[0])).sync() != chained.then(tg::ops::to_vector(vectors[0])).sync()) {
     fail("dependent launch changed a result");
   }
-  return rate_row(text("{} x {} bf16 {}x{}", layers, is_librarys ? "matvec" : "whole rows", width, width),
-                  "not chained", "GB/s", static_cast<double>(weights.size()) * 2e-9,
-                  gpu.compare(gpu.work(chained), gpu.work(plain), 30));
+  const double gigabytes = static_cast<double>(weights.size()) * 2e-9;
+  return row_of(text("{} x {} bf16 {}x{}", layers, is_librarys ? "matvec" : "whole rows", width, width), "not chained",
+                "GB/s", gpu.compare(gpu.work(chained), gpu.work(plain), 30), gigabytes, gigabytes);
 }
 
 }  // namespace bench

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "bench/cases.hpp"
 #include "bench/data.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
@@ -232,14 +233,7 @@ class Cases {
     const Timings seconds =
         gpu_.compare(work, gpu_.copy(address_of(z_), address_of(x_), elements * element_bytes), pairs);
     const double ours = 1e-9 * static_cast<double>(moved * element_bytes), theirs = 2e-9 * elements * element_bytes;
-    const auto [low, high] = ratio_interval(seconds);
-    return {"",
-            name,
-            "device copy",
-            "GB/s",
-            ours / median(seconds.ours),
-            theirs / median(seconds.theirs),
-            {low * ours / theirs, high * ours / theirs}};
+    return row_of(name, "device copy", "GB/s", seconds, ours, theirs);
   }
 
   const Gpu& gpu_;

@@ -58,18 +58,7 @@ class ForeignCode {
     return loaded_.get(text("{}", static_cast<const void*>(&gpu)), [&] {
       const cuda::Driver& driver = gpu.driver;
       const cuda::RelaxedScope scope = gpu.enter_relaxed();
-      const std::string image = image_for(gpu.target);
-      gpu.note_image(image);
-      std::array<char, 4096> log{};
-      std::array options{cuda::jit_error_log, cuda::jit_error_log_bytes};
-      std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
-      cuda::Module module = nullptr;
-      try {
-        driver.check(driver.module_load(&module, image.c_str(), 2, options.data(), values.data()),
-                     text("load {} on {}", quote(entry_), gpu.name));
-      } catch (const Error& error) {
-        fail("{}{}{}", error.what(), log[0] != '\0' ? "\n" : "", log.data());
-      }
+      cuda::Module module = gpu.load_module(image_for(gpu.target), text("load {} on {}", quote(entry_), gpu.name));
       Loaded kernel;
       if (const cuda::Result result = driver.module_get_entry(&kernel.entry, module, entry_.c_str());
           result != cuda::success) {

@@ -34,6 +34,20 @@ Gpu::Gpu(const Driver& loaded, int card, Context given)
   }
 }
 
+Module Gpu::load_module(const std::string& image, std::string_view doing) {
+  if (image.find("vprintf") != std::string::npos) may_print_ = true;
+  std::array<char, 4096> log{};
+  std::array options{jit_error_log, jit_error_log_bytes};
+  std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
+  Module module = nullptr;
+  try {
+    driver.check(driver.module_load(&module, image.c_str(), 2, options.data(), values.data()), doing);
+  } catch (const Error& error) {
+    fail("{}{}{}", error.what(), log[0] != '\0' ? "\n" : "", log.data());
+  }
+  return module;
+}
+
 Event Gpu::take_event(Result& result) {
   EventHandle event = nullptr;
   std::unique_lock lock(mutex_);

@@ -43,11 +43,10 @@ class Gpu {
   Event take_event(Result& result);
   /// With a cleared record in pinned memory, and a tag that its claim has never held.
   std::shared_ptr<const FailureSlot> take_failure_slot();
+  /// Loads a cubin or PTX. An Error says what could not be done, with the driver's log.
+  Module load_module(const std::string& image, std::string_view doing);
 
-  /// Each image that is loaded passes through here.
-  void note_image(std::string_view image) {
-    if (image.find("vprintf") != std::string_view::npos) may_print_ = true;
-  }
+  /// Whether any module that was loaded can print.
   bool may_print() const { return may_print_; }
 
   const Driver& driver;

@@ -60,10 +60,8 @@ const LoadedKernel& Loader::load(PreparedLaunch launch, std::uint32_t late_input
     const bool is_own = kernel.generator == Generator::own;
     const std::string doing = text("load kernel {} on {}", quote(launch.kernel->function().name), gpu_.name);
     kernel.entry = entries_.get(digest(code.cubin) + generated.entry, [&] {
-      gpu_.note_image(code.cubin);
-      Module module = nullptr;
+      Module module = gpu_.load_module(code.cubin, doing);
       Entry entry = nullptr;
-      driver.check(driver.module_load(&module, code.cubin.data(), 0, nullptr, nullptr), doing);
       driver.check(driver.module_get_entry(&entry, module, generated.entry.c_str()), doing);
       if (is_own)
         driver.check(

@@ -15,19 +15,10 @@ void Emitter::emit_mma(const Op& op, const Region& region, int index) {
   }
   const auto& [a, b] = factors;
 
-  // The sums take over the accumulator's memory if nothing reads it afterwards.
   const bool starts_at_zero = uses_.constant(start) == ir::Bits{0};
-  const auto held = views_.find(start);
-  const auto spells = [](const std::string& digits, i64 number) { return digits == std::to_string(number); };
-  View sums;
-  if (held != views_.end() && held->second.load == nullptr && &uses_.region(start) == &region &&
-      plans_[start].last_reader == index && held->second.block != a.block && held->second.block != b.block &&
-      std::ranges::equal(held->second.strides, row_major_strides(product.shape), spells)) {
-    sums = held->second;
-    held->second.owns_block = false;
-  } else {
-    sums = starts_at_zero ? allocate(product) : copy_of(start, -1);
-  }
+  const bool is_in_place =
+      can_take_over(start, region, index) && views_[start].block != a.block && views_[start].block != b.block;
+  const View sums = is_in_place ? take_over(start) : starts_at_zero ? allocate(product) : copy_of(start, -1);
 
   const auto& [dtype, a_shape] = type(op.operands[0]);
   if (!contains(kernel_.products, dtype)) kernel_.products.push_back(dtype);

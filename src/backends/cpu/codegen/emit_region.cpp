@@ -46,7 +46,7 @@ void Emitter::emit_op(const Op& op, const Region& region, int index) {
     case OpCode::scan: return emit_in_order(op);
     case OpCode::mma: return emit_mma(op, region, index);
     case OpCode::loop: return emit_loop(op);
-    case OpCode::branch: return emit_branch(op);
+    case OpCode::branch: return emit_branch(op, region, index);
     default: break;
   }
   const Value result = op.result();
@@ -140,13 +140,11 @@ void Emitter::emit_print(const Op& op) {
 }
 
 /// A scalar's view is only the name of a variable.
-std::vector<View> Emitter::declare_results(const Op& op) {
-  std::vector<View> targets;
-  for (const Value result : op.results) {
-    targets.push_back(type(result).is_scalar() ? View{fresh("carried"), {}} : allocate(type(result)));
-    if (type(result).is_scalar()) out_.line("{} {};", lane_type(type(result).dtype), targets.back().pointer);
-  }
-  return targets;
+View Emitter::declare_result(Value result) {
+  if (!type(result).is_scalar()) return allocate(type(result));
+  View variable{fresh("carried"), {}};
+  out_.line("{} {};", lane_type(type(result).dtype), variable.pointer);
+  return variable;
 }
 
 /// As if all at once: a tile whose old value is still needed is written last, from a copy.
@@ -192,7 +190,8 @@ void Emitter::settle_results(const Op& op, const std::vector<View>& targets) {
 
 void Emitter::emit_loop(const Op& op) {
   const Region& body = op.regions[0];
-  const std::vector<View> carried = declare_results(op);
+  std::vector<View> carried;
+  for (const Value result : op.results) carried.push_back(declare_result(result));
   assign(carried, std::span(op.operands).subspan(ir::loop_bound_count));
   const std::string begin = name(op.operands[0]);
   const std::string step = name(op.operands[2]);
@@ -216,7 +215,21 @@ void Emitter::emit_loop(const Op& op) {
   settle_results(op, carried);
 }
 
-void Emitter::emit_branch(const Op& op) {
+/// Where an arm leaves a tile as it was, the result takes its memory, and that arm copies nothing.
+std::vector<View> Emitter::declare_branch_results(const Op& op, const Region& region, int index) {
+  std::vector<View> results;
+  std::vector<Value> taken;
+  for (int slot = 0; slot < count_of(op.results); ++slot) {
+    const auto keeper = std::ranges::find_if(op.regions, [&](const Region& arm) {
+      return can_take_over(arm.yields[slot], region, index) && !contains(taken, arm.yields[slot]);
+    });
+    if (keeper != op.regions.end()) taken.push_back(keeper->yields[slot]);
+    results.push_back(keeper != op.regions.end() ? take_over(taken.back()) : declare_result(op.results[slot]));
+  }
+  return results;
+}
+
+void Emitter::emit_branch(const Op& op, const Region& region, int index) {
   std::string condition = name(op.operands[0]);
   if (passes::is_shortcut(function_, op)) {
     Value source = op.operands[0];
@@ -227,7 +240,7 @@ void Emitter::emit_branch(const Op& op) {
     for_each(type(source).shape, lane_axis_of(source), plans_[source].lane_bytes,
              [&](const Place& place) { out_.line("{} |= any_lane({});", condition, at(source, place)); });
   }
-  const std::vector<View> results = declare_results(op);
+  const std::vector<View> results = declare_branch_results(op, region, index);
   out_.open("if ({} != 0)", condition);
   for (const Region& arm : op.regions) {
     if (&arm != op.regions.data()) out_.open_else();

@@ -81,6 +81,20 @@ void Emitter::release(View& view) {
   view.owns_block = false;
 }
 
+bool Emitter::can_take_over(Value value, const Region& region, int index) const {
+  const auto held = views_.find(value);
+  const auto spells = [](const std::string& digits, i64 number) { return digits == std::to_string(number); };
+  return held != views_.end() && held->second.load == nullptr && &uses_.region(value) == &region &&
+         plans_[value].last_reader == index &&
+         std::ranges::equal(held->second.strides, row_major_strides(type(value).shape), spells);
+}
+
+View Emitter::take_over(Value value) {
+  View view = views_[value];
+  views_[value].owns_block = false;
+  return view;
+}
+
 void Emitter::settle(Value value, const View& view) {
   views_[value] = view;
   if (element_count(type(value).shape) == 1) define_scalar(value, read(view, type(value).dtype, {}));

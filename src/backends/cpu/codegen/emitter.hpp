@@ -73,6 +73,9 @@ class Emitter {
   int take_block(i64 bytes);
   View allocate(const ir::Type& type, int inner_axis = -1);
   void release(View& view);
+  /// Whether `value` has a row-major block that nothing reads after that operation, whose result may then have it.
+  bool can_take_over(Value value, const Region& region, int index) const;
+  View take_over(Value value);
   /// Makes `view` the home of `value`. A lone element is read from it at once, and stays in a register.
   void settle(Value value, const View& view);
   int width_for(i64 extent, int lane_bytes) const;
@@ -119,11 +122,12 @@ class Emitter {
   void emit_rearrangement(const Op& op);
   void emit_check(const Op& op);
   void emit_print(const Op& op);
-  std::vector<View> declare_results(const Op& op);
+  View declare_result(Value result);
   void assign(const std::vector<View>& targets, std::span<const Value> values);
   void settle_results(const Op& op, const std::vector<View>& targets);
   void emit_loop(const Op& op);
-  void emit_branch(const Op& op);
+  std::vector<View> declare_branch_results(const Op& op, const Region& region, int index);
+  void emit_branch(const Op& op, const Region& region, int index);
 
   // emit_memory.cpp
   std::string piece_start(int piece_of, int axis) const;

@@ -72,14 +72,15 @@ class Planner {
   }
 
   void demand(Value value, Demand how, const Region& user) {
-    how.is_repeated = how.is_repeated || &uses_.region(value) != &user;
+    how.is_repeated = how.is_repeated || loop_depths_.at(&uses_.region(value)) != loop_depths_.at(&user);
     demands_[value].join(how);
   }
 
-  void choose_fused(const Region& region) {
+  void choose_fused(const Region& region, int loop_depth = 0) {
+    loop_depths_[&region] = loop_depth;
     for (const Value& value : region.yields) demand(value, {&value}, region);
     for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
-      for (const Region& inner : op->regions) choose_fused(inner);
+      for (const Region& inner : op->regions) choose_fused(inner, loop_depth + (op->code == OpCode::branch ? 0 : 1));
       // What a scalar loop needs is better computed in vectors beforehand.
       Demand how{.loop = &*op, .is_repeated = runs_by_element(*op)};
       if (can_fuse(*op) && is_worth_fusing(*op)) {
@@ -132,6 +133,7 @@ class Planner {
   const Uses& uses_;
   std::vector<TilePlan> plans_;
   std::vector<Demand> demands_;
+  std::map<const Region*, int> loop_depths_;
   std::map<const Region*, int> current_;  // the operation being visited in each enclosing region
 };
 

@@ -129,6 +129,26 @@ TEST_P(ControlFlow, BranchesAndLoopsNest) {
   EXPECT_TRUE(agree(z.values(), {1, 1, 1, 4, 8, 18, 36, 57}));
 }
 
+TEST_P(ControlFlow, AnArmMaySwapTransposeOrRepeatTheTilesThatTheOtherKeeps) {
+  const tg::Kernel kernel{"arms", [](tg::Out<int, 2> z) {
+                            auto a = tg::iota<int>({2, 2}, 0) * 2 + tg::iota<int>({2, 2}, 1);
+                            auto b = a + 10;
+                            for (auto i : tg::range(z.index(0))) {
+                              tg::when(i == 0, [&] { std::swap(a, b); });
+                              tg::when(
+                                  i == 1, [&] { a = transpose(a); }, [&] { b = b + a; });
+                              auto c = a;
+                              tg::when(i == 2, [&] { c = b, a = a + 1; });
+                              b = b + c - a;
+                            }
+                            z.store(a * 100 + b);
+                          }};
+  const Array<int> z(device(), {8, 2});
+  run(kernel(z.partition({2, 2})));
+  EXPECT_TRUE(
+      agree(z.values(), {10, 111, 212, 313, 1010, 1112, 1214, 1316, 1010, 1212, 1114, 1316, 1129, 1335, 1238, 1444}));
+}
+
 TEST_P(ControlFlow, ARangeKeepsTheBoundsThatItWasMadeWith) {
   const tg::Kernel kernel{"bounds", [](tg::Out<i64, 1> z, tg::Scalar<i64> limit) {
                             for (auto i : tg::range(limit)) {

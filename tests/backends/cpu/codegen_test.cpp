@@ -148,6 +148,21 @@ TEST_P(CpuTargets, ALongRowIsRoundedToBf16Exactly) {
   run_beside_check(kernel(z.partition({8192}), x.view()));
 }
 
+TEST_P(CpuTargets, ARowFromBf16ToBf16KeepsItsOrderAndItsNans) {
+  const tg::Kernel kernel{
+      "row", [](tg::Out<tg::bf16, 2> z, tg::In<tg::bf16, 2> x, tg::In<tg::bf16, 2> across, tg::In<float, 2> row) {
+        const auto shared = row.tiled({1, 256}).load(0, 0);
+        z.store(tg::cast<tg::bf16>(tg::cast<float>(x.load_like(z)) * shared + tg::iota<float>({4, 256}, 1) -
+                                   tg::cast<float>(across.load_like(z))));
+      }};
+  Numbers numbers = random_numbers(1024, 1, -100, 100);
+  for (int index = 0; index < 1024; index += 37) numbers[index] = not_a_number;
+  const Array<tg::bf16> x(device_, {4, 256}, numbers), z(device_, {4, 256});
+  const Array<tg::bf16> turned(device_, {256, 4}, random_numbers(1024, 2, -100, 100));
+  const Array<float> row(device_, {1, 256}, random_numbers(256, 3, -2, 2));
+  run_beside_check(kernel(z.partition({4, 256}), x.view(), turned.view().permute({1, 0}), row.view()));
+}
+
 TEST_P(CpuTargets, RowsThatShareAVectorAreSummedTogether) {
   const tg::Kernel kernel{
       "rows", [](tg::Out<float, 1> y, tg::In<tg::bf16, 2> w, tg::In<float, 2> x, tg::Const<i64> depth) {
@@ -215,6 +230,19 @@ TEST(CpuCodegen, ALongKernelReusesItsScratchMemory) {
                           }};
   const Array<float> z(tg::Device::cpu(), {1024});
   EXPECT_LE(baseline_code_of(kernel(z.partition({1024}))).scratch_bytes, 4 * 1024 * 4);
+}
+
+TEST(CpuCodegen, ABranchUpdatesItsTileInPlace) {
+  const tg::Kernel kernel{"seldom", [](tg::Out<float, 1> z) {
+                            auto v = tg::zeros<float>({1024});
+                            for (auto i : tg::range(z.extent(0))) {
+                              const auto next = v * v + 1;
+                              tg::when(i % 7 == 0, [&] { v = next; });
+                            }
+                            z.store(sum(v));
+                          }};
+  const Array<float> z(tg::Device::cpu(), {1});
+  EXPECT_LT(baseline_code_of(kernel(z.partition({1}))).scratch_bytes, 2 * 1024 * 4);
 }
 
 TEST(CpuCodegen, CompilesForArm) {

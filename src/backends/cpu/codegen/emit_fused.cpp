@@ -30,13 +30,25 @@ std::string spread(const std::string& number, int width) {
   return width > 1 ? text("splat<{}>({})", width, number) : number;
 }
 
+Place after(Place place) {
+  std::string& index = place.index[place.lane_axis];
+  index = sum_of({index, std::to_string(place.width)});
+  return place;
+}
+
 }  // namespace
 
 std::string Emitter::at(Value value, const Place& place) {
   if (type(value).is_scalar() || (views_.contains(value) && element_count(type(value).shape) == 1)) return name(value);
-  const std::string key = text("{} {} {} {}", value, place.lane_axis, place.width, join(place.index, ","));
+  const std::string key =
+      text("{} {} {} {} {}", value, place.lane_axis, place.width, place.quarters, join(place.index, ","));
   if (const auto found = computed_.find(key); found != computed_.end()) return found->second;
   const auto view = views_.find(value);
+  if (place.quarters >= 0 && (view != views_.end() || uses_.defined_by(value, OpCode::iota) != nullptr)) {
+    const Place low{place.index, place.lane_axis, place.width};
+    return computed_[key] =
+               define(text("quarters_of<{}>({}, {})", place.quarters, at(value, low), at(value, after(low))));
+  }
   if (view != views_.end()) prefetch_next_trip(view->second, type(value).dtype, place);
   const std::string lanes =
       view != views_.end() ? read(view->second, type(value).dtype, place) : compute(*uses_.definition(value), place);
@@ -57,10 +69,16 @@ std::string Emitter::stored_at(Value value, const Place& place) {
 }
 
 std::string Emitter::pair_at(Value wide, const Place& place) {
-  Place half{place.index, place.lane_axis, place.width / 2};
-  const std::string low = at(wide, half);
-  half.index[half.lane_axis] = sum_of({half.index[half.lane_axis], std::to_string(half.width)});
-  return define(text("pack_bf16({}, {})", low, at(wide, half)));
+  const auto is_bf16_or_broadcast = [&](const Source& source) {
+    return type(source.tile).dtype == DType::bf16 || !source.is_in_step;
+  };
+  // AVX2's quick shuffles stay within 16 bytes. With the lanes in that order, bf16 is loaded and stored by those alone.
+  const bool by_quarters =
+      target_.set == InstructionSet::avx2 && std::ranges::all_of(sources_of(wide), is_bf16_or_broadcast);
+  const Place first{place.index, place.lane_axis, place.width / 2, by_quarters ? 0 : -1};
+  const Place second = by_quarters ? Place{first.index, first.lane_axis, first.width, 1} : after(first);
+  const std::string low = at(wide, first);
+  return define(text("pack_bf16{}({}, {})", by_quarters ? "_quarters" : "", low, at(wide, second)));
 }
 
 Place Emitter::place_in_operand(const Op& op, const Place& place) const {
@@ -79,6 +97,7 @@ Place Emitter::place_in_operand(const Op& op, const Place& place) const {
     if (axis != place.lane_axis) continue;
     inner.lane_axis = axes[axis];
     inner.width = place.width;
+    inner.quarters = place.quarters;
   }
   return inner;
 }
@@ -95,6 +114,7 @@ std::string Emitter::compute(const Op& op, const Place& place) {
   if (const auto view = view_before_widening(op.result(), place.lane_axis);
       view && type(op.operands[0]).dtype == DType::bf16) {
     prefetch_next_trip(*view, DType::bf16, place);
+    if (place.quarters >= 0) return text("load_bf16_quarters<{}>({})", place.quarters, address(*view, place));
     return text("load_bf16<{}>({})", place.width, address(*view, place));
   }
   if (ir::is_elementwise(op.code)) {

@@ -48,6 +48,8 @@ struct Place {
   std::vector<std::string> index;
   int lane_axis = -1;
   int width = 1;
+  /// If 0 or 1, the lanes are instead the even or the odd quarters of twice as many elements.
+  int quarters = -1;
 };
 
 class Emitter {

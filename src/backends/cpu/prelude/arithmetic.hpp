@@ -242,6 +242,7 @@ INLINE bool has_nan(X a, X b) {
 }
 
 /// Rounds two vectors with no NaN to bf16. Their upper and lower halves are gathered first, so each step serves both.
+/// With AVX2 the two take turns in the result, four lanes at a time.
 template <class X>
 INLINE Vector<u16, 2 * lanes<X>> round_halves(X first, X second) {
   using Halves = Vector<u16, 2 * lanes<X>>;
@@ -259,11 +260,9 @@ INLINE Vector<u16, 2 * lanes<X>> round_halves(X first, X second) {
     const auto upper = Halves(__builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15));
     return (lower | (upper & 1)) > 0x8000 ? upper + 1 : upper;
   } else {
-    // These shuffles stay within 16 bytes, which leaves one that crosses them for the end.
     const auto lower = Halves(__builtin_shufflevector(a, b, 0, 4, 2, 6));
     const auto upper = Halves(__builtin_shufflevector(a, b, 1, 5, 3, 7));
-    const auto words = Words(upper - Halves(bitcast<i16>((lower | (upper & 1)) ^ 0x8000) > 0));
-    return Halves(__builtin_shufflevector(words, words, 0, 2, 1, 3));
+    return upper - Halves(bitcast<i16>((lower | (upper & 1)) ^ 0x8000) > 0);
   }
 }
 #endif
@@ -280,6 +279,10 @@ INLINE Vector<u16, 2 * lanes<X>> pack_bf16(X low, X high) {
 #endif
 #ifdef __AVX2__
   packed = round_halves(low, high);
+  if constexpr (lanes<X> == 8) {
+    const auto words = Vector<u64, 4>(packed);
+    packed = decltype(packed)(__builtin_shufflevector(words, words, 0, 2, 1, 3));
+  }
   asm volatile("" : "+v"(packed));  // g++ would move it under the branch, and there build its constants on every trip
   if (__builtin_expect(!has_nan(low, high), 1)) return packed;
 #endif
@@ -287,6 +290,30 @@ INLINE Vector<u16, 2 * lanes<X>> pack_bf16(X low, X high) {
   __builtin_memcpy(&packed, halves, sizeof packed);
   return packed;
 }
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+/// The even or the odd quarters of 16 lanes. Taking those of the two gives the halves back.
+template <int IsOdd, class X>
+INLINE X quarters_of(X low, X high) {
+  constexpr int at = 4 * IsOdd;
+  return __builtin_shufflevector(low, high, at, at + 1, at + 2, at + 3, at + 8, at + 9, at + 10, at + 11);
+}
+
+template <int IsOdd>
+INLINE Vector<f32, 8> load_bf16_quarters(const u16* address) {
+  Vector<f32, 8> wide;
+  if constexpr (IsOdd) asm("vpunpckhwd %2, %1, %0" : "=x"(wide) : "x"(decltype(wide){}), "x"(load<u16, 16>(address)));
+  if constexpr (!IsOdd) asm("vpunpcklwd %2, %1, %0" : "=x"(wide) : "x"(decltype(wide){}), "x"(load<u16, 16>(address)));
+  return wide;
+}
+
+INLINE Vector<u16, 16> pack_bf16_quarters(Vector<f32, 8> even, Vector<f32, 8> odd) {
+  auto packed = round_halves(even, odd);
+  asm volatile("" : "+v"(packed));
+  if (__builtin_expect(!has_nan(even, odd), 1)) return packed;
+  return pack_bf16(quarters_of<0>(even, odd), quarters_of<1>(even, odd));
+}
+#endif
 
 /// The greatest or least of at least a vector's worth of floats. As integers, the positive ones rise with their values
 /// and the negative ones fall, and each kind ends in its NaNs.

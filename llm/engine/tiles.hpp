@@ -1,7 +1,9 @@
-// How the decode step's work is divided among programs. The GPU's numbers were tuned in the whole graph, on an H100.
+// How the decode step's work is divided among programs. The GPU's numbers were tuned in the whole graph, on an H100 and
+// an H200.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <tegula/launch.hpp>
 
@@ -16,16 +18,35 @@ struct ProjectionTile {
   LaunchOptions options;
 };
 
+struct TunedWidth {
+  int64_t vectors;  // of 16 bytes, in a row
+  int matrices;
+  int64_t rows;
+  int warps;
+};
+
+/// Where another tile is faster than the rule's below.
+inline constexpr std::array<TunedWidth, 8> tuned_widths{{
+    {128, 2, 4, 2},
+    {256, 1, 4, 4},
+    {256, 2, 2, 4},
+    {320, 2, 2, 5},
+    {384, 1, 8, 6},
+    {512, 1, 8, 8},
+    {1216, 1, 2, 10},
+    {1536, 1, 2, 12},
+}};
+
 /// A program takes whole rows, of each of `matrices` of that shape. On a GPU, each thread gets a few 16-byte vectors
 /// of each row, and about eight in all, which it can hold while the kernel before it ends.
 inline ProjectionTile projection_tile(const Device& device, const Shape& shape, int element_size, int matrices = 1) {
   if (!device.is_gpu()) return {shape[1] <= 1 << 15 ? 32 : 1, {}};  // a tile holds up to 2^20 numbers
   const int64_t vectors = count_tiles(shape[1] * element_size, 16);
-  const bool has_pairs = vectors == 256 || (vectors == 320 && matrices == 2);
-  const int64_t each = vectors < 512 ? (has_pairs ? 2 : 1) : std::max<int64_t>(2, count_tiles(vectors, 640));
-  // In taller tiles, more of a small output projection is in registers by the time that attention ends.
-  const bool is_tall = vectors == 320 || (vectors == 512 && shape[0] < shape[1]);
-  const int64_t rows = is_tall ? 8 : each > 6 ? 1 : each > 2 ? 2 : each == 2 || shape[0] <= 1024 ? 4 : 8;
+  for (const TunedWidth& tuned : tuned_widths) {
+    if (tuned.vectors == vectors && tuned.matrices == matrices) return {tuned.rows, {.warps = tuned.warps}};
+  }
+  const int64_t each = vectors < 512 ? 1 : std::max<int64_t>(2, count_tiles(vectors, 640));
+  const int64_t rows = each > 6 ? 1 : each > 2 ? 2 : each == 2 || shape[0] <= 1024 ? 4 : 8;
   return {std::max<int64_t>(rows / matrices, 1),
           {.warps = static_cast<int>(std::min<int64_t>(count_tiles(vectors, 32 * each), 32))}};
 }

@@ -46,6 +46,8 @@ inline std::array<int, 2> attention_tile(const Card& card, std::int64_t queries,
   if (card.is_cpu)
     return {queries <= 8 ? static_cast<int>(std::max<std::int64_t>(queries, 1)) : queries < 256 ? 32 : 128, 128};
   if (!card.has_wgmma) return {size > 128 || queries <= 64 ? 64 : 128, size > 128 ? 32 : 64};
+  // Through Tile IR, two small blocks on a multiprocessor are faster than one large one.
+  if (card.is_tile_ir) return {64, 128};
   if (size <= 64 && !has_function && queries >= (causal ? 4096 : 1024)) return {192, 128};
   return {queries <= 64 ? 64 : 128, size > 128 ? 64 : 128};
 }
@@ -59,15 +61,17 @@ attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<const T> q, 
                 "tegula: attention takes f16, bf16 or float");
   static const Kernel kernel{"attention", &attend<T, Score, Extras...>};
   check_attention(out.shape(), q.shape(), k.shape(), v.shape(), options);
-  const auto padded = [](std::int64_t size) { return size <= 32 ? 32 : tiles_in(size, 64) * 64; };
+  const auto padded = [](std::int64_t extent) { return extent <= 32 ? 32 : tiles_in(extent, 64) * 64; };
   Card card = card_of(out.device(), options.launch);
-  card.has_wgmma = card.has_wgmma && sizeof(T) == 2;
-  auto [queries, keys] = attention_tile(card, q.extent(2), sizeof(T) == 2 ? std::max(q.extent(3), v.extent(3)) : 256,
-                                        options.causal, !std::is_same_v<Score, Unchanged<float>>);
+  const std::int64_t size = sizeof(T) == 2 ? std::max(q.extent(3), v.extent(3)) : 256;
+  card.has_wgmma = card.has_wgmma && sizeof(T) == 2 && (size <= 128 || !card.is_tile_ir);
+  auto [queries, keys] =
+      attention_tile(card, q.extent(2), size, options.causal, !std::is_same_v<Score, Unchanged<float>>);
   if (options.tile_queries > 0) queries = options.tile_queries;
   if (options.tile_keys > 0) keys = options.tile_keys;
   const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.extent(3))));
-  const LaunchOptions usual{.schedule = options.causal ? Schedule::folded : Schedule::row_major};
+  LaunchOptions usual{.schedule = options.causal ? Schedule::folded : Schedule::row_major};
+  if (card.is_tile_ir && card.has_wgmma) usual.persistent = false, usual.tileir.occupancy = 2;
   return kernel(out.partition({1, 1, queries, padded(v.extent(3))}), q, k, v, scale, keys, padded(q.extent(3)),
                 options.causal, options.causal || k.extent(2) % keys != 0, arguments...)
       .with(options.launch.value_or(usual));

@@ -104,8 +104,9 @@ grouped_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& 
   const Card card = card_of(c.device(), options.launch);
   // A tile is multiplied whole for each of its groups, and its result stays in registers beside their sums.
   if (options.tile_rows == 0) options.tile_rows = c.extent(0) <= 128 * groups[0] ? 64 : 128;
-  if (options.tile_columns == 0 && (!card.has_wgmma || sizeof(C) > 2 || options.accumulate))
-    options.tile_columns = card.has_wgmma ? 128 : 64;
+  const bool may_be_wide = card.has_wgmma && !card.is_tile_ir;
+  if (options.tile_columns == 0 && (!may_be_wide || sizeof(C) > 2 || options.accumulate))
+    options.tile_columns = may_be_wide ? 128 : 64;
   options.splits = 1;
   const Tiling tiling = choose_tiling(problem_of(as_batch(c).shape(), as_batch(a), b), card, options);
   return kernel(as_batch(c).partition({1, tiling.rows, tiling.columns}), as_batch(a), b, ends, tiling.depth,

@@ -82,6 +82,15 @@ TEST(TileIr, HintsReachTheModuleAndAreChecked) {
   EXPECT_ERROR(hinted({.latency = 11}).sync(), "latency is 11");
 }
 
+TEST(TileIr, TmaIsForProductsOrForAGivenOccupancy) {
+  const auto zeros = [] { return tg::Tensor<tg::bf16>::zeros(simulator::device(), {256, 256}); };
+  const tg::Launch softmax = examples::softmax<tg::bf16>(zeros().partition({1, 256}), zeros());
+  EXPECT_THAT(listing(softmax), HasSubstr("allow_tma=0"));
+  EXPECT_THAT(listing(softmax.with({.tileir = {.occupancy = 4}})), Not(HasSubstr("allow_tma")));
+  EXPECT_THAT(listing(examples::matmul<tg::bf16>(zeros().partition({128, 128}), zeros(), zeros(), 64)),
+              Not(HasSubstr("allow_tma")));
+}
+
 TEST(TileIr, SumsThatWouldSpillGetEightWarps) {
   const auto product = [](i64 columns) {
     const auto zeros = [] { return tg::Tensor<tg::bf16>::zeros(simulator::device(), {256, 256}); };

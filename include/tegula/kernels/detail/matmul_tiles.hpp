@@ -47,7 +47,7 @@ inline double estimated_cycles(const Problem& problem, const Card& card, Tiling&
   const std::int64_t waves = tiles_in(programs, card.multiprocessors);
   const std::int64_t steps = tiles_in(tiles_in(problem.depth, depth), splits);
   // A cluster takes longer to start, and a lone block on each multiprocessor can have all its shared memory.
-  tiling.launch.clustered = card.has_wgmma && waves > 1 && steps >= 16 && tile_rows % 2 == 0;
+  tiling.launch.clustered = card.has_wgmma && !card.is_tile_ir && waves > 1 && steps >= 16 && tile_rows % 2 == 0;
   if (waves == 1) tiling.launch = {.schedule = Schedule::row_major, .stages = 8};
   const double fetched = rows + (tiling.launch.clustered ? 0.8 : 1.0) * columns;
   const double off_line = columns % 64 == 0 ? 1 : problem.b_is_along_columns ? 1.07 : 1.02;
@@ -96,6 +96,7 @@ inline Tiling choose_gpu_tiling(const Problem& problem, const Card& card, const 
   std::vector<int> heights{64, 128};
   std::vector<int> widths{128, 64, 32};
   if (is_fastest && card.has_wgmma) widths = {256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 80, 64, 32};
+  if (card.is_tile_ir) std::erase_if(widths, [](unsigned width) { return !std::has_single_bit(width); });
   // With mma.sync each warp reads all of B from shared memory, so it must take many rows.
   if (is_fastest && !card.has_wgmma && !card.is_tile_ir) heights.push_back(256);
   std::vector<int> split_counts{1, 2, 3, 4, 6, 8, 12, 16, 32};

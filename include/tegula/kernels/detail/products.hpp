@@ -26,9 +26,9 @@ struct Card {
   const bool is_forced = options && options->force_mma_sync;
   if (device == Device::check()) return {132, !is_forced};
   if (!device.is_gpu()) return {device.multiprocessors(), false, true};
-  if (tegula::detail::generator_of(device) == tegula::detail::Generator::tile_ir)
-    return {std::max(device.multiprocessors(), 1), false, false, true};
-  return {std::max(device.multiprocessors(), 1), device.compute_capability() == 90 && !is_forced};
+  const bool is_tile_ir = tegula::detail::generator_of(device) == tegula::detail::Generator::tile_ir;
+  return {std::max(device.multiprocessors(), 1), device.compute_capability() == 90 && (is_tile_ir || !is_forced), false,
+          is_tile_ir};
 }
 
 constexpr std::int64_t tiles_in(std::int64_t extent, std::int64_t tile) { return (extent + tile - 1) / tile; }

@@ -112,6 +112,8 @@ LoweredKernel lower(const ir::Function& function, const Facts& facts, cuda::Targ
   build.module.target = target.name();
   const i64 sums = sums_in_a_loop(function);
   build.module.hints = entry_hints(options.tileir, target, sums);
+  // With TMA and no occupancy, a softmax or a norm runs at a third of its speed.
+  lowering.allows_tma = options.tileir.allow_tma && (sums > 0 || options.tileir.occupancy > 0);
   build.module.where = build.where = function.where;
 
   const bool streams = sums > 0;

@@ -55,7 +55,7 @@ class TileAccess {
   std::vector<Hint> hints(bool can_use_tma) const {
     const TileIrHints& given = lowering_.facts.options.tileir;
     std::vector<Hint> list;
-    if (can_use_tma && !given.allow_tma) list.push_back({"allow_tma", 0, true});
+    if (can_use_tma && !lowering_.allows_tma) list.push_back({"allow_tma", 0, true});
     if (op_.code == OpCode::load && given.latency > 0) list.push_back({"latency", given.latency});
     return list;
   }

@@ -51,6 +51,7 @@ class Lowering {
   const cuda::Target target;
   const ir::Uses uses;
   bool has_addresses = false;  // some access goes by one
+  bool allows_tma = true;
   Builder build;
   std::vector<Input> inputs;
   Values position;  // in the grid, on each of its axes

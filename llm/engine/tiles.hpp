@@ -25,13 +25,12 @@ struct TunedWidth {
   int warps;
 };
 
-/// Where another tile is faster than the rule's below.
-inline constexpr std::array<TunedWidth, 8> tuned_widths{{
+/// Where another tile is faster than the rule's below. Neighbouring kernels share the card, so gains do not add up.
+inline constexpr std::array<TunedWidth, 7> tuned_widths{{
     {128, 2, 4, 2},
     {256, 1, 4, 4},
     {256, 2, 2, 4},
     {320, 2, 2, 5},
-    {384, 1, 8, 6},
     {512, 1, 8, 8},
     {1216, 1, 2, 10},
     {1536, 1, 2, 12},

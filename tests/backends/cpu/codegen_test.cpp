@@ -9,7 +9,7 @@ namespace tests {
 namespace {
 
 /// The parameter is an instruction set, an underscore and `gcc` or `clang`. AVX-512 includes bf16 if the processor has
-/// it. Each compiler takes one way of reading memory, so that both ways run on any processor.
+/// it. The way of reading memory is set here, so that both ways run on any processor.
 class CpuTargets : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
@@ -21,7 +21,7 @@ class CpuTargets : public testing::TestWithParam<std::string> {
       GTEST_SKIP() << error.what();
     }
     if (settings.target.set == cpu::InstructionSet::avx512) settings.target = cpu::Target::native();
-    settings.target.needs_many_streams = GetParam().ends_with("gcc");
+    settings.target.needs_many_streams = GetParam().starts_with("avx") && GetParam().ends_with("gcc");
     device_ = new_cpu(settings).device();
   }
 

@@ -7,7 +7,7 @@
 // A tile of short rows that a loop moves through its tensor is too many streams. Each read of it fetches the same place
 // in the next trip's tile.
 //
-// On a processor that needs many streams, each group of rows that is multiplied by a vector fetches just ahead of
+// Where rows that are multiplied by a vector are read in several streams, each stream fetches just ahead of
 // itself.
 #include <utility>
 

@@ -110,7 +110,7 @@ i64 Emitter::shared_bytes(const Op& op) const {
 std::pair<int, int> Emitter::lines_together(const Op& op) const {
   const Shape& shape = type(op.operands[0]).shape;
   const int axis = last_long_axis(type(op.result()).shape);
-  if (axis < 0 || shared_bytes(op) <= (target_.needs_many_streams ? least_streamed_line_bytes : most_shared_bytes))
+  if (axis < 0 || shared_bytes(op) <= (target_.sums_rows_in_streams() ? least_streamed_line_bytes : most_shared_bytes))
     return {1, op.axis};
   int count = most_lines_together;
   while (shape[axis] % count != 0) --count;
@@ -131,7 +131,7 @@ std::vector<std::string> Emitter::reduce_across_lanes(const Op& op, std::vector<
     if (end == done) return;
     const std::string index = open_loop(done, end, step);
     const i64 work_before = std::exchange(work_, work_ + runs * count_of(lines));
-    if (done == 0 && lines.size() > 1 && target_.needs_many_streams) {
+    if (done == 0 && lines.size() > 1 && target_.sums_rows_in_streams()) {
       for (Place& line : lines) line.index[op.axis] = index;
       const std::string lines_done = product_of(lines[0].index[lines_together(op).second], std::to_string(length));
       prefetch_streams(source, lines, op.axis, sum_of({lines_done, index}), step);

@@ -1,5 +1,6 @@
 #include "backends/cpu/execute.hpp"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -57,6 +58,7 @@ class Execution {
                  begin};
     if (call.scratch == nullptr) return void(lacks_memory_ = true);
     for (; call.program < end; ++call.program, advance(position, launch_.grid)) kernel_.program(&call);
+    std::copy_n(call.backlog.from, call.backlog.bytes, call.backlog.to);
 #ifdef __x86_64__
     __builtin_ia32_sfence();  // nothing else orders the stores that passed the cache
 #endif

@@ -14,7 +14,7 @@ enum class InstructionSet : std::uint8_t { baseline, avx2, avx512, avx512_bf16 }
 struct Target {
   InstructionSet set = InstructionSet::baseline;
   /// Intel's cores read memory at full speed only from several streams at once, each fetched ahead by the code. AMD's
-  /// mostly do best on one stream that is left to them.
+  /// mostly do best on one stream that is left to them. Intel's also need their stores spread over a program.
   bool needs_many_streams = false;
 
   /// For rows that are multiplied by a vector, AMD's cores without AVX-512 need several too.

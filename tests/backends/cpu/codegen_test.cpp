@@ -1,5 +1,6 @@
 // What differs between instruction sets and compilers, on each of them; and what the generator promises about memory.
 #include <cmath>
+#include <numeric>
 
 #include "backends/cpu/fixture.hpp"
 #include "fakes/surroundings.hpp"
@@ -294,6 +295,53 @@ TEST(CpuCodegen, AnOutputBeyondTheCacheIsRightAtAnyAlignment) {
     i64 right = 0;
     while (right < count && first[right] == right) ++right;
     EXPECT_EQ(right, count);
+  }
+}
+
+template <class T>
+T scrambled(T value) {
+  for (int round = 0; round < 8; ++round) value = value * value + 3u;
+  return value;
+}
+
+TEST(CpuCodegen, StoresThatWaitForTheNextProgramAllArrive) {
+  using u32 = std::uint32_t;
+  constexpr i64 rows = 8201, columns = 1024, period = 7;
+  const tg::Kernel kernel{"late", [](tg::Out<u32, 2> first, tg::Out<u32, 2> second, tg::In<u32, 2> x) {
+                            const auto given = x.load_like(first);
+                            const auto total = sum(scrambled(given), 1, tg::keepdims);
+                            first.store(given + total);
+                            second.store(given + total);
+                          }};
+  std::vector<u32> given(period * columns), results(period * columns);
+  std::iota(given.begin(), given.end(), 0u);
+  for (i64 start = 0; start < period * columns; start += columns) {
+    u32 total = 0;
+    for (i64 index = start; index < start + columns; ++index) total += scrambled(given[index]);
+    for (i64 index = start; index < start + columns; ++index) results[index] = given[index] + total;
+  }
+  const auto repeated = [](const std::vector<u32>& few_rows, i64 pitch) {
+    std::vector<u32> all(rows * pitch);
+    for (i64 row = 0; row < rows; ++row) std::copy_n(&few_rows[row % period * columns], columns, &all[row * pitch]);
+    return all;
+  };
+  cpu::Settings settings{.compiler = tg::detail::find_program("g++")};
+  if (!settings.compiler) GTEST_SKIP() << "no g++";
+  settings.target.needs_many_streams = true;
+  const tg::Device device = new_cpu(settings).device();
+  const auto x = tg::Tensor<u32>::from(device, repeated(given, columns), {rows, columns});
+  // Tiles of whole lines, tiles with a gap between their rows, and tiles of which only some start on a line.
+  for (const auto& [height, pitch] : {std::pair<i64, i64>{2, columns}, {2, columns + 16}, {1, columns + 4}}) {
+    auto first = tg::Tensor<u32>::zeros(device, {rows, pitch}),
+         second = tg::Tensor<u32>::zeros(device, {rows, columns});
+    const tg::Launch launch =
+        kernel(first.slice(1, 0, columns).partition({height, columns}), second.partition({height, columns}), x);
+    const tg::detail::PreparedLaunch prepared = tg::detail::prepare(launch);
+    ASSERT_THAT(cpu::generate(prepared.kernel->function(), prepared.facts, settings.target).source,
+                testing::HasSubstr("call->backlog = "));
+    launch.sync();
+    EXPECT_TRUE(first.to_vector() == repeated(results, pitch)) << "with a pitch of " << pitch;
+    EXPECT_TRUE(second.to_vector() == repeated(results, columns)) << "with a pitch of " << pitch;
   }
 }
 

@@ -132,7 +132,7 @@ void Emitter::emit_load(const Op& op, const Region& region, int index) {
   release(view);
 }
 
-void Emitter::emit_store(const Op& op) {
+void Emitter::emit_store(const Op& op, const Region& region) {
   const Value value = op.operands[0];
   const ir::Type& tile = type(value);
   const auto would_be_spoilt = [&](const Source& source) {
@@ -149,8 +149,10 @@ void Emitter::emit_store(const Op& op) {
                                               [](const Op* access) { return access->code == OpCode::store; }) &&
                           !ir::first_unsafe(function_);
   if (may_stream) {
-    stream_out(view, value, unit_axis,
-               define(text("{} && call->operands[{}].is_beyond_cache", is_inside, op.parameter)));
+    const std::string is_wanted = define(text("{} && call->operands[{}].is_beyond_cache", is_inside, op.parameter));
+    Prefetch* const carrier = carrier_for(op, region);
+    carrier != nullptr ? hold_back(view, value, unit_axis, is_wanted, *carrier)
+                       : stream_out(view, value, unit_axis, is_wanted);
   } else {
     fill(view, value);
   }

@@ -27,7 +27,6 @@ constexpr i64 stream_distance = 1024;
 constexpr int streams_in_a_row = 4;
 /// The processor follows one stream in each page.
 constexpr i64 least_stream_bytes = 4096;
-constexpr i64 cache_line_bytes = 64;
 
 }  // namespace
 
@@ -53,13 +52,7 @@ void Emitter::continue_prefetches(const Shape& shape, int elements, i64 work) {
   for (Prefetch& prefetch : prefetches_) {
     if (element_count(prefetch.tile.shape) != element_count(shape)) continue;
     prefetch.passes.push_back({fresh("@step") + "@", elements, static_cast<double>(work) / elements});
-    const std::string& step = prefetch.passes.back().placeholder;
-    const i64 part_bytes = element_count(shape) * size_of(prefetch.tile.dtype) / streams_in_a_row;
-    if (target_.needs_many_streams && part_bytes >= least_stream_bytes) {
-      out_.line("prefetch_parts<{0}, {1}, {2}>({3}, {3}_done);", step, streams_in_a_row, part_bytes, prefetch.cursor);
-    } else {
-      out_.line("prefetch<{}>({});", step, prefetch.cursor);
-    }
+    out_.line("{}", prefetch.passes.back().placeholder);
   }
 }
 
@@ -149,12 +142,20 @@ void Emitter::finish_prefetches() {
     const auto weight = [&](const Prefetch::Pass& pass) {
       return target_.needs_many_streams ? pass.work : pass.work < longest / 2 ? 0 : pass.work * pass.work;
     };
+    const i64 part_bytes = element_count(prefetch.tile.shape) * size_of(prefetch.tile.dtype) / streams_in_a_row;
     double total = 0;
     for (const Prefetch::Pass& pass : prefetch.passes) total += weight(pass);
     for (const Prefetch::Pass& pass : prefetch.passes) {
       const double share = prefetch.passes.size() == 1 ? 0 : weight(pass) / total;
-      out_.fill_in(pass.placeholder,
-                   std::to_string(static_cast<int>(pass.elements * size_of(prefetch.tile.dtype) * share + 0.75)));
+      const auto bytes_of = [&](int size) { return static_cast<int>(pass.elements * size * share + 0.75); };
+      const int bytes = bytes_of(size_of(prefetch.tile.dtype));
+      std::string step = target_.needs_many_streams && part_bytes >= least_stream_bytes
+                             ? text("prefetch_parts<{0}, {1}, {2}>({3}, {3}_done);", bytes, streams_in_a_row,
+                                    part_bytes, prefetch.cursor)
+                             : text("prefetch<{}>({});", bytes, prefetch.cursor);
+      if (prefetch.backlog_element_bytes > 0)
+        step += text(" writer.write({});", bytes_of(prefetch.backlog_element_bytes));
+      out_.fill_in(pass.placeholder, step);
     }
   }
 }

@@ -32,7 +32,7 @@ void Emitter::release_all(const Region& region) {
 void Emitter::emit_op(const Op& op, const Region& region, int index) {
   switch (op.code) {
     case OpCode::load: return emit_load(op, region, index);
-    case OpCode::store: return emit_store(op);
+    case OpCode::store: return emit_store(op, region);
     case OpCode::gather:
     case OpCode::scatter:
     case OpCode::atomic: return emit_lane_access(op);

@@ -26,6 +26,7 @@ Emitter::Emitter(const ir::Function& function, const Facts& facts, Target target
 GeneratedKernel Emitter::emit() {
   out_.open("extern \"C\" void tegula_entry(Call* call)");
   out_.line("char* const scratch = call->scratch;");
+  out_.line("BacklogWriter writer{{call->backlog}};");
   if (facts_.can_fail()) out_.line("bool has_failed = false;");
   for (int index = 0; index < count_of(function_.parameters); ++index) {
     const ir::Parameter& parameter = function_.parameters[index];

@@ -19,6 +19,8 @@ using ir::Op;
 using ir::Region;
 using ir::Value;
 
+inline constexpr i64 cache_line_bytes = 64;
+
 /// The C++ type of an element in memory, and in a lane.
 std::string_view stored_type(DType dtype);
 std::string_view lane_type(DType dtype);
@@ -65,6 +67,8 @@ class Emitter {
     const View* view;
     bool is_in_step;
   };
+
+  struct Prefetch;
 
   // emitter.cpp: names, scratch memory and loops
   const ir::Type& type(Value value) const { return function_.type(value); }
@@ -140,10 +144,15 @@ class Emitter {
   void move_edge(const Op& op, const View& view, const std::string& is_inside);
   bool is_overwritten_while_read(const Op& load, const Region& region, int index) const;
   void emit_load(const Op& op, const Region& region, int index);
-  void emit_store(const Op& op);
+  void emit_store(const Op& op, const Region& region);
   void stream_out(const View& view, Value value, int axis, const std::string& is_wanted);
   void emit_lane_access(const Op& op);
   std::string emit_atomic(const Op& op, const std::string& pointer, const std::vector<std::string>& values);
+
+  // emit_backlog.cpp
+  /// The prefetch whose loops would write this store's tile out during the next program, if that is worth it.
+  Prefetch* carrier_for(const Op& store, const Region& region);
+  void hold_back(const View& view, Value value, int axis, const std::string& is_wanted, Prefetch& carrier);
 
   // emit_prefetch.cpp
   void start_prefetch(const Op& load, const View& view);
@@ -186,13 +195,14 @@ class Emitter {
 
   struct Prefetch {
     struct Pass {
-      std::string placeholder;  // for the bytes that each trip of its loop fetches
+      std::string placeholder;  // for what each trip of its loop does
       int elements;
       double work;  // for each element
     };
     std::string cursor;
     ir::Type tile;
     std::vector<Pass> passes;
+    int backlog_element_bytes = 0;  // if its passes also write the backlog
   };
 
   const ir::Function& function_;

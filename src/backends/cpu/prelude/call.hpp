@@ -31,6 +31,13 @@ struct Operand {
   bool is_beyond_cache;  // so large that its first lines have left the cache before its last are reached
 };
 
+/// A stored tile that waits in scratch memory, for this thread's next program to write out as it computes.
+struct Backlog {
+  char* to;
+  const char* from;
+  Index bytes;  // whole cache lines
+};
+
 /// One program's view of its launch. What is rare is left to the library, which keeps generated code quick to compile.
 struct Call {
   const Operand* operands;
@@ -42,6 +49,7 @@ struct Call {
   void (*move_edge)(Call* call, int access, const Index* indices, void* tile);
   void (*fail)(Call* call, int check, Index index, Index count);
   void (*print)(Call* call, int statement, Index lane, Word bits);
+  Backlog backlog{};
 };
 
 }  // namespace tegula::detail::cpu

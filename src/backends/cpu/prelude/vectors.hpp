@@ -260,3 +260,20 @@ INLINE void store_past_cache(bool is_wanted, Stored* address, X x) {
 #endif
   store(address, x);
 }
+
+/// Writes out what the last program left, a little at a time.
+struct BacklogWriter {
+  Backlog backlog;
+  i64 due = 0, done = 0;
+
+  __attribute__((always_inline)) void write(i64 bytes) {
+    for (due += bytes; done < backlog.bytes && done < due; done += 64) {
+#pragma GCC unroll 4
+      for (int offset = 0; offset < 64; offset += vector_bytes) {
+        const auto lanes = load<u32, vector_bytes / 4>(reinterpret_cast<const u32*>(backlog.from + done + offset));
+        store_past_cache(true, static_cast<u32*>(__builtin_assume_aligned(backlog.to + done + offset, vector_bytes)),
+                         lanes);
+      }
+    }
+  }
+};

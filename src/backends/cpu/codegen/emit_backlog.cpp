@@ -37,12 +37,8 @@ void Emitter::hold_back(const View& view, Value value, int axis, const std::stri
   // Two buffers take turns. They outlive a program, so no other tile may share them.
   const i64 first = std::exchange(kernel_.scratch_bytes, kernel_.scratch_bytes + 2 * bytes);
   const std::string home = define(text("(char*){}", view.pointer));
-  std::vector<std::string> conditions{is_wanted, text("u64({}) % {} == 0", home, cache_line_bytes)};
-  for (int other = 0; other < shape.rank(); ++other) {
-    if (shape[other] > 1)
-      conditions.push_back(text("{} == {}", view.strides[other], dense_strides(shape, axis)[other]));
-  }
-  const std::string is_held = define(all_of(conditions));
+  const std::string is_held =
+      define(text("{} && u64({}) % {} == 0 && {}", is_wanted, home, cache_line_bytes, is_dense(view, shape, axis)));
   out_.line("if ({0}) {1} = ({2}*)(scratch + (call->backlog.from == scratch + {3} ? {4} : {3}));", is_held,
             view.pointer, stored_type(dtype), first, first + bytes);
   stream_out(view, value, axis, define(text("{} && !{}", is_wanted, is_held)));

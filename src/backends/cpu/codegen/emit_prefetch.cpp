@@ -37,12 +37,9 @@ void Emitter::start_prefetch(const Op& load, const View& view) {
   const bool moves = load.piece_of >= 0 ||
                      !std::ranges::all_of(indices, [&](Value index) { return uses_.constant(index).has_value(); });
   if (!moves || bytes < least_tile_bytes || bytes > most_tile_bytes) return;
-  std::vector<std::string> conditions{text("call->operands[{}].is_beyond_cache", load.parameter)};
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] > 1) conditions.push_back(text("{} == {}", view.strides[axis], row_major_strides(shape)[axis]));
-  }
+  const std::string is_wanted = text("call->operands[{}].is_beyond_cache && {}", load.parameter, is_dense(view, shape));
   const std::string cursor = fresh("ahead");
-  out_.line("auto* {} = (const char*){} + ({} ? {} : 0);", cursor, view.pointer, all_of(conditions),
+  out_.line("auto* {} = (const char*){} + ({} ? {} : 0);", cursor, view.pointer, is_wanted,
             std::max(bytes, least_distance));
   out_.line("u32 {}_done = 0;", cursor);
   prefetches_.push_back({cursor, type(load.result()), {}});

@@ -145,6 +145,15 @@ void Emitter::for_each(const Shape& shape, int lane_axis, int lane_bytes, const 
   while (depth-- > 0) out_.close();
 }
 
+std::string Emitter::is_dense(const View& view, const Shape& shape, int inner_axis) {
+  const Shape strides = dense_strides(shape, inner_axis);
+  std::vector<std::string> conditions;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] > 1) conditions.push_back(text("{} == {}", view.strides[axis], strides[axis]));
+  }
+  return all_of(conditions);
+}
+
 std::string Emitter::address(const View& view, const Place& place) {
   std::vector<std::string> terms{view.pointer};
   for (int axis = 0; axis < count_of(place.index); ++axis)

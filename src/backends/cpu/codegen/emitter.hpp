@@ -90,6 +90,8 @@ class Emitter {
   /// `vectors` a trip, which must leave nothing, the body is given the first.
   void for_each(const Shape& shape, int lane_axis, int lane_bytes, const Body& body, int vectors = 1);
   void for_each_element(const Shape& shape, const Body& body) { for_each(shape, -1, 0, body); }
+  /// The condition that a view of `shape` has no gaps, with `inner_axis`, if there is one, innermost.
+  static std::string is_dense(const View& view, const Shape& shape, int inner_axis = -1);
   static std::string address(const View& view, const Place& place);
   static std::string read(const View& view, DType dtype, const Place& place);
   void write(const View& view, const Place& place, const std::string& lanes);

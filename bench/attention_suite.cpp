@@ -98,19 +98,24 @@ Row time_attention(const Gpu& gpu, const PythonPeer& python, const Case& test) {
 }
 
 /// It checks no index and masks no edge, of the tensors or of the keys.
-void unchecked_attention(tg::Out<bf16, 4> out, tg::In<bf16, 4> q, tg::In<bf16, 4> k, tg::In<bf16, 4> v,
-                         tg::Scalar<float> scale) {
+void unchecked_attention(tg::Out<bf16, 4> out, tg::Out<bool, 4> redo, tg::In<bf16, 4> q, tg::In<bf16, 4> k,
+                         tg::In<bf16, 4> v, tg::Scalar<float> scale) {
   using tg::unsafe::unchecked;
   const auto tile_of = [&](const tg::In<bf16, 4>& tensor, const tg::Scalar<i64>& index) {
     return products::as_matrix(unchecked(tensor.tiled(out.tile_shape())).load(out.index(0), out.index(1), index, 0));
   };
   const auto query = tile_of(q, out.index(2));
-  products::OnlineSoftmax<bf16> softmax(out.tile_extent(2), out.tile_extent(3));
+  products::OnlineSoftmax<bf16> softmax(out.tile_extent(2), out.tile_extent(3), scale * std::numbers::log2e_v<float>);
   for (auto j : tg::range(k.tiled(out.tile_shape()).tiles(2))) {
     const auto scores = tg::mma(query, tg::transpose(tile_of(k, j)));
-    softmax.add(scores, scale * std::numbers::log2e_v<float>, tile_of(v, j));
+    softmax.add(scores, tile_of(v, j));
   }
-  unchecked(out.tiled(out.tile_shape())).store(tg::reshape(softmax.result(false), out.tile_shape()), 0, 0, 0, 0);
+  const auto store = [](const auto& output, const auto& tile) {
+    unchecked(output.tiled(output.tile_shape())).store(tg::reshape(tile, output.tile_shape()), 0, 0, 0, 0);
+  };
+  const auto result = softmax.result();
+  store(out, tg::cast<bf16>(result));
+  store(redo, products::overflows<bf16>(result) | softmax.is_empty());
 }
 
 }  // namespace
@@ -138,14 +143,16 @@ Row time_attention_against_twin(const Gpu& gpu) {
   const Case test{128, 2048};
   Tensors tensors(gpu, test);
   auto& [q, k, v, out] = tensors;
+  auto redo = tg::Tensor<bool>::zeros(gpu.device(), {batch, heads, test.length, 1});
   const tg::Launch launch =
-      products::attention_launch<bf16, products::Unchanged<float>>(products::TypeList<>(), out, q, k, v, {});
+      products::attention_launch<bf16, products::Unchanged<float>>(products::TypeList<>(), out, redo, q, k, v, {});
   gpu.work(launch)();
   check_result(gpu, test, tensors);
   const tg::Kernel twin{"attention", &unchecked_attention};
   return against_twin(
       gpu, "attention, " + test.name(), launch,
-      twin(out.partition({1, 1, 128, 128}), q, k, v, 1 / std::sqrt(128.0f)).with({.schedule = tg::Schedule::row_major}),
+      twin(out.partition({1, 1, 128, 128}), redo.partition({1, 1, 128, 1}), q, k, v, 1 / std::sqrt(128.0f))
+          .with({.schedule = tg::Schedule::row_major}),
       out, "TFLOP/s", test.teraflop());
 }
 

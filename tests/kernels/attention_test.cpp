@@ -112,22 +112,90 @@ void check_ties(tg::Device device, void (*run)(const tg::Operation<>&), i64 doub
   EXPECT_TRUE(agree(p.out.values(), p.expected({}), p.tolerance));
 }
 
-TEST_P(Attention, EqualScoresGetEqualWeightsUpToTheLimitAndWithAFunctionPastIt) {
-  check_ties<f16>(device(), run, 18);
-  check_ties<bf16>(device(), run, 18);
-  const auto unchanged = [](const tg::Tile<float, 2>& scores, const ScorePlace&) { return scores; };
+constexpr auto unchanged = [](const tg::Tile<float, 2>& scores, const ScorePlace&) { return scores; };
+
+TEST_P(Attention, EqualScoresGetEqualWeightsHoweverLarge) {
+  check_ties<f16>(device(), run, 22);
+  check_ties<bf16>(device(), run, 120);
   check_ties<f16>(device(), run, 22, unchanged);
-  check_ties<bf16>(device(), run, 110, unchanged);
+  check_ties<bf16>(device(), run, 108, unchanged);
 }
 
-TEST_P(Attention, ARowPastTheLimitIsNaNAndSpoilsNoOther) {
-  Problem<f16> p(device(), {1, 1, 1, 3, 300, 32, 32});
-  p.q.fill(tabulate(3 * 32, [](i64 i) { return std::array{2560, -3584, 5}.at(i / 32); }));
-  p.k.fill(Numbers(300 * 32, 60000));
-  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view()));
-  Numbers expected = p.expected({});
-  std::fill_n(expected.begin(), 2 * 32, not_a_number);
-  EXPECT_TRUE(agree(p.out.values(), expected, p.tolerance));
+/// One query, and heads whose first element alone is not 0. The scale is 1.
+template <class T>
+double attend_once(tg::Device device, void (*run)(const tg::Operation<>&), double query, const Numbers& keys,
+                   const Numbers& values, const auto&... function) {
+  const auto padded = [&](const Numbers& firsts) {
+    return Array<T>(device, {1, 1, std::ssize(firsts), 32},
+                    tabulate(std::ssize(firsts) * 32, [&](i64 i) { return i % 32 == 0 ? firsts[i / 32] : 0; }));
+  };
+  const Array<T> out(device, {1, 1, 1, 32});
+  run(attention(out.view(), padded({query}).view(), padded(keys).view(), padded(values).view(), {.scale = 1.0f},
+                function...));
+  return out.values()[0];
+}
+
+TEST_P(Attention, ScoresAndValuesMayLieAnywhereInTheirTypesRange) {
+  const auto check_type = [&]<class T>(T, const auto&... function) {
+    const auto expect = [&](double query, const Numbers& keys, const Numbers& values, double expected) {
+      EXPECT_TRUE(agree({attend_once<T>(device(), run, query, keys, values, function...)}, {expected},
+                        {Problem<T>::tolerance.relative}))
+          << name_of(tg::dtype_of<T>) << ", q " << query << ", k " << keys[0] << ", v " << values[0];
+    };
+    expect(1e4, {1e4, 9900}, {1, 2}, 1);
+    expect(-1e4, {1e4, 9900}, {1, 2}, 2);
+    expect(1, {0, -infinity}, {3, not_a_number}, 3);
+    expect(1, {not_a_number, 0}, {1, 2}, not_a_number);
+    expect(1, {0, 0}, {infinity, 2}, infinity);
+    if constexpr (std::is_same_v<T, f16>) {
+      // The weight is rounded up by nearly half a unit.
+      expect(0x1p-10, {0.5625}, {65504}, 65504);
+    } else {
+      for (const double value : {1e32, 3.38e38, 1e-37}) {
+        for (const double query : {4, -4, 0}) expect(query, {4, 4, 3}, Numbers(3, value), value);
+      }
+      expect(0, {0, 0, 0, 0}, {0x1p127, 0x1p127, -0x1p127, 0}, 0x1p125);
+      if (sizeof...(function) > 0) return;
+      expect(1e30, {2e30, 1e30}, {1, 2}, 1);
+      expect(-1e30, {2e30, 1e30}, {1, 2}, 2);
+    }
+  };
+  check_type(0.0f);
+  check_type(bf16());
+  check_type(f16());
+  check_type(bf16(), unchanged);
+  EXPECT_NEAR(attend_once<float>(device(), run, 1e4, {1e4, 9990}, {1, 2}), 1, 1e-6);
+  EXPECT_NEAR(attend_once<float>(device(), run, 4, {4, 0}, {1e32, 1e32}), 1e32, 1e26);
+}
+
+TEST_P(Attention, AFunctionMayReturnAnyFloatAndIsRefusedAScoreThatIsNone) {
+  const auto capped = [](const tg::Tile<float, 2>& scores, const ScorePlace&) {
+    return tg::minimum(scores, std::numeric_limits<float>::max());
+  };
+  EXPECT_EQ(attend_once<bf16>(device(), run, 1e30, {2e30, 1, 1e30}, {1, 9, 2}, capped), 1.5);
+  EXPECT_EQ(attend_once<bf16>(device(), run, -3e38, {1, 1}, {1, 2}, unchanged), 1.5);
+  for (const double query : {1e30, -1e30}) {
+    EXPECT_ERROR(attend_once<bf16>(device(), run, query, {2e30, 1e30}, {1, 2}, unchanged),
+                 "attention: a scaled score is too large for the f32 that a score function takes");
+  }
+}
+
+// The marked rows lie in two of the second launch's programs, and take several of its blocks.
+TEST_P(Attention, RowsThatOverflowAreRightAmongOthersInAnyHead) {
+  Problem<bf16> p(device(), {2, 2, 1, 520, 70, 32, 32});
+  Numbers qs = p.q.values(), vs = p.v.values();
+  for (const i64 row : {460, 520 + 511, 3 * 520 + 519}) {
+    for (i64 i = 0; i < 32; ++i) qs[row * 32 + i] *= 1e38;
+  }
+  p.q.fill(qs);
+  const AttentionOptions options{.causal = true};
+  const Numbers expected = p.expected(options);
+  // Only the last query of the first batch sees this value.
+  vs[69 * 32] = not_a_number;
+  p.v.fill(vs);
+  run(attention(p.out.view(), p.q.view(), p.k.view(), p.v.view(), options));
+  const auto with_nan = [&](i64 i) { return i == 519 * 32 || i == 1039 * 32 ? not_a_number : expected[i]; };
+  EXPECT_TRUE(agree(p.out.values(), tabulate(std::ssize(expected), with_nan), p.tolerance));
 }
 
 TEST_P(Attention, AScoreFunctionTakesTensorsAndNumbersAndMayMask) {
@@ -146,6 +214,15 @@ TEST_P(Attention, AScoreFunctionTakesTensorsAndNumbersAndMayMask) {
     return distance >= 200 ? -infinity : key < 130 ? -1e30 : score - (head == 0 ? 0.5 : 0.0625) * distance;
   };
   EXPECT_TRUE(agree(p.out.values(), p.expected(options, adjust), p.tolerance));
+
+  // Sums of such values overflow, so the second launch calls the function, on tiles of its own.
+  Problem<bf16> huge(device(), {1, 2, 1, 3, 400, 32, 32});
+  huge.v.fill(random_numbers(400 * 32, 4, 1e38, 3e38));
+  run(attention(huge.out.view(), huge.q.view(), huge.k.view(), huge.v.view(), options, function, slopes.view(), -130));
+  const auto shifted = [&](double score, i64 head, i64 query, i64 key) {
+    return key - query <= 130 ? -infinity : adjust(score, head, query, key);
+  };
+  EXPECT_TRUE(agree(huge.out.values(), huge.expected(options, shifted), huge.tolerance));
 }
 
 TEST_P(Attention, BlocksRunManyProgramsOfUnequalLength) {

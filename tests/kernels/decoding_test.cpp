@@ -81,6 +81,40 @@ TEST_P(LibraryDecoding, AttentionWeighsEqualScoresAlikeHoweverLargeOrNegative) {
   EXPECT_TRUE(agree(y.values(), Numbers(32, 1), rounding_of<float>()));
 }
 
+TEST_P(LibraryDecoding, AttentionTakesScoresAndValuesFromAnywhereInTheirRange) {
+  const auto check = [&]<class T>(T) {
+    // 64 rows take the first key and value, and 6 the second. Only a head's first element scores.
+    const auto expect = [&](double query, std::array<double, 2> keys, std::array<double, 2> values, double expected) {
+      const Array<T> q(device(), {1, 1, 16}, tabulate(16, [&](i64 i) { return i == 0 ? query : 0; }));
+      const Array<T> k(device(), {1, 1, 70, 16}, tabulate(1120, [&](i64 i) { return i % 16 ? 0 : keys[i / 1024]; }));
+      const Array<T> v(device(), {1, 1, 70, 16}, tabulate(1120, [&](i64 i) { return values[i / 1024]; }));
+      const Array<T> y(device(), {1, 1, 16});
+      run(kernels::decode_attention(y.view(), q.view(), k.view(), v.view(),
+                                    Array<int>(device(), {1}, Numbers{69}).view()));
+      EXPECT_TRUE(agree(y.values(), Numbers(16, expected), {2 * rounding_of<T>().relative}))
+          << name_of(tg::dtype_of<T>) << ", q " << query << ", k " << keys[0] << ", v " << values[0];
+    };
+    expect(1, {-infinity, 0}, {1, 1}, 1);
+    expect(1, {-infinity, -infinity}, {1, 1}, 0);
+    expect(1, {not_a_number, 0}, {1, 1}, not_a_number);
+    expect(1e30, {1e30, 2e30}, {1, 2}, 2);
+    expect(-1e30, {1e30, 2e30}, {1, 2}, 1);
+    for (const double value : {3e38, 1e-37}) expect(1, {1, 2}, {value, value}, value);
+  };
+  check(0.0f);
+  check(bf16());
+}
+
+TEST_P(LibraryDecoding, AttentionIsRightInEveryHeadWhereTheSumsOverflow) {
+  const Decode step{6, 2, 300, 64, {299, 70}};
+  const auto q = random_array<bf16>(device(), {2, 6, 64}, 1), k = random_array<bf16>(device(), {2, 2, 300, 64}, 2);
+  const auto v = random_array<bf16>(device(), {2, 2, 300, 64}, 3, 0, 3e38);
+  const Array<bf16> y(device(), {2, 6, 64});
+  run(kernels::decode_attention(y.view(), q.view(), k.view(), v.view(),
+                                Array<int>(device(), {2}, step.positions).view()));
+  EXPECT_TRUE(agree(y.values(), attend(step, q.values(), k.values(), v.values()), rounding_of<bf16>()));
+}
+
 TEST_P(LibraryDecoding, RopeTurnsHalvesOrNeighboursAndLeavesTheRest) {
   const tg::Shape shape{2, 5, 19, 44};
   const std::vector<float> frequencies = kernels::rope_frequencies(40, 1e6);
@@ -183,6 +217,12 @@ TEST(LibraryDecodingErrors, NameTheFunctionAndTheCause) {
     return kernels::decode_attention(tensor(q), tensor(q), tensor(cache), tensor(cache), positions);
   };
   EXPECT_ERROR(decode({1, 2, 8}, {1, 2, 4, 8}).sync(), "a position is outside the cache");
+  const auto with = [&](const auto& position, double scale) {
+    return kernels::decode_attention(tensor({1, 1, 8}), tensor({1, 1, 8}), tensor({1, 1, 5, 8}), tensor({1, 1, 5, 8}),
+                                     position, scale);
+  };
+  EXPECT_ERROR(with(tg::Tensor<std::uint64_t>::from(device, {UINT64_MAX}, {1}), 1).sync(), "outside the cache");
+  EXPECT_ERROR(with(positions, infinity), "the scale is inf, but must be finite");
   EXPECT_ERROR(decode({1, 3, 8}, {1, 2, 5, 8}), "3 heads are not a multiple of 2 KV heads");
   EXPECT_ERROR(decode({1, 2, 257}, {1, 2, 5, 257}), "a head's size is 257, but the limit is 256");
   EXPECT_ERROR(decode({1, 2, 8}, {1, 2, 5, 4}), "k_cache is [1, 2, 5, 4], but must be [1, 2, 5, 8]");

@@ -37,12 +37,20 @@ Numbers softmax_of(Numbers row) {
 
 /// LayerNorm, or without a bias RMSNorm.
 Numbers norm_of(const Numbers& values, double epsilon, const Numbers& weight, const Numbers& bias = {}) {
-  const auto count = static_cast<double>(weight.size());
-  return by_rows(values, std::ssize(weight), [&](Numbers row) {
-    const double mean = bias.empty() ? 0 : sum_of(row) / count;
-    for (double& value : row) value -= mean;
-    const double scale = 1 / std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0) / count + epsilon);
-    return tabulate(std::ssize(row), [&](i64 i) { return row[i] * scale * weight[i] + (bias.empty() ? 0 : bias[i]); });
+  // Its range holds the square of any double.
+  using Wide = long double;
+  const auto count = static_cast<Wide>(weight.size());
+  return by_rows(values, std::ssize(weight), [&](const Numbers& given) {
+    std::vector<Wide> row(given.begin(), given.end());
+    if (!bias.empty()) {
+      for (Wide& value : row) value -= given[0];
+      const Wide mean = std::accumulate(row.begin(), row.end(), Wide{0}) / count;
+      for (Wide& value : row) value -= mean;
+    }
+    const Wide root = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), Wide{0}) / count + epsilon);
+    return tabulate(std::ssize(row), [&](i64 i) {
+      return static_cast<double>(row[i] / root) * weight[i] + (bias.empty() ? 0 : bias[i]);
+    });
   });
 }
 
@@ -142,7 +150,7 @@ TEST_P(LibraryRows, LayerNormKeepsASmallVarianceBesideALargeMean) {
     const auto weight = random_array<float>(device(), {shape[-1]}, 8);
     const auto bias = random_array<float>(device(), {shape[-1]}, 9);
     const Array<float> y(device(), shape), fused(device(), shape);
-    const Tolerance tolerance = rounding_of<float>(2e-3);  // of the mean, in f32
+    const Tolerance tolerance = rounding_of<float>(1e-5);
     run(kernels::layer_norm(y.view(), x.view(), weight.view(), bias.view()));
     const Numbers xs = x.values(), before = residual.values();
     EXPECT_TRUE(agree(y.values(), norm_of(xs, 1e-5, weight.values(), bias.values()), tolerance));
@@ -151,6 +159,65 @@ TEST_P(LibraryRows, LayerNormKeepsASmallVarianceBesideALargeMean) {
                       rounding_of<float>()));
     EXPECT_TRUE(agree(fused.values(), norm_of(residual.values(), 1e-5, weight.values(), bias.values()), tolerance));
   }
+}
+
+/// Rows that are ordinary, huge, tiny, constant, or nearly constant, for a type whose greatest number is `most`.
+Numbers hard_rows(i64 columns, double most, double least, double step) {
+  const Numbers noise = random_numbers(columns, 11);
+  const std::vector<std::function<double(i64)>> rows{[&](i64 i) { return noise[i]; },
+                                                     [&](i64 i) { return noise[i] * most; },
+                                                     [&](i64 i) { return (0.75 + noise[i] / 4) * most; },
+                                                     [&](i64 i) { return noise[i] * std::sqrt(least) / 1e4; },
+                                                     [&](i64 i) { return noise[i] * least / 4; },
+                                                     [&](i64) { return 10000.1; },
+                                                     [&](i64) { return most / 3; },
+                                                     [&](i64 i) { return i == 1 ? 8192 * (1 + step) : 8192; },
+                                                     [&](i64 i) { return 10000.1 * (1 + 4 * step * noise[i]); },
+                                                     [&](i64 i) { return i == 1 ? not_a_number : noise[i]; }};
+  return tabulate(std::ssize(rows) * columns, [&](i64 i) { return rows[i / columns](i % columns); });
+}
+
+TEST_P(LibraryRows, NormsAreRightForAnyFiniteValues) {
+  const auto check = [&]<class T>(T, i64 columns, double step, bool has_residual) {
+    using Limits = std::numeric_limits<kernels::detail::Real<T>>;
+    const Numbers values = hard_rows(columns, 0.99 * Limits::max(), Limits::min(), step);
+    const tg::Shape shape{std::ssize(values) / columns, columns};
+    const Array<T> x(device(), shape, values), y(device(), shape);
+    const auto weight = random_array<T>(device(), {columns}, 12, 0.5, 1),
+               bias = random_array<T>(device(), {columns}, 13);
+    for (const double epsilon : {1e-5, 0.0}) {
+      for (const bool is_centred : {false, true}) {
+        const Array<T> residual(device(), shape, Numbers(values.size()));
+        if (has_residual) {
+          run(is_centred
+                  ? kernels::add_layer_norm(y.view(), residual.view(), x.view(), weight.view(), bias.view(), epsilon)
+                  : kernels::add_rms_norm(y.view(), residual.view(), x.view(), weight.view(), epsilon));
+          EXPECT_TRUE(agree(residual.values(), x.values()));
+        } else {
+          run(is_centred ? kernels::layer_norm(y.view(), x.view(), weight.view(), bias.view(), epsilon)
+                         : kernels::rms_norm(y.view(), x.view(), weight.view(), epsilon));
+        }
+        const Numbers expected = norm_of(x.values(), epsilon, weight.values(), is_centred ? bias.values() : Numbers());
+        EXPECT_TRUE(agree(y.values(), expected, rounding_of<T>(is_centred ? 1e-5 : 1e-37)))
+            << name_of(tg::dtype_of<T>) << tg::to_string(shape) << ", epsilon " << epsilon << ", centred "
+            << is_centred;
+      }
+    }
+  };
+  check(0.0f, 75, 0x1p-23, false);
+  check(0.0f, 16500, 0x1p-23, true);
+  check(bf16(), 2500, 0x1p-7, true);
+  check(0.0, 75, 0x1p-52, false);
+}
+
+TEST_P(LibraryRows, NormsOfAConstantAndOfHugeValuesAreExact) {
+  const Array<float> constant(device(), {4096}, Numbers(4096, 10000.1)), y(device(), {4096});
+  const Array<float> ones(device(), {4096}, Numbers(4096, 1)), zeros(device(), {4096}, Numbers(4096));
+  run(kernels::layer_norm(y.view(), constant.view(), ones.view(), zeros.view()));
+  EXPECT_TRUE(agree(y.values(), Numbers(4096)));
+  const Array<float> huge(device(), {3}, {1e20, -1e20, 0}), z(device(), {3});
+  run(kernels::rms_norm(z.view(), huge.view(), ones.view().slice(0, 0, 3)));
+  EXPECT_TRUE(agree(z.values(), {std::sqrt(1.5), -std::sqrt(1.5), 0}, {1e-6}));
 }
 
 TEST_P(LibraryRows, DoublesAreComputedAsDoubles) {

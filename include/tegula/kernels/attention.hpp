@@ -52,15 +52,18 @@ inline std::array<int, 2> attention_tile(const Card& card, std::int64_t queries,
   return {queries <= 64 ? 64 : 128, size > 128 ? 64 : 128};
 }
 
+inline float scale_of(const AttentionOptions& options, std::int64_t size) {
+  return options.scale.value_or(1 / std::sqrt(static_cast<float>(size)));
+}
+
+/// The first of attention's two launches. `redo` is [batch, heads, queries, 1].
 template <class T, class Score, class... Extras, class... Arguments>
 [[gnu::noinline]]  // or g++ 12 warns that an empty optional is read
 Launch
-attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<const T> q, TensorView<const T> k,
-                 TensorView<const T> v, const AttentionOptions& options, const Arguments&... arguments) {
-  static_assert(std::is_same_v<T, f16> || std::is_same_v<T, bf16> || std::is_same_v<T, float>,
-                "tegula: attention takes f16, bf16 or float");
+attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<bool> redo, TensorView<const T> q,
+                 TensorView<const T> k, TensorView<const T> v, const AttentionOptions& options,
+                 const Arguments&... arguments) {
   static const Kernel kernel{"attention", &attend<T, Score, Extras...>};
-  check_attention(out.shape(), q.shape(), k.shape(), v.shape(), options);
   const auto padded = [](std::int64_t extent) { return extent <= 32 ? 32 : tiles_in(extent, 64) * 64; };
   Card card = card_of(out.device(), options.launch);
   const std::int64_t size = sizeof(T) == 2 ? std::max(q.extent(3), v.extent(3)) : 256;
@@ -69,12 +72,28 @@ attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<const T> q, 
       attention_tile(card, q.extent(2), size, options.causal, !std::is_same_v<Score, Unchanged<float>>);
   if (options.tile_queries > 0) queries = options.tile_queries;
   if (options.tile_keys > 0) keys = options.tile_keys;
-  const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.extent(3))));
   LaunchOptions usual{.schedule = options.causal ? Schedule::folded : Schedule::row_major};
   if (card.is_tile_ir && card.has_wgmma) usual.persistent = false, usual.tileir.occupancy = 2;
-  return kernel(out.partition({1, 1, queries, padded(v.extent(3))}), q, k, v, scale, keys, padded(q.extent(3)),
-                options.causal, options.causal || k.extent(2) % keys != 0, arguments...)
+  return kernel(out.partition({1, 1, queries, padded(v.extent(3))}), redo.partition({1, 1, queries, 1}), q, k, v,
+                scale_of(options, q.extent(3)), keys, padded(q.extent(3)), options.causal,
+                options.causal || k.extent(2) % keys != 0, arguments...)
       .with(options.launch.value_or(usual));
+}
+
+template <class T, class Score, class... Extras, class... Arguments>
+Operation<> attention_of(TypeList<Extras...> extras, TensorView<T> out, TensorView<const T> q, TensorView<const T> k,
+                         TensorView<const T> v, const AttentionOptions& options, const Arguments&... arguments) {
+  static_assert(std::is_same_v<T, f16> || std::is_same_v<T, bf16> || std::is_same_v<T, float>,
+                "tegula: attention takes f16, bf16 or float");
+  check_attention(out.shape(), q.shape(), k.shape(), v.shape(), options);
+  // Tall pieces make few programs, which all fit on a GPU at once.
+  const std::int64_t size = tile_covering(std::max<std::int64_t>({q.extent(3), v.extent(3), 64}), 256);
+  const Partition<T> pieces = out.partition({1, 1, 512, size});
+  return with_temporary<bool>(out.device(), with_last(without_last(out.shape()), 1), [=](TensorView<bool> redo) {
+    return attention_launch<T, Score>(extras, out, redo, q, k, v, options, arguments...)
+        .then(kernel_for<attend_again<T, Score, Extras...>>("attention_again")(
+            pieces, redo, q, k, v, scale_of(options, q.extent(3)), options.causal, arguments...));
+  });
 }
 
 }  // namespace detail::products
@@ -86,8 +105,8 @@ template <detail::WritableFloats Output, detail::ReadableFloats Q, detail::Reada
 Operation<> attention(Output&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options,
                       Score /*score*/, const Arguments&... arguments) {
   using namespace detail::products;
-  return attention_launch<typename Q::value_type, Score>(typename ExtrasOf<Score>::type(), out.view(), q.view(),
-                                                         k.view(), v.view(), options, arguments...);
+  return attention_of<typename Q::value_type, Score>(typename ExtrasOf<Score>::type(), out.view(), q.view(), k.view(),
+                                                     v.view(), options, kept(arguments)...);
 }
 
 /// Each tensor is [batch, heads, length, size]; permute any other arrangement into a view of this one. With fewer heads

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 #include <optional>
-#include <tegula/kernels/detail/tiling.hpp>
+#include <tegula/kernels/detail/attention_row.hpp>
 
 namespace tegula::kernels {
 namespace detail {
@@ -19,15 +19,16 @@ void decode_split_program(Out<float, 5> partial, Out<float, 5> tops, Out<float, 
                           Const<std::int64_t> splits) {
   const std::int64_t rows = partial.tile_extent(3), size = partial.tile_extent(4), block = keys_at_once;
   const auto batch = partial.index(0), head = partial.index(1), split = partial.index(2);
-  const auto position = cast<std::int64_t>(positions.gather(batch));
+  const auto position = as_index(positions.gather(batch));
   assert_that((position >= -1) & (position < k.extent(2)), "decode_attention: a position is outside the cache");
   const auto length = minimum(maximum(position + 1, 0), k.extent(2));
   const auto full_blocks = length / block;
 
-  const auto keys = k.tiled({1, 1, block, size});
-  const auto values = v.tiled({1, 1, block, size});
-  const auto query = reshape(q.tiled({1, 1, rows, size}).load(batch, head, partial.index(3), 0), {rows, size});
-  auto top = full<float>({rows, 1}, lowest<float>);
+  const auto keys = k.tiled({1, 1, block, size}, 0);
+  const auto values = v.tiled({1, 1, block, size}, 0);
+  const auto query = reshape(q.tiled({1, 1, rows, size}, 0).load(batch, head, partial.index(3), 0), {rows, size});
+  // Finite, so that a block whose scores are all -inf adds 0 and not NaN.
+  auto top = full<float>({rows, 1}, std::numeric_limits<float>::lowest());
   auto total = zeros<float>({rows, 1});
   auto mixed = zeros<float>({rows, size});
   const auto scores_of = [&](const Tile<T, 4>& key) {
@@ -58,18 +59,39 @@ void decode_split_program(Out<float, 5> partial, Out<float, 5> tops, Out<float, 
   totals.store(reshape(total, totals.tile_shape()));
 }
 
-template <class Y>
-void decode_merge_program(Out<Y, 4> y, In<float, 5> partial, In<float, 5> tops, In<float, 5> totals,
-                          Const<std::int64_t> splits) {
+/// A head whose scores or sums overflowed, or whose every score was -inf, is computed again from the caches, in f64.
+template <class Y, class T, class I>
+void decode_merge_program(Out<Y, 4> y, In<float, 5> partial, In<float, 5> tops, In<float, 5> totals, In<T, 4> q,
+                          In<T, 4> k, In<T, 4> v, In<I, 1> positions, Scalar<double> scale, Const<std::int64_t> splits,
+                          Const<std::int64_t> size) {
+  const std::int64_t columns = y.tile_extent(3);
+  const auto batch = y.index(0), head = y.index(1);
   const auto own = [&](const InTiles<float, 5>& tiles, const Scalar<std::int64_t>& column) {
-    return tiles.load(y.index(0), y.index(1), 0, y.index(2), column);
+    return tiles.load(batch, head, 0, y.index(2), column);
   };
   const auto their_tops = own(tops.tiled({1, 1, splits, 1, 1}, lowest<float>), 0);
-  const auto their_totals = own(totals.tiled({1, 1, splits, 1, 1}), 0);
-  const auto parts = own(partial.tiled({1, 1, splits, 1, y.tile_extent(3)}), y.index(3));
-  const auto top = tegula::max(their_tops);
-  const auto weights = their_totals * where(top == lowest<float>, 0, exp2(their_tops - top));
-  y.store(cast<Y>(tegula::sum(parts * weights, 2) * (1 / maximum(tegula::sum(weights), 1))));
+  const auto their_totals = own(totals.tiled({1, 1, splits, 1, 1}, 0), 0);
+  const auto parts = own(partial.tiled({1, 1, splits, 1, columns}, 0), y.index(3));
+  const auto weights = their_totals * exp2(their_tops - tegula::max(their_tops));
+  const auto result = tegula::sum(parts * weights, 2) * (1 / tegula::sum(weights));
+  y.store(cast<Y>(result));
+
+  const auto is_scale_tiny = (scale != 0) & (abs(scale) < least_trusted_scale);
+  when(is_scale_tiny | !all(abs(result) <= greatest_trusted<Y>), [&] {
+    // No larger than the tile of parts, which would otherwise get more threads.
+    const std::int64_t block = std::max<std::int64_t>(splits * columns, 256) / size;
+    const auto length = minimum(as_index(positions.gather(batch)), k.extent(2) - 1) + 1;
+    const auto query = reshape(q.tiled({1, 1, 1, size}, 0).load_at(batch, head, y.index(2), 0), {1, size});
+    RowAttention attention(columns);
+    for (auto j : range(ceil_divide(length, block))) {
+      const auto keys = k.tiled({1, 1, block, size}, 0).load_at(batch, head, j * block, 0);
+      const auto values = v.tiled({1, 1, block, columns}, 0).load_at(batch, head, j * block, y.offset(3));
+      const auto scores = dot_products(query, reshape(keys, {block, size})) * scale;
+      attention.add(where(j * block + iota({block, 1}, 0) < length, scores, lowest<double>),
+                    reshape(values, {block, columns}));
+    }
+    y.store(cast<Y>(attention.result()));
+  });
 }
 
 inline constexpr std::int64_t max_decode_splits = 64;
@@ -122,8 +144,8 @@ Operation<> decode_groups(TensorView<Y> y, TensorView<const T> q, TensorView<con
             TensorView<float>(partial).partition({1, 1, 1, rows, size}),
             TensorView<float>(tops).partition({1, 1, 1, rows, 1}), totals.partition({1, 1, 1, rows, 1}), q, k, v,
             positions, static_cast<float>(scale * std::numbers::log2e), schedule.keys_at_once, schedule.splits);
-        return attend.then(
-            kernel_for<decode_merge_program<Y>>("decode_attention_merge")(pieces, partial, tops, totals, merged));
+        return attend.then(kernel_for<decode_merge_program<Y, T, I>>("decode_attention_merge")(
+            pieces, partial, tops, totals, q, k, v, positions, scale, merged, size));
       });
     });
   });
@@ -152,6 +174,8 @@ Operation<> decode_attention(Y&& y, const Q& q, const K& k_cache, const V& v_cac
   arguments.need_shape("v_cache", v_cache.shape(), cache, "as k_cache is");
   arguments.need_shape("y", y.shape(), q.shape(), "as q is");
   arguments.need_shape("positions", positions.shape(), {q.extent(0)}, "one for each sequence");
+  if (scale && !(std::fabs(*scale) <= std::numeric_limits<float>::max()))
+    arguments.refuse("the scale is " + std::to_string(*scale) + ", but must be finite in f32");
   if (q.size() == 0) return {};
   if (cache[1] == 0 || q.extent(1) % cache[1] != 0) {
     arguments.refuse(std::to_string(q.extent(1)) + " heads are not a multiple of " + std::to_string(cache[1]) +

@@ -62,16 +62,6 @@ Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorVie
           b.strides()[1] != 1};
 }
 
-/// An argument for one of an epilogue's parameters, in a form that an operation can keep.
-template <class Argument>
-auto kept(const Argument& argument) {
-  if constexpr (Readable<Argument>) {
-    return argument.view();
-  } else {
-    return argument;
-  }
-}
-
 template <class Epilogue, class C, class A, class B, class... Extras, class... Arguments>
 Operation<> multiply(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
                      const MatmulOptions& options, const Arguments&... arguments) {

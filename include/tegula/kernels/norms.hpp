@@ -15,74 +15,150 @@ inline RowFit fit_of(std::int64_t length, std::int64_t columns) {
   return length == columns ? RowFit::exact : length < columns ? RowFit::padded : RowFit::chunked;
 }
 
-/// A program's rows, as a tile that it holds or as chunks that it reads again on each pass.
-template <class R, class Load>
+/// A program's rows, as a tile that it holds or as chunks that it reads again on each pass. `load(columns, k)` gives
+/// chunk k, padded with zeros.
+template <class R, class Y, class Load>
 class RowPasses {
  public:
-  RowPasses(const Scalar<std::int64_t>& chunks, bool is_held, Load load) : chunks_(chunks), load_(load) {
-    if (is_held) held_.emplace(load(0));
+  using Chunk = const Tile<R, 3>&;
+  using Index = const Scalar<std::int64_t>&;
+
+  RowPasses(const Out<Y, 3>& y, std::int64_t columns, RowFit fit, Load load)
+      : y_(y.tiled({1, y.tile_extent(1), columns})), fit_(fit), load_(load) {
+    if (fit != RowFit::chunked) held_.emplace(load(columns, 0));
   }
+
+  const OutTiles<Y, 3>& output() const { return y_; }
+  TileShape<3> column_shape() const { return {1, y_.tile_extent(1), 1}; }
 
   template <class Visit>
   void each_chunk(const Visit& visit) const {
     if (held_) return visit(*held_, 0);
-    for (auto k : range(chunks_)) visit(load_(k), k);
+    for (auto k : range(y_.tiles(2))) visit(load_(y_.tile_extent(2), k), k);
+  }
+
+  /// Each row's sum of `term(chunk, k)`. Chunks are added in f64, so the error does not grow with their number.
+  template <class Term>
+  Tile<R, 3> total(const Term& term) const {
+    if (held_) return tegula::sum(term(*held_, 0), 2, keepdims);
+    auto sums = zeros<double>(column_shape());
+    each_chunk([&](Chunk chunk, Index k) { sums += cast<double>(tegula::sum(term(chunk, k), 2, keepdims)); });
+    return cast<R>(sums);
+  }
+
+  /// Chunk k's values, with zeros past the end of the row.
+  Tile<R, 3> masked(Chunk values, Index k) const {
+    return fit_ == RowFit::exact ? values : where(y_.valid(0, 0, k), values, 0);
+  }
+
+  /// Chunk k of the result, from its normalised values.
+  template <class W, class... Bias>
+  Tile<Y, 3> weighted(Chunk values, Index k, const In<W, 1>& weight, const In<Bias, 1>&... bias) const {
+    const auto part_of = [&](const auto& vector) { return cast<R>(vector.tiled({y_.tile_extent(2)}).load(k)); };
+    return cast<Y>(((values * part_of(weight)) + ... + part_of(bias)));
   }
 
  private:
-  Scalar<std::int64_t> chunks_;
+  OutTiles<Y, 3> y_;
+  RowFit fit_;
   Load load_;
   std::optional<Tile<R, 3>> held_;
 };
 
-/// LayerNorm if there is a bias, and else RMSNorm. `load(k)` gives chunk k of the program's rows, padded with zeros.
+/// The norm as it is written: LayerNorm if there is a bias, and else RMSNorm. It returns, for each row, whether the
+/// squares may have overflowed or underflowed, or the rounding of the mean may show in the result.
 template <class R, class Y, class Load, class W, class... Bias>
-void normalize(const OutTiles<Y, 3>& y, const Load& load, RowFit fit, const Scalar<R>& epsilon, const In<W, 1>& weight,
-               const In<Bias, 1>&... bias) {
+Tile<bool, 3> normalize_directly(const RowPasses<R, Y, Load>& rows, const Scalar<R>& epsilon, const In<W, 1>& weight,
+                                 const In<Bias, 1>&... bias) {
   using Chunk = const Tile<R, 3>&;
   using Index = const Scalar<std::int64_t>&;
   constexpr bool is_centred = sizeof...(Bias) > 0;
-  const RowPasses<R, Load> rows(y.tiles(2), fit != RowFit::chunked, load);
   const auto share = 1 / cast<R>(weight.extent(0));
-  auto mean = zeros<R>({1, y.tile_extent(1), 1});
-  auto squares = mean;
-  if constexpr (is_centred) {
-    rows.each_chunk([&](Chunk chunk, Index) { mean += sum(chunk, 2, keepdims); });
-    mean *= share;
-  }
+  const auto mean =
+      is_centred ? rows.total([](Chunk chunk, Index) { return chunk; }) * share : zeros<R>(rows.column_shape());
   // The variance has a pass of its own, since the mean square less the squared mean would cancel.
-  rows.each_chunk([&](Chunk chunk, Index k) {
-    auto deviation = is_centred ? chunk - mean : chunk;
-    if (is_centred && fit != RowFit::exact) deviation = where(y.valid(0, 0, k), deviation, 0);
-    squares += sum(deviation * deviation, 2, keepdims);
+  const auto variance = share * rows.total([&](Chunk chunk, Index k) {
+    const auto deviation = is_centred ? rows.masked(chunk - mean, k) : chunk;
+    return deviation * deviation;
   });
-  const auto scale = rsqrt(squares * share + epsilon);
+  const auto radicand = variance + epsilon;
+  const auto scale = rsqrt(radicand);
   rows.each_chunk([&](Chunk chunk, Index k) {
-    const auto part_of = [&](const auto& vector) { return cast<R>(vector.tiled({y.tile_extent(2)}).load(k)); };
-    y.store(cast<Y>((((is_centred ? chunk - mean : chunk) * scale * part_of(weight)) + ... + part_of(bias))), 0, 0, k);
+    rows.output().store(rows.weighted((is_centred ? chunk - mean : chunk) * scale, k, weight, bias...), 0, 0, k);
+  });
+
+  const auto is_in_range = (radicand >= std::numeric_limits<R>::min() * 0x1p26f) & (radicand < highest<R>);
+  if constexpr (!is_centred) return !is_in_range;
+  // The mean's rounding error, in standard deviations, grows with the mean. With no variance there was none.
+  constexpr R most_deviations = sizeof(Y) < sizeof(R) ? 256 : 8;
+  return !(is_in_range & ((mean * mean * (1 / (most_deviations * most_deviations)) <= variance) | (variance == 0)));
+}
+
+/// The power of two that brings a magnitude nearest to the range from 1 to 2, among those that are normal numbers.
+template <class R>
+Tile<R, 3> inverse_power_of_two(const Tile<R, 3>& magnitude) {
+  using Bits = std::conditional_t<sizeof(R) == 4, std::int32_t, std::int64_t>;
+  constexpr R least = std::numeric_limits<R>::min();
+  const auto exponent = bitcast<Bits>(minimum(maximum(magnitude, least), 1 / least)) & std::bit_cast<Bits>(highest<R>);
+  return 1 / bitcast<R>(exponent);
+}
+
+/// The same norm for the rows that `is_wanted` marks, right for any finite values. Each row is scaled, exactly, to a
+/// magnitude of about 1, and its mean is held as the sum of two numbers.
+template <class R, class Y, class Load, class W, class... Bias>
+void normalize_scaled(const RowPasses<R, Y, Load>& rows, const Tile<bool, 3>& is_wanted, const Scalar<R>& epsilon,
+                      const In<W, 1>& weight, const In<Bias, 1>&... bias) {
+  using Chunk = const Tile<R, 3>&;
+  using Index = const Scalar<std::int64_t>&;
+  const auto count = cast<R>(weight.extent(0));
+  auto mean = zeros<R>(rows.column_shape()), correction = mean;
+  auto greatest = mean + sqrt(epsilon);
+  rows.each_chunk([&](Chunk chunk, Index) { greatest = maximum(greatest, tegula::max(abs(chunk), 2, keepdims)); });
+  const auto unit = inverse_power_of_two(greatest);
+  const auto deviation = [&](Chunk chunk, Index k) { return rows.masked(chunk * unit - mean - correction, k); };
+  if constexpr (sizeof...(Bias) > 0) {
+    mean = rows.total(deviation) / count;
+    correction = rows.total(deviation) / count;
+  }
+  const auto squares = rows.total([&](Chunk chunk, Index k) { return deviation(chunk, k) * deviation(chunk, k); });
+  // An epsilon that underflows must still keep a constant row from 0 / 0.
+  const auto least = where(epsilon > 0, std::numeric_limits<R>::min(), R{0});
+  const auto scale = rsqrt(squares / count + maximum(epsilon * unit * unit, least));
+  rows.each_chunk([&](Chunk chunk, Index k) {
+    const auto result = rows.weighted(deviation(chunk, k) * scale, k, weight, bias...);
+    rows.output().store(where(is_wanted, result, rows.output().load(0, 0, k)), 0, 0, k);
   });
 }
 
-template <class Y, class X, class W, class... Bias>
-void norm_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns, Const<RowFit> fit, Scalar<Real<Y, X>> epsilon,
+/// `load` is called once for rows that are held, and may have effects. `reload` gives the same values from memory.
+template <class R, class Y, class Load, class Reload, class... Vectors>
+void normalize(const Out<Y, 3>& y, std::int64_t columns, RowFit fit, const Load& load, const Reload& reload,
+               const Scalar<R>& epsilon, const Vectors&... vectors) {
+  const auto is_suspect = normalize_directly(RowPasses<R, Y, Load>(y, columns, fit, load), epsilon, vectors...);
+  when(any(is_suspect), [&] {
+    // Small chunks keep this path from raising the kernel's number of registers.
+    const RowPasses<R, Y, Reload> rows(y, count_tiles(columns, 8), RowFit::chunked, reload);
+    normalize_scaled(rows, is_suspect, epsilon, vectors...);
+  });
+}
+
+template <class R, class Y, class X, class W, class... Bias>
+void norm_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns, Const<RowFit> fit, Scalar<R> epsilon,
                   In<W, 1> weight, In<Bias, 1>... bias) {
-  using R = Real<Y, X>;
-  const TileShape<3> tile{1, y.tile_extent(1), columns};
-  const auto load = [&](const Scalar<std::int64_t>& k) {
-    return cast<R>(x.tiled(tile).load(y.index(0), y.index(1), k));
+  const auto load = [&](std::int64_t width, const Scalar<std::int64_t>& k) {
+    return cast<R>(x.tiled({1, y.tile_extent(1), width}, 0).load(y.index(0), y.index(1), k));
   };
-  normalize<R>(y.tiled(tile), load, fit, epsilon, weight, bias...);
+  normalize(y, columns, fit, load, load, epsilon, weight, bias...);
 }
 
-template <class Y, class Stream, class X, class W, class... Bias>
+template <class R, class Y, class Stream, class X, class W, class... Bias>
 void add_norm_program(Out<Y, 3> y, Out<Stream, 3> residual, In<X, 3> x, Const<std::int64_t> columns, Const<RowFit> fit,
-                      Scalar<Real<Y, Stream, X>> epsilon, In<W, 1> weight, In<Bias, 1>... bias) {
-  using R = Real<Y, Stream, X>;
+                      Scalar<R> epsilon, In<W, 1> weight, In<Bias, 1>... bias) {
   const TileShape<3> tile{1, y.tile_extent(1), columns};
-  const auto stream = residual.tiled(tile);
+  const auto stream = residual.tiled(tile, 0);
   const auto update = [&](const Scalar<std::int64_t>& k) {
     const auto updated =
-        cast<Stream>(cast<R>(stream.load(0, 0, k)) + cast<R>(x.tiled(tile).load(y.index(0), y.index(1), k)));
+        cast<Stream>(cast<R>(stream.load(0, 0, k)) + cast<R>(x.tiled(tile, 0).load(y.index(0), y.index(1), k)));
     stream.store(updated, 0, 0, k);
     return updated;
   };
@@ -90,8 +166,13 @@ void add_norm_program(Out<Y, 3> y, Out<Stream, 3> residual, In<X, 3> x, Const<st
   if (!is_held) {
     for (auto k : range(stream.tiles(2))) update(k);
   }
-  const auto load = [&](const Scalar<std::int64_t>& k) { return cast<R>(is_held ? update(k) : stream.load(0, 0, k)); };
-  normalize<R>(y.tiled(tile), load, fit, epsilon, weight, bias...);
+  const auto reload = [&](std::int64_t width, const Scalar<std::int64_t>& k) {
+    return cast<R>(residual.tiled({1, tile[1], width}, 0).load(0, 0, k));
+  };
+  const auto load = [&](std::int64_t width, const Scalar<std::int64_t>& k) {
+    return is_held ? cast<R>(update(k)) : reload(width, k);
+  };
+  normalize(y, columns, fit, load, reload, epsilon, weight, bias...);
 }
 
 template <class... Bias>
@@ -113,9 +194,10 @@ Operation<> norm(const char* function, TensorView<Y> output, TensorView<const X>
   check_norm(arguments, output.shape(), input.shape(), epsilon, weight.shape(), bias.shape()...);
   if (input.size() == 0) return {};
   auto [y, x] = with_three_axes(arguments, 1, output, input);
-  const Shape tile = row_tile<Real<Y, X>>(x.shape());
-  return kernel_for<norm_program<Y, X, W, Bias...>>(function)(y.partition({1, tile[1], whole}), x, tile[2],
-                                                              fit_of(x.extent(2), tile[2]), epsilon, weight, bias...);
+  using R = Real<Y, X, W, Bias...>;
+  const Shape tile = row_tile<R>(x.shape());
+  return kernel_for<norm_program<R, Y, X, W, Bias...>>(function)(
+      y.partition({1, tile[1], whole}), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight, bias...);
 }
 
 template <class Y, class Stream, class X, class W, class... Bias>
@@ -126,9 +208,10 @@ Operation<> add_norm(const char* function, TensorView<Y> output, TensorView<Stre
   arguments.need_shape("the residual", residual.shape(), input.shape(), "as x is");
   if (input.size() == 0) return {};
   auto [y, stream, x] = with_three_axes(arguments, 1, output, residual, input);
-  const Shape tile = row_tile<Real<Y, Stream, X>>(x.shape());
+  using R = Real<Y, Stream, X, W, Bias...>;
+  const Shape tile = row_tile<R>(x.shape());
   const Shape piece{1, tile[1], whole};
-  return kernel_for<add_norm_program<Y, Stream, X, W, Bias...>>(function)(
+  return kernel_for<add_norm_program<R, Y, Stream, X, W, Bias...>>(function)(
       y.partition(piece), stream.partition(piece), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight, bias...);
 }
 

@@ -1,8 +1,9 @@
-// Flash attention as a tile program.
+// Flash attention as a tile program, and the program that recomputes the rows on which it overflowed.
 #pragma once
 
 #include <cmath>
 #include <numbers>
+#include <tegula/kernels/detail/attention_row.hpp>
 #include <tegula/kernels/detail/products.hpp>
 
 namespace tegula::kernels {
@@ -17,80 +18,154 @@ namespace detail::products {
 /// Sums softmax(scores) @ values, a block of keys at a time.
 ///
 /// Any shift of a row's scores gives the same softmax, so long as their powers neither overflow nor all vanish, and the
-/// row's total reveals both. So a row keeps its shift, at first 0, until its total leaves a safe range; only then is
-/// the maximum found. A warp in which no row needs that skips the work.
+/// row's total reveals both. So a row keeps its shift until its total leaves a safe range; only then is the maximum
+/// found. A warp in which no row needs that skips the work.
 template <class T>
 class OnlineSoftmax {
  public:
-  OnlineSoftmax(std::int64_t queries, std::int64_t size)
-      : shift_(zeros<float>({queries, 1})), total_(shift_), sums_(zeros<float>({queries, size})) {}
-
   /// The weights are 2 to the power of `scores * factor`, for a positive factor.
-  void add(const Tile<float, 2>& scores, const Scalar<float>& factor, const Tile<T, 2>& values) {
-    const auto powers = [&](const Tile<float, 2>& shift) { return approximate::exp2(fma(scores, factor, -shift)); };
-    const auto hopeful = powers(shift_);
+  OnlineSoftmax(std::int64_t queries, std::int64_t size, const Scalar<float>& factor)
+      : factor_(factor),
+        inverse_(approximate::divide(1.0f, factor)),
+        total_(zeros<float>({queries, 1})),
+        base_(total_ + first_shift * inverse_),
+        shift_(base_ * factor),
+        sums_(zeros<float>({queries, size})) {}
+
+  void add(const Tile<float, 2>& scores, const Tile<T, 2>& values) {
+    const auto hopeful = approximate::exp2(fma(scores, factor_, -shift_));
     const auto rounded = cast<T>(hopeful);
     const auto total = total_ + sum(hopeful, 1, keepdims);
     const auto is_unsafe = !((total >= least_total) & (total <= greatest_total));
 
-    // The new shift leaves the total from 1 up to 1 plus the block's keys, unless all so far are masked.
-    const auto top = maximum(max(scores, 1, keepdims) * factor, shift_ + approximate::log2(total_));
-    const auto shift = where(top == -INFINITY, 0.0f, top);
-    const auto shrink = where(total_ > 0, approximate::exp2(shift_ - shift), 0.0f);
-    const auto careful = powers(shift);
+    // The new base leaves the total at 1 or more, unless all so far are masked. A huge base is just the maximum, since
+    // it has no bits to spare for the total's logarithm.
+    const auto growth = where(abs(shift_) <= greatest_shift, approximate::log2(total_) * inverse_, 0.0f);
+    const auto top = maximum(tegula::max(scores, 1, keepdims), where(total_ > 0, base_ + growth, -INFINITY));
+    const auto base = where(top == -INFINITY, base_, top);
+    const auto shrink = where(total_ > 0, approximate::exp2((base_ - base) * factor_), 0.0f);
+    const auto careful = approximate::exp2((scores - base) * factor_);
+    const auto shift = base * factor_;
 
     const auto weights = where(is_unsafe, cast<T>(careful), rounded);
     total_ = where(is_unsafe, total_ * shrink + sum(careful, 1, keepdims), total);
-    shift_ = where(is_unsafe, shift, shift_);
+    base_ = where(is_unsafe, base, base_);
+    shift_ = where(is_unsafe, where(abs(shift) <= greatest_shift, shift, NAN), shift_);
     sums_ = mma(weights, values, where(is_unsafe, sums_ * shrink, sums_));
   }
 
-  /// A row whose every key was masked gives zeros. Unless every factor was 1, the shift was rounded and the scores
-  /// were not, so a huge one may have spoilt the weights: that row gives NaN.
-  Tile<T, 2> result(bool is_factor_one) const {
-    const auto share = where(total_ == 0, 0.0f, approximate::divide(1.0f, total_));
-    return cast<T>(sums_ * (is_factor_one ? share : where(abs(shift_) < 0x1p27f, share, NAN)));
-  }
+  /// For each row, whether every score was -inf.
+  Tile<bool, 2> is_empty() const { return total_ == 0; }
+  /// An empty row gives zeros. One whose scores or sums overflowed gives inf or NaN.
+  Tile<float, 2> result() const { return sums_ * where(is_empty(), 0.0f, approximate::divide(1.0f, total_)); }
 
  private:
-  // The weights must also fit in T.
-  static constexpr float least_total = std::is_same_v<T, f16> ? 0.5f : 0x1p-24f;
-  static constexpr float greatest_total = std::is_same_v<T, f16> ? 0x1p15f : 0x1p24f;
+  static constexpr bool is_bf16 = std::is_same_v<T, bf16>;
+  // A smaller total could lose tiny values unnoticed, whereas an overflow shows. The weights must also fit in T.
+  static constexpr float least_total = 0.5f;
+  static constexpr float greatest_total = std::is_same_v<T, f16> ? 0x1p15f : 0x1p48f;
+  // It puts ordinary scores in the middle of that range. f16 has no room for it, and f32 would lose bits by it.
+  static constexpr float first_shift = is_bf16 ? -24 : 0;
+  // Up to this, the rounding of the shift changes a weight by much less than the rounding to T does.
+  static constexpr float greatest_shift = is_bf16 ? 0x1p12f : std::is_same_v<T, f16> ? 0x1p9f : 0x1p3f;
 
-  Tile<float, 2> shift_, total_, sums_;
+  Scalar<float> factor_, inverse_;
+  Tile<float, 2> total_;
+  Tile<float, 2> base_;   // the score whose weight is 1
+  Tile<float, 2> shift_;  // base_ * factor_; or NaN if that is too coarse, which makes every block unsafe
+  Tile<float, 2> sums_;
 };
 
-/// Each program takes one tile of queries of one head. `depth` is the tile's extent along the heads of q and k. A block
-/// is cut by the diagonal or by the end of the keys; even to test for that costs 1%.
+/// For each row of a result that is to be stored as T, whether it has overflowed or may do so.
+template <class T>
+Tile<bool, 2> overflows(const Tile<float, 2>& result) {
+  return !(tegula::max(abs(result), 1, keepdims) <= greatest_trusted<T>);
+}
+
+/// Each program takes one tile of queries of one head, and marks in `redo` the rows that need `attend_again`. `depth`
+/// is the tile's extent along the heads of q and k. A block is cut by the diagonal or by the end of the keys; even to
+/// test for that costs 1%.
 template <class T, class Score, class... Extras>
-void attend(Out<T, 4> out, In<T, 4> q, In<T, 4> k, In<T, 4> v, Scalar<float> scale, Const<int> block, Const<int> depth,
-            Const<bool> causal, Const<bool> has_cut_block, Extras... extras) {
+void attend(Out<T, 4> out, Out<bool, 4> redo, In<T, 4> q, In<T, 4> k, In<T, 4> v, Scalar<float> scale, Const<int> block,
+            Const<int> depth, Const<bool> causal, Const<bool> has_cut_block, Extras... extras) {
   constexpr bool has_function = !std::is_same_v<Score, Unchanged<float>>;
   constexpr float log2e = std::numbers::log2e_v<float>;
   const std::int64_t queries = out.tile_extent(2);
-  const auto keys = k.tiled({1, 1, block, depth});
-  const auto values = v.tiled({1, 1, block, out.tile_extent(3)});
+  const auto keys = k.tiled({1, 1, block, depth}, 0);
+  const auto values = v.tiled({1, 1, block, out.tile_extent(3)}, 0);
   const Integer batch = out.index(0), head = out.index(1), shared_head = head / (q.extent(1) / k.extent(1));
-  const auto query = as_matrix(q.tiled({1, 1, queries, depth}).load(batch, head, out.index(2), 0));
+  const auto query = as_matrix(q.tiled({1, 1, queries, depth}, 0).load(batch, head, out.index(2), 0));
 
   // The last key that the tile's first query sees.
   const Integer reach = causal ? out.index(2) * queries + (k.extent(2) - q.extent(2)) : k.extent(2) - 1;
   const Integer blocks = causal ? minimum(keys.tiles(2), ceil_divide(reach + queries, block.value())) : keys.tiles(2);
-  OnlineSoftmax<T> softmax(queries, out.tile_extent(3));
+  OnlineSoftmax<T> softmax(queries, out.tile_extent(3), has_function ? Scalar<float>(log2e) : scale * log2e);
   for (auto j : range(blocks)) {
-    auto scores = mma(query, transpose(as_matrix(keys.load(batch, shared_head, j, 0))));
-    // The function may mask with a huge number, which cancels against its own shift only if both are rounded alike.
-    if constexpr (has_function)
-      scores = Score()(scores * scale, ScorePlace{{batch, out.index(2), j, scores.shape()}, head}, extras...) * log2e;
+    auto scores = mma(query, tegula::transpose(as_matrix(keys.load(batch, shared_head, j, 0))));
+    if constexpr (has_function) {
+      // An overflow becomes NaN, so that it cannot pass for the function's mask.
+      const auto scaled = scores * scale;
+      scores =
+          Score()(fma(scaled, 0.0f, scaled), ScorePlace{{batch, out.index(2), j, scores.shape()}, head}, extras...);
+    }
     if (has_cut_block) {
       const auto last = cast<int>(minimum(reach - j * block.value(), block.value()));
       const auto key = iota<int>({1, block}, 1);
       scores = where(causal ? key <= last + iota<int>({queries, 1}, 0) : key <= last, scores, -INFINITY);
     }
-    softmax.add(scores, has_function ? Scalar<float>(1) : scale * log2e,
-                as_matrix(values.load(batch, shared_head, j, 0)));
+    softmax.add(scores, as_matrix(values.load(batch, shared_head, j, 0)));
   }
-  out.store(reshape(softmax.result(has_function), out.tile_shape()));
+  const auto result = softmax.result();
+  out.store(reshape(cast<T>(result), out.tile_shape()));
+  auto is_suspect = overflows<T>(result);
+  if constexpr (!has_function) {
+    // The scores of an empty row may all have overflowed to -inf.
+    const auto sees_a_key = causal ? reach + iota({queries, 1}, 0) >= 0 : broadcast_to(reach >= 0, is_suspect.shape());
+    is_suspect |= (softmax.is_empty() & sees_a_key) | (scale < least_trusted_scale);
+  }
+  redo.store(reshape(is_suspect, redo.tile_shape()));
+}
+
+/// Each program takes a run of one head's queries, and nearly always finds none marked. `size` covers both head sizes.
+///
+/// This is a launch of its own because a branch in `attend` would need a barrier, which rules out ping-pong scheduling.
+template <class T, class Score, class... Extras>
+void attend_again(Out<T, 4> out, In<bool, 4> redo, In<T, 4> q, In<T, 4> k, In<T, 4> v, Scalar<float> scale,
+                  Scalar<bool> causal, Extras... extras) {
+  const std::int64_t queries = out.tile_extent(2), size = out.tile_extent(3), block = 2048 / size;
+  const Integer batch = out.index(0), head = out.index(1), shared_head = head / (q.extent(1) / k.extent(1));
+  const auto is_any_marked = [&](std::int64_t count, const Integer& first) {
+    return any(redo.tiled({1, 1, count, 1}, false).load_at(batch, head, first, 0));
+  };
+  const auto recompute = [&](const Integer& row) {
+    const Integer length = where(causal, row + 1 + k.extent(2) - q.extent(2), k.extent(2));
+    const auto query = as_matrix(q.tiled({1, 1, 1, size}, 0).load_at(batch, head, row, 0));
+    RowAttention attention(size);
+    for (auto j : range(ceil_divide(length, block))) {
+      const auto block_of = [&](const In<T, 4>& tensor) {
+        return as_matrix(tensor.tiled({1, 1, block, size}, 0).load_at(batch, shared_head, j * block, 0));
+      };
+      const auto is_seen = j * block + iota({block, 1}, 0) < length;
+      auto scores = dot_products(query, block_of(k)) * cast<double>(scale);
+      if constexpr (!std::is_same_v<Score, Unchanged<float>>) {
+        const auto given = cast<float>(scores);
+        const auto returned = tegula::transpose(
+            Score()(tegula::transpose(given), ScorePlace{{batch, row, j, {1, block}}, head}, extras...));
+        // A function that caps or masks an infinite score has lost nothing by the overflow.
+        const auto is_lost = (abs(given) == INFINITY) & (abs(scores) < highest<double>)&!(abs(returned) < INFINITY) &
+                             ((given < 0) | (returned != -INFINITY));
+        assert_that(
+            !(is_lost & is_seen),
+            "attention: a scaled score is too large for the f32 that a score function takes; scale q or k down");
+        scores = cast<double>(returned);
+      }
+      attention.add(where(is_seen, scores, lowest<double>), block_of(v));
+    }
+    out.tiled({1, 1, 1, size}).store_at(cast<T>(attention.result()), 0, 0, row - out.offset(2), 0);
+  };
+  when(is_any_marked(queries, out.offset(2)), [&] {
+    for (auto row : range(out.offset(2), out.offset(2) + queries)) when(is_any_marked(1, row), [&] { recompute(row); });
+  });
 }
 
 }  // namespace detail::products

@@ -56,6 +56,16 @@ struct ExtrasOf {
   using type = decltype(deduce(&Function::operator()));
 };
 
+/// An argument for one of those parameters, in a form that an operation can keep.
+template <class Argument>
+auto kept(const Argument& argument) {
+  if constexpr (Readable<Argument>) {
+    return argument.view();
+  } else {
+    return argument;
+  }
+}
+
 template <class T>
 struct Unchanged {
   Tile<T, 2> operator()(const Tile<T, 2>& tile, const TilePlace&) const { return tile; }

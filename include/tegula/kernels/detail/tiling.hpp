@@ -41,6 +41,13 @@ Tile<R, 3> load_as(const In<T, 3>& x, const TileShape<3>& tile, R padding, const
   }
 }
 
+/// An integer of any type as an index. A u64 saturates, so that it cannot pass for a negative one.
+template <class I>
+Scalar<std::int64_t> as_index(const Scalar<I>& number) {
+  if constexpr (std::is_same_v<I, std::uint64_t>) return cast<std::int64_t>(minimum(number, highest<std::int64_t>));
+  return cast<std::int64_t>(number);
+}
+
 /// The interpreter gets a GPU's tiles, so that it checks the programs that a GPU would run.
 inline bool is_compiled_cpu(Device device) { return !device.is_gpu() && device != Device::check(); }
 

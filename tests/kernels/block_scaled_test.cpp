@@ -114,6 +114,28 @@ TEST_P(BlockScaled, MxScalesRoundUpAndANanSpoilsOnlyItsBlock) {
   expect_quantized<tg::e2m1>(fp4, x.values(), 6, 1);
 }
 
+TEST_P(BlockScaled, ANumberThatNoScaleReachesFails) {
+  const Nvfp4 fp4(device(), {16});
+  const auto quantize = [&](const auto& result, i64 count, double number) {
+    run(kernels::quantize(result.values.view(), result.scales.view(),
+                          Array<float>(device(), {count}, Numbers(count, number)).view()));
+  };
+  for (const double number : Numbers{3000, -infinity})
+    EXPECT_ERROR(quantize(fp4, 16, number), "too large for an e4m3 scale; pass the tensor scale");
+  EXPECT_ERROR(quantize(Mxfp8(device(), {32}), 32, infinity), "quantize: a number is infinite");
+  quantize(fp4, 16, -2688);
+  EXPECT_EQ(fp4.numbers(), Numbers(16, -2688));
+}
+
+TEST_P(BlockScaled, NumbersPastF32sRangeSurviveTheRoundTrip) {
+  const Array<double> x(device(), {32}, Numbers(32, 0x7p130)), y(device(), {32});
+  const Array<float> overall(device(), {1}, {0x1p-2});
+  const Mxfp8 fp8(device(), {32});
+  run(kernels::quantize(fp8.values.view(), fp8.scales.view(), x.view(), overall.view())
+          .then(kernels::dequantize(y.view(), fp8.values.view(), fp8.scales.view(), overall.view())));
+  EXPECT_EQ(y.values(), x.values());
+}
+
 /// [batch, rows, depth] by [batch or 1, columns, depth].
 Numbers products_of_rows(const Numbers& a, const Numbers& b, i64 rows, i64 columns, i64 depth, double scale) {
   return tabulate(std::ssize(a) / depth * columns, [&](i64 at) {

@@ -140,6 +140,18 @@ TEST_P(LibraryDecoding, RopeTurnsHalvesOrNeighboursAndLeavesTheRest) {
   }
 }
 
+TEST_P(LibraryDecoding, RopeTellsApartPositionsThatF32Cannot) {
+  const Array<float> x(device(), {1, 1, 4, 2}, {1, 0, 1, 0, 1, 0, 1, 0});
+  constexpr double first = 0x1p24 - 1;
+  run(kernels::rope(x.view(), Array<float>(device(), {1}, {1}).view(), Array<int>(device(), {1}, {first}).view()));
+  const auto turned = [](i64 i) {
+    const i64 token = i / 2;
+    const double angle = first + static_cast<double>(token);
+    return i % 2 == 0 ? std::cos(angle) : std::sin(angle);
+  };
+  EXPECT_TRUE(agree(x.values(), tabulate(8, turned), rounding_of<float>()));
+}
+
 TEST_P(LibraryDecoding, AppendWritesItsRowsAndNoOthers) {
   const tg::Shape cache{2, 2, 150, 72};
   for (const i64 tokens : {1, 45}) {

@@ -34,6 +34,54 @@ TEST_P(LibraryElements, AddToKeepsEveryBitOfAnInteger) {
   EXPECT_THAT(z.to_vector(), testing::Each((1 << 30) + 1));
 }
 
+template <class T>
+tg::Tensor<T> vector_on(tg::Device device, const std::vector<T>& values) {
+  return tg::Tensor<T>::from(device, values, {std::ssize(values)});
+}
+
+/// The elements that `function(output, inputs...)` gives, for inputs of one length.
+template <class Z, class... Xs>
+std::vector<Z> output_of(tg::Device device, void (*run)(const tg::Operation<>&), i64 count, const auto& function,
+                         const std::vector<Xs>&... inputs) {
+  auto z = tg::Tensor<Z>::zeros(device, {count});
+  run(function(z, vector_on(device, inputs)...));
+  return z.to_vector();
+}
+
+using u8 = std::uint8_t;
+using u64 = std::uint64_t;
+using std::vector;
+
+TEST_P(LibraryElements, AddOfMixedTypesRoundsTheExactSumOnce) {
+  const auto add = [&]<class Z>(Z, const auto& x, const auto& y) {
+    return output_of<Z>(
+        device(), run, std::ssize(x), [](auto& z, const auto&... xs) { return kernels::add(z, xs...); }, x, y);
+  };
+  EXPECT_EQ(add(0.0f, vector{16777217, INT32_MAX}, vector{-16777216, INT32_MAX}), (vector{1.0f, 0x1p32f}));
+  // The second sum is just above a tie in f32, and f64 would round it to the tie.
+  EXPECT_EQ(add(0.0f, vector<u64>{(1ULL << 63) + 1, (1ULL << 60) + (1ULL << 36), UINT64_MAX},
+                vector<i64>{INT64_MIN, 1, INT64_MAX}),
+            (vector{1.0f, 0x1.000002p60f, 0x1.8p64f}));
+  EXPECT_EQ(add(0.0, vector<i64>{(1LL << 60) + 1, -1, 1}, vector<float>{-0x1p60f, 0x1p-40f, infinity}),
+            (vector<double>{1, -1 + 0x1p-40, infinity}));
+  EXPECT_EQ(add(i64(), vector<i64>{(1LL << 60) + 1, INT64_MAX, -3, INT64_MIN}, vector{2.0f, -0.5f, 0.5f, 0.0f}),
+            (vector<i64>{(1LL << 60) + 3, INT64_MAX - 1, -2, INT64_MIN}));
+  EXPECT_EQ(add(i64(), vector<unsigned>{1, UINT32_MAX}, vector{-2, 1}), (vector<i64>{-1, 1LL << 32}));
+  const vector<bf16> rounded = add(bf16(), vector{1 + 0x1p-8f, -1 - 0x3p-8f}, vector{0x1p-40f, 0x1p-40f});
+  EXPECT_EQ(Numbers(rounded.begin(), rounded.end()), (Numbers{1 + 0x1p-7, -1 - 0x1p-7}));
+  EXPECT_EQ(add(u8(), vector<u8>{200}, vector<u8>{100}), vector<u8>{44});
+
+  EXPECT_EQ(add(u8(), vector{200, 5}, vector{55, -5}), (vector<u8>{255, 0}));
+  for (const int more : {56, -201})
+    EXPECT_ERROR(add(u8(), vector{200, 5}, vector{more, -5}), "add: a result does not fit in u8");
+  for (const float more : {1.0f, -1e30f, not_a_number})
+    EXPECT_ERROR(add(i64(), vector<i64>{INT64_MAX}, vector{more}), "add: a result does not fit in i64");
+
+  auto z = vector_on<float>(device(), {-16777216});
+  run(kernels::add_to(z, vector_on<int>(device(), {16777217})));
+  EXPECT_EQ(z.to_vector(), vector{1.0f});
+}
+
 TEST_P(LibraryElements, ActivationsAreRightNearZeroAndFarFromIt) {
   Numbers inputs = random_numbers(1100, 3, -8, 8);
   inputs.insert(inputs.end(), {-1e30, 1e30, -100, 100, -88, 0});
@@ -150,6 +198,50 @@ TEST_P(LibraryElements, SumOfIntegersIsExactWithMoreTilesThanPrograms) {
   EXPECT_EQ(total.values(), Numbers{16400 * 2'000'000'001.0});
 }
 
+TEST_P(LibraryElements, SumsAndMeansNeitherOverflowNorLoseSmallTerms) {
+  // Short enough for one launch, and long enough for two.
+  for (const i64 count : {3, 40000}) {
+    const auto reduce = [&]<class Y, class X>(Y, const auto& function, const vector<X>& terms) {
+      vector<X> x(count);
+      for (i64 i = 0; i < 3; ++i) x[i * (count - 1) / 2] = terms[i];
+      return output_of<Y>(device(), run, 1, function, x)[0];
+    };
+    const auto sum = [](auto& y, const auto& x) { return kernels::sum(y, x); };
+    const auto mean = [](auto& y, const auto& x) { return kernels::mean(y, x); };
+    const auto share = 1 / static_cast<double>(count);
+    EXPECT_EQ(reduce(0.0f, sum, vector{1e8f, 1.0f, -1e8f}), 1);
+    EXPECT_EQ(reduce(0.0f, sum, vector{3e38f, 3e38f, -3e38f}), 3e38f);
+    EXPECT_FLOAT_EQ(reduce(0.0f, mean, vector(3, 3e38f)), static_cast<float>(9e38 * share));
+    EXPECT_DOUBLE_EQ(reduce(0.0, mean, vector(3, 1.5e308)), 1.5e308 * (3 * share));
+    EXPECT_EQ(reduce(0.0, sum, vector{1.5e308, 5e-324, -1.5e308}), 5e-324);
+    EXPECT_EQ(reduce(0.0, sum, vector<double>{1, -infinity, 1e308}), -infinity);
+    EXPECT_DOUBLE_EQ(reduce(0.0, mean, vector<i64>{INT64_MAX, 3, -INT64_MAX}), 3 * share);
+    EXPECT_EQ(reduce(0.0, sum, vector<i64>(3, INT64_MIN)), -0x3p63);
+    EXPECT_EQ(reduce(i64(), sum, vector<i64>{INT64_MAX, INT64_MAX, INT64_MIN}), INT64_MAX - 1);
+    EXPECT_ERROR(reduce(i64(), sum, vector<i64>{INT64_MAX, INT64_MAX, 2}), "sum: a result does not fit in i64");
+  }
+}
+
+TEST_P(LibraryElements, AnIntegerOutputThatCannotHoldItsResultFails) {
+  const Array<int> x(device(), {1, 3}, {7, 300, -1}), zero(device(), {1}, {0});
+  const Array<u8> one(device(), {1}), row(device(), {1, 3});
+  EXPECT_ERROR(run(kernels::sum(one.view(), x.view())), "sum: a result does not fit in u8");
+  EXPECT_ERROR(run(kernels::max(one.view(), x.view())), "max: a result does not fit in u8");
+  EXPECT_ERROR(run(kernels::min(one.view(), x.view())), "min: a result does not fit in u8");
+  EXPECT_ERROR(run(kernels::transpose(row.view().permute({1, 0}), x.view())), "transpose: a result does not fit in u8");
+  EXPECT_ERROR(run(kernels::embedding(row.view(), x.view(), zero.view())), "embedding: a result does not fit in u8");
+  const Array<std::int16_t> wider(device(), {3, 1});
+  run(kernels::transpose(wider.view(), x.view()));
+  EXPECT_EQ(wider.values(), x.values());
+
+  const Array<int> equal(device(), {301}, Numbers(301));
+  EXPECT_ERROR(run(kernels::bincount(one.view(), equal.view())), "a count does not fit in u8");
+  EXPECT_ERROR(run(kernels::histogram(Array<bf16>(device(), {1}).view(), equal.view(), 0, 1)),
+               "a count does not fit in bf16");
+  run(kernels::bincount(one.view(), equal.view().slice(0, 0, 255)));
+  EXPECT_EQ(one.values(), Numbers{255});
+}
+
 TEST_P(LibraryElements, ReductionsOfNothingAndOfNaN) {
   const Array<float> nothing(device(), {3, 0}), result(device(), {});
   run(kernels::sum(result.view(), nothing.view()));
@@ -179,6 +271,28 @@ TEST_P(LibraryElements, HistogramIncludesBothEndsAndLeavesOutTheRest) {
   const Array<i64> counts(device(), {4});
   run(kernels::histogram(counts.view(), x.view(), -1, 1));
   EXPECT_EQ(counts.values(), (Numbers{1, 1, 1001, 1}));
+}
+
+TEST_P(LibraryElements, HistogramPutsEachEdgeInItsOwnBinAndWhatIsJustBelowInTheLast) {
+  const auto histogram = [&](i64 bins, double low, double high, const auto& x) {
+    const auto count = [&](auto& counts, const auto& values) { return kernels::histogram(counts, values, low, high); };
+    return output_of<i64>(device(), run, bins, count, x);
+  };
+  for (const auto& [low, high] : {std::pair{0.0, 1.0}, {-0.7, 2.3}, {-8e307, 8e307}}) {
+    Numbers values;
+    for (int bin = 0; bin < 100; ++bin) {
+      const volatile double offset = bin * ((high - low) / 100);  // not contracted, as in numpy.linspace
+      values.insert(values.end(), {offset + low, std::nextafter(offset + low, -infinity)});
+    }
+    values.insert(values.end(), {high, std::nextafter(high, infinity)});
+    EXPECT_EQ(histogram(100, low, high, values), vector<i64>(100, 2)) << low;
+  }
+  // f64 rounds each of these to an edge.
+  constexpr i64 start = i64{1} << 60;
+  EXPECT_EQ(
+      histogram(2, 0x1p60, 0x1p60 + 2048, vector{start - 1, start + 1023, start + 1024, start + 2047, start + 2049}),
+      (vector<i64>{1, 2}));
+  EXPECT_ERROR(histogram(100, 1e16, 1e16 + 10, Numbers{0}), "the bins are too narrow");
 }
 
 TEST(LibraryElementErrors, NameTheFunctionAndTheCause) {

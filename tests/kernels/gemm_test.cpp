@@ -150,10 +150,34 @@ TEST_P(Gemm, GroupsMayBeEmptyOrShareATile) {
     run(grouped_matmul(c.view(), a.view(), b.view(), Array<int>(device(), {7}, ends).view(), options));
     EXPECT_TRUE(agree(c.values(), product(a, b, group_of)));
   }
-  // Ends in no order give unspecified numbers, but every element is written, and nothing else.
-  const Array<bf16> c(device(), {330, 40});
-  run(grouped_matmul(c.view(), a.view(), b.view(), Array<int>(device(), {7}, {9, -2e9, 2e9, 70, 3, 400, 300}).view()));
-  EXPECT_THAT(c.values(), testing::Each(testing::Not(testing::IsNan())));
+}
+
+TEST_P(Gemm, EndsThatFallOrLieOutsideTheRowsFail) {
+  const auto multiply = [&](i64 rows, const Numbers& ends) {
+    const Array<bf16> c(device(), {rows, 8});
+    run(grouped_matmul(c.view(), integers<bf16>(device(), {rows, 8}, 1).view(),
+                       integers<bf16>(device(), {std::ssize(ends), 8, 8}, 2).view(),
+                       Array<int>(device(), {std::ssize(ends)}, ends).view()));
+  };
+  const char* message = "grouped_matmul: ends must not fall, and must lie from 0 to the number of rows";
+  for (const Numbers& ends : {Numbers{2, 1}, {1, 9}, {-1, 2}, {-2e9, 2e9}}) EXPECT_ERROR(multiply(2, ends), message);
+  multiply(2, {2, 2});
+  // Two tiles of rows share the check, and the search for their groups passes over most ends.
+  for (int bad = 0; bad < 5; ++bad) {
+    Numbers ends(5, 0);
+    ends[bad] = -1;
+    EXPECT_ERROR(multiply(70, ends), message);
+  }
+}
+
+TEST_P(Gemm, AnIntegerOutputThatCannotHoldAProductFails) {
+  using i8 = std::int8_t;
+  const Array<i8> a(device(), {2, 1}, {100, 1}), b(device(), {2, 1, 1}, {1, 100}), c(device(), {2, 1});
+  EXPECT_ERROR(run(matmul(c.view(), a.view(), b.view().slice(0, 1, 2))), "matmul: a result does not fit in i8");
+  // What is computed for another group's rows, or past the edge, does not count.
+  const auto lowered = [](const tg::Tile<int, 2>& sums, const TilePlace&) { return sums - 200; };
+  run(grouped_matmul(c.view(), a.view(), b.view(), Array<int>(device(), {2}, {1, 2}).view(), {}, lowered));
+  EXPECT_EQ(c.values(), Numbers(2, -100));
 }
 
 TEST_P(Gemm, BlocksRunManyProgramsUnderEverySchedule) {

@@ -17,7 +17,7 @@ void block_matvec_program(Out<Y, 3> y, In<typename Format::Stored, 3> a, In<type
   for (auto k : range(matrix.values.tiles(2))) {
     const auto values = matrix.values.load(y.index(0), y.index(2), k);
     const auto scales = matrix.scales.load(y.index(0), y.index(2), k);
-    const auto vector = in_blocks<Format>(cast<float>(x.tiled({1, 1, depth}).load(y.index(0), 0, k)));
+    const auto vector = in_blocks<Format>(cast<float>(x.tiled({1, 1, depth}, 0).load(y.index(0), 0, k)));
     const auto blocks = in_blocks<Format>(cast<float>(Format::unpacked(values)));
     totals += tegula::sum(blocks * vector, 2) * products::as_matrix(Format::widened(scales));
   }

@@ -1,7 +1,7 @@
 // The product of a block-sparse matrix and a dense one.
 #pragma once
 
-#include <tegula/kernels/detail/tiling.hpp>
+#include <tegula/kernels/detail/exact.hpp>
 
 namespace tegula::kernels {
 namespace detail {
@@ -10,8 +10,8 @@ template <class C, class T, class I>
 void block_sparse_program(Out<C, 2> c, In<T, 3> blocks, In<I, 1> block_columns, In<I, 1> row_starts, In<T, 2> b,
                           Const<std::int64_t> depth) {
   const std::int64_t rows = c.tile_extent(0);
-  const auto as = blocks.tiled({1, rows, depth});
-  const auto bs = b.tiled({depth, c.tile_extent(1)});
+  const auto as = blocks.tiled({1, rows, depth}, 0);
+  const auto bs = b.tiled({depth, c.tile_extent(1)}, 0);
   const auto first = cast<std::int64_t>(row_starts.gather(c.index(0)));
   const auto end = cast<std::int64_t>(row_starts.gather(c.index(0) + 1));
   assert_that((first >= 0) & (first <= end) & (end <= blocks.extent(0)),
@@ -21,7 +21,7 @@ void block_sparse_program(Out<C, 2> c, In<T, 3> blocks, In<I, 1> block_columns, 
     const auto k = cast<std::int64_t>(block_columns.gather(n));
     total = mma(reshape(as.load(n, 0, 0), {rows, depth}), bs.load(k, c.index(1)), total);
   }
-  c.store(cast<C>(total));
+  c.store(result_as<C>("block_sparse_matmul", total));
 }
 
 }  // namespace detail

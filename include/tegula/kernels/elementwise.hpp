@@ -2,7 +2,7 @@
 #pragma once
 
 #include <numbers>
-#include <tegula/kernels/detail/tiling.hpp>
+#include <tegula/kernels/detail/exact.hpp>
 
 namespace tegula::kernels {
 namespace detail {
@@ -13,19 +13,32 @@ std::int64_t elementwise_tile(Device device) {
   return (is_compiled_cpu(device) ? 16384 : 4096) / std::int64_t{std::max({sizeof(Ts)...})};
 }
 
+/// The exact sum, as a result of type Z. Integers that are all of one type wrap, as `+` does.
 template <class Z, class X, class Y>
-using SumOf = std::common_type_t<Widened<Z>, Widened<X>, Widened<Y>>;
+Tile<Z, 3> sum_as(std::string_view function, const Tile<X, 3>& x, const Tile<Y, 3>& y) {
+  if constexpr (std::is_same_v<Z, X> && std::is_same_v<Z, Y>) {
+    return cast<Z>(cast<Widened<Z>>(x) + cast<Widened<Z>>(y));
+  } else if constexpr (std::is_integral_v<X> && std::is_integral_v<Y>) {
+    const auto a = in_halves(x), b = in_halves(y);
+    return result_as<Z>(function, Wide<std::int64_t, 3>{a.high + b.high, a.low + b.low});
+  } else if constexpr (std::is_integral_v<Z> || std::is_integral_v<X> || std::is_integral_v<Y>) {
+    const auto a = in_doubles(x), b = in_doubles(y);
+    const auto leading = exact_sum(a.nearest, b.nearest);
+    return result_as<Z>(function, exact_sum(leading.nearest, leading.rest + a.rest + b.rest));
+  } else {
+    using R = Real<Z, X, Y>;
+    return result_as<Z>(function, exact_sum(cast<R>(x), cast<R>(y)));
+  }
+}
 
 template <class Z, class X, class Y>
 void add_program(Out<Z, 3> z, In<X, 3> x, In<Y, 3> y) {
-  using R = SumOf<Z, X, Y>;
-  z.store(cast<Z>(cast<R>(x.load_like(z)) + cast<R>(y.load_like(z))));
+  z.store(sum_as<Z>("add", x.load_like(z, 0), y.load_like(z, 0)));
 }
 
 template <class Z, class X>
 void add_to_program(Out<Z, 3> z, In<X, 3> x) {
-  using R = SumOf<Z, Z, X>;
-  z.store(cast<Z>(cast<R>(z.load()) + cast<R>(x.load_like(z))));
+  z.store(sum_as<Z>("add_to", z.load(0), x.load_like(z, 0)));
 }
 
 template <class Y, class Gate, class Up>
@@ -75,7 +88,8 @@ Operation<> map_two(const char* function, TensorView<Z> output, TensorView<const
 
 }  // namespace detail
 
-/// z = x + y.
+/// z = x + y, rounded once. Integers that are all of one type wrap; any other sum that an integer z cannot hold fails
+/// the operation.
 template <detail::Writable Z, detail::Readable X, detail::Readable Y>
 Operation<> add(Z&& z, const X& x, const Y& y) {
   using namespace detail;

@@ -1,7 +1,7 @@
 // Looks up rows of a table.
 #pragma once
 
-#include <tegula/kernels/detail/tiling.hpp>
+#include <tegula/kernels/detail/exact.hpp>
 
 namespace tegula::kernels {
 namespace detail {
@@ -10,7 +10,8 @@ template <class Y, class T, class I>
 void embedding_program(Out<Y, 3> y, In<T, 2> table, In<I, 3> ids) {
   const auto id = cast<std::int64_t>(ids.gather(indices(y.index(0), y.index(1), 0)));
   assert_that((id >= 0) & (id < table.extent(0)), "embedding: an id is negative, or past the table's last row");
-  y.store(cast<Y>(expand_dims(table.tiled({1, y.tile_extent(2)}).load_at(id, y.index(2) * y.tile_extent(2)), 0)));
+  const auto row = table.tiled({1, y.tile_extent(2)}, 0).load_at(id, y.index(2) * y.tile_extent(2));
+  y.store(result_as<Y>("embedding", expand_dims(row, 0)));
 }
 
 }  // namespace detail

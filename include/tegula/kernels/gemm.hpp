@@ -164,7 +164,8 @@ Operation<> grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<
 }
 
 /// For a mixture of experts: rows ends[g - 1] up to ends[g] of a are multiplied by b[g], with the first group starting
-/// at 0. `ends` stays on the device. Rows past the last group get zeros. If `ends` ever falls, c is unspecified.
+/// at 0. `ends` stays on the device. Rows past the last group get zeros. Ends that fall, or lie outside
+/// the rows, fail the operation.
 template <detail::Writable Output, detail::Readable A, detail::Readable B>
 Operation<> grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
                            const MatmulOptions& options = {}) {

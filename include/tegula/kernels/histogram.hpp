@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <tegula/kernels/detail/exact.hpp>
 #include <tegula/kernels/detail/partial_sums.hpp>
 
 namespace tegula::kernels {
@@ -11,7 +12,7 @@ namespace detail {
 template <class X, class BinOf>
 void count_tile(const Atomic<std::int64_t, 2>& copies, const In<X, 3>& x, std::int64_t rows, std::int64_t columns,
                 const BinOf& bin_of) {
-  const auto tiles = x.tiled({1, rows, columns});
+  const auto tiles = x.tiled({1, rows, columns}, 0);
   const auto i = program_id(0), j = program_id(1), k = program_id(2);
   const auto [bin, is_counted] = bin_of(tiles.load(i, j, k), tiles.valid(i, j, k));
   copies.add(indices((i + j + k) % copies.extent(0), bin), 1, is_counted);
@@ -30,12 +31,17 @@ void bincount_program(Atomic<std::int64_t, 2> copies, In<X, 3> x, Const<std::int
 
 template <class X>
 void histogram_program(Atomic<std::int64_t, 2> copies, In<X, 3> x, Const<std::int64_t> rows,
-                       Const<std::int64_t> columns, Scalar<double> low, Scalar<double> high) {
+                       Const<std::int64_t> columns, Scalar<double> low, Scalar<double> high, Scalar<double> width) {
   count_tile(copies, x, rows, columns, [&](const Tile<X, 3>& values, const Tile<bool, 3>& exists) {
-    const auto value = cast<double>(values);
-    const auto bins = copies.extent(1);
-    const auto bin = cast<std::int64_t>((value - low) * cast<double>(bins) / (high - low));
-    return std::pair(minimum(bin, bins - 1), exists & (value >= low) & (value <= high));
+    const auto value = in_doubles(values);
+    const auto reaches = [&](const auto& edge) { return value.nearest - edge >= -value.rest; };
+    // The fma rounds the product by itself, where a multiplication could be contracted with the sum.
+    const auto lower_edge = [&](const Tile<std::int64_t, 3>& bin) { return fma(cast<double>(bin), width, 0.0) + low; };
+    // Rounding may put this guess one bin out, so the edges decide.
+    const auto guess = cast<std::int64_t>((value.nearest - low) / width);
+    const auto bin =
+        where(reaches(lower_edge(guess + 1)), guess + 1, where(reaches(lower_edge(guess)), guess, guess - 1));
+    return std::pair(minimum(bin, copies.extent(1) - 1), exists & reaches(low) & (high - value.nearest >= value.rest));
   });
 }
 
@@ -62,23 +68,28 @@ Operation<> count_elements(const char* function, TensorView<Count> counts, Tenso
 
 }  // namespace detail
 
-/// counts[i] = how many elements of x equal i. A value that has no bin fails the operation.
+/// counts[i] = how many elements of x equal i. A value that has no bin fails the operation, and so does a count that
+/// the output cannot hold exactly.
 template <detail::Writable Counts, detail::ReadableIntegers X>
 Operation<> bincount(Counts&& counts, const X& x) {
   return detail::count_elements<detail::bincount_program<detail::ElementOf<X>>>("bincount", counts.view(), x.view());
 }
 
-/// Counts x in equal bins from `low` to `high`. Only the last includes its upper end. Other values, and NaN, are left
-/// out.
+/// Counts x in equal bins from `low` to `high`, whose edges are NumPy's in f64. Only the last includes its upper end.
+/// Other values, and NaN, are left out.
 template <detail::Writable Counts, detail::Readable X>
 Operation<> histogram(Counts&& counts, const X& x, double low, double high) {
   using namespace detail;
-  if (!(low < high && std::isfinite((high - low) * static_cast<double>(counts.size())))) {
+  if (!(low < high && std::isfinite(high - low))) {
     Arguments("histogram")
         .refuse("the range is " + std::to_string(low) + " to " + std::to_string(high) +
                 ", but must be finite and rise");
   }
-  return count_elements<histogram_program<ElementOf<X>>>("histogram", counts.view(), x.view(), low, high);
+  const double width = (high - low) / static_cast<double>(std::max<std::int64_t>(counts.size(), 1));
+  const double farthest = std::max(-low, high);
+  if (counts.size() > 1 && width < farthest - std::nextafter(farthest, 0.0))
+    Arguments("histogram").refuse("the bins are too narrow for f64 to tell their edges apart; use fewer");
+  return count_elements<histogram_program<ElementOf<X>>>("histogram", counts.view(), x.view(), low, high, width);
 }
 
 }  // namespace tegula::kernels

@@ -1,7 +1,7 @@
 // Appends keys and values to their caches, at positions that are on the device.
 #pragma once
 
-#include <tegula/kernels/detail/tiling.hpp>
+#include <tegula/kernels/detail/exact.hpp>
 
 namespace tegula::kernels {
 namespace detail {
@@ -20,13 +20,13 @@ void append_kv_program(Out<Cache, 4> k_cache, Out<Cache, 4> v_cache, In<T, 4> k,
     const auto append = [&](const OutTiles<Cache, 4>& cache, const InTiles<T, 4>& fresh) {
       const auto batch = k_cache.index(0), head = k_cache.index(1), token = j * rows.value() - start;
       const auto column = k_cache.index(3) * tile[3];
-      auto values = cast<Cache>(fresh.load_at(batch, head, token, column));
+      auto values = result_as<Cache>("append_kv", fresh.load_at(batch, head, token, column));
       when((token < 0) | (token + rows.value() > k.extent(2)),
            [&] { values = where(fresh.valid_at(batch, head, token, column), values, cache.load(0, 0, j, 0)); });
       cache.store(values, 0, 0, j, 0);
     };
-    append(k_cache.tiled(tile), k.tiled(tile));
-    append(v_cache.tiled(tile), v.tiled(tile));
+    append(k_cache.tiled(tile), k.tiled(tile, 0));
+    append(v_cache.tiled(tile), v.tiled(tile, 0));
   }
 }
 

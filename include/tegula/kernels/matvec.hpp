@@ -9,8 +9,8 @@ namespace detail {
 /// `y` is [batch, splits, rows], and the splits deal out the matrix's column tiles among them.
 template <class R, class Y, class A, class X>
 void matvec_program(Out<Y, 3> y, In<A, 3> a, In<X, 3> x, Const<std::int64_t> depth) {
-  const auto matrix = a.tiled({1, y.tile_extent(2), depth});
-  const auto vector = x.tiled({1, 1, depth});
+  const auto matrix = a.tiled({1, y.tile_extent(2), depth}, 0);
+  const auto vector = x.tiled({1, 1, depth}, 0);
   auto products = zeros<R>(matrix.tile_shape());
   for (auto k : range(y.index(1), matrix.tiles(2), maximum(y.extent(1), 1))) {
     products += cast<R>(matrix.load(y.index(0), y.index(2), k)) * cast<R>(vector.load(y.index(0), 0, k));
@@ -21,8 +21,8 @@ void matvec_program(Out<Y, 3> y, In<A, 3> a, In<X, 3> x, Const<std::int64_t> dep
 /// For a CPU, whose registers hold a row's total but no tile of products.
 template <class R, class Y, class A, class X>
 void matvec_rows_program(Out<Y, 3> y, In<A, 3> a, In<X, 3> x, Const<std::int64_t> depth) {
-  const auto matrix = a.tiled({1, y.tile_extent(2), depth});
-  const auto vector = x.tiled({1, 1, depth});
+  const auto matrix = a.tiled({1, y.tile_extent(2), depth}, 0);
+  const auto vector = x.tiled({1, 1, depth}, 0);
   auto totals = zeros<R>({1, y.tile_extent(2)});
   for (auto k : range(matrix.tiles(2)))
     totals += tegula::sum(cast<R>(matrix.load(y.index(0), y.index(2), k)) * cast<R>(vector.load(y.index(0), 0, k)), 2);

@@ -28,7 +28,6 @@ class RowPasses {
     if (fit != RowFit::chunked) held_.emplace(load(columns, 0));
   }
 
-  const OutTiles<Y, 3>& output() const { return y_; }
   TileShape<3> column_shape() const { return {1, y_.tile_extent(1), 1}; }
 
   template <class Visit>
@@ -51,11 +50,13 @@ class RowPasses {
     return fit_ == RowFit::exact ? values : where(y_.valid(0, 0, k), values, 0);
   }
 
-  /// Chunk k of the result, from its normalised values.
-  template <class W, class... Bias>
-  Tile<Y, 3> weighted(Chunk values, Index k, const In<W, 1>& weight, const In<Bias, 1>&... bias) const {
-    const auto part_of = [&](const auto& vector) { return cast<R>(vector.tiled({y_.tile_extent(2)}).load(k)); };
-    return cast<Y>(((values * part_of(weight)) + ... + part_of(bias)));
+  /// Stores `normalised(chunk, k)`, times the weight and plus the bias.
+  template <class Normalised, class W, class... Bias>
+  void store(const Normalised& normalised, const In<W, 1>& weight, const In<Bias, 1>&... bias) const {
+    each_chunk([&](Chunk chunk, Index k) {
+      const auto part_of = [&](const auto& vector) { return cast<R>(vector.tiled({y_.tile_extent(2)}).load(k)); };
+      y_.store(cast<Y>(((normalised(chunk, k) * part_of(weight)) + ... + part_of(bias))), 0, 0, k);
+    });
   }
 
  private:
@@ -65,33 +66,35 @@ class RowPasses {
   std::optional<Tile<R, 3>> held_;
 };
 
-/// The norm as it is written: LayerNorm if there is a bias, and else RMSNorm. It returns, for each row, whether the
-/// squares may have overflowed or underflowed, or the rounding of the mean may show in the result.
-template <class R, class Y, class Load, class W, class... Bias>
-Tile<bool, 3> normalize_directly(const RowPasses<R, Y, Load>& rows, const Scalar<R>& epsilon, const In<W, 1>& weight,
-                                 const In<Bias, 1>&... bias) {
+/// For each row, normalised values are `(x - mean) * scale`.
+template <class R>
+struct RowMoments {
+  Tile<R, 3> mean, scale;
+  /// The squares may have overflowed or underflowed, or the rounding of the mean may show in the result.
+  Tile<bool, 3> is_suspect;
+};
+
+template <bool IsCentred, class R, class Y, class Load>
+RowMoments<R> moments_of(const RowPasses<R, Y, Load>& rows, const Scalar<R>& count, const Scalar<R>& epsilon) {
   using Chunk = const Tile<R, 3>&;
   using Index = const Scalar<std::int64_t>&;
-  constexpr bool is_centred = sizeof...(Bias) > 0;
-  const auto share = 1 / cast<R>(weight.extent(0));
+  const auto share = 1 / count;
   const auto mean =
-      is_centred ? rows.total([](Chunk chunk, Index) { return chunk; }) * share : zeros<R>(rows.column_shape());
+      IsCentred ? rows.total([](Chunk chunk, Index) { return chunk; }) * share : zeros<R>(rows.column_shape());
   // The variance has a pass of its own, since the mean square less the squared mean would cancel.
-  const auto variance = share * rows.total([&](Chunk chunk, Index k) {
-    const auto deviation = is_centred ? rows.masked(chunk - mean, k) : chunk;
+  const auto squares = rows.total([&](Chunk chunk, Index k) {
+    const auto deviation = IsCentred ? rows.masked(chunk - mean, k) : chunk;
     return deviation * deviation;
   });
-  const auto radicand = variance + epsilon;
-  const auto scale = rsqrt(radicand);
-  rows.each_chunk([&](Chunk chunk, Index k) {
-    rows.output().store(rows.weighted((is_centred ? chunk - mean : chunk) * scale, k, weight, bias...), 0, 0, k);
-  });
-
-  const auto is_in_range = (radicand >= std::numeric_limits<R>::min() * 0x1p26f) & (radicand < highest<R>);
-  if constexpr (!is_centred) return !is_in_range;
-  // The mean's rounding error, in standard deviations, grows with the mean. With no variance there was none.
-  constexpr R most_deviations = sizeof(Y) < sizeof(R) ? 256 : 8;
-  return !(is_in_range & ((mean * mean * (1 / (most_deviations * most_deviations)) <= variance) | (variance == 0)));
+  const auto radicand = squares * share + epsilon;
+  auto is_trusted = (radicand >= std::numeric_limits<R>::min() * 0x1p26f) & (radicand < highest<R>);
+  if constexpr (IsCentred) {
+    // The mean's rounding error, in standard deviations, grows with the mean. With no deviation there was none.
+    constexpr R most_deviations = sizeof(Y) < sizeof(R) ? 256 : 8;
+    const auto least_deviation = mean * (1 / most_deviations);
+    is_trusted &= (least_deviation * least_deviation <= squares * share) | (squares == 0);
+  }
+  return {mean, rsqrt(radicand), !is_trusted};
 }
 
 /// The power of two that brings a magnitude nearest to the range from 1 to 2, among those that are normal numbers.
@@ -103,10 +106,10 @@ Tile<R, 3> inverse_power_of_two(const Tile<R, 3>& magnitude) {
   return 1 / bitcast<R>(exponent);
 }
 
-/// The same norm for the rows that `is_wanted` marks, right for any finite values. Each row is scaled, exactly, to a
-/// magnitude of about 1, and its mean is held as the sum of two numbers.
+/// The norm for any finite values. Each suspect row is scaled, exactly, to a magnitude of about 1, and its mean is held
+/// as the sum of two numbers. The others keep their moments, so that no row's bits depend on its neighbours.
 template <class R, class Y, class Load, class W, class... Bias>
-void normalize_scaled(const RowPasses<R, Y, Load>& rows, const Tile<bool, 3>& is_wanted, const Scalar<R>& epsilon,
+void normalize_scaled(const RowPasses<R, Y, Load>& rows, const RowMoments<R>& moments, const Scalar<R>& epsilon,
                       const In<W, 1>& weight, const In<Bias, 1>&... bias) {
   using Chunk = const Tile<R, 3>&;
   using Index = const Scalar<std::int64_t>&;
@@ -114,32 +117,36 @@ void normalize_scaled(const RowPasses<R, Y, Load>& rows, const Tile<bool, 3>& is
   auto mean = zeros<R>(rows.column_shape()), correction = mean;
   auto greatest = mean + sqrt(epsilon);
   rows.each_chunk([&](Chunk chunk, Index) { greatest = maximum(greatest, tegula::max(abs(chunk), 2, keepdims)); });
-  const auto unit = inverse_power_of_two(greatest);
+  const auto unit = where(moments.is_suspect, inverse_power_of_two(greatest), 1);
   const auto deviation = [&](Chunk chunk, Index k) { return rows.masked(chunk * unit - mean - correction, k); };
   if constexpr (sizeof...(Bias) > 0) {
-    mean = rows.total(deviation) / count;
-    correction = rows.total(deviation) / count;
+    mean = where(moments.is_suspect, rows.total(deviation) / count, moments.mean);
+    correction = where(moments.is_suspect, rows.total(deviation) / count, 0);
   }
   const auto squares = rows.total([&](Chunk chunk, Index k) { return deviation(chunk, k) * deviation(chunk, k); });
   // An epsilon that underflows must still keep a constant row from 0 / 0.
   const auto least = where(epsilon > 0, std::numeric_limits<R>::min(), R{0});
-  const auto scale = rsqrt(squares / count + maximum(epsilon * unit * unit, least));
-  rows.each_chunk([&](Chunk chunk, Index k) {
-    const auto result = rows.weighted(deviation(chunk, k) * scale, k, weight, bias...);
-    rows.output().store(where(is_wanted, result, rows.output().load(0, 0, k)), 0, 0, k);
-  });
+  const auto scale =
+      where(moments.is_suspect, rsqrt(squares / count + maximum(epsilon * unit * unit, least)), moments.scale);
+  rows.store([&](Chunk chunk, Index k) { return deviation(chunk, k) * scale; }, weight, bias...);
 }
 
-/// `load` is called once for rows that are held, and may have effects. `reload` gives the same values from memory.
-template <class R, class Y, class Load, class Reload, class... Vectors>
+/// LayerNorm if there is a bias, and else RMSNorm. `load` is called once for rows that are held, and may then have
+/// effects. `reload` gives the same values from memory.
+template <class R, class Y, class Load, class Reload, class W, class... Bias>
 void normalize(const Out<Y, 3>& y, std::int64_t columns, RowFit fit, const Load& load, const Reload& reload,
-               const Scalar<R>& epsilon, const Vectors&... vectors) {
-  const auto is_suspect = normalize_directly(RowPasses<R, Y, Load>(y, columns, fit, load), epsilon, vectors...);
-  when(any(is_suspect), [&] {
-    // Small chunks keep this path from raising the kernel's number of registers.
-    const RowPasses<R, Y, Reload> rows(y, count_tiles(columns, 8), RowFit::chunked, reload);
-    normalize_scaled(rows, is_suspect, epsilon, vectors...);
-  });
+               const Scalar<R>& epsilon, const In<W, 1>& weight, const In<Bias, 1>&... bias) {
+  constexpr bool is_centred = sizeof...(Bias) > 0;
+  const RowPasses<R, Y, Load> rows(y, columns, fit, load);
+  const RowMoments<R> moments = moments_of<is_centred>(rows, cast<R>(weight.extent(0)), epsilon);
+  const auto normalised = [&](const Tile<R, 3>& chunk, const Scalar<std::int64_t>&) {
+    return (is_centred ? chunk - moments.mean : chunk) * moments.scale;
+  };
+  // Small chunks keep the rare path from raising the kernel's number of registers.
+  const RowPasses<R, Y, Reload> again(y, count_tiles(columns, 16), RowFit::chunked, reload);
+  when(
+      !any(moments.is_suspect), [&] { rows.store(normalised, weight, bias...); },
+      [&] { normalize_scaled(again, moments, epsilon, weight, bias...); });
 }
 
 template <class R, class Y, class X, class W, class... Bias>

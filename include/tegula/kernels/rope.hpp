@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <numbers>
 #include <tegula/kernels/detail/tiling.hpp>
 #include <vector>
 
@@ -19,9 +20,18 @@ template <class T, class F, class I>
 void rope_program(Out<T, 4> first, Out<T, 4> second, In<F, 1> frequencies, In<I, 1> positions) {
   using R = Real<T, F>;
   const std::int64_t tokens = first.tile_extent(2);
-  const auto start = cast<std::int64_t>(positions.gather(first.index(0))) + first.index(2) * tokens;
-  const auto angle =
-      cast<R>(start + iota({tokens, 1}, 0)) * cast<R>(frequencies.tiled({first.tile_extent(3)}).load(first.index(3)));
+  const auto start = as_index(positions.gather(first.index(0))) + first.index(2) * tokens;
+  const auto position = start + iota({tokens, 1}, 0);
+  const auto frequency = cast<R>(frequencies.tiled({first.tile_extent(3)}).load(first.index(3)));
+  auto angle = cast<R>(position) * frequency;
+  if constexpr (std::is_same_v<R, float>) {
+    // Past this, f32 would give neighbouring tokens one position.
+    constexpr std::int64_t last_exact = 1 << 24;
+    when(abs(start) > last_exact - tokens, [&] {
+      const auto turns = cast<double>(position) * cast<double>(frequency) * (std::numbers::inv_pi / 2);
+      angle = where(abs(position) > last_exact, cast<float>((turns - rint(turns)) * (2 * std::numbers::pi)), angle);
+    });
+  }
   const auto cosine = cos(angle), sine = sin(angle);
   const auto x = cast<R>(first.load()), y = cast<R>(second.load());
   first.store(cast<T>(x * cosine - y * sine));

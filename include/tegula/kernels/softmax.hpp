@@ -39,7 +39,7 @@ template <class Y, class X, class R>
 void softmax_chunk_program(Out<Y, 3> y, In<X, 3> x, In<R, 3> tops, In<R, 3> totals) {
   const auto chunk = cast<R>(x.load_like(y));
   const auto their_tops = tops.tiled({1, 1, 128}, lowest<R>);
-  const auto their_totals = totals.tiled({1, 1, 128});
+  const auto their_totals = totals.tiled({1, 1, 128}, 0);
   Scalar<R> top = lowest<R>;
   Scalar<R> total = 0;
   for (auto k : range(their_tops.tiles(2))) {

@@ -1,7 +1,7 @@
 // Copies a matrix, or a batch of them, with its axes swapped.
 #pragma once
 
-#include <tegula/kernels/detail/tiling.hpp>
+#include <tegula/kernels/detail/exact.hpp>
 
 namespace tegula::kernels {
 namespace detail {
@@ -9,7 +9,7 @@ namespace detail {
 /// `x` is a permuted view. The compiler reads it along its own lines, and turns the tile in shared memory.
 template <class Y, class X>
 void transpose_program(Out<Y, 3> y, In<X, 3> x) {
-  y.store(cast<Y>(x.load_like(y)));
+  y.store(result_as<Y>("transpose", x.load_like(y, 0)));
 }
 
 }  // namespace detail

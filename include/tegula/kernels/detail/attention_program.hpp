@@ -79,7 +79,10 @@ class OnlineSoftmax {
 /// For each row of a result that is to be stored as T, whether it has overflowed or may do so.
 template <class T>
 Tile<bool, 2> overflows(const Tile<float, 2>& result) {
-  return !(tegula::max(abs(result), 1, keepdims) <= greatest_trusted<T>);
+  // A sum is twice as fast as a maximum, but in f16 it would pass the limit for ordinary values.
+  const auto bound =
+      std::is_same_v<T, f16> ? tegula::max(abs(result), 1, keepdims) : tegula::sum(abs(result), 1, keepdims);
+  return !(bound <= greatest_trusted<T>);
 }
 
 /// Each program takes one tile of queries of one head, and marks in `redo` the rows that need `attend_again`. `depth`

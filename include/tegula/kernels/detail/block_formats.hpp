@@ -19,6 +19,8 @@ struct BlockFormat {
   static constexpr int per_byte = is_packed ? 2 : 1;
   static constexpr int block = is_mx ? 32 : 16;
   static constexpr float largest = is_packed ? 6 : std::is_same_v<Stored, e4m3> ? 448 : 57344;
+  /// Past this, a scale would saturate and not merely be rounded.
+  static constexpr float greatest_wanted_scale = is_mx ? 0x1p127f : 464;
 
   static Tile<Element, 3> unpacked(const Tile<Stored, 3>& stored) { return unpack<Element>(pack(stored)); }
   /// As mma_scaled reads them.
@@ -50,8 +52,8 @@ template <class Format>
 struct BlockTiles {
   BlockTiles(const In<typename Format::Stored, 3>& all_values, const In<typename Format::Scale, 3>& all_scales,
              std::int64_t rows, std::int64_t depth)
-      : values(all_values.tiled({1, rows, depth / Format::per_byte})),
-        scales(all_scales.tiled({1, rows, depth / Format::block})) {}
+      : values(all_values.tiled({1, rows, depth / Format::per_byte}, 0)),
+        scales(all_scales.tiled({1, rows, depth / Format::block}, 0)) {}
 
   InTiles<typename Format::Stored, 3> values;
   InTiles<typename Format::Scale, 3> scales;

@@ -1,6 +1,7 @@
 // The tile programs of matmul. Every tensor is a batch of matrices, and a batch of one serves all.
 #pragma once
 
+#include <tegula/kernels/detail/exact.hpp>
 #include <tegula/kernels/detail/products.hpp>
 
 namespace tegula::kernels::detail::products {
@@ -30,12 +31,23 @@ struct Factors {
   Integer row, column;
 };
 
-template <class Epilogue, class C, class Sum, class... Extras>
-auto apply_epilogue(const Out<C, 3>& c, const Integer& batch, const Tile<Sum, 2>& sums, bool accumulate,
-                    const Extras&... extras) {
+/// An integer result fails the operation if C cannot hold it, unless `is_kept` says that it is dropped.
+template <class Epilogue, class C, class Sum, class Mask, class... Extras>
+auto apply_epilogue_where(const Mask& is_kept, const Out<C, 3>& c, const Integer& batch, const Tile<Sum, 2>& sums,
+                          bool accumulate, const Extras&... extras) {
   auto result = Epilogue()(sums, TilePlace{batch, c.index(1), c.index(2), sums.shape()}, extras...);
-  if (accumulate) result += cast<typename decltype(result)::value_type>(as_matrix(c.load()));
-  return cast<C>(result);
+  using Result = typename decltype(result)::value_type;
+  if (accumulate) result += cast<Result>(as_matrix(c.load()));
+  if constexpr (is_integer<Result> && is_integer<C> && sizeof(C) < sizeof(Result)) {
+    return result_as<C>("matmul", where(as_matrix(c.valid()) & is_kept, result, 0));
+  } else {
+    return cast<C>(result);
+  }
+}
+
+template <class Epilogue, class... Arguments>
+auto apply_epilogue(const Arguments&... arguments) {
+  return apply_epilogue_where<Epilogue>(true, arguments...);
 }
 
 template <class C, class A, class B, class Epilogue, class... Extras>
@@ -76,6 +88,12 @@ void multiply_groups(Out<C, 3> c, In<A, 3> a, In<B, 3> b, In<std::int32_t, 1> en
   const auto end_of = [&](const Integer& group) {
     return where(group < 0, 0, Integer(item(ends.tiled({1}).load(minimum(maximum(group, 0), groups - 1)))));
   };
+  // Each tile of rows checks its share of the ends.
+  for (auto group : range(c.index(1), groups, maximum(ceil_divide(c.extent(1), c.tile_extent(1)), 1))) {
+    assert_that((end_of(group - 1) <= end_of(group)) & (end_of(group) <= c.extent(1)),
+                "grouped_matmul: ends must not fall, and must lie from 0 to the number of rows; pass the cumulative "
+                "sums of the groups' sizes");
+  }
   const auto group_of = [&](const Integer& row) {
     Integer group = 0;
     for (int step = 1 << halvings >> 1; step > 0; step /= 2)
@@ -91,8 +109,8 @@ void multiply_groups(Out<C, 3> c, In<A, 3> a, In<B, 3> b, In<std::int32_t, 1> en
     const auto begin = within_tile(end_of(group - 1)), end = within_tile(end_of(group));
     when(begin < end, [&] {
       const auto sums = factors.product(group, 0, factors.as.tiles(2));
-      result =
-          where((begin <= row) & (row < end), apply_epilogue<Epilogue>(c, group, sums, accumulate, extras...), result);
+      const auto is_own = (begin <= row) & (row < end);
+      result = where(is_own, apply_epilogue_where<Epilogue>(is_own, c, group, sums, accumulate, extras...), result);
     });
   }
   c.store(expand_dims(result, 0));

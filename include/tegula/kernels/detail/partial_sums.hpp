@@ -7,10 +7,16 @@ namespace tegula::kernels::detail {
 
 template <class Y, class R>
 void add_partials_program(Out<Y, 2> y, In<R, 3> partials) {
-  const auto tiles = partials.tiled({1, 16, y.tile_extent(1)});
+  const auto tiles = partials.tiled({1, 16, y.tile_extent(1)}, 0);
   auto total = zeros<R>(tiles.tile_shape());
   for (auto j : range(tiles.tiles(1))) total += tiles.load(y.index(0), j, y.index(1));
-  y.store(cast<Y>(tegula::sum(total, 1)));
+  const auto sums = tegula::sum(total, 1);
+  // Integers are counts, which must not be wrapped or rounded.
+  if constexpr (std::is_integral_v<R> && !std::is_same_v<Y, R>) {
+    assert_that(cast<R>(cast<Y>(sums)) == sums,
+                "a count does not fit in " + std::string(name_of(dtype_of<Y>)) + "; use an output of a wider type");
+  }
+  y.store(cast<Y>(sums));
 }
 
 /// y[i, k] = the sum over j of partials[i, j, k].

@@ -209,7 +209,7 @@ TEST_P(LibraryElements, SumsAndMeansNeitherOverflowNorLoseSmallTerms) {
     const auto sum = [](auto& y, const auto& x) { return kernels::sum(y, x); };
     const auto mean = [](auto& y, const auto& x) { return kernels::mean(y, x); };
     const auto share = 1 / static_cast<double>(count);
-    EXPECT_EQ(reduce(0.0f, sum, vector{1e8f, 1.0f, -1e8f}), 1);
+    EXPECT_EQ(reduce(0.0, sum, vector{1e8f, 1.0f, -1e8f}), 1);
     EXPECT_EQ(reduce(0.0f, sum, vector{3e38f, 3e38f, -3e38f}), 3e38f);
     EXPECT_FLOAT_EQ(reduce(0.0f, mean, vector(3, 3e38f)), static_cast<float>(9e38 * share));
     EXPECT_DOUBLE_EQ(reduce(0.0, mean, vector(3, 1.5e308)), 1.5e308 * (3 * share));
@@ -220,6 +220,12 @@ TEST_P(LibraryElements, SumsAndMeansNeitherOverflowNorLoseSmallTerms) {
     EXPECT_EQ(reduce(i64(), sum, vector<i64>{INT64_MAX, INT64_MAX, INT64_MIN}), INT64_MAX - 1);
     EXPECT_ERROR(reduce(i64(), sum, vector<i64>{INT64_MAX, INT64_MAX, 2}), "sum: a result does not fit in i64");
   }
+}
+
+TEST_P(LibraryElements, AMeanIsRightWhereEveryProgramsSumOverflows) {
+  const Array<bf16> x(device(), {40000}, Numbers(40000, 0x1p127)), y(device(), {});
+  run(kernels::mean(y.view(), x.view()));
+  EXPECT_EQ(y.values(), Numbers{0x1p127});
 }
 
 TEST_P(LibraryElements, AnIntegerOutputThatCannotHoldItsResultFails) {

@@ -78,6 +78,21 @@ void partial_sum_program(Out<R, 3> lows, In<X, 3> x, Const<std::int64_t> rows, C
   (highs.store(total.high), ...);
 }
 
+/// The same in f32, which is faster. Only a program whose sum overflows takes it again in f64.
+template <class X>
+void partial_float_sum_program(Out<double, 3> sums, In<X, 3> x, Const<std::int64_t> rows, Const<std::int64_t> columns,
+                               Const<bool> by_tile) {
+  const auto tiles = x.tiled({1, rows, columns}, 0);
+  auto running = zeros<float>(by_tile ? TileShape<3>{1, 1, 1} : tiles.tile_shape());
+  each_own_tile(sums, tiles, [&](const auto&... index) {
+    const auto tile = cast<float>(tiles.load(index...));
+    running = by_tile ? running + tegula::sum(tile) : running + tile;
+  });
+  auto total = cast<double>(tegula::sum(running));
+  when(!(abs(total) < highest<double>), [&] { total = sum_of_own_tiles(sums, tiles, true).low; });
+  sums.store(total);
+}
+
 /// One program, which stores the sum of x, and of one tile of `highs`, over the divisor.
 template <class Y, class X, class... High>
 void sum_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> rows, Const<std::int64_t> columns, Const<bool> by_tile,
@@ -151,9 +166,14 @@ Operation<> sum_of(const char* function, TensorView<Y> result, TensorView<const 
   const ReductionPlan plan(Arguments(function), result, input);
   if (plan.programs == 1) return plan.first(kernel_for<sum_program<Y, X>>("sum"), plan.y, divisor);
   const auto launches = [=]<class... High>(TensorView<R> lows, TensorView<High>... highs) {
-    return plan
-        .first(kernel_for<partial_sum_program<R, X, High...>>("partial_sum"), lows.partition({1, 1, 1}),
-               highs.partition({1, 1, 1})...)
+    constexpr auto program = [] {
+      if constexpr (std::is_same_v<Widened<X>, float> && std::is_same_v<Widened<Y>, float>) {
+        return partial_float_sum_program<X>;
+      } else {
+        return partial_sum_program<R, X, High...>;
+      }
+    }();
+    return plan.first(kernel_for<program>("partial_sum"), lows.partition({1, 1, 1}), highs.partition({1, 1, 1})...)
         .then(plan.second(kernel_for<sum_program<Y, R, High...>>("sum"), lows, divisor,
                           highs.reshape({1, 1, plan.programs})...));
   };
@@ -171,7 +191,7 @@ Operation<> sum_of(const char* function, TensorView<Y> result, TensorView<const 
 // In each, `result` has one element, of any type and with any rank. The operation fails if it is an integer and cannot
 // hold the result.
 
-/// Integers are added exactly, and floats in f64.
+/// Integers are added exactly, and no partial sum of floats overflows.
 template <detail::Writable Result, detail::Readable X>
 Operation<> sum(Result&& result, const X& x) {
   return detail::sum_of("sum", result.view(), x.view(), 1);

@@ -19,17 +19,22 @@ foreach(example IN ITEMS demo pipeline mlp_graph nvfp4_layer hand_written)
 endforeach()
 set_tests_properties(examples.hand_written PROPERTIES SKIP_RETURN_CODE 77)
 
-# The C++ blocks of each page of the manual, taken together, are one program that must exit with 0. A block that names
-# a file after "cpp" is an excerpt, which tests/manual compares with that file.
-file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
-foreach(page IN LISTS pages ITEMS ${PROJECT_SOURCE_DIR}/README.md)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+# The C++ blocks of a page of the manual, taken together, are one program that must exit with 0. A block that names a
+# file after "cpp" is an excerpt, which tests/manual compares with that file.
+function(tegula_program_of_page variable page)
   file(READ ${page} rest)
   set(program "")
   while(rest MATCHES "```cpp\n([^`]*)```(.*)")
     string(APPEND program "${CMAKE_MATCH_1}")
     set(rest "${CMAKE_MATCH_2}")
   endwhile()
+  set(${variable} "${program}" PARENT_SCOPE)
+endfunction()
+
+file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+foreach(page IN LISTS pages ITEMS ${PROJECT_SOURCE_DIR}/README.md)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+  tegula_program_of_page(program ${page})
   if(program)
     cmake_path(GET page STEM name)
     file(CONFIGURE OUTPUT manual_${name}.cpp CONTENT "@program@" @ONLY)

@@ -192,9 +192,13 @@ Row time_dependent_launch(const Gpu& gpu, int width, bool is_librarys) {
   device.set_dependent_launch(true);
   const tg::Operation<> chained = tg::sequence(steps).capture().replay();
   device.set_dependent_launch(false);
-  if (plain.then(tg::ops::to_vector(vectors[0])).sync() != chained.then(tg::ops::to_vector(vectors[0])).sync()) {
-    fail("dependent launch changed a result");
-  }
+  const auto result_of_run = [&](const tg::Operation<>& run) {
+    for (auto& vector : vectors) tg::ops::fill(vector, NAN).sync();  // or the last run's result would pass
+    return run.then(tg::ops::to_vector(vectors[0])).sync();
+  };
+  const std::vector<float> expected = result_of_run(plain);
+  if (expected.front() == expected.back()) fail("the layers left their vector constant");
+  if (result_of_run(chained) != expected) fail("dependent launch changed a result");
   const double gigabytes = static_cast<double>(weights.size()) * 2e-9;
   return row_of(text("{} x {} bf16 {}x{}", layers, is_librarys ? "matvec" : "whole rows", width, width), "not chained",
                 "GB/s", gpu.compare(gpu.work(chained), gpu.work(plain), 30), gigabytes, gigabytes);

@@ -148,7 +148,7 @@ DEVICE_TEST(Stress, EightThreadsGetTheResultsOfASerialReplay) {
 std::size_t heap_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 
 DEVICE_TEST(Stress, AMillionLaunchesLeaveMemoryFlat) {
-  if (heap_in_use() == 0) return;  // a sanitizer has the heap
+  if (heap_in_use() == 0) GTEST_SKIP() << "a sanitizer has the heap";
   const int launches = device().is_gpu() ? 1'000'000 : 50'000;
   WordTensor z = filled(0);
   const WordTensor x = filled(0);

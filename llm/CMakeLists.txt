@@ -1,7 +1,8 @@
 # tegula-llm uses Tegula as any other program would: through its public headers.
 find_package(nlohmann_json REQUIRED)
 
-add_library(tegula-llm-model STATIC model/checkpoint.cpp model/config.cpp model/files.cpp model/json.cpp)
+add_library(tegula-llm-model STATIC model/checkpoint.cpp model/config.cpp model/encoding.cpp model/files.cpp
+            model/generation_config.cpp model/json.cpp)
 target_include_directories(tegula-llm-model PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tegula-llm-model PUBLIC tegula::tegula nlohmann_json::nlohmann_json)
 tegula_unite_folders(tegula-llm-model)
@@ -12,31 +13,44 @@ target_link_libraries(tegula-llm-engine PUBLIC tegula-llm-model)
 # Its host code only describes work, and three types of every kernel build several times faster unoptimised.
 target_compile_options(tegula-llm-engine PRIVATE -O0)
 
-# PCRE2 and utf8proc are linked statically where they can be, and libcurl is loaded at run time, so that the binary can
-# be copied to another machine.
+# PCRE2, utf8proc and libedit are linked statically where they can be, and libcurl is loaded at run time, so that the
+# binary can be copied to another machine.
 find_package(CLI11 REQUIRED)
 find_package(OpenSSL COMPONENTS Crypto)
 find_path(TEGULA_CURL_INCLUDE_DIR curl/curl.h)
 find_path(TEGULA_PCRE2_INCLUDE_DIR pcre2.h)
 find_path(TEGULA_UTF8PROC_INCLUDE_DIR utf8proc.h)
+find_path(TEGULA_EDIT_INCLUDE_DIR histedit.h)
+find_library(TEGULA_EDIT_LIBRARY NAMES libedit.a edit)
 find_library(TEGULA_PCRE2_LIBRARY NAMES libpcre2-8.a pcre2-8)
 find_library(TEGULA_UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc)
-if(NOT (OpenSSL_FOUND AND TEGULA_CURL_INCLUDE_DIR AND TEGULA_PCRE2_INCLUDE_DIR AND TEGULA_UTF8PROC_INCLUDE_DIR))
-  message(FATAL_ERROR "tegula-llm needs PCRE2, utf8proc, libcurl and OpenSSL: apt-get install libpcre2-dev "
-                      "libutf8proc-dev libcurl4-openssl-dev libssl-dev, or configure with -DTEGULA_BUILD_LLM=OFF")
+if(NOT (OpenSSL_FOUND AND TEGULA_CURL_INCLUDE_DIR AND TEGULA_PCRE2_INCLUDE_DIR AND TEGULA_UTF8PROC_INCLUDE_DIR
+        AND TEGULA_EDIT_INCLUDE_DIR))
+  message(FATAL_ERROR "tegula-llm needs PCRE2, utf8proc, libedit, libcurl and OpenSSL: apt-get install libpcre2-dev "
+                      "libutf8proc-dev libedit-dev libcurl4-openssl-dev libssl-dev, or configure with "
+                      "-DTEGULA_BUILD_LLM=OFF")
 endif()
+set(edit_libraries ${TEGULA_EDIT_LIBRARY})
+foreach(name IN ITEMS tinfo bsd) # which a static libedit may need
+  find_library(TEGULA_${name}_LIBRARY NAMES lib${name}.a ${name})
+  if(TEGULA_${name}_LIBRARY)
+    list(APPEND edit_libraries ${TEGULA_${name}_LIBRARY})
+  endif()
+endforeach()
 
 file(GLOB text_sources CONFIGURE_DEPENDS text/*.cpp jinja/*.cpp)
 add_library(tegula-llm-text STATIC ${text_sources})
 target_include_directories(tegula-llm-text SYSTEM PRIVATE ${TEGULA_PCRE2_INCLUDE_DIR} ${TEGULA_UTF8PROC_INCLUDE_DIR})
 target_link_libraries(tegula-llm-text PUBLIC tegula-llm-model PRIVATE ${TEGULA_PCRE2_LIBRARY} ${TEGULA_UTF8PROC_LIBRARY})
 
-add_library(tegula-llm-hub STATIC hub/download.cpp hub/http.cpp hub/hub.cpp)
+add_library(tegula-llm-hub STATIC hub/download.cpp hub/environment.cpp hub/http.cpp hub/hub.cpp)
 target_include_directories(tegula-llm-hub SYSTEM PRIVATE ${TEGULA_CURL_INCLUDE_DIR})
 target_link_libraries(tegula-llm-hub PUBLIC tegula-llm-model PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
-add_executable(tegula-llm cli/bench.cpp cli/commands.cpp cli/console.cpp cli/main.cpp cli/replier.cpp)
-target_link_libraries(tegula-llm PRIVATE tegula-llm-engine tegula-llm-hub tegula-llm-text CLI11::CLI11)
+add_executable(tegula-llm cli/bench.cpp cli/commands.cpp cli/console.cpp cli/line_editor.cpp cli/main.cpp
+               cli/prompt.cpp cli/replier.cpp cli/terminal.cpp cli/text_reader.cpp)
+target_include_directories(tegula-llm SYSTEM PRIVATE ${TEGULA_EDIT_INCLUDE_DIR})
+target_link_libraries(tegula-llm PRIVATE tegula-llm-engine tegula-llm-hub tegula-llm-text CLI11::CLI11 ${edit_libraries})
 target_compile_definitions(tegula-llm PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
 # It only parses flags and prints, and CLI11 builds several times faster unoptimised.
 target_compile_options(tegula-llm PRIVATE -O0)

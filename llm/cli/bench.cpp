@@ -12,7 +12,7 @@
 namespace tegula::llm {
 
 int bench_command(const Options& options) {
-  const int64_t tokens = options.prompt_tokens.value_or(512), steps = options.max_tokens.value_or(64);
+  const int64_t tokens = options.prompt_tokens.value_or(512), steps = options.generation.max_tokens.value_or(64);
   const Device device = options.device ? Device::named(*options.device) : Device::best();
   const EngineOptions room{.context = tokens + steps + 1};
   const auto folder = options.shape ? std::filesystem::path() : find_model(options.model);

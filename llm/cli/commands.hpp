@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "model/generation_config.hpp"
+
 namespace tegula::llm {
 
 inline constexpr int exit_error = 1, exit_usage = 2, exit_interrupted = 130;
@@ -14,8 +16,8 @@ struct Options {
   std::string model;
   std::optional<std::string> prompt, prompt_file, system, device, shape;
   std::optional<bool> thinks;
-  std::optional<int64_t> max_tokens, context, top_k, prompt_tokens;
-  std::optional<float> temperature, top_p;
+  std::optional<int64_t> context, prompt_tokens;
+  GenerationFlags generation;
   std::optional<uint64_t> seed;
   bool is_raw = false;
   bool prints_json = false;

@@ -1,25 +1,19 @@
-// Standard input and output, and Ctrl-C.
+// Standard output, text from flags, and Ctrl-C.
 #pragma once
 
 #include <csignal>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "cli/commands.hpp"
-
 namespace tegula::llm {
 
-/// From --prompt, --prompt-file or standard input.
-std::string read_prompt(const Options& options);
-
-/// A line of standard input, continued wherever one ends in a backslash; nothing at the end of the input.
-std::optional<std::string> read_message();
+/// Checked, and without the byte-order mark that `"$(cat file)"` passes on.
+std::string text_of_flag(const std::string& value, const std::string& flag);
+/// Whether standard input is a terminal.
 bool is_interactive();
 
 /// Writes to standard output at once.
 void print(const std::string& text);
-void warn(const std::string& text);
 std::string listed(const std::vector<int>& ids, const char* separator);
 
 /// While one exists, Ctrl-C sets a flag instead of ending the process.

@@ -47,8 +47,8 @@ CLI::App& add_text_command(CLI::App& app, const char* name, Options& options, co
 }
 
 void add_prompt_flags(CLI::App& command, Options& options) {
-  CLI::Option* prompt = add_text(command, "-p,--prompt", options.prompt, "The prompt; by default, standard input");
-  add_text(command, "--prompt-file", options.prompt_file, "A file that holds the prompt")->excludes(prompt);
+  add_text(command, "-p,--prompt", options.prompt, "The prompt, after any text from standard input or --prompt-file");
+  add_text(command, "--prompt-file", options.prompt_file, "A file that holds the prompt, or - for standard input");
   command.add_flag("--raw", options.is_raw, "Use the prompt as it is, without the chat template")
       ->excludes("--system", "--think", "--no-think");
 }
@@ -64,18 +64,26 @@ void add_bench_flags(CLI::App& command, Options& options) {
   for (const auto& shape : qwen3_shapes()) names.push_back(shape.first);
   add_text(subject, "--shape", options.shape, "Random weights of this model's shape")->check(CLI::IsMember(names));
   add_number<int64_t>(command, "--prompt-tokens", options.prompt_tokens, 1, INT32_MAX, "512 by default");
-  add_number<int64_t>(command, "--max-tokens", options.max_tokens, 1, INT32_MAX, "Decode steps; 64 by default");
+  add_number<int64_t>(command, "--max-tokens", options.generation.max_tokens, 1, INT32_MAX,
+                      "Decode steps; 64 by default");
   add_device_flag(command, options);
   command.add_flag("--json", options.prints_json, "Print a line of JSON");
 }
 
 void add_generation_flags(CLI::App& command, Options& options) {
-  add_number<int64_t>(command, "--max-tokens", options.max_tokens, 1, INT32_MAX, "The longest reply");
+  GenerationFlags& flags = options.generation;
+  add_number<int64_t>(command, "--max-tokens", flags.max_tokens, 1, INT32_MAX, "The longest reply");
   add_number<int64_t>(command, "--context", options.context, 2, INT32_MAX,
                       "Tokens in prompt and reply; 8192 by default");
-  add_number<float>(command, "--temperature", options.temperature, 0, 100, "0 always picks the likeliest token");
-  add_number<int64_t>(command, "--top-k", options.top_k, 0, INT32_MAX, "Pick among the N likeliest; 0 is no limit");
-  add_number<float>(command, "--top-p", options.top_p, 1e-9f, 1, "Pick among the likeliest that add up to X");
+  add_number<float>(command, "--temperature", flags.temperature, 0, 100, "0 always picks the likeliest token");
+  add_number<int64_t>(command, "--top-k", flags.top_k, 0, INT32_MAX, "Pick among the N likeliest; 0 is no limit");
+  add_number<float>(command, "--top-p", flags.top_p, 1e-9f, 1, "Pick among the likeliest that add up to X");
+  add_number<float>(command, "--min-p", flags.min_p, 0, 1, "Pick among those at least X times as likely as the best");
+  add_number<float>(command, "--repetition-penalty", flags.repetition_penalty, 1e-3f, 1e3f,
+                    "Above 1, makes the tokens so far less likely");
+  command.add_option("--ignore-setting", flags.ignored, "Leave out this setting of generation_config.json")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
   add_number<uint64_t>(command, "--seed", options.seed, 0, UINT64_MAX, "Makes sampling repeatable");
   add_device_flag(command, options);
   command.footer("Sampling follows the model's generation_config.json unless a flag says otherwise.");
@@ -93,7 +101,7 @@ int run_command_line(int argc, char** argv) {
   add_generation_flags(run, options);
   run.callback([&] { exit_code = run_command(options); });
 
-  CLI::App& chat = add_text_command(app, "chat", options, "Hold a conversation, a message to a line");
+  CLI::App& chat = add_text_command(app, "chat", options, "Hold a conversation");
   add_generation_flags(chat, options);
   chat.callback([&] { exit_code = chat_command(options); });
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "cli/console.hpp"
+#include "engine/transformer.hpp"
 #include "text/unicode.hpp"
 
 namespace tegula::llm {
@@ -12,15 +13,24 @@ namespace {
 
 constexpr int64_t default_context = 8192;
 
-GenerationConfig with_options(GenerationConfig config, const Options& options) {
-  Sampling& sampling = config.sampling;
-  sampling.temperature = options.temperature.value_or(sampling.temperature);
-  sampling.top_k = options.top_k.value_or(sampling.top_k);
-  sampling.top_p = options.top_p.value_or(sampling.top_p);
-  sampling.seed = options.seed ? *options.seed : std::random_device()();
-  config.max_tokens = options.max_tokens.value_or(config.max_tokens);
-  return config;
-}
+/// As in transformers, a stop string must end in the latest token, and may begin in the prompt.
+class StopStrings {
+ public:
+  explicit StopStrings(const std::vector<std::string>& stops) : stops_(stops) {}
+
+  bool one_ends_in(const std::string& token) {
+    if (stops_.empty()) return false;
+    const std::size_t before = text_.size();
+    text_ += token;
+    return std::ranges::any_of(stops_, [&](const std::string& stop) {
+      return text_.find(stop, before - std::min(before, stop.size() - 1)) != std::string::npos;
+    });
+  }
+
+ private:
+  const std::vector<std::string>& stops_;
+  std::string text_;
+};
 
 }  // namespace
 
@@ -28,24 +38,38 @@ Replier::Replier(const Options& options, const std::filesystem::path& folder)
     : options_(options),
       folder_(folder),
       config_(read_model_config(folder)),
-      generation_(with_options(read_generation_config(folder), options)),
+      generation_(read_generation_config(folder, options.generation)),
       checkpoint_(folder),
-      tokenizer_(Json::read(folder / "tokenizer.json")),
+      tokenizer_(Tokenizer::read(folder)),
       context_(options.context.value_or(std::min(default_context, config_.max_positions))) {
   if (context_ > config_.max_positions) {
     refuse_file(folder / "config.json", "the model has ", config_.max_positions, " positions, and --context is ",
                 context_);
   }
-  for (const std::string& name : generation_.ignored_settings) {
-    warn("generation_config.json sets " + name + ", which is not supported and is left out");
-  }
+  generation_.sampling.seed = options.seed ? *options.seed : std::random_device()();
+  // A fine-tuned model often keeps its base model's configs.
+  also_end_at(tokenizer_.end_id());
 }
 
-void Replier::check(const std::vector<int>& prompt) const {
+void Replier::also_end_at(std::optional<int> id) {
+  if (id) generation_.end_ids.push_back(*id);
+}
+
+int64_t Replier::context_limit() const { return std::min(config_.max_positions, max_context); }
+
+void Replier::check(const std::vector<int>& prompt, bool has_earlier_turns) const {
   if (prompt.empty()) throw Error("the prompt has no tokens");
-  if (std::ssize(prompt) >= context_) {
-    throw Error(joined("the prompt has ", prompt.size(), " tokens, which leaves no room for a reply in a context of ",
-                       context_, "; shorten it, or raise --context (the model allows ", config_.max_positions, ")"));
+  const int64_t tokens = std::ssize(prompt);
+  const auto refuse = [&](const auto&... where) {
+    throw Error(joined("the prompt has ", tokens, " tokens, which leaves no room for a reply in ", where...,
+                       has_earlier_turns ? "start again with /clear" : "shorten it"));
+  };
+  if (tokens >= context_limit()) refuse("the longest context that this model can have, of ", context_limit(), "; ");
+  if (tokens >= context_)
+    refuse("a context of ", context_, "; raise --context, to between ", tokens + 1, " and ", context_limit(), ", or ");
+  if (tokens >= generation_.max_length) {
+    refuse("the max_length of ", generation_.max_length, " that ", generation_.file.string(),
+           " sets; give --max-tokens instead, or ");
   }
   if (const int id = *std::max_element(prompt.begin(), prompt.end()); id >= config_.vocabulary) {
     refuse_file(folder_ / "tokenizer.json", "it gives the id ", id, ", but the model has ", config_.vocabulary,
@@ -66,27 +90,30 @@ std::string Replier::reply(const std::vector<int>& prompt) {
   std::vector<int> ids;
   std::string text;
   Utf8Stream stream;
-  bool has_ended = false;
+  bool has_end_id = false, has_ended = false;
+  StopStrings stops(generation_.stop_strings);
+  for (const int id : prompt) stops.one_ends_in(tokenizer_.bytes_of(id));
   const auto emit = [&](const std::string& piece) {
     text += piece;
     if (!options_.prints_json) print(piece);
   };
   const auto on_token = [&](int id) {
-    has_ended = std::ranges::count(generation_.end_ids, id) > 0;
+    has_ended = has_end_id = std::ranges::count(generation_.end_ids, id) > 0;
     if (has_ended) return false;
     ids.push_back(id);
     if (!tokenizer_.is_special(id)) emit(stream.push(tokenizer_.bytes_of(id)));
-    return !Interrupts::has_come();
+    has_ended = stops.one_ends_in(tokenizer_.bytes_of(id));
+    return !has_ended && !Interrupts::has_come();
   };
-  const Sampling sampling = generation_.sampling;
+  const Sampling sampling = generation_.sampling_after(std::ssize(prompt));
   ++generation_.sampling.seed;  // so that asking again in a chat may give another answer
-  const int64_t max_tokens = std::min(generation_.max_tokens, context_);
+  const int64_t max_tokens = std::min({generation_.max_tokens, generation_.max_length - std::ssize(prompt), context_});
   const Generation result = engine_.value().generate(prompt, sampling, max_tokens, on_token, Interrupts::has_come);
   emit(stream.finish());
 
   if (options_.prints_json) {
     const char* stop = has_ended ? "end" : result.stop == Stop::caller ? "interrupt" : "length";
-    const auto steps = static_cast<double>(std::ssize(ids) + has_ended - 1);
+    const auto steps = static_cast<double>(std::ssize(ids) + has_end_id - 1);
     const double seconds = result.seconds_after_first_token;
     print(joined(R"({"prompt_ids": [)", listed(prompt, ", "), R"(], "ids": [)", listed(ids, ", "), R"(], "text": )",
                  json_string(text), R"(, "stop": ")", stop, R"(", "seed": )", sampling.seed, R"(, "device": )",
@@ -96,10 +123,21 @@ std::string Replier::reply(const std::vector<int>& prompt) {
                  R"(, "tokens_per_second": )", steps > 0 && seconds > 0 ? joined(steps / seconds) : "null", "}}"));
   }
   print("\n");
-  if (!has_ended && result.stop == Stop::context) {
-    warn(joined("the reply stopped because the context of ", context_, " tokens is full; see --context"));
-  }
+  if (!has_ended) report_cut_reply(result.stop);
   return text;
+}
+
+void Replier::report_cut_reply(Stop stop) const {
+  if (stop == Stop::context) {
+    warn(joined("the reply stopped because the context of ", context_, " tokens is full; ",
+                context_ < context_limit() ? joined("raise --context, up to ", context_limit())
+                                           : "this model can have no longer one, so shorten the prompt or the chat"));
+  } else if (stop == Stop::max_tokens && !options_.generation.max_tokens) {
+    const bool is_of_reply = generation_.max_tokens != INT64_MAX;
+    warn(joined("the reply stopped at the ", is_of_reply ? "max_new_tokens" : "max_length", " of ",
+                is_of_reply ? generation_.max_tokens : generation_.max_length, " that ", generation_.file.string(),
+                " sets; --max-tokens allows a longer one"));
+  }
 }
 
 }  // namespace tegula::llm

@@ -13,13 +13,17 @@ class Replier {
   Replier(const Options& options, const std::filesystem::path& folder);
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
+  void also_end_at(std::optional<int> id);
   /// Refuses a prompt that the model cannot take, and needs no loading.
-  void check(const std::vector<int>& prompt) const;
+  void check(const std::vector<int>& prompt, bool has_earlier_turns = false) const;
   void load();
   /// After load(). Returns the text, which is cut short if an interrupt has come.
   std::string reply(const std::vector<int>& prompt);
 
  private:
+  int64_t context_limit() const;
+  void report_cut_reply(Stop stop) const;
+
   Options options_;
   std::filesystem::path folder_;
   ModelConfig config_;

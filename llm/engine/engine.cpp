@@ -20,6 +20,13 @@ Sequence new_sequence(const Device& device, const ModelConfig& config, int64_t c
           Tensor<float>::zeros(device, {config.vocabulary}).view()};
 }
 
+int checked_pick(int id) {
+  if (id != no_token) return id;
+  throw Error(
+      "no token can be picked, since the model's logits are NaN or infinite: its weights are damaged, its activations "
+      "overflow their type (bf16 and f32 have more range than f16), or its settings suppress every token");
+}
+
 }  // namespace
 
 struct Engine::State {
@@ -33,11 +40,10 @@ struct Engine::State {
         // A GPU pauses for each copy of ids, so it makes one about every 4 ms.
         burst(device.is_gpu() ? std::clamp<int64_t>(12'000'000'000 / transformer->step_bytes(), 1, 16) : 1) {}
 
-  void use(const Sampling& wanted) {
-    sampler.set_seed(wanted.seed).sync();
-    const Sampling next = wanted.is_greedy() ? Sampling() : Sampling{wanted.temperature, wanted.top_k, wanted.top_p};
-    if (next != sampling) steps.clear();
-    sampling = next;
+  void use(const Sampling& wanted, std::span<const int> prompt = {}) {
+    sampler.prepare(wanted, prompt).sync();
+    if (!Sampler::picks_alike(wanted, sampling)) steps.clear();
+    sampling = wanted;
   }
 
   /// Reads the token at `position`, and picks the next.
@@ -96,9 +102,9 @@ struct Engine::State {
   Tensor<int> on_host;
   int64_t burst;
   std::optional<Future<>> latest_burst;  // while it is held, waiting for that burst does not wait for the next
-  Sampling sampling;                     // without its seed
-  std::map<int64_t, Graph<>> steps;      // by reach, for that sampling
-  std::vector<int> cached;               // the tokens whose keys and values are in the cache
+  Sampling sampling;
+  std::map<int64_t, Graph<>> steps;  // by reach, for that sampling
+  std::vector<int> cached;           // the tokens whose keys and values are in the cache
 };
 
 Engine::Engine(const Device& device, const ModelConfig& config, const Checkpoint& checkpoint,
@@ -123,20 +129,20 @@ Generation Engine::generate(std::span<const int> prompt, const Sampling& samplin
   const int64_t first = std::ssize(prompt), end = first + std::min(max_tokens, state.context - first);
   Generation result{end - first < max_tokens ? Stop::context : Stop::max_tokens, state.reusable(prompt)};
   if (end <= first) return result;
-  state.use(sampling);
+  state.use(sampling, prompt);
   if (!state.read(prompt, result.reused_tokens, is_cancelled)) return {Stop::caller, result.reused_tokens};
   int latest = state.sequence.ids.slice(0, first, first + 1).to_vector()[0];
   result.seconds_to_first_token = lap();
 
   // A GPU is kept a burst ahead of the host. What it computes past the reply's end is never counted as cached.
   const int64_t lead = state.burst * (state.device.is_gpu() ? 2 : 1);
-  bool goes_on = on_token(latest);
+  bool goes_on = on_token(checked_pick(latest));
   for (int64_t next = first + 1, started = next; goes_on && next < end; ++next) {
     for (; started < end && started + state.burst <= next + lead; started += state.burst)
       state.start(started, std::min(started + state.burst, end));
     const int picked = state.on_host.slice(0, next, next + 1).to_vector()[0];
     state.cached.push_back(std::exchange(latest, picked));
-    goes_on = on_token(latest);
+    goes_on = on_token(checked_pick(latest));
   }
   result.seconds_after_first_token = lap();
   if (!goes_on) result.stop = Stop::caller;
@@ -144,6 +150,7 @@ Generation Engine::generate(std::span<const int> prompt, const Sampling& samplin
 }
 
 std::vector<float> Engine::logits_after(std::span<const int> tokens) {
+  state_->use({});  // a penalty would change them
   state_->read(tokens, state_->reusable(tokens), {});
   return state_->sequence.logits.to_vector();
 }
@@ -165,7 +172,7 @@ void Engine::rehearse() {
   };
   state.use({});
   for (int64_t reach = 0; reach < state.context; reach = reach_for(reach + 1)) run_step(reach);
-  state.use({.temperature = 1, .top_k = 2, .top_p = .5f});
+  state.use({.temperature = 1, .top_k = 2, .top_p = .5f, .min_p = .1f, .repetition_penalty = 2});
   run_step(0);
 }
 

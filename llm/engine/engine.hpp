@@ -10,6 +10,7 @@
 
 #include "model/checkpoint.hpp"
 #include "model/config.hpp"
+#include "model/generation_config.hpp"
 
 namespace tegula::llm {
 
@@ -45,6 +46,7 @@ class Engine {
 
   /// `prompt` is the whole conversation so far, and only what differs from the cache is computed. `on_token` gets each
   /// new id, and returns whether to go on. `is_cancelled`, if given, is asked between the chunks of the prompt.
+  /// Where the best logit is NaN or infinite, it throws a tg::Error.
   Generation generate(std::span<const int> prompt, const Sampling& sampling, int64_t max_tokens,
                       const std::function<bool(int)>& on_token, const std::function<bool()>& is_cancelled = {});
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <tegula/tegula.hpp>
 
@@ -23,8 +24,15 @@ Tile<float, 1> rows_times(const Out<Y, 1>& y, const In<T, 2>& matrix, const Tile
   return sum(cast<float>(matrix.tiled({y.tile_extent(0), x.extent(0)}).load(y.index(0), 0)) * x, 1);
 }
 
+/// A sum of squares that has overflowed would scale its row to zeros. NaN reaches the logits, where it is reported.
+template <int Rank>
+Tile<float, Rank> unless_overflowed(const Tile<float, Rank>& squares, const Tile<float, Rank>& scale) {
+  return where(squares < INFINITY, scale, NAN);
+}
+
 inline Scalar<float> inverse_rms(const Tile<float, 1>& x, const Scalar<float>& epsilon) {
-  return rsqrt(sum(x * x) * (1.f / static_cast<float>(x.extent(0))) + epsilon);
+  const auto squares = sum(x * x);
+  return unless_overflowed(squares, rsqrt(squares * (1.f / static_cast<float>(x.extent(0))) + epsilon));
 }
 
 template <class T>
@@ -90,7 +98,8 @@ struct HeadNorm {
       const int64_t half = x.low.extent(2);
       const Halves gain = load_halves(gains, {1, 1, half}, layer, which);
       const auto squares = sum(x.low * x.low + x.high * x.high, 2, keepdims);
-      const auto scale = approximate::rsqrt(squares * (.5f / static_cast<float>(half)) + epsilon);
+      const auto scale =
+          unless_overflowed(squares, approximate::rsqrt(squares * (.5f / static_cast<float>(half)) + epsilon));
       x = {x.low * gain.low * scale, x.high * gain.high * scale};
     }
     return {x.low * turn.low - x.high * turn.high, x.high * turn.low + x.low * turn.high};
@@ -133,8 +142,9 @@ void attend_block(Out<float, 3> mixed, Out<float, 3> tops, Out<float, 3> totals,
   const auto products =
       query.low * where(is_old, old_keys.low, key.low) + query.high * where(is_old, old_keys.high, key.high);
   const auto to_bits = static_cast<float>(std::numbers::log2e / std::sqrt(2. * static_cast<double>(half)));
-  const auto scores = where(row <= now, sum(products, 2, keepdims) * to_bits, -1e30f);
-  const auto top = max(scores, 1, keepdims);
+  const auto scores = where(row <= now, sum(products, 2, keepdims) * to_bits, -INFINITY);
+  // A block with no finite score then has weights of 0, and not NaN.
+  const auto top = maximum(max(scores, 1, keepdims), std::numeric_limits<float>::lowest());
   const auto weights = approximate::exp2(scores - top);
   const auto total = sum(weights, 1, keepdims);
   const auto low = sum(weights * where(is_old, old_values.low, value.low), 1, keepdims);

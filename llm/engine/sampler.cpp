@@ -2,6 +2,8 @@
 // last rank to keep, a digit at a time. The winner is the kept token with the greatest logit plus Gumbel noise.
 #include "engine/sampler.hpp"
 
+#include <tuple>
+
 #include "engine/tiles.hpp"
 #include "engine/weights.hpp"
 
@@ -29,6 +31,18 @@ void store_best(const Out<float, 1>& top, const Out<int, 1>& id, const Tile<floa
   top.store(max(scores));
   id.store(cast<int>(id.index(0) * chunk + place));
 }
+
+const Kernel adjust_logits{
+    "adjust_logits", [](Out<float, 1> logits, Out<int, 1> seen, In<int, 1> first_positions, In<int, 1> history,
+                        In<int, 1> position, Scalar<float> penalty) {
+      const auto now = position.gather(0);
+      const auto latest = item(history.tiled({1}).load_at(now));
+      const auto is_seen = (seen.load() != 0) | (cast<int>(seen.offset(0) + iota(chunk)) == latest);
+      const auto before = logits.load();
+      const auto after = where(is_seen, where(before < 0, before * penalty, before / penalty), before);
+      logits.store(where(now + 1 < first_positions.load_like(logits), -INFINITY, after));
+      seen.store(cast<int>(is_seen));
+    }};
 
 const Kernel best_of_chunk{"best_of_chunk", [](Out<float, 1> top, Out<int, 1> id, In<float, 1> logits) {
                              store_best(top, id, logits.tiled({chunk}, -INFINITY).load(top.index(0)));
@@ -58,6 +72,10 @@ const Kernel narrow{"narrow", [](Out<int, 1> cut, In<float, 2> tallies, In<int, 
                       cut.store(minimum(digits_so_far(cut.load(), step) + digit * step, ceiling.gather(0)));
                     }};
 
+const Kernel lower_cut{"lower_cut", [](Out<int, 1> cut, In<int, 1> ceiling, Scalar<int> rank) {
+                         cut.store(minimum(ceiling.gather(0), rank));
+                       }};
+
 const Kernel draw{
     "draw", [](Out<float, 1> top, Out<int, 1> id, In<float, 1> logits, In<float, 1> tops, In<int, 1> cut,
                In<int, 1> position, Scalar<float> temperature, In<uint64_t, 1> seed, Const<int64_t> chunks) {
@@ -70,8 +88,9 @@ const Kernel draw{
 const Kernel advance{
     "advance", [](Out<int, 1> history, Out<int, 1> position, In<float, 1> tops, In<int, 1> ids, Const<int64_t> chunks) {
       const auto next = position.load() + 1;
-      const auto their_ids = ids.tiled({chunks}).load(0);
-      const auto best = argmax(tops.tiled({chunks}, -INFINITY).load(0));
+      const auto their_tops = tops.tiled({chunks}, -INFINITY).load(0);
+      const auto their_ids = where(abs(their_tops) < INFINITY, ids.tiled({chunks}, 0).load(0), no_token);
+      const auto best = argmax(their_tops);
       history.tiled({1}).store_at(sum(where(iota(chunks) == best, their_ids, 0)), item(next));
       position.store(next);
     }};
@@ -85,17 +104,40 @@ Sampler::Sampler(const Sequence& sequence, int64_t real_tokens)
       drawn_(allocate<float>(logits_.device(), tops_.shape())),
       ids_(allocate<int>(logits_.device(), tops_.shape())),
       tallies_(allocate<float>(logits_.device(), {tops_.size(), radix})),
-      cuts_(Tensor<int>::from(logits_.device(), {ranks - 1, 0, 0}, {3}).view()),
-      seed_(Tensor<uint64_t>::zeros(logits_.device(), {1}).view()) {}
+      cuts_(Tensor<int>::from(logits_.device(), {ranks - 1, 0, 0, 0}, {4}).view()),
+      seed_(Tensor<uint64_t>::zeros(logits_.device(), {1}).view()),
+      seen_(allocate<int>(logits_.device(), sequence_.logits.shape())),
+      first_positions_(allocate<int>(logits_.device(), seen_.shape())) {}
 
-Operation<> Sampler::set_seed(uint64_t seed) {
-  return ops::copy(seed_, Tensor<uint64_t>::from(seed_.device(), {seed}, {1}));
+Operation<> Sampler::prepare(const Sampling& sampling, std::span<const int> prompt) {
+  const Device device = seed_.device();
+  const Operation<> seeding = ops::copy(seed_, Tensor<uint64_t>::from(device, {sampling.seed}, {1}));
+  if (!sampling.adjusts_logits()) return seeding;
+  std::vector<int> seen(seen_.size()), first_positions(seen_.size());
+  for (const int id : prompt) seen.at(id) = 1;
+  for (const auto& [id, until] : sampling.suppressions) {
+    if (id < seen_.size())
+      first_positions[id] = static_cast<int>(std::clamp<int64_t>(until, first_positions[id], INT32_MAX));
+  }
+  return sequence({seeding, ops::copy(seen_, Tensor<int>::from(device, seen, seen_.shape())),
+                   ops::copy(first_positions_, Tensor<int>::from(device, first_positions, seen_.shape()))});
+}
+
+bool Sampler::picks_alike(const Sampling& a, const Sampling& b) {
+  const auto cuts = [](const Sampling& s) { return std::tie(s.temperature, s.top_k, s.top_p, s.min_p); };
+  return a.adjusts_logits() == b.adjusts_logits() && a.repetition_penalty == b.repetition_penalty &&
+         ((a.is_greedy() && b.is_greedy()) || cuts(a) == cuts(b));
 }
 
 Operation<> Sampler::pick(const Sampling& sampling) {
   // Not the real tokens', so that a model's kernels do not depend on its tokenizer.
   const int64_t chunks = count_tiles(sequence_.logits.size(), chunk);
-  std::vector<Operation<>> steps{best_of_chunk(tops_.partition({1}), ids_.partition({1}), logits_)};
+  std::vector<Operation<>> steps;
+  if (sampling.adjusts_logits()) {
+    steps.push_back(adjust_logits(sequence_.logits.partition({chunk}), seen_.partition({chunk}), first_positions_,
+                                  sequence_.ids, sequence_.position, sampling.repetition_penalty));
+  }
+  steps.push_back(best_of_chunk(tops_.partition({1}), ids_.partition({1}), logits_));
   if (!sampling.is_greedy()) {
     TensorView<int> ceiling = cuts_.slice(0, 0, 1);
     const auto search = [&](TensorView<int> cut, float count, float share) {
@@ -109,6 +151,12 @@ Operation<> Sampler::pick(const Sampling& sampling) {
     if (sampling.top_k > 0 && sampling.top_k < logits_.size())
       search(cuts_.slice(0, 1, 2), static_cast<float>(sampling.top_k), 0);
     if (sampling.top_p < 1) search(cuts_.slice(0, 2, 3), 0, sampling.top_p);
+    if (sampling.min_p > 0) {
+      TensorView<int> cut = cuts_.slice(0, 3, 4);
+      steps.push_back(
+          lower_cut(cut.partition({1}), ceiling, static_cast<int>(std::log(sampling.min_p) * -ranks_a_nat)));
+      ceiling = cut;
+    }
     steps.push_back(draw(drawn_.partition({1}), ids_.partition({1}), logits_, tops_, ceiling, sequence_.position,
                          sampling.temperature, seed_, chunks));
   }

@@ -20,17 +20,36 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr int max_attempts = 4;  // that get no further
+constexpr int max_attempts = 4, max_throttled_attempts = 6;  // that get no further
+constexpr int64_t max_wait_seconds = 600;
 constexpr const char* hexadecimal_digits = "0123456789abcdef";
-
-void wait_after_attempt(int attempt) { std::this_thread::sleep_for(100ms * (1 << 2 * (attempt - 1))); }
 
 [[noreturn]] void refuse_response(const Server& server, const std::string& path, const Response& response) {
   const std::string url = server.endpoint + path;
   if (!response.failure.empty()) refuse_file(url, response.failure);
   const bool is_denied = response.status == 401 || response.status == 403;
+  const auto wait = response.is_worth_retrying() ? response.seconds_to_wait() : std::nullopt;
   refuse_file(url, "the server answered ", response.status,
-              is_denied ? ": the name is wrong, or the model needs an HF_TOKEN that has access to it" : "");
+              is_denied ? ": the name is wrong, or the model needs an HF_TOKEN that has access to it" : "",
+              response.status == 429 ? ": too many requests" : "",
+              response.status == 429 && server.token.empty() ? ", and an HF_TOKEN may raise the limit" : "",
+              wait ? joined("; try again in ", *wait, " s") : "");
+}
+
+/// Waits before the next attempt. False if there should be none.
+bool waits_to_retry(const Server& server, const Response& response, int attempt) {
+  if (!response.is_worth_retrying()) return false;
+  const auto asked = response.status >= 400 ? response.seconds_to_wait() : std::nullopt;
+  if (!asked && response.status != 429) {
+    if (attempt >= max_attempts) return false;
+    std::this_thread::sleep_for(100ms * (1 << 2 * (attempt - 1)));
+    return true;
+  }
+  const int64_t seconds = asked.value_or(std::min(1 << (attempt - 1), 8));
+  if (attempt >= max_throttled_attempts || seconds > max_wait_seconds) return false;
+  warn(joined(server.endpoint, " answered ", response.status, "; trying again in ", seconds, " s"));
+  std::this_thread::sleep_for(std::chrono::seconds(seconds) + 100ms);
+  return true;
 }
 
 std::shared_ptr<FILE> open_to_append(const fs::path& path) {
@@ -61,7 +80,8 @@ bool has_digest(const fs::path& path, const std::string& expected) {
 /// A bar on a terminal, and one line in a log.
 class Progress {
  public:
-  explicit Progress(const RemoteFile& file) : name_(fs::path(file.path).filename()), size_(file.size) {
+  Progress(const RemoteFile& file, bool has_bar)
+      : name_(fs::path(file.path).filename()), size_(file.size), is_terminal_(has_bar && isatty(STDERR_FILENO)) {
     if (!is_terminal_) std::cerr << joined("downloading ", name_, " (", size_, " bytes)\n");
   }
   ~Progress() {
@@ -80,7 +100,7 @@ class Progress {
   std::string name_;
   int64_t size_;
   int shown_ = -1;
-  bool is_terminal_ = isatty(STDERR_FILENO);
+  bool is_terminal_;
 };
 
 /// Extends `partial` to the whole file.
@@ -90,7 +110,7 @@ void complete_partial(const Server& server, const RemoteFile& file, const fs::pa
   if (const auto room = fs::space(partial).available; done < file.size && std::cmp_greater(file.size - done, room)) {
     refuse_file(partial, "it needs ", file.size - done, " more bytes, and the disk has ", room, "; set HF_HOME");
   }
-  Progress progress(file);
+  Progress progress(file, server.shows_progress);
   int64_t furthest = done;
   for (int attempt = 1; done < file.size; ++attempt) {
     bool has_begun = false;
@@ -105,8 +125,7 @@ void complete_partial(const Server& server, const RemoteFile& file, const fs::pa
     if (done == file.size) return;
     if (response.status / 100 == 2 && response.failure.empty()) response.failure = "it is shorter than announced";
     if (done > furthest) furthest = done, attempt = 1;
-    if (!response.is_worth_retrying() || attempt == max_attempts) refuse_response(server, file.path, response);
-    wait_after_attempt(attempt);
+    if (!waits_to_retry(server, response, attempt)) refuse_response(server, file.path, response);
   }
 }
 
@@ -115,8 +134,7 @@ void complete_partial(const Server& server, const RemoteFile& file, const fs::pa
 std::optional<RemoteFile> describe_remote(const Server& server, const std::string& path) {
   Response response = server.head(path);
   // A server that has not answered at all is most likely out of reach, and the user is waiting.
-  for (int attempt = 1; attempt < (response.status ? max_attempts : 2) && response.is_worth_retrying(); ++attempt) {
-    wait_after_attempt(attempt);
+  for (int attempt = 1; (response.status != 0 || attempt < 2) && waits_to_retry(server, response, attempt); ++attempt) {
     response = server.head(path);
   }
   if (response.status == 404) return std::nullopt;

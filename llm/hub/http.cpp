@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <charconv>
+#include <ctime>
 #include <memory>
 
 #include "model/files.hpp"
@@ -67,9 +69,10 @@ Transfer request_once(const Server& server, const std::string& url, int64_t offs
   set(CURLOPT_USERAGENT, "tegula-llm");
   set(CURLOPT_NOBODY, on_data ? 0L : 1L);
   set(CURLOPT_NOSIGNAL, 1L);
-  set(CURLOPT_CONNECTTIMEOUT, std::min(server.patience_seconds, 15L));
+  const long patience = on_data ? server.patience_seconds : server.head_patience_seconds;
+  set(CURLOPT_CONNECTTIMEOUT, std::min(patience, 15L));
   set(CURLOPT_LOW_SPEED_LIMIT, 100L);
-  set(CURLOPT_LOW_SPEED_TIME, server.patience_seconds);
+  set(CURLOPT_LOW_SPEED_TIME, patience);
   set(CURLOPT_ERRORBUFFER, cause);
   set(CURLOPT_HEADERFUNCTION, receive_header);
   set(CURLOPT_HEADERDATA, &transfer);
@@ -77,6 +80,7 @@ Transfer request_once(const Server& server, const std::string& url, int64_t offs
   set(CURLOPT_WRITEDATA, &transfer);
   if (offset > 0) set(CURLOPT_RANGE, joined(offset, '-').c_str());
   if (const char* file = std::getenv("SSL_CERT_FILE"); file && *file) set(CURLOPT_CAINFO, file);
+  if (const char* folder = std::getenv("SSL_CERT_DIR"); folder && *folder) set(CURLOPT_CAPATH, folder);
   const std::string origin = server.endpoint.substr(0, server.endpoint.find('/', server.endpoint.find("://") + 3));
   if (!server.token.empty() && url.starts_with(origin + '/')) {
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -123,7 +127,29 @@ Response request(const Server& server, const std::string& path, int64_t offset, 
   throw Error(joined(server.endpoint, path, ": more than ", max_redirects, " redirects"));
 }
 
+std::optional<int64_t> leading_count(std::string_view text) {
+  int64_t count = INT64_MAX;  // which one that is out of range leaves as it is
+  const auto error = std::from_chars(text.data(), text.data() + text.size(), count).ec;
+  return error == std::errc::invalid_argument || count < 0 ? std::nullopt : std::optional(count);
+}
+
 }  // namespace
+
+std::optional<int64_t> Response::seconds_to_wait() const {
+  // As in `"resolvers";r=0;t=55`: no request remains, for 55 seconds.
+  std::string limit = header("ratelimit");
+  std::erase(limit, ' ');
+  constexpr std::string_view exhausted = ";r=0;t=";
+  if (const std::size_t at = limit.find(exhausted); status == 429 && at != limit.npos) {
+    if (const auto seconds = leading_count(std::string_view(limit).substr(at + exhausted.size()))) return seconds;
+  }
+  const std::string after = header("retry-after");
+  if (const auto seconds = leading_count(after); seconds || after.empty()) return seconds;
+  const std::time_t then = TEGULA_CURL(getdate)(after.c_str(), nullptr);
+  const std::time_t sent = TEGULA_CURL(getdate)(header("date").c_str(), nullptr);  // the two clocks may differ
+  if (then < 0) return std::nullopt;
+  return std::max<int64_t>(then - (sent < 0 ? std::time(nullptr) : sent), 0);
+}
 
 Response Server::head(const std::string& path) const { return request(*this, path, 0, {}); }
 

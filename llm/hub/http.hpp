@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,13 +16,16 @@ struct Response {
   std::string failure;                         // why the transfer broke off, if it did
 
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
-  bool is_worth_retrying() const { return !failure.empty() || status == 429 || status >= 500; }
+  bool is_worth_retrying() const { return !failure.empty() || status == 408 || status == 429 || status >= 500; }
+  /// How long the server asks to be left alone, by the hub's RateLimit header or by Retry-After.
+  std::optional<int64_t> seconds_to_wait() const;
 };
 
 struct Server {
   std::string endpoint;  // without a final slash
   std::string token;     // sent only to the endpoint's own scheme, host and port
-  long patience_seconds = 30;
+  long patience_seconds = 30, head_patience_seconds = 30;
+  bool shows_progress = true;
 
   /// Follows redirects until one says what it links to. Of a header named x-..., the first value seen is kept.
   Response head(const std::string& path) const;

@@ -1,13 +1,12 @@
 #include "hub/hub.hpp"
 
-#include <strings.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 
 #include "hub/download.hpp"
+#include "hub/environment.hpp"
 #include "model/checkpoint.hpp"
 #include "model/config.hpp"
 #include "model/json.hpp"
@@ -20,54 +19,59 @@ namespace fs = std::filesystem;
 constexpr const char* weights_name = "model.safetensors";
 constexpr const char* index_name = "model.safetensors.index.json";
 
-std::string variable_or(const char* name, const std::string& fallback = "") {
-  const char* value = std::getenv(name);
-  if (!value || !*value) return fallback;
-  return std::string_view(value).starts_with("~/") ? variable_or("HOME") + (value + 1) : value;
-}
-
-bool is_offline() {
-  const std::string value = variable_or("HF_HUB_OFFLINE");
-  return std::ranges::any_of(std::array{"1", "on", "yes", "true"},
-                             [&](auto yes) { return !strcasecmp(yes, value.c_str()); });
-}
-
-fs::path hub_home() {
-  return variable_or("HF_HOME", variable_or("XDG_CACHE_HOME", variable_or("HOME", ".") + "/.cache") + "/huggingface");
-}
-
-std::string first_word(const std::string& text) {
-  std::string word;
-  std::istringstream(text) >> word;
-  return word;
-}
-
-std::string first_word_in(const fs::path& file) { return fs::exists(file) ? first_word(read_file(file, 4096)) : ""; }
-
-Server configured_server() {
-  Server server{variable_or("HF_ENDPOINT", "https://huggingface.co"), first_word(variable_or("HF_TOKEN"))};
-  if (!server.endpoint.starts_with("https://") && !server.endpoint.starts_with("http://")) {
-    throw Error("HF_ENDPOINT is " + excerpt(server.endpoint) + ", but must begin with https:// or http://");
-  }
-  server.endpoint.erase(server.endpoint.find_last_not_of('/') + 1);
-  if (server.token.empty()) server.token = first_word_in(hub_home() / "token");
-  if (const long seconds = std::strtol(variable_or("HF_HUB_DOWNLOAD_TIMEOUT").c_str(), nullptr, 10); seconds > 0) {
-    server.patience_seconds = std::min(seconds, 3600L);
-  }
-  return server;
-}
-
 /// Safe both in a URL and as a file's name.
 bool is_plain_name(std::string_view name) {
   const auto is_allowed = [](unsigned char c) { return std::isalnum(c) || c == '-' || c == '_' || c == '.'; };
   return !name.empty() && name.size() <= 96 && name[0] != '.' && std::ranges::all_of(name, is_allowed);
 }
 
-bool has_what_is_needed(const fs::path& snapshot, Needs needs) {
-  const auto has = [&](const std::string& file) { return fs::exists(snapshot / file); };
-  if (!has("config.json") || !has("tokenizer.json")) return false;
-  if (needs == Needs::text || has(weights_name)) return true;
-  return has(index_name) && std::ranges::all_of(shard_names(Json::read(snapshot / index_name)), has);
+/// One commit of a repository in the cache.
+struct Snapshot {
+  fs::path repository;
+  std::string commit;
+
+  fs::path folder() const { return repository / "snapshots" / commit; }
+  bool has(const std::string& file) const { return fs::exists(folder() / file); }
+  /// An empty file there records that the hub has no such file.
+  fs::path absence_record(const std::string& file) const { return repository / ".no_exist" / commit / file; }
+
+  bool is_known_to_lack(const std::string& file) const {
+    if (fs::exists(absence_record(file))) return true;
+    try {
+      // `hf download` keeps the list of all files instead.
+      const Json tree = Json::read_if_present(repository / "trees" / (commit + ".json"));
+      return tree["files"] && tree["format_version"].integer(0, INT32_MAX) == 1 && !tree["files"].has(file);
+    } catch (const Error&) {
+      return false;  // a damaged list says nothing, and the hub can be asked
+    }
+  }
+
+  /// Of the files that every model has.
+  std::vector<std::string> lacking_files(Needs needs) const {
+    std::vector<std::string> files{"config.json", "tokenizer.json"};
+    if (needs == Needs::weights_too && !has(weights_name)) {
+      if (!has(index_name)) files.emplace_back(weights_name);
+      if (has(index_name)) std::ranges::copy(shard_names(Json::read(folder() / index_name)), std::back_inserter(files));
+    }
+    std::erase_if(files, [&](const std::string& file) { return has(file); });
+    return files;
+  }
+
+  /// Of the files that a model may have, those that would be read and that nobody has asked the hub for.
+  std::vector<std::string> unknown_files(Needs needs) const {
+    std::vector<std::string> files{"tokenizer_config.json", "chat_template.jinja"};
+    if (needs == Needs::weights_too) files.emplace_back("generation_config.json");
+    if (!has(files[0]) || !Json::read(folder() / files[0]).has("added_tokens_decoder"))
+      files.insert(files.end(), {"special_tokens_map.json", "added_tokens.json"});
+    std::erase_if(files, [&](const std::string& file) { return has(file) || is_known_to_lack(file); });
+    return files;
+  }
+};
+
+std::string with_commas(const std::vector<std::string>& files) {
+  std::string text;
+  for (const std::string& file : files) text += (text.empty() ? "" : ", ") + file;
+  return text;
 }
 
 /// Has `make` write a file under another name, so that no reader sees half of it.
@@ -79,41 +83,83 @@ void publish(const fs::path& file, const std::function<void(const fs::path&)>& m
   fs::rename(draft, file);
 }
 
-fs::path download_snapshot(const std::string& name, const fs::path& repository, Needs needs) {
+/// Completes `snapshot`, or if it has no commit or the hub no longer has that one, downloads the main branch.
+fs::path download_snapshot(const std::string& name, Snapshot snapshot, Needs needs) {
   const Server server = configured_server();
-  const auto config = describe_remote(server, '/' + name + "/resolve/main/config.json");
-  if (!config) throw Error(server.endpoint + " has no such model, or it has no config.json");
-  fs::path snapshot = repository / "snapshots" / config->commit;
+  const auto describe = [&](const std::string& revision, const std::string& file) {
+    return describe_remote(server, '/' + name + "/resolve/" + revision + '/' + file);
+  };
+  const bool is_new = snapshot.commit.empty() || !describe(snapshot.commit, "config.json");
+  if (is_new) {
+    const auto config = describe("main", "config.json");
+    if (!config) throw Error(server.endpoint + " has no such model, or it has no config.json");
+    snapshot.commit = config->commit;
+  }
+  const fs::path &repository = snapshot.repository, folder = snapshot.folder();
 
   const auto fetch = [&](const std::string& file) {
     if (!is_plain_name(file)) throw Error("its index lists a file with the unsupported name " + excerpt(file));
-    if (fs::exists(snapshot / file)) return true;
-    const auto remote = describe_remote(server, '/' + name + "/resolve/" + config->commit + '/' + file);
+    if (snapshot.has(file)) return true;
+    const auto remote = describe(snapshot.commit, file);
     if (!remote) return false;
     const fs::path locks = repository.parent_path() / ".locks" / repository.filename();
     download(server, *remote, repository / "blobs" / remote->digest, locks / (remote->digest + ".lock"));
-    publish(snapshot / file, [&](const fs::path& link) { fs::create_symlink("../../blobs/" + remote->digest, link); });
+    publish(folder / file, [&](const fs::path& link) { fs::create_symlink("../../blobs/" + remote->digest, link); });
     return true;
   };
   const auto require = [&](const std::string& file) {
     if (!fetch(file)) throw Error("the repository has no " + file);
   };
   require("config.json");
-  if (needs == Needs::weights_too) read_model_config(snapshot);  // refuses before the gigabytes
-  // These come before the required files, so that a snapshot which has those is whole.
-  for (const char* file :
-       {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
-    fetch(file);
+  if (needs == Needs::weights_too) read_model_config(folder);  // refuses before the gigabytes
+  fetch("tokenizer_config.json");                              // which says whether two of the others are read
+  for (const std::string& file : snapshot.unknown_files(Needs::weights_too)) {
+    if (fetch(file)) continue;
+    // Where the cache is read-only, the next run asks again.
+    std::error_code ignored;
+    fs::create_directories(snapshot.absence_record(file).parent_path(), ignored);
+    std::ofstream(snapshot.absence_record(file)).close();
   }
   require("tokenizer.json");
-  if (needs == Needs::weights_too && !fetch(weights_name)) {
+  if (needs == Needs::weights_too && !snapshot.lacking_files(needs).empty() && !fetch(weights_name)) {
     if (!fetch(index_name)) throw Error("the repository has no safetensors weights");
-    for (const std::string& shard : shard_names(Json::read(snapshot / index_name))) require(shard);
+    for (const std::string& shard : shard_names(Json::read(folder / index_name))) require(shard);
   }
+  if (!is_new) return folder;
   publish(repository / "refs" / "main", [&](const fs::path& file) {
-    if (!(std::ofstream(file) << config->commit << std::flush)) refuse_file(file, "cannot write it");
+    if (!(std::ofstream(file) << snapshot.commit << std::flush)) refuse_file(file, "cannot write it");
   });
-  return snapshot;
+  return folder;
+}
+
+fs::path find_in_cache(const std::string& name, const fs::path& repository, Needs needs) {
+  Snapshot cached{repository, first_word_in(repository / "refs" / "main")};
+  if (!is_plain_name(cached.commit)) cached.commit.clear();
+  std::vector<std::string> lacking, unknown;
+  if (!cached.commit.empty()) {
+    lacking = cached.lacking_files(needs), unknown = cached.unknown_files(needs);
+    if (lacking.empty() && unknown.empty()) return cached.folder();
+  }
+  try {
+    if (const auto variable = offline_variable()) throw Error(*variable + " is set");
+    return download_snapshot(name, {repository, lacking.empty() ? cached.commit : ""}, needs);
+  } catch (const Error& error) {
+    const std::string cache = repository.parent_path();
+    if (cached.commit.empty())
+      refuse_file(name, "it is not a folder, is not in ", cache, ", and was not downloaded: ", error.what());
+    if (lacking = cached.lacking_files(needs); !lacking.empty()) {
+      refuse_file(name, "its copy in ", cache, " lacks ", with_commas(lacking),
+                  ", and was not downloaded: ", error.what());
+    }
+    unknown = cached.unknown_files(needs);
+    const std::string cause = joined("its copy in ", cache, " lacks ", with_commas(unknown),
+                                     ", which the hub may have, and was not downloaded: ", error.what());
+    // Nearly every model has the two configs. Most have none of the others, and a template is missed where it is used.
+    if (std::ranges::any_of(unknown, [](const std::string& file) { return file.ends_with("_config.json"); }))
+      refuse_file(name, cause, "; if the model has no such file, use --model ", cached.folder().string());
+    if (!unknown.empty()) warn(joined(name, ": ", cause, "; going on with the files that are there"));
+    return cached.folder();
+  }
 }
 
 }  // namespace
@@ -126,18 +172,7 @@ fs::path find_model(const std::string& name, Needs needs) try {
       name.find("--") != name.npos) {
     throw Error(excerpt(name) + " is neither a folder nor a Hugging Face name such as Qwen/Qwen3-0.6B");
   }
-  const fs::path cache = variable_or("HF_HUB_CACHE", hub_home() / "hub");
-  const fs::path repository = cache / ("models--" + name.substr(0, slash) + "--" + name.substr(slash + 1));
-  if (const std::string commit = first_word_in(repository / "refs" / "main"); is_plain_name(commit)) {
-    if (fs::path snapshot = repository / "snapshots" / commit; has_what_is_needed(snapshot, needs)) return snapshot;
-  }
-  try {
-    if (is_offline()) throw Error("HF_HUB_OFFLINE is set");
-    return download_snapshot(name, repository, needs);
-  } catch (const Error& error) {
-    refuse_file(name, "it is not a folder, is not whole in ", cache.string(),
-                ", and was not downloaded: ", error.what());
-  }
+  return find_in_cache(name, hub_cache() / ("models--" + name.substr(0, slash) + "--" + name.substr(slash + 1)), needs);
 } catch (const fs::filesystem_error& error) {
   refuse_file(error.path1(), error.code().message());
 }

@@ -10,7 +10,8 @@ class Renderer {
  public:
   explicit Renderer(Members variables) : scopes_{std::move(variables)} {
     // Templates ask whether these are defined before they call them.
-    for (const char* function : {"strftime_now", "raise_exception"}) scopes_[0].emplace(function, true);
+    for (const char* function : {"strftime_now", "raise_exception", "namespace", "range"})
+      scopes_[0].emplace(function, true);
   }
 
   MarkedText output;
@@ -122,6 +123,8 @@ class Renderer {
                                        {"first", i == 0},
                                        {"last", i == count - 1},
                                        {"length", count},
+                                       {"depth", int64_t{1}},
+                                       {"depth0", int64_t{0}},
                                        {"previtem", i > 0 ? items[i - 1] : Value()},
                                        {"nextitem", i + 1 < count ? items[i + 1] : Value()}};
       evaluate(parts[3]);

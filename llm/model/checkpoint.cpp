@@ -92,6 +92,9 @@ Checkpoint::Entries Checkpoint::read_entries(const std::filesystem::path& file) 
 
 Checkpoint::Checkpoint(const std::filesystem::path& folder) : listing_(folder / "model.safetensors") {
   const auto index_file = folder / "model.safetensors.index.json";
+  if (const auto adapter = folder / "adapter_config.json"; is_present(adapter)) {
+    refuse_file(adapter, "adapters are not supported; merge it into the weights, or remove this file if that is done");
+  }
   if (is_present(listing_)) {
     entries_ = read_entries(listing_);
     return;

@@ -23,6 +23,11 @@ void refuse_unsupported(const Json& json, bool is_qwen, int64_t layers) {
     }
   }
   if (json["quantization_config"]) json["quantization_config"].refuse("use a model with bf16, f16 or f32 weights");
+  if (!json["is_causal"].flag(true)) json["is_causal"].refuse("only causal attention is supported");
+  if (!json["per_layer_config"].members().empty()) json["per_layer_config"].refuse("all layers must be alike");
+  if (json["configuration_files"]) json["configuration_files"].refuse("only config.json is read");
+  if (json["transformers_weights"])
+    json["transformers_weights"].refuse("only model.safetensors, or the shards in its index, are read");
   for (const char* key : {"num_experts", "num_local_experts"}) {
     if (json[key]) json[key].refuse("mixtures of experts are not supported");
   }
@@ -82,7 +87,7 @@ double scale_as_yarn(const Json& rope, double factor, double trained_positions, 
 
 void read_rope(const Json& json, ModelConfig& config) {
   // transformers 5 gathers in rope_parameters what earlier versions keep in rope_scaling and at the top.
-  const Json rope = json[json["rope_scaling"] ? "rope_scaling" : "rope_parameters"];
+  const Json rope = json[json["rope_scaling"].members().empty() ? "rope_parameters" : "rope_scaling"];
   if (rope["full_attention"]) rope.refuse("settings for each type of layer are not supported");
   const auto setting = [&](const char* key) { return rope[key] ? rope[key] : json[key]; };
   if (const Json share = setting("partial_rotary_factor"); share && share.number(0, 1) != 1) {
@@ -95,7 +100,8 @@ void read_rope(const Json& json, ModelConfig& config) {
   }
 
   const Json type = rope[rope["rope_type"] ? "rope_type" : "type"];
-  const Json trained = setting("original_max_position_embeddings");
+  // Here alone, transformers prefers the value at the top.
+  const Json trained = (json["original_max_position_embeddings"] ? json : rope)["original_max_position_embeddings"];
   const auto positions = static_cast<double>(trained ? trained.integer(1, max_position_count) : config.max_positions);
   const auto factor = [&] { return rope["factor"].number(1, 1e6); };
   if (const std::string name = type.string_or("default"); name == "linear") {
@@ -144,33 +150,6 @@ ModelConfig read_model_config(const std::filesystem::path& folder) {
   config.has_qk_norm = is_qwen;
   config.has_tied_embeddings = json["tie_word_embeddings"].flag();
   read_rope(json, config);
-  return config;
-}
-
-GenerationConfig read_generation_config(const std::filesystem::path& folder) {
-  const Json model = Json::read(folder / "config.json");
-  const auto file = folder / "generation_config.json";
-  const Json json = is_present(file) ? Json::read(file) : model;
-
-  GenerationConfig config;
-  if (const Json ends = (json["eos_token_id"] ? json : model)["eos_token_id"]) {
-    for (const Json& id : ends.is_array() ? ends.items() : std::vector{ends}) {
-      config.end_ids.push_back(static_cast<int>(id.integer(0, max_vocabulary - 1)));
-    }
-  }
-  const bool samples = json["do_sample"].flag();
-  if (samples)
-    config.sampling.temperature = json["temperature"] ? static_cast<float>(json["temperature"].number(0, 100)) : 1;
-  config.sampling.top_k = json["top_k"] ? json["top_k"].integer(0, INT32_MAX) : samples ? 50 : 0;
-  if (json["top_p"]) config.sampling.top_p = static_cast<float>(json["top_p"].number(1e-9, 1));
-  if (json["max_new_tokens"]) config.max_tokens = json["max_new_tokens"].integer(1, INT64_MAX);
-  for (const auto& [key, neutral] : {std::pair{"repetition_penalty", 1},
-                                     {"min_p", 0},
-                                     {"typical_p", 1},
-                                     {"no_repeat_ngram_size", 0},
-                                     {"num_beams", 1}}) {
-    if (json[key] && json[key].number(0, 1e9) != neutral) config.ignored_settings.emplace_back(key);
-  }
   return config;
 }
 

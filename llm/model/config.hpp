@@ -1,9 +1,8 @@
-// What config.json and generation_config.json say, in one form for every architecture and version of transformers.
+// What config.json says, in one form for every architecture and version of transformers.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
-#include <string>
 #include <vector>
 
 namespace tegula::llm {
@@ -24,25 +23,7 @@ struct ModelConfig {
   float rope_scale = 1;                 // YaRN's factor on the sines and cosines
 };
 
-struct Sampling {
-  float temperature = 0;  // 0 is greedy
-  int64_t top_k = 0;      // 0 is no limit
-  float top_p = 1;
-  uint64_t seed = 0;
-
-  bool is_greedy() const { return temperature == 0 || top_k == 1; }
-  friend bool operator==(const Sampling&, const Sampling&) = default;
-};
-
-struct GenerationConfig {
-  Sampling sampling;
-  std::vector<int> end_ids;
-  int64_t max_tokens = INT64_MAX;
-  std::vector<std::string> ignored_settings;  // those that the file turns on and the sampler lacks
-};
-
-/// Both throw a tg::Error that names the file, for one that is damaged or asks for what the engine cannot do.
+/// Throws a tg::Error that names the file, for one that is damaged or asks for what the engine cannot do.
 ModelConfig read_model_config(const std::filesystem::path& folder);
-GenerationConfig read_generation_config(const std::filesystem::path& folder);
 
 }  // namespace tegula::llm

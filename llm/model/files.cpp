@@ -6,9 +6,12 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 
 namespace tegula::llm {
+
+void warn(const std::string& text) { std::fprintf(stderr, "tegula-llm: %s\n", text.c_str()); }
 
 std::string excerpt(std::string_view text) {
   std::size_t length = std::min<std::size_t>(text.size(), 80);
@@ -45,14 +48,6 @@ MappedFile::MappedFile(const std::filesystem::path& file) {
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
-}
-
-std::string read_file(const std::filesystem::path& file, std::size_t max_bytes) {
-  const MappedFile mapped(file);
-  if (mapped.bytes().size() > max_bytes) {
-    refuse_file(file, "it has ", mapped.bytes().size(), " bytes, and the limit is ", max_bytes);
-  }
-  return std::string(mapped.bytes());
 }
 
 }  // namespace tegula::llm

@@ -22,6 +22,9 @@ template <class... Parts>
   throw Error(joined(file.string(), ": ", cause...));
 }
 
+/// A line on standard error.
+void warn(const std::string& text);
+
 /// Text from a file, fit for a message: in quotes, cut short, and without control characters.
 std::string excerpt(std::string_view text);
 
@@ -41,7 +44,5 @@ class MappedFile {
  private:
   std::string_view bytes_;
 };
-
-std::string read_file(const std::filesystem::path& file, std::size_t max_bytes);
 
 }  // namespace tegula::llm

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "model/encoding.hpp"
+
 namespace tegula::llm {
 namespace {
 
@@ -32,7 +34,11 @@ struct Json::Document {
   nlohmann::json root;
 };
 
-Json Json::read(const std::filesystem::path& file) { return parse(MappedFile(file).bytes(), file); }
+Json Json::read(const std::filesystem::path& file) { return parse(read_text(file, max_bytes), file); }
+
+Json Json::read_if_present(const std::filesystem::path& file) {
+  return is_present(file) ? read(file) : parse("{}", file);
+}
 
 Json Json::parse(std::string_view text, const std::filesystem::path& source) {
   check_limits(text, source);
@@ -62,6 +68,7 @@ bool Json::has(const std::string& key) const {
 Json::operator bool() const { return !value_->is_null(); }
 bool Json::is_string() const { return value_->is_string(); }
 bool Json::is_array() const { return value_->is_array(); }
+bool Json::is_object() const { return value_->is_object(); }
 
 const std::string& Json::string() const {
   if (!is_string()) refuse("expected a string");

@@ -18,6 +18,8 @@ class Json {
   static constexpr int max_values = 1 << 22;
 
   static Json read(const std::filesystem::path& file);
+  /// A file that is absent reads as an empty object.
+  static Json read_if_present(const std::filesystem::path& file);
   static Json parse(std::string_view text, const std::filesystem::path& source);
 
   /// A member that is absent reads as null, as does any member of null.
@@ -28,6 +30,7 @@ class Json {
   explicit operator bool() const;
   bool is_string() const;
   bool is_array() const;
+  bool is_object() const;
 
   /// Each refuses a value of another type, or outside the inclusive bounds.
   const std::string& string() const;

@@ -20,6 +20,7 @@ class Bpe {
   /// Appends to `ids`. Bytes that the vocabulary lacks are dropped, as the tokenizers package drops them.
   void encode(std::string_view word, std::vector<int>& ids) const;
 
+  bool has_byte(char byte) const { return byte_ids_[static_cast<unsigned char>(byte)] >= 0; }
   /// By a token's spelling in the file, which has a printable character for each byte; -1 if there is none.
   int find(const std::string& spelling) const;
   /// Each token's bytes, by id. An id that no token has is empty.

@@ -1,23 +1,20 @@
 #include "text/chat_template.hpp"
 
-#include "model/json.hpp"
+#include "model/encoding.hpp"
 #include "text/unicode.hpp"
 
 namespace tegula::llm {
 namespace {
 
-Json read_optional_json(const std::filesystem::path& file) {
-  return is_present(file) ? Json::read(file) : Json::parse("{}", file);
-}
-
 jinja::Template read_template(const std::filesystem::path& folder) {
-  if (const auto file = folder / "chat_template.jinja"; is_present(file)) {
-    return {read_file(file, jinja::max_source_bytes), file.string()};
+  for (const auto& file : {folder / "additional_chat_templates" / "default.jinja", folder / "chat_template.jinja"}) {
+    if (is_present(file)) return {read_text(file, jinja::max_source_bytes), file.string()};
   }
   const auto file = folder / "tokenizer_config.json";
-  const Json json = read_optional_json(file)["chat_template"];
+  const Json json = Json::read_if_present(file)["chat_template"];
   const std::string name = file.string() + ": chat_template";
   if (json.is_string()) return {json.string(), name};
+  if (json.is_object() && json["default"]) return {json["default"].string(), name};
   for (const Json& named : json.items()) {
     if (named["name"].string() == "default") return {named["template"].string(), name};
   }
@@ -27,15 +24,8 @@ jinja::Template read_template(const std::filesystem::path& folder) {
 }  // namespace
 
 ChatTemplate::ChatTemplate(const std::filesystem::path& folder) : template_(read_template(folder)) {
-  for (const char* file : {"special_tokens_map.json", "tokenizer_config.json"}) {
-    const Json json = read_optional_json(folder / file);
-    for (const char* name :
-         {"bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token", "mask_token"}) {
-      if (const Json token = json[name]) {
-        special_tokens_[name] = MarkedText((token.is_string() ? token : token["content"]).string());
-      }
-    }
-  }
+  const TokenizerConfig config(folder);
+  for (const auto& [name, spelling] : config.named) special_tokens_[name] = MarkedText(spelling);
 }
 
 MarkedText ChatTemplate::render(const std::vector<Message>& messages, std::optional<bool> thinks) const {
@@ -50,6 +40,35 @@ MarkedText ChatTemplate::render(const std::vector<Message>& messages, std::optio
   variables["tools"] = variables["documents"] = jinja::None{};
   if (thinks) variables["enable_thinking"] = *thinks;
   return template_.render(std::move(variables));
+}
+
+bool ChatTemplate::shows(std::vector<Message> messages, std::size_t which, std::optional<bool> thinks) const {
+  const std::string before = render(messages, thinks).bytes();
+  messages.at(which).content += " and more";
+  return render(messages, thinks).bytes() != before;
+}
+
+bool ChatTemplate::reads_thinking(const std::vector<Message>& messages) const try {
+  return render(messages, true).bytes() != render(messages, false).bytes();
+} catch (const Error&) {
+  return true;  // it refuses one of the two
+}
+
+std::optional<int> ChatTemplate::end_of_turn(const Tokenizer& tokenizer, std::optional<bool> thinks) const {
+  const std::string reply = "The earlier reply.";
+  MarkedText text;
+  try {
+    text = render({{"user", "First?"}, {"assistant", reply}, {"user", "Second?"}}, thinks);
+  } catch (const Error&) {
+    return std::nullopt;  // a template for one turn may still serve `run`
+  }
+  const std::size_t at = text.bytes().find(reply);
+  if (at == std::string::npos) return std::nullopt;
+  for (const int id : tokenizer.encode(text.part(at + reply.size(), text.size()))) {
+    if (tokenizer.is_special(id)) return id;
+    if (tokenizer.bytes_of(id).find_first_not_of(" \n") != std::string::npos) break;
+  }
+  return std::nullopt;
 }
 
 }  // namespace tegula::llm

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "jinja/template.hpp"
+#include "text/tokenizer.hpp"
 
 namespace tegula::llm {
 
@@ -20,6 +21,12 @@ class ChatTemplate {
 
   /// The conversation, ending where the assistant's reply begins. Without `thinks`, the template chooses.
   MarkedText render(const std::vector<Message>& messages, std::optional<bool> thinks) const;
+
+  /// Whether the rendered text depends on message `which`.
+  bool shows(std::vector<Message> messages, std::size_t which, std::optional<bool> thinks) const;
+  bool reads_thinking(const std::vector<Message>& messages) const;
+  /// The special token that follows an earlier reply, which the model has learnt to end its own with.
+  std::optional<int> end_of_turn(const Tokenizer& tokenizer, std::optional<bool> thinks) const;
 
  private:
   jinja::Template template_;

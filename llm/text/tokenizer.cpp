@@ -15,7 +15,7 @@ std::vector<Json> steps_of(const Json& stage, const char* key) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const Json& json)
+Tokenizer::Tokenizer(const Json& json, const TokenizerConfig* config)
     : bpe_(json["model"]), pre_tokenizer_(json["pre_tokenizer"]), tokens_(bpe_.token_bytes()) {
   for (const Json& step : steps_of(json["normalizer"], "normalizers")) {
     if (step["type"].string() != "NFC") step["type"].refuse("only NFC is supported");
@@ -23,32 +23,67 @@ Tokenizer::Tokenizer(const Json& json)
   }
   if (const Json type = json["decoder"]["type"]; type.string() != "ByteLevel")
     type.refuse("only ByteLevel is supported");
-  for (const Json& token : json["added_tokens"].items()) read_added_token(token);
+  AddedBySpelling added;
+  for (const Json& token : json["added_tokens"].items()) {
+    const auto id = static_cast<int>(token["id"].integer(0, max_token_id));
+    add_token({token, token["content"].string(), id, token["special"].flag(), token["normalized"].flag()}, added);
+  }
+  if (config != nullptr) add_configured_tokens(*config, added);
+  for (const auto& [spelling, token] : added) index_token(token);
   for (const Json& step : steps_of(json["post_processor"], "processors")) read_post_processor(step);
 }
 
-void Tokenizer::read_added_token(const Json& json) {
-  for (const char* key : {"single_word", "lstrip", "rstrip"}) {
-    if (json[key].flag()) json[key].refuse("only false is supported");
-  }
-  const std::string& content = json["content"].string();
-  if (content.empty() || content.size() > max_added_token_bytes) {
-    json["content"].refuse("expected 1 to ", max_added_token_bytes, " bytes");
-  }
-  const auto id = static_cast<int>(json["id"].integer(0, max_token_id));
-  if (id >= size()) tokens_.resize(id + 1);
-  const int known_id = bpe_.find(content);
-  if (known_id < 0 ? !tokens_[id].empty() : known_id != id) json["id"].refuse("the vocabulary disagrees");
-  if (known_id < 0) tokens_[id] = content;
+Tokenizer Tokenizer::read(const std::filesystem::path& folder) {
+  const TokenizerConfig config(folder);
+  return Tokenizer(Json::read(folder / "tokenizer.json"), &config);
+}
 
-  const bool is_normalized = json["normalized"].flag();
-  if (json["special"].flag()) {
-    // Normalising loses track of which bytes came from a message.
-    if (is_normalized && normalizes_) json["normalized"].refuse("a special token cannot be normalised");
-    special_ids_.insert(id);
+void Tokenizer::add_token(AddedToken token, AddedBySpelling& all) {
+  const std::string content = token.content;
+  if (content.empty() || content.size() > max_added_token_bytes)
+    token.source.refuse("expected a token of 1 to ", max_added_token_bytes, " bytes");
+  const int known_id = all.contains(content) ? all.at(content).id.value_or(-1) : bpe_.find(content);
+  const int id = token.id.value_or(known_id < 0 ? size() : known_id);
+  if (id >= size()) tokens_.resize(id + 1);
+  if (known_id < 0 ? !tokens_[id].empty() : known_id != id)
+    token.source.refuse("the vocabulary disagrees that ", excerpt(content), " has the id ", id);
+  if (known_id < 0) tokens_[id] = content;
+  token.id = id;
+  all.insert_or_assign(content, std::move(token));
+}
+
+void Tokenizer::add_configured_tokens(const TokenizerConfig& config, AddedBySpelling& all) {
+  for (AddedToken token : config.listed) {
+    // transformers would give it the next id, whatever the file says.
+    if (token.id > size()) token.source.refuse("a new token must have the next id, which is ", size());
+    if (const auto known = all.find(token.content); known != all.end() && known->second.id == token.id) {
+      if (!config.overrides_flags) continue;
+      token.is_special |= known->second.is_special;
+    }
+    add_token(std::move(token), all);
   }
-  AddedTokens& added = is_normalized ? added_after_normalizing_ : added_;
-  const std::string spelling = is_normalized && normalizes_ ? to_nfc(content) : content;
+  for (const AddedToken& token : config.special) {
+    if (!token.content.empty() && !all.contains(token.content)) add_token(token, all);
+  }
+  for (const auto& [name, spelling] : config.named) {
+    const auto known = all.find(spelling);
+    if (known == all.end()) continue;
+    if (name == "eos_token") end_id_ = known->second.id;
+    known->second.is_special |= !(known->second.is_normalized && normalizes_);
+  }
+}
+
+void Tokenizer::index_token(const AddedToken& token) {
+  for (const char* key : {"single_word", "lstrip", "rstrip"}) {
+    if (token.source.is_object() && token.source[key].flag()) token.source[key].refuse("only false is supported");
+  }
+  const int id = token.id.value_or(0);
+  const bool is_normalized = token.is_normalized && normalizes_;
+  // Normalising loses track of which bytes came from a message.
+  if (token.is_special && is_normalized) token.source.refuse("a special token cannot be normalised");
+  if (token.is_special) special_ids_.insert(id);
+  AddedTokens& added = token.is_normalized ? added_after_normalizing_ : added_;
+  const std::string spelling = is_normalized ? to_nfc(token.content) : token.content;
   added.ids.emplace(spelling, id);
   added.lengths[static_cast<unsigned char>(spelling[0])].insert(spelling.size());
 }

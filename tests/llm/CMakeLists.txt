@@ -21,10 +21,10 @@ foreach(target IN ITEMS tegula-llm-tests tegula-llm-compare-logits tegula-llm-te
   tegula_set_warnings(${target})
 endforeach()
 
-# The first three need only Python. The others compare with packages that scripts/setup-references installs.
-set(scripts bundle cli hub template)
+# From `template` on, they compare with packages that scripts/setup-references installs. The others need only Python.
+set(scripts bundle cli generation hub input terminal template)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # these take minutes under a sanitizer
-  list(APPEND scripts hub_interop tokenizer logits real_model)
+  list(APPEND scripts hub_interop settings tokenizer logits real_model)
 endif()
 set(environment ${test_environment} TEGULA_LLM=$<TARGET_FILE:tegula-llm>
     TEGULA_LLM_TEST_PROGRAMS=$<TARGET_FILE_DIR:tegula-llm-text-probe>)

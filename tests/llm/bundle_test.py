@@ -1,5 +1,6 @@
 """A bundle of a model's kernels lacks none. The driver and the compiler are fakes, so the replies mean nothing."""
 
+import itertools
 import os
 import subprocess
 import unittest
@@ -22,8 +23,11 @@ class Bundle(Test):
         bundled = bare | {"TEGULA_BUNDLES": str(self.scratch / "bundle")}
         command = ["run", "-m", model, "--device", "cuda", "--raw", "--max-tokens", 70]
         self.assert_refused(llm(*command, "-p", "x", env=bare), "NVRTC")
+        cuts = [["--top-k", 9], ["--top-p", 0.9], ["--min-p", 0.1]]
+        mixed = [sum(some, []) for count in (1, 2, 3) for some in itertools.combinations(cuts, count)]
+        samplings = itertools.cycle([[], ["--temperature", 1], ["--repetition-penalty", 1.3], *mixed])
         for tokens, context in ((1, 2), (2, 65), (63, 400), (64, 129), (129, 256), (333, 400)):
-            for sampling in ([], ["--temperature", 1], ["--temperature", 0.5, "--top-k", 9, "--top-p", 0.9]):
+            for sampling in next(samplings), next(samplings), next(samplings):
                 reply = self.reply(*command, "-p", "x" * tokens, "--context", context, *sampling, env=bundled)
                 self.assertEqual(len(reply["ids"]), min(70, context - tokens))
         turns = "".join("x" * length + "\n" for length in (1, 40, 100))

@@ -1,8 +1,6 @@
 """tegula-llm as a user runs it, on toy models."""
 
 import json
-import os
-import pty
 import signal
 import subprocess
 import unittest
@@ -11,15 +9,10 @@ from pathlib import Path
 import toy_model as toy
 from toy_model import END, START, saying
 
-from support import BINARY, Test, llm
+from support import BINARY, ToyTest, llm
 
 HI = saying(*b"Hi", END)
 COLON = ord(":")
-
-
-class ToyTest(Test):
-    def model(self, tensors: toy.Tensors = HI, name: str = "model", **settings: object) -> Path:
-        return toy.write_model(self.scratch / name, tensors, **settings)
 
 
 class Replies(ToyTest):
@@ -32,23 +25,6 @@ class Replies(ToyTest):
         self.assertEqual(reply["prompt_ids"], [*turns, toy.THINK, toy.THOUGHT, COLON])
         self.assertGreater(reply["timings"]["seconds_to_first_token"], 0)
 
-    def test_a_prompt_comes_from_a_file_or_standard_input(self) -> None:
-        model, file = self.model(), self.scratch / "prompt.txt"
-        file.write_text("a\n:", encoding="utf-8-sig")
-        for source in (["--prompt-file", file], ["--prompt-file", "-"], []):
-            self.assertEqual(self.reply("run", "-m", model, "--raw", *source, stdin="a\n:")["prompt_ids"], [*b"a\n:"])
-        file.write_bytes(b"caf\xe9")
-        self.assert_refused(llm("run", "-m", model, "--prompt-file", file), "prompt.txt", "not UTF-8, at byte 3")
-        self.assert_refused(llm("run", "-m", model, "--prompt-file", self.scratch / "absent"), "absent")
-        self.assert_refused(llm("run", "-m", model, "--raw"), "no tokens")
-
-    def test_any_end_id_stops_unprinted(self) -> None:
-        reply = self.reply("run", "-m", self.model(saying(*b"a", toy.OTHER_END, *b"b")), "-p", "x")
-        self.assertEqual((reply["text"], reply["stop"]), ("a", "end"))
-        model = self.model(saying(*b"a.b"))
-        (model / "generation_config.json").write_text('{"eos_token_id": 46}')
-        self.assertEqual(self.output(llm("run", "-m", model, "-p", "x")), "a\n")
-
     def test_a_padded_id_is_never_picked(self) -> None:
         model = self.model(toy.dictated_weights({COLON: [toy.PADDING, *b"a"], ord("a"): [toy.PADDING, END]}))
         for temperature in (0, 1):
@@ -59,35 +35,15 @@ class Replies(ToyTest):
         self.assertEqual(self.output(llm("run", "-m", model, "-p", "x")), "\U0001f638\n")
         self.assertEqual(self.output(llm("run", "-m", model, "-p", "x", "--max-tokens", 1)), "\ufffd\n")
 
-    def test_the_context_bounds_prompt_and_reply(self) -> None:
-        run = ["run", "-m", self.model(saying(COLON)), "--raw", "--max-tokens", 10]
-        self.assert_refused(llm(*run, "--context", 16, "-p", ":" * 17), "17 tokens", "--context")
-        reply = self.reply(*run, "--context", 16, "-p", ":" * 14)
-        self.assertEqual((reply["text"], reply["stop"]), ("::", "length"))
-        self.assertEqual(self.reply(*run, "-p", ":")["text"], ":" * 10)
-        self.assert_refused(llm(*run, "--context", 257, "-p", ":"), "256 positions")
-
-    def test_sampling_follows_the_file_and_then_the_flags(self) -> None:
-        model = self.model(toy.dictated_weights({token: [*b"abc"] for token in b":abc"}))
-        (model / "generation_config.json").write_text('{"do_sample": true, "top_k": 2, "max_new_tokens": 60}')
-
-        def text(*flags: object) -> str:
-            return self.reply("run", "-m", model, "-p", "x", *flags)["text"]
-
-        self.assertEqual(text("--temperature", 0), "a" * 60)
-        self.assertEqual(set(text("--seed", 1)), set("ab"))
-        self.assertEqual(set(text("--seed", 1, "--top-k", 0)), set("abc"))
-        self.assertEqual(set(text("--seed", 1, "--top-k", 0, "--top-p", 0.6)), set("ab"))
-        self.assertEqual(text("--seed", 1), text("--seed", 1))
-        self.assertNotEqual(text("--seed", 1), text("--seed", 2))
-        self.assertNotEqual(text(), text())
-
-    def test_a_setting_that_the_sampler_lacks_gets_a_warning(self) -> None:
+    def test_a_template_that_drops_a_message_is_refused(self) -> None:
         model = self.model()
-        (model / "generation_config.json").write_text('{"repetition_penalty": 1.1, "eos_token_id": 257}')
-        result = llm("run", "-m", model, "-p", "x")
-        self.assertEqual(self.output(result), "Hi\n")
-        self.assertIn("repetition_penalty", result.stderr)
+        run = ["run", "-m", model, "-p", "x"]
+        self.assertEqual(llm(*run, "--no-think", "--system", "s").stderr, "")
+        (model / "chat_template.jinja").write_text("{{ messages[-1].content }}:")
+        self.assertIn("--think changes nothing", llm(*run, "--think").stderr)
+        self.assert_refused(llm(*run, "--system", "s"), "leaves out the system message")
+        (model / "chat_template.jinja").write_text("{% for part in messages[-1].content %}{{ part.text }}{% endfor %}:")
+        self.assert_refused(llm("chat", "-m", model, stdin="x"), "leaves out the user's message")
 
     def test_bad_flags_are_usage_errors(self) -> None:
         model = self.model()
@@ -98,7 +54,8 @@ class Replies(ToyTest):
             "--max-tokens 1.5",
             "--raw --system s",
             "--think --no-think",
-            "--prompt-file f",
+            "--min-p 2",
+            "--repetition-penalty 0",
         ):
             self.assert_refused(llm("run", "-m", model, "-p", "x", *flags.split()), flags.split()[0], code=2)
         self.assert_refused(llm("run", "-m", model, "-p", "x", "--device", "abacus"), "abacus")
@@ -108,7 +65,10 @@ class Bench(ToyTest):
     def test_reports_rates_that_agree(self) -> None:
         result = self.reply("bench", "-m", self.model(), "--prompt-tokens", 5, "--max-tokens", 3)
         self.assertEqual((result["prompt_tokens"], result["steps"]), (5, 3))
-        self.assertGreater(result["weight_bytes_per_second"], result["decode_tokens_per_second"])
+        step_bytes = 4 * (7 * toy.HIDDEN + toy.VOCABULARY) * toy.HIDDEN  # the layer's matrices and the head
+        self.assertAlmostEqual(
+            result["weight_bytes_per_second"] / result["decode_tokens_per_second"], step_bytes, delta=2
+        )
         self.assertGreater(result["prefill_tokens_per_second"], 0)
         self.assertGreater(result["seconds_to_second_token"], result["seconds_to_first_token"])
 
@@ -150,15 +110,6 @@ class Chat(ToyTest):
         fresh = self.reply("run", *flags, "--raw", "-p", text)
         self.assertEqual((fresh["prompt_ids"], fresh["ids"]), (second["prompt_ids"], second["ids"]))
 
-    def test_on_a_terminal_a_message_that_does_not_fit_is_dropped(self) -> None:
-        keyboard, terminal = pty.openpty()
-        os.write(keyboard, b"x" * 300 + b"\nshort\n\x04")
-        command = [BINARY, "chat", "-m", self.model()]
-        result = subprocess.run(command, stdin=terminal, capture_output=True, text=True, timeout=200)
-        os.close(keyboard), os.close(terminal)
-        self.assertEqual(self.output(result), "Hi\n")
-        self.assertIn("left out of the chat", result.stderr)
-
     def interrupt_endless_reply(self, *arguments: str) -> subprocess.Popen:
         model = self.model(
             toy.dictated_weights({COLON: [COLON], ord("!"): [*b"k"], ord("k"): [END]}), max_position_embeddings=1 << 16
@@ -167,8 +118,11 @@ class Chat(ToyTest):
         (model / "chat_template.jinja").write_text("{{ messages | length }}{{ messages[-1].content }}")
         command = [BINARY, *arguments, "-m", model, "--context", str(1 << 16)]
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self.addCleanup(process.__exit__, None, None, None)
         self.addCleanup(process.kill)
-        process.stdin.write(b":\n")
+        process.stdin.write(b":\n" if "chat" in arguments else b":")
+        if "run" in arguments:
+            process.stdin.close()
         self.assertEqual(process.stdout.read(1), b":")
         process.send_signal(signal.SIGINT)
         self.assertLess(len(process.stdout.readline()), 60000)
@@ -179,8 +133,8 @@ class Chat(ToyTest):
         self.assertEqual((process.communicate(b"!\n")[0], process.returncode), (b"k\n", 0))
 
     def test_ctrl_c_ends_a_run(self) -> None:
-        process = self.interrupt_endless_reply("run", "-p", ":")
-        self.assertEqual((process.communicate()[0], process.returncode), (b"", 130))
+        process = self.interrupt_endless_reply("run")
+        self.assertEqual((process.stdout.read(), process.wait()), (b"", 130))
 
 
 class Files(ToyTest):
@@ -236,6 +190,10 @@ class Files(ToyTest):
             "num_local_experts": 8,
             "rope_scaling": {"type": "dynamic", "factor": 2},
             "partial_rotary_factor": 0.5,
+            "is_causal": False,
+            "per_layer_config": {"0": {"hidden_act": "gelu"}},
+            "transformers_weights": "other.safetensors",
+            "configuration_files": ["config.5.0.0.json"],
             "head_dim": 15,
             "num_key_value_heads": 3,
             "hidden_size": "32",
@@ -244,6 +202,8 @@ class Files(ToyTest):
             with self.subTest(key):
                 self.assert_refused(self.run_model(self.model(**{key: value})), "config.json", key)
         self.assert_refused(self.run_model(self.model(intermediate_size=48)), "_proj.weight", "[32, 32]", "48")
+        (self.model() / "adapter_config.json").write_text("{}")
+        self.assert_refused(self.run_model(self.model()), "adapter_config.json", "merge")
 
     def test_a_context_too_large_for_memory_says_what_it_needs(self) -> None:
         wide = dict(HI)

@@ -28,7 +28,8 @@ double error_of(const std::vector<float>& actual, std::span<const float> expecte
     spread += std::pow(expected[i] - mean, 2);
     difference += std::pow(actual[i] - expected[i], 2);
   }
-  return std::isnan(difference) ? INFINITY : std::sqrt(difference / spread);
+  const double error = std::sqrt(difference / spread);
+  return std::isnan(error) ? INFINITY : error;  // std::max would pass over a NaN
 }
 
 bool compare(const Device& device, const std::filesystem::path& folder) {

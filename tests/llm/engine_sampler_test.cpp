@@ -27,18 +27,23 @@ class Samplers : public testing::TestWithParam<std::string> {
   }
 
   static std::vector<int> picks(const std::vector<float>& logits, const Sampling& sampling, int count,
-                                int64_t real_tokens = 2500) {
+                                int64_t real_tokens = 2500, const std::vector<int>& prompt = {0}) {
     const Device device = Device::named(GetParam());
-    const Sequence sequence{Tensor<int>::zeros(device, {count + 1}).view(), Tensor<int>::zeros(device, {1}).view(),
-                            Tensor<float>::from(device, logits, {std::ssize(logits)}).view()};
+    const int64_t first = std::ssize(prompt);
+    std::vector<int> ids = prompt;
+    ids.resize(first + count);
+    const auto fresh = Tensor<float>::from(device, logits, {std::ssize(logits)});
+    Sequence sequence{Tensor<int>::from(device, ids, {first + count}).view(),
+                      Tensor<int>::from(device, {static_cast<int>(first - 1)}, {1}).view(),
+                      Tensor<float>::zeros(device, fresh.shape()).view()};
     Sampler sampler(sequence, real_tokens);
-    const Graph<> pick = sampler.pick(sampling).capture();
-    sampler.set_seed(sampling.seed).sync();
+    const Graph<> pick = ops::copy(sequence.logits, fresh).then(sampler.pick(sampling)).capture();
+    sampler.prepare(sampling, prompt).sync();
     tegula::sequence(std::vector(count, pick.replay())).sync();
-    return sequence.ids.slice(0, 1, count + 1).to_vector();
+    return sequence.ids.slice(0, first, first + count).to_vector();
   }
 
-  /// As transformers does it: the temperature, then top-k, then top-p of what is left.
+  /// As transformers does it: the temperature, then top-k, then top-p of what is left, then min-p.
   static std::vector<double> probabilities(const std::vector<float>& logits, const Sampling& sampling) {
     std::vector<int> order(logits.size());
     std::iota(order.begin(), order.end(), 0);
@@ -49,7 +54,8 @@ class Samplers : public testing::TestWithParam<std::string> {
     for (const int id : order) whole += weight(id);
     std::vector<double> result(logits.size());
     for (const int id : order) {
-      if (kept < sampling.top_p * whole) kept += result[id] = weight(id);
+      if (kept < sampling.top_p * whole && weight(id) >= sampling.min_p * weight(order[0]))
+        kept += result[id] = weight(id);
     }
     for (double& each : result) each /= kept;
     return result;
@@ -62,8 +68,9 @@ INSTANTIATE_TEST_SUITE_P(On, Samplers, testing::Values("cpu", "cuda"),
 TEST_P(Samplers, PickEachTokenAsOftenAsItsProbability) {
   constexpr int count = 1500;
   const std::vector<float> logits = varied_logits();
-  for (const Sampling& sampling : {Sampling{1, 0, 1, 7}, Sampling{0.6f, 0, 1, 8}, Sampling{2, 5, 1, 9},
-                                   Sampling{1, 0, 0.4f, 10}, Sampling{1.5f, 20, 0.8f, 11}}) {
+  for (const Sampling& sampling :
+       {Sampling{1, 0, 1, 7}, Sampling{0.6f, 0, 1, 8}, Sampling{2, 5, 1, 9}, Sampling{1, 0, 0.4f, 10},
+        Sampling{1.5f, 20, 0.8f, 11}, Sampling{2, 0, 1, 12, 0.5f}, Sampling{1, 20, 0.8f, 13, 0.35f}}) {
     SCOPED_TRACE(sampling.seed);
     const std::vector<double> expected = probabilities(logits, sampling);
     std::vector<int> times(logits.size());
@@ -102,11 +109,36 @@ TEST_P(Samplers, TakeTheFirstOfTheBestRealTokensWhenGreedyOrNearly) {
   EXPECT_EQ(picks(logits, {}, 1), std::vector{2400});
 }
 
-TEST_P(Samplers, PickARealTokenWhateverTheLogits) {
-  for (const float logit : {NAN, INFINITY, -INFINITY}) {
-    for (const Sampling& sampling : {Sampling{}, Sampling{1, 20, 0.9f}}) {
-      for (const int id : picks(std::vector(2500, logit), sampling, 2, 2040)) EXPECT_TRUE(id >= 0 && id < 2040) << id;
+TEST_P(Samplers, PickNoTokenWhereTheBestLogitIsNotFinite) {
+  for (const Sampling& sampling : {Sampling{}, Sampling{1, 20, 0.9f}}) {
+    EXPECT_EQ(picks(std::vector(2500, -INFINITY), sampling, 1), std::vector{no_token});
+    std::vector<float> logits(2500, -INFINITY);
+    logits[7] = 1;
+    EXPECT_EQ(picks(logits, sampling, 1), std::vector{7});
+    for (const float logit : {NAN, INFINITY}) {
+      logits[1500] = logit;
+      EXPECT_EQ(picks(logits, sampling, 2), std::vector(2, no_token)) << logit;
+      EXPECT_EQ(picks(logits, sampling, 1, 1500), std::vector{7}) << logit;
     }
+  }
+}
+
+TEST_P(Samplers, PenaliseEachTokenOfThePromptAndReplyOnce) {
+  std::vector<float> logits(2500, -50);
+  logits[5] = 10, logits[1030] = 9, logits[2499] = 8, logits[0] = 4.75f;
+  const Sampling penalised{.repetition_penalty = 2};
+  EXPECT_EQ(picks(logits, penalised, 5, 2500, {1030, 1030, 3}), (std::vector{5, 2499, 5, 5, 5}));
+  // A negative logit is multiplied.
+  for (float& logit : logits) logit -= 12;
+  EXPECT_EQ(picks(logits, penalised, 4, 2500, {3}), (std::vector{5, 1030, 5, 5}));
+}
+
+TEST_P(Samplers, SuppressATokenUntilTheSequenceIsLongEnough) {
+  std::vector<float> logits(2500);
+  logits[2100] = 90, logits[5] = 60, logits[1030] = 30;
+  for (const float temperature : {0.f, 1.f}) {
+    const Sampling sampling{.temperature = temperature, .suppressions = {{2100, 5}, {2100, 1}, {5, 3}, {9999, 9}}};
+    EXPECT_EQ(picks(logits, sampling, 5, 2500, {1, 2}), (std::vector{1030, 5, 5, 2100, 2100}));
   }
 }
 

@@ -10,6 +10,7 @@
 #include "jinja/template.hpp"
 #include "model/checkpoint.hpp"
 #include "model/config.hpp"
+#include "model/generation_config.hpp"
 #include "text/tokenizer.hpp"
 #include "text/unicode.hpp"
 

@@ -8,7 +8,8 @@ from mock_hub import NAME, HubTest, url_of
 from support import llm, require
 
 require("huggingface_hub")
-from huggingface_hub import hf_hub_download, scan_cache_dir  # noqa: E402
+from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, scan_cache_dir, try_to_load_from_cache  # noqa: E402
+from huggingface_hub.errors import EntryNotFoundError  # noqa: E402
 
 
 class SharedCache(HubTest):
@@ -23,6 +24,7 @@ class SharedCache(HubTest):
             self.assertEqual(self.download(name, local_files_only=True).read_bytes(), data)
         self.download("model.safetensors")
         self.assertEqual(len(self.downloads()), 1)
+        self.assertIs(try_to_load_from_cache(NAME, "chat_template.jinja", self.cache), _CACHED_NO_EXIST)
         report = scan_cache_dir(self.cache)
         self.assertEqual(([repo.nb_files for repo in report.repos], report.warnings), ([len(self.files)], []))
 
@@ -31,6 +33,10 @@ class SharedCache(HubTest):
             self.download(name)
         offline = self.environment | {"HF_HUB_OFFLINE": "1"}
         self.assertEqual(self.output(llm("run", "-m", NAME, "-p", "x", env=offline)), "Hi\n")
+        self.assertIn("chat_template.jinja", llm("run", "-m", NAME, "-p", "x", env=offline).stderr)
+        for name in ("chat_template.jinja", "special_tokens_map.json", "added_tokens.json"):
+            self.assertRaises(EntryNotFoundError, self.download, name)
+        self.assertEqual(llm("run", "-m", NAME, "-p", "x", env=offline).stderr, "")
 
 
 if __name__ == "__main__":

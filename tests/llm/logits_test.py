@@ -18,17 +18,25 @@ def compare(folder: Path) -> subprocess.CompletedProcess:
 
 
 class RandomWeights(Test):
+    def assert_fails_with(self, folder: Path, **settings: object) -> None:
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps(config | settings))
+        result = compare(folder)
+        self.assertEqual(result.returncode, 1)
+        self.assertRegex(result.stdout, "FAIL.*prefill")
+
     def test_every_checkpoint_matches(self) -> None:
         for name in (name for name, case in CASES.items() if case.is_default):
             with self.subTest(name):
                 write_checkpoint(CASES[name], self.scratch / name)
                 self.assertEqual(compare(self.scratch / name).returncode, 0)
+                if "rope_scaling" in CASES[name].config:  # the tolerance must not hide the scaling
+                    unscaled = {"rope_theta": CASES[name].config["rope_theta"]}
+                    self.assert_fails_with(self.scratch / name, rope_scaling=None, rope_parameters=unscaled)
 
     def test_the_comparison_notices_a_slightly_wrong_rotation(self) -> None:
         write_checkpoint(CASES["qwen3"], self.scratch)
-        config = json.loads((self.scratch / "config.json").read_text())
-        (self.scratch / "config.json").write_text(json.dumps(config | {"rope_parameters": {"rope_theta": 5e5}}))
-        self.assertRegex(compare(self.scratch).stdout, "FAIL.*prefill")
+        self.assert_fails_with(self.scratch, rope_parameters={"rope_theta": 5e5})
 
 
 if __name__ == "__main__":

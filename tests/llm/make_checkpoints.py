@@ -89,6 +89,11 @@ CASES = {
     "qwen3-one-past-a-chunk": Case(QWEN3, torch.float32, prompt_tokens=4097),
     "llama": Case(LLAMA, prompt_tokens=150, has_old_config=True),
     "llama-llama3": Case(TINY_LLAMA | {"rope_scaling": LLAMA3_ROPE}, has_old_config=True),
+    "llama-yarn-length-at-top": Case(
+        TINY_LLAMA | {"original_max_position_embeddings": 1024, "rope_scaling": SCALED | {"rope_type": "yarn"}},
+        torch.float32,
+        has_old_config=True,
+    ),
     "llama-linear": Case(TINY_LLAMA | {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
     "qwen3-0.6b": Case(QWEN3_0_6B, prompt_tokens=600, is_default=False),
     "qwen3-4b-layers": Case(wide(2, 2560, 32, 9728), prompt_tokens=4200, is_default=False),

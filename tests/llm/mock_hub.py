@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from support import Test
 
 NAME = "owner/toy"
 COMMIT = "c0ffee" + "0" * 34
+VARIABLES = ("HF_", "HUGGING", "TRANSFORMERS_")
 
 
 def digest(name: str, data: bytes) -> str:
@@ -35,10 +37,16 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         test, name = self.server.test, self.path.split("/")[-1]
         is_hub = self.server is test.hub
-        test.requests.append({"method": self.command, "name": name, "is_hub": is_hub} | dict(self.headers))
+        test.requests.append(
+            {"method": self.command, "name": name, "is_hub": is_hub, "time": time.monotonic()} | dict(self.headers)
+        )
+        if is_hub and test.throttles:
+            return self.answer(429, test.throttles.pop(0))
         if is_hub and test.token and self.headers["Authorization"] != f"Bearer {test.token}":
             return self.answer(401, {})
-        if name not in test.files or not self.path.startswith((f"/{NAME}/resolve/", "/blob/")):
+        if name not in test.files or not self.path.startswith(
+            (f"/{NAME}/resolve/main/", f"/{NAME}/resolve/{COMMIT}/", "/blob/")
+        ):
             return self.answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         data, is_large = test.files[name], name.endswith(".safetensors")
         about = {"X-Repo-Commit": COMMIT, "X-Linked-Etag": f'"{digest(name, data)}"'}
@@ -48,6 +56,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(302, {"Location": f"/blob/{name}"} | about | test.extra_headers)
 
         fault = test.faults.pop(0) if is_large and test.faults else None
+        if isinstance(fault, dict):
+            return self.answer(429, fault)
         if isinstance(fault, int):
             return self.answer(fault, {}, b"an error page")
         offset = 0 if fault == "ignores ranges" else int(self.headers.get("Range", "bytes=0-")[6:-1])
@@ -68,10 +78,11 @@ class HubTest(Test):
         self.hub, self.storage = self.serve(), self.serve()
         self.requests, self.extra_headers, self.token = [], {}, None
         self.faults = []  # of the next requests for weights
+        self.throttles = []  # the headers of a 429, for each of the next requests to the hub
         self.publish()
         self.cache = self.scratch / "home" / "hub"
         self.repository = self.cache / "models--owner--toy"
-        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith(VARIABLES)}
         self.environment |= {"HF_HOME": str(self.cache.parent), "HF_ENDPOINT": url_of(self.hub), "no_proxy": "*"}
 
     def serve(self) -> ThreadingHTTPServer:

@@ -10,6 +10,8 @@ import unittest
 from pathlib import Path
 from typing import NoReturn
 
+import toy_model as toy
+
 BINARY = os.environ["TEGULA_LLM"]
 PROGRAMS = Path(os.environ["TEGULA_LLM_TEST_PROGRAMS"])
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -58,3 +60,9 @@ class Test(unittest.TestCase):
         command = [PROGRAMS / "tegula-llm-text-probe", self.scratch / "jobs.json"]
         output = self.output(subprocess.run(command, capture_output=True, encoding="utf-8", timeout=500))
         return [json.loads(line) for line in output.split("\n")[:-1]]
+
+
+class ToyTest(Test):
+    def model(self, tensors: toy.Tensors | None = None, name: str = "model", **settings: object) -> Path:
+        """By default, one that says "Hi"."""
+        return toy.write_model(self.scratch / name, tensors or toy.saying(*b"Hi", toy.END), **settings)

@@ -72,6 +72,7 @@ SNIPPETS = r"""
 {% for a, b in [[1, 2], [3, 4]] %}{{ a + b }}{% endfor %}{% for a in absent %}x{% else %}empty{% endfor %}
 {% set x = 1 %}{% for i in range(3) %}{{ x }}{% set x = x + 1 %}{{ x }}{% endfor %}{{ x }}
 {% for a in 'ab' %}{% for b in 'cd' %}{{ loop.revindex }}{% endfor %}{{ loop.revindex0 }}{% endfor %}
+{% for a in 'a' %}{{ loop.depth }}{{ loop.depth0 }}{% endfor %} {{ range is defined }} {{ namespace is defined }}
 {% generation %}{{ 'a' if false else 'b' if true else 'c' }}{% endgeneration %}
 """.strip().split("\n")
 CONVERSATIONS = [

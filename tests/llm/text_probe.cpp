@@ -1,6 +1,6 @@
 // tegula-llm-text-probe JOBS.json: tokenizes and renders many inputs in one process, and prints a line of JSON for
 // each.
-//   {"tokenizer": FILE, "texts": [TEXT...], "chats": [{"folder", "messages", "thinks"}...]}
+//   {"tokenizer": FILE or FOLDER, "texts": [TEXT...], "chats": [{"folder", "messages", "thinks"}...]}
 #include <iostream>
 
 #include "text/chat_template.hpp"
@@ -10,7 +10,8 @@ namespace tegula::llm {
 namespace {
 
 void tokenize_all(const Json& jobs) {
-  const Tokenizer tokenizer(Json::read(jobs["tokenizer"].string()));
+  const std::filesystem::path path = jobs["tokenizer"].string();
+  const Tokenizer tokenizer = is_directory(path) ? Tokenizer::read(path) : Tokenizer(Json::read(path));
   for (const Json& text : jobs["texts"].items()) {
     std::string ids, bytes;
     for (const int id : tokenizer.encode_document(text.string())) {

@@ -1,5 +1,6 @@
 """A real model, which tegula-llm itself downloads into the user's cache: its ids, its logits and its replies."""
 
+import re
 import subprocess
 import unittest
 from pathlib import Path
@@ -12,11 +13,12 @@ require("torch", "transformers")
 import torch  # noqa: E402
 from huggingface_hub import hf_hub_download  # noqa: E402
 from make_checkpoints import STEPS, write_reference  # noqa: E402
+from safetensors.torch import load_file, save_file  # noqa: E402
 from tokenizers import Tokenizer  # noqa: E402
-from transformers import AutoTokenizer  # noqa: E402
+from transformers import AutoModelForCausalLM, AutoTokenizer  # noqa: E402
 
 first_run = llm("run", "-m", REAL_MODEL, "-p", "What is the capital of France?", "--max-tokens", 30)
-if "was not downloaded" in first_run.stderr:
+if first_run.returncode != 0 and "was not downloaded" in first_run.stderr:
     skip(first_run.stderr)
 FOLDER = Path(hf_hub_download(REAL_MODEL, "config.json", local_files_only=True)).parent
 TOKENIZER = str(FOLDER / "tokenizer.json")
@@ -34,13 +36,28 @@ class RealModel(Test):
         for text, ours in zip(texts, self.probe({"tokenizer": TOKENIZER, "texts": texts}), strict=True):
             self.assertEqual(ours["ids"], reference.encode(text).ids, ascii(text))
 
-    def test_logits_match_transformers(self) -> None:
-        for name in ("config.json", "model.safetensors"):
+    def test_logits_match_transformers_in_f32_and_are_closer_than_its_own_in_bf16(self) -> None:
+        weights, reference = self.scratch / "model.safetensors", self.scratch / "reference.safetensors"
+        compare = [PROGRAMS / "tegula-llm-compare-logits", self.scratch]
+        for name in ("config.json", weights.name):
             (self.scratch / name).symlink_to(FOLDER / name)
         ids = torch.tensor(Tokenizer.from_file(TOKENIZER).encode(STORY).ids)
         self.assertGreater(len(ids), STEPS + 16)
-        write_reference(self.scratch, ids, self.scratch / "reference.safetensors")
-        self.assertEqual(subprocess.run([PROGRAMS / "tegula-llm-compare-logits", self.scratch]).returncode, 0)
+        write_reference(self.scratch, ids, reference)
+
+        # Trained weights amplify rounding more than random ones, by an amount that depends on the processor.
+        with torch.no_grad():
+            model = AutoModelForCausalLM.from_pretrained(self.scratch, dtype=torch.bfloat16)
+            rounded, exact = model(ids[None], logits_to_keep=STEPS + 1).logits[0], load_file(reference)["logits"]
+        theirs = ((rounded - exact).square().mean(1).sqrt() / exact.std(1)).max().item()
+        report = subprocess.run(compare, capture_output=True, text=True).stdout
+        ours = [float(error) for error in re.findall(r" (\d\.\de[-+]\d+)", report)]
+        self.assertEqual(len(ours), 4, report)
+        self.assertLess(max(ours), theirs, report)
+
+        weights.unlink()
+        save_file({name: tensor.float() for name, tensor in load_file(FOLDER / weights.name).items()}, weights)
+        self.assertEqual(subprocess.run(compare).returncode, 0)
 
     def test_answers_a_question(self) -> None:
         self.assertIn("Paris", self.output(first_run))

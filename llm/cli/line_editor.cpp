@@ -104,7 +104,7 @@ struct LineEditor::State {
   /// The rest of a control sequence, or nothing if the escape begins none.
   std::wstring read_sequence() {
     std::wstring keys;
-    if (const auto first = terminal.peek(); first != '[' && first != 'O') return keys;
+    if (const int first = terminal.peek().value_or(0); first != '[' && first != 'O') return keys;
     do keys += static_cast<wchar_t>(next_character());
     while (keys.size() == 1 || (keys.back() >= L' ' && keys.back() < L'@') || keys == L"[[");
     return keys;

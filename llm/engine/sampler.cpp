@@ -111,7 +111,7 @@ Sampler::Sampler(const Sequence& sequence, int64_t real_tokens)
 
 Operation<> Sampler::prepare(const Sampling& sampling, std::span<const int> prompt) {
   const Device device = seed_.device();
-  const Operation<> seeding = ops::copy(seed_, Tensor<uint64_t>::from(device, {sampling.seed}, {1}));
+  Operation<> seeding = ops::copy(seed_, Tensor<uint64_t>::from(device, {sampling.seed}, {1}));
   if (!sampling.adjusts_logits()) return seeding;
   std::vector<int> seen(seen_.size()), first_positions(seen_.size());
   for (const int id : prompt) seen.at(id) = 1;

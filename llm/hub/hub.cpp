@@ -95,7 +95,8 @@ fs::path download_snapshot(const std::string& name, Snapshot snapshot, Needs nee
     if (!config) throw Error(server.endpoint + " has no such model, or it has no config.json");
     snapshot.commit = config->commit;
   }
-  const fs::path &repository = snapshot.repository, folder = snapshot.folder();
+  const fs::path& repository = snapshot.repository;
+  fs::path folder = snapshot.folder();
 
   const auto fetch = [&](const std::string& file) {
     if (!is_plain_name(file)) throw Error("its index lists a file with the unsupported name " + excerpt(file));

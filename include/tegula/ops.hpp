@@ -56,6 +56,9 @@ inline std::int64_t step_from(std::int64_t begin, std::int64_t steps, std::int64
   return static_cast<std::int64_t>(Bits(begin) + Bits(steps) * Bits(step));
 }
 
+/// `(end - begin) / divisor`, whatever the caller's floating-point environment.
+double span_over(double begin, double end, double divisor);
+
 /// Both refuse a step of 0, ends that are not finite, and more elements than a tensor can have.
 std::int64_t count_steps(double begin, double end, double step);
 std::int64_t count_steps(std::int64_t begin, std::int64_t end, std::int64_t step);
@@ -153,7 +156,7 @@ Operation<Tensor<T>> linspace(Device device, double first, double last, std::int
                                z.store(cast<T>(where(is_last, to, fma(cast<double>(at), step, from))));
                              }};
   for (const double end : {first, last}) detail::require_fit("linspace", end, dtype_of<T>);
-  const double step = count > 1 ? (last - first) / static_cast<double>(count - 1) : 0;
+  const double step = count > 1 ? detail::span_over(first, last, static_cast<double>(count - 1)) : 0;
   detail::require_fit("linspace's step", step, DType::f64);
   return detail::generated<T>(device, {count}, [=](const Partition<T>& z) { return kernel(z, first, last, step); });
 }
@@ -175,13 +178,14 @@ Operation<Tensor<T>> eye(Device device, std::int64_t size) {
 template <detail::Floating T>
 Operation<Tensor<T>> uniform(Device device, const Shape& shape, std::uint64_t seed, double low = 0, double high = 1) {
   using Wide = detail::RandomOf<T>;
-  static const Kernel kernel{
-      "uniform", [](Out<T, 1> z, Scalar<std::uint64_t> key, Scalar<Wide> from, Scalar<Wide> width) {
-        z.store(cast<T>(fma(cast<Wide>(random_uniform(key, detail::positions(z))), width, from)));
-      }};
+  static const Kernel kernel{"uniform",
+                             [](Out<T, 1> z, Scalar<std::uint64_t> key, Scalar<Wide> from, Scalar<Wide> size) {
+                               z.store(cast<T>(fma(cast<Wide>(random_uniform(key, detail::positions(z))), size, from)));
+                             }};
   for (const double end : {low, high}) detail::require_fit("uniform", end, dtype_of<T>);
-  detail::require_fit("uniform's width", high - low, dtype_of<Wide>);
-  return detail::generated<T>(device, shape, [=](const Partition<T>& z) { return kernel(z, seed, low, high - low); });
+  const double width = detail::span_over(low, high, 1);
+  detail::require_fit("uniform's width", width, dtype_of<Wide>);
+  return detail::generated<T>(device, shape, [=](const Partition<T>& z) { return kernel(z, seed, low, width); });
 }
 
 /// Element `i` is `mean + deviation * random_normal(seed, i)`, likewise.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "support/float_environment.hpp"
 #include "support/text.hpp"
 
 namespace tegula {
@@ -86,6 +87,7 @@ std::string_view name_of(DType dtype) { return info(dtype).name; }
 namespace detail {
 
 std::uint32_t narrow_float_bits(DType dtype, float value) {
+  const DefaultFloatEnvironment arithmetic;
   if (dtype == DType::e8m0) return e8m0_bits(value);
   const Format format(dtype);
   if (std::isnan(value)) return dtype == DType::e2m1 ? 0 : (format.sign - 1) << format.unused_bits;
@@ -97,7 +99,7 @@ std::uint32_t narrow_float_bits(DType dtype, float value) {
 float narrow_float_value(DType dtype, std::uint32_t bits) {
   if (dtype == DType::bf16) return std::bit_cast<float>(bits << 16);
   if (dtype == DType::tf32) return std::bit_cast<float>(bits >> 13 << 13);
-  if (dtype == DType::e8m0) return bits == e8m0_nan ? NAN : std::ldexp(1.0f, static_cast<int>(bits) - 127);
+  if (dtype == DType::e8m0) return bits == e8m0_nan ? NAN : std::bit_cast<float>(bits == 0 ? 1U << 22 : bits << 23);
   const Format format(dtype);
   const std::uint32_t code = bits & (format.sign - 1);
   float magnitude = code == format.first_special && dtype != DType::e4m3 ? INFINITY : NAN;
@@ -154,12 +156,14 @@ Bits convert(DType from, DType to, Bits bits) {
 }
 
 std::optional<Bits> fit(const Literal& literal, DType dtype) {
-  const Bits bits = convert(literal.dtype, dtype, literal.bits);
   if (!is_float(dtype)) {
     if (is_float(literal.dtype)) return std::nullopt;
+    const Bits bits = convert(literal.dtype, dtype, literal.bits);
     if (integer_value(literal.dtype, literal.bits) != integer_value(dtype, bits)) return std::nullopt;
     return bits;
   }
+  const DefaultFloatEnvironment arithmetic;
+  const Bits bits = convert(literal.dtype, dtype, literal.bits);
   const double wanted = float_value(DType::f64, convert(literal.dtype, DType::f64, literal.bits));
   if (dtype == DType::e2m1 && std::isnan(wanted)) return std::nullopt;
   if (dtype == DType::e8m0) {  // 0 is the padding of every load

@@ -2,6 +2,7 @@
 
 #include "runtime/backend.hpp"
 #include "runtime/scheduling/workers.hpp"
+#include "support/text.hpp"
 
 namespace tegula::detail {
 namespace {
@@ -32,6 +33,13 @@ Buffer::Buffer(Device device, MemoryPool& pool, std::size_t bytes, bool is_pinne
 
 Buffer::Buffer(Device device, std::byte* address, std::size_t bytes, std::shared_ptr<const void> owner)
     : device_(device), backend_(Backend::of(device)), address_(address), bytes_(bytes), owner_(std::move(owner)) {}
+
+void Buffer::refuse_if_left_in_parent() const {
+  if (!is_pinned_ || generation_ == fork_generation()) return;
+  fail(
+      "cannot use a pinned tensor from before fork: its memory is the parent's driver's; clone it on the CPU before "
+      "the fork");
+}
 
 Buffer::~Buffer() {
   if (bytes_ == 0) return;

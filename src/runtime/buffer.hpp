@@ -5,6 +5,8 @@
 #include <memory>
 #include <tegula/device.hpp>
 
+#include "support/threads.hpp"
+
 namespace tegula::detail {
 
 class Backend;
@@ -26,6 +28,8 @@ class Buffer {
   std::byte* address() const { return address_; }
   std::size_t bytes() const { return bytes_; }
   bool is_pinned() const { return is_pinned_; }
+  /// Throws for memory that a driver pinned before this process was forked, of which a child gets no copy.
+  void refuse_if_left_in_parent() const;
   void note_pinned() { is_pinned_ = true; }
   /// False for borrowed memory with no owner.
   bool keeps_memory() const { return pool_ != nullptr || owner_.use_count() > 0; }
@@ -39,6 +43,7 @@ class Buffer {
   std::size_t bytes_;
   std::shared_ptr<const void> owner_;
   bool is_pinned_ = false;
+  int generation_ = fork_generation();
 };
 
 }  // namespace tegula::detail

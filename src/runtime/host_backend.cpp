@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/buffer.hpp"
 #include "runtime/profiler_range.hpp"
 #include "runtime/scheduling/host_lane.hpp"
 
@@ -15,6 +16,16 @@ void run_or_throw(HostBackend& backend, const PreparedLaunch& launch) {
   if (const auto failure = backend.run(launch)) std::rethrow_exception(error_of(function, *failure));
 }
 
+void require_memory(const Launch& launch) {
+  for (const Argument& argument : LaunchAccess::arguments(launch)) {
+    if (argument.tensor.buffer != nullptr) argument.tensor.buffer->refuse_if_left_in_parent();
+  }
+}
+
+void require_memory(const Task& task) {
+  for (const unsafe::Use& use : task.uses) use.tensor.buffer->refuse_if_left_in_parent();
+}
+
 /// A replay is one step, which runs the graph's in the order of their recording.
 class HostExecutable final : public Executable {
  public:
@@ -25,6 +36,10 @@ class HostExecutable final : public Executable {
   }
 
   Receipt replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) override {
+    if (fork_generation() > 0) {
+      for (const RecordedStep& step : recording_->steps)
+        std::visit([](const auto& work) { require_memory(work); }, step.work);
+    }
     get_ready(bindings);
     const auto work = [&backend = backend_, recording = recording_, bindings] {
       for (std::size_t index = 0; index < bindings->size(); ++index) {
@@ -56,6 +71,7 @@ class HostExecutable final : public Executable {
 }  // namespace
 
 Receipt HostBackend::launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) {
+  require_memory(launch);
   PreparedLaunch prepared = bound.in_full();
   get_ready(prepared);
   return submit_host_step(*this, Turn::Kind::plain, bound.claims(), placement,
@@ -66,6 +82,7 @@ Receipt HostBackend::launch(const Launch& launch, const BoundLaunch& bound, cons
 }
 
 Receipt HostBackend::perform(const Task& task, const Placement& placement) {
+  require_memory(task);
   return submit_host_step(*this, task.is_foreign ? Turn::Kind::foreign : Turn::Kind::plain, task.claims(), placement,
                           [task] {
                             const ProfilerRange range(task.name);

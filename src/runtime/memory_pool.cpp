@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/scheduling/process.hpp"
 #include "runtime/scheduling/scheduler.hpp"
 #include "support/text.hpp"
 
@@ -11,7 +12,46 @@ namespace {
 /// Reusing a block that is still in use orders unrelated work, so a few of each size are kept in rotation.
 constexpr std::size_t blocks_in_rotation = 8;
 
+struct PoolList {
+  std::mutex mutex;
+  std::vector<MemoryPool*> pools;
+};
+
+PoolList& pool_list() {
+  static auto* const instance = new PoolList;
+  return *instance;
+}
+
 }  // namespace
+
+MemoryPool::MemoryPool(std::string name, MemorySource& source, std::size_t max_cached)
+    : name_(std::move(name)), source_(source), max_cached_(max_cached) {
+  watch_forks();
+  const std::lock_guard lock(pool_list().mutex);
+  pool_list().pools.push_back(this);
+}
+
+MemoryPool::~MemoryPool() {
+  const std::lock_guard lock(pool_list().mutex);
+  std::erase(pool_list().pools, this);
+}
+
+void MemoryPool::lock_all() {
+  pool_list().mutex.lock();
+  for (const MemoryPool* pool : pool_list().pools) pool->mutex_.lock();
+}
+
+void MemoryPool::unlock_all(bool is_child) {
+  for (MemoryPool* pool : pool_list().pools) {
+    if (is_child) {
+      pool->is_inherited_ = true;
+      pool->cached_.clear();
+      pool->stats_.cached = 0;
+    }
+    pool->mutex_.unlock();
+  }
+  pool_list().mutex.unlock();
+}
 
 std::size_t MemoryPool::rounded(std::size_t bytes) const {
   if (!caches()) return bytes;
@@ -82,7 +122,7 @@ void MemoryPool::give_back(std::byte* address, std::size_t bytes, const Tickets&
   if (!caches()) source_.free(address);
   const std::lock_guard lock(mutex_);
   stats_.in_use -= size;
-  if (!caches()) return;
+  if (!caches() || is_inherited_) return;
   cached_[size].push_back({address, users});
   stats_.cached += size;
 }

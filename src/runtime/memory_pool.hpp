@@ -28,8 +28,15 @@ class MemorySource {
 class MemoryPool {
  public:
   /// With `max_cached` of 0, sizes are exact and blocks are freed at once: steps must then keep their buffers alive.
-  MemoryPool(std::string name, MemorySource& source, std::size_t max_cached)
-      : name_(std::move(name)), source_(source), max_cached_(max_cached) {}
+  MemoryPool(std::string name, MemorySource& source, std::size_t max_cached);
+  MemoryPool(const MemoryPool&) = delete;
+  MemoryPool& operator=(const MemoryPool&) = delete;
+  ~MemoryPool();
+
+  /// Around a fork, so that the child finds every pool whole. They are locked before the scheduler is.
+  static void lock_all();
+  /// The blocks that a child inherits are a driver's, and it cannot touch them. So its pools give out none of those.
+  static void unlock_all(bool is_child);
 
   /// `bytes` is positive. Earlier work may still be using the block.
   std::byte* take(std::size_t bytes);
@@ -58,6 +65,7 @@ class MemoryPool {
   mutable std::mutex mutex_;
   std::map<std::size_t, std::deque<Block>> cached_;  // by size, the longest free first
   MemoryStats stats_;
+  bool is_inherited_ = false;
 };
 
 }  // namespace tegula::detail

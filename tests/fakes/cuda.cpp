@@ -4,6 +4,8 @@
 //   FAKE_CUDA_CARDS    each card's architecture, as in "75 90"
 //   FAKE_CUDA_MEMORY   a card's bytes, of which one allocation may take half
 //   FAKE_CUDA_FAULT    which launch, counting from 1, leaves a sticky error when it runs
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -12,6 +14,7 @@
 #include <mutex>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 #include "queues.hpp"
 
@@ -29,7 +32,10 @@ enum Result : int {
   not_found = 500,
   not_ready = 600,
   illegal_address = 700,
-  early_load = 719,      // a kernel loaded, before its wait, what another was still writing
+  early_load = 719,  // a kernel loaded, before its wait, what another was still writing
+  not_supported = 801,
+  capture_unsupported = 900,
+  capture_invalidated = 901,
   spoilt_capture = 999,  // a thread that is not relaxed made a query during a global capture
 };
 
@@ -62,6 +68,7 @@ struct State {
     return context;
   }
 
+  const pid_t process = getpid();
   std::mutex mutex;
   int cards = 0;
   std::deque<Context> contexts;  // the primary ones first
@@ -91,6 +98,7 @@ Context* current() { return context_depth > 0 ? context_stack[context_depth - 1]
 /// Runs `action` if a context is current and healthy. What it returns, if anything, is the result.
 template <class Action>
 int call(Action action) {
+  if (state().process != getpid()) std::abort();  // nothing is promised to the child of a fork
   const std::lock_guard lock(state().mutex);
   if (current() == nullptr) return invalid_context;
   if (state().sticky != success) return state().sticky;
@@ -109,7 +117,9 @@ int give(T* to, T value) {
   return success;
 }
 
-Stream& stream_of(Stream* handle) { return handle != nullptr ? *handle : current()->default_stream; }
+/// 1 is the legacy default stream too. 2 is the per-thread one, which is ordered with that as if they were one.
+bool is_default(const Stream* handle) { return reinterpret_cast<std::uintptr_t>(handle) <= 2; }
+Stream& stream_of(Stream* handle) { return is_default(handle) ? current()->default_stream : *handle; }
 
 template <class Work>
 Command command(Work work) {
@@ -213,6 +223,11 @@ long fakeCudaCount(const char* what) {
   return state().counts[what];
 }
 
+int cuGraphDestroy(Graph* graph) {
+  delete graph;
+  return success;
+}
+
 int cuDriverGetVersion(int* version) { return give(version, setting("FAKE_CUDA_VERSION", 13000)); }
 int cuInit(unsigned) { return setting("FAKE_CUDA_INIT", state().cards == 0 ? no_device : success); }
 
@@ -266,10 +281,14 @@ int cuStreamGetCtx(Stream* stream, void** context) {
   return call([&] { *context = stream_of(stream).context; });
 }
 int cuStreamQuery(Stream* stream) {
-  if (stream != nullptr && stream->context == nullptr) return invalid_value;
+  if (!is_default(stream) && stream->context == nullptr) return invalid_value;
   return query([&] { return tail_of(stream); });
 }
 int cuStreamSynchronize(Stream* stream) {
+  if (!is_default(stream) && stream->captured) {
+    stream->is_spoilt = true;
+    return capture_unsupported;
+  }
   return synchronize([&] { return tail_of(stream); });
 }
 int cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
@@ -293,17 +312,30 @@ int cuStreamBeginCapture_v2(Stream* stream, int mode) {
     if (mode == 0) state().global_capture = stream;
   });
 }
+int cuStreamBeginCaptureToGraph(Stream* stream, Graph* graph, const std::size_t* needs, const void*, std::size_t count,
+                                int mode) {
+  stream->destination = graph;
+  add_node(&stream->last_node, graph, needs, count);
+  return cuStreamBeginCapture_v2(stream, mode);
+}
 int cuStreamEndCapture(Stream* stream, Graph** graph) {
   return call([&] {
-    *graph = new Graph{{{std::move(stream->captured).value_or(std::vector<Command>()), {}, {}}}};
+    *graph = stream->destination != nullptr ? std::exchange(stream->destination, nullptr) : new Graph{{{}}};
+    (*graph)->nodes.back().commands = std::exchange(stream->captured, {}).value_or(std::vector<Command>());
     (*graph)->user_objects.swap(stream->capture.user_objects);
-    stream->captured.reset();
+    (*graph)->allocates = std::exchange(stream->capture.allocates, false);
     if (state().global_capture == stream) state().global_capture = nullptr;
+    if (!std::exchange(stream->is_spoilt, false)) return success;
+    cuGraphDestroy(std::exchange(*graph, nullptr));
+    return capture_invalidated;
   });
 }
 
-int cuStreamGetCaptureInfo_v2(Stream* stream, int* status, void*, Graph** graph, void*, void*) {
-  *graph = &stream->capture;
+int cuStreamGetCaptureInfo_v2(Stream* stream, int* status, void*, Graph** graph, const std::size_t** last,
+                              std::size_t* count) {
+  if (graph != nullptr) *graph = &stream->capture;
+  if (last != nullptr) *last = &stream->last_node;
+  if (count != nullptr) *count = 1;
   return cuStreamIsCapturing(stream, status);
 }
 int cuUserObjectCreate(std::shared_ptr<void>** object, void* pointer, void (*destroy)(void*), unsigned, unsigned) {
@@ -357,6 +389,12 @@ int cuMemAlloc_v2(void** address, std::size_t bytes) {
   return bytes > state().memory_bytes / 2 ? out_of_memory : allocate(address, bytes);
 }
 int cuMemHostAlloc(void** address, std::size_t bytes, unsigned) { return allocate(address, bytes); }
+/// Only in a capture, and the memory is never freed.
+int cuMemAllocAsync(void** address, std::size_t bytes, Stream* stream) {
+  stream->capture.allocates = true;
+  return allocate(address, bytes);
+}
+int cuMemFreeAsync(void*, Stream*) { return success; }
 int cuMemFree_v2(void* address) { return release(address); }
 int cuMemFreeHost(void* address) { return release(address); }
 int cuMemGetAddressRange_v2(char** base, std::size_t* bytes, char* address) {
@@ -428,17 +466,17 @@ int cuLaunchKernelEx(const LaunchConfig* config, Entry* entry, void** arguments,
 }
 
 int cuGraphCreate(Graph** graph, unsigned) { return give(graph, new Graph); }
-int cuGraphDestroy(Graph* graph) {
-  delete graph;
-  return success;
-}
 int cuGraphExecDestroy(Graph* graph) { return cuGraphDestroy(graph); }
+int cuGraphAddEmptyNode(std::size_t* node, Graph* graph, const std::size_t* needs, std::size_t count) {
+  return call([&] { add_node(node, graph, needs, count); });
+}
 int cuGraphAddKernelNode_v2(std::size_t* node, Graph* graph, const std::size_t* needs, std::size_t count,
                             const KernelNode* kernel) {
   return call([&] { return set_kernel(add_node(node, graph, needs, count), *kernel); });
 }
 int cuGraphAddChildGraphNode(std::size_t* node, Graph* graph, const std::size_t* needs, std::size_t count,
                              Graph* child) {
+  if (child->allocates) return not_supported;
   return call([&] { add_node(node, graph, needs, count).commands = child->in_order(); });
 }
 int cuGraphAddDependencies_v2(Graph* graph, const std::size_t* from, const std::size_t* to, const void*, std::size_t) {

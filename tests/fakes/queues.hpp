@@ -26,6 +26,7 @@ struct Graph {
 
   std::vector<Node> nodes;
   std::vector<std::shared_ptr<void>> user_objects{};
+  bool allocates = false;
 
   /// Whether some kernel would load early what one that is still running writes.
   bool has_hazard() const {
@@ -65,7 +66,10 @@ struct Stream {
   u64 done = 0;
   std::vector<std::pair<u64, Call>> chain;  // the kernels at the tail that may run at once, with their numbers
   std::optional<std::vector<Command>> captured;
-  Graph capture;  // what is added to it meanwhile, other than commands
+  Graph capture;                 // what is added to it meanwhile, other than commands
+  Graph* destination = nullptr;  // if it is captured into a graph that exists
+  std::size_t last_node = 0;     // there, counted from 1
+  bool is_spoilt = false;
 
   u64 queued() const { return done + pending.size(); }
 

@@ -120,6 +120,9 @@ class Child {
         << "the child ended with status " << status << ":\n"
         << output;
   }
+  /// Both its streams, so far.
+  std::string output() const { return contents_of(log_); }
+  pid_t id() const { return id_; }
 
  private:
   ScratchFolder scratch_;
@@ -130,13 +133,16 @@ class Child {
 inline fs::path fakes() { return test_executable().parent_path() / "fakes"; }
 
 /// Runs the current test in a child, in which the fake driver and NVRTC hide any real ones.
-inline void run_on_fakes(Variables variables, const fs::path& scratch) {
+/// Gives what the child printed.
+inline std::string run_on_fakes(Variables variables, const fs::path& scratch) {
   const char* inherited = std::getenv("LD_LIBRARY_PATH");
   std::string& search = variables.try_emplace("LD_LIBRARY_PATH", fakes()).first->second;
   if (inherited != nullptr && *inherited != '\0') search.append(":").append(inherited);
   variables.try_emplace("TEGULA_NVRTC", fakes() / "libfake-nvrtc.so");
   variables.try_emplace("TEGULA_CACHE_DIR", scratch / "cache");
-  Child(variables).expect_pass();
+  const Child child(variables);
+  child.expect_pass();
+  return child.output();
 }
 
 class WithFakes : public testing::Test {

@@ -100,8 +100,6 @@ DEVICE_TEST(Composition, CoroutinesAwaitLaunchesOperationsAndOneAnother) {
   EXPECT_EQ(sum_of(count_up(a, x, 3), count_up(b, x, 2)).get(), 13U + 4U);
 }
 
-int thread_count() { return static_cast<int>(names_in("/proc/self/task").size()); }
-
 DEVICE_TEST(Composition, WaitingCoroutinesBlockNoThreads) {
   const Gate gate(device());
   const tg::Operation<> shut = gate.before({}).share();

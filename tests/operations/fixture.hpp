@@ -29,6 +29,8 @@ Function* driver_function(const char* name) {
 
 inline long fake_count(const char* what) { return driver_function<long(const char*)>("fakeCudaCount")(what); }
 
+inline int thread_count() { return static_cast<int>(names_in("/proc/self/task").size()); }
+
 /// Whether it comes true within ten seconds.
 bool eventually(const std::function<bool()>& condition);
 

@@ -11,11 +11,12 @@ namespace interop = tg::detail::interop;
 /// Another library, with its stream.
 class StreamOwner {
  public:
-  StreamOwner() {
+  /// With `stream`, or else one of its own.
+  explicit StreamOwner(void* stream = nullptr) : stream_(stream) {
     void* context = nullptr;
     driver_function<int(void**, int)>("cuDevicePrimaryCtxRetain")(&context, 0);
     driver_function<int(void*)>("cuCtxPushCurrent_v2")(context);
-    driver_function<int(void**, unsigned)>("cuStreamCreate")(&stream_, 1);
+    if (stream == nullptr) driver_function<int(void**, unsigned)>("cuStreamCreate")(&stream_, 1);
   }
 
   void call(const std::function<tg::Operation<>()>& make, bool waits = false) const {
@@ -40,7 +41,7 @@ class StreamOwner {
   }
 
  private:
-  void* stream_ = nullptr;
+  void* stream_;
 };
 
 SUITE_ON_DEVICES(ForeignStream, "fake", "cuda");
@@ -49,12 +50,15 @@ DEVICE_TEST(ForeignStream, AllThatACallRunsFollowsTheOwnersWork) {
   WordTensor x = filled(0);
   WordTensor z = filled(0);
   device().synchronize();
-  const StreamOwner owner;
-  owner.set(x, 5);
-  owner.call([&] { return blend(z, x, x.to_vector()[0]).finished().then(blend(z, x, 0)); });
-  owner.set(x, 100);
-  owner.wait();
-  EXPECT_EQ(z.to_vector(), Words(4, 35));
+  void* const per_thread_default = reinterpret_cast<void*>(2);
+  for (const StreamOwner& owner : {StreamOwner(), StreamOwner(per_thread_default)}) {
+    owner.set(z, 0);
+    owner.set(x, 5);
+    owner.call([&] { return blend(z, x, x.to_vector()[0]).finished().then(blend(z, x, 0)); });
+    owner.set(x, 100);
+    owner.wait();
+    EXPECT_EQ(z.to_vector(), Words(4, 35));
+  }
 }
 
 DEVICE_TEST(ForeignStream, TheOwnersGraphHoldsTemporariesUntilItGoes) {

@@ -110,6 +110,46 @@ DEVICE_TEST(Graphs, AFailedCaptureLeavesEverythingUsable) {
   EXPECT_EQ(z.to_vector(), Words(4, 3));
 }
 
+// cuBLAS may allocate so.
+DEVICE_TEST(Graphs, ForeignWorkMayAllocateOnItsStream) {
+  if (!device().is_gpu()) GTEST_SKIP() << "only a GPU has streams to allocate on";
+  WordTensor x = filled(0);
+  WordTensor y = filled(0);
+  WordTensor z = filled(0);
+  const auto copy_by_a_temporary = [from = tg::unsafe::data(x), to = tg::unsafe::data(y)](void* stream) {
+    const auto copy = driver_function<int(void*, const void*, std::size_t, void*)>("cuMemcpyAsync");
+    void* temporary = nullptr;
+    ASSERT_EQ(driver_function<int(void**, std::size_t, void*)>("cuMemAllocAsync")(&temporary, 16, stream), 0);
+    EXPECT_EQ(copy(temporary, from, 16, stream), 0);
+    EXPECT_EQ(copy(to, temporary, 16, stream), 0);
+    EXPECT_EQ(driver_function<int(void*, void*)>("cuMemFreeAsync")(temporary, stream), 0);
+  };
+  const tg::Variable<u32> number(1);
+  const tg::Graph<> graph =
+      tg::unsafe::external("nothing", device(), {tg::unsafe::writes(x)}, [](void*) {})
+          .then(blend(x, z, number))
+          .then(tg::unsafe::external("nothing", device(), {tg::unsafe::writes(x)}, [](void*) {}))
+          .then(tg::unsafe::external("allocates", device(), {tg::unsafe::reads(x), tg::unsafe::writes(y)},
+                                     copy_by_a_temporary))
+          .then(blend(z, y, 0))
+          .capture();
+  graph.replay().submit();
+  number.set(10);
+  graph.replay().submit();
+  EXPECT_EQ(z.to_vector(), Words(4, 3 + (3 + 1 + 10)));
+}
+
+DEVICE_TEST(Graphs, ForeignWorkThatSpoilsItsCaptureIsAnError) {
+  if (!device().is_gpu()) GTEST_SKIP() << "only a GPU has rules for a capture";
+  WordTensor z = filled(0);
+  const auto waits = tg::unsafe::external("waits", device(), {tg::unsafe::writes(z)}, [](void* stream) {
+    EXPECT_NE(driver_function<int(void*)>("cuStreamSynchronize")(stream), 0);
+  });
+  EXPECT_ERROR(blend(z, filled(0), 1).then(waits).capture(), "cannot capture \"waits\"");
+  blend(z, filled(0), 2).capture().replay().sync();
+  EXPECT_EQ(z.to_vector(), Words(4, 2));
+}
+
 DEVICE_TEST(Graphs, ReplaysNestAndSharedWorkIsRecordedOnce) {
   WordTensor z = filled(0);
   WordTensor host = WordTensor::pinned(device(), {4});

@@ -145,10 +145,47 @@ DEVICE_TEST(Stress, EightThreadsGetTheResultsOfASerialReplay) {
   world.expect_model();
 }
 
+DEVICE_TEST(Stress, ACrowdBehindOneSlowStepTakesAFixedNumberOfThreads) {
+  // Each kind blocks its thread: when the stream is too far ahead, on a graph's lock meanwhile, or for its own result.
+  enum class Kind : std::uint8_t { launch, replay, sync };
+  WordTensor z = filled(0);
+  WordTensor flag = filled(0);
+  const WordTensor x = filled(0);
+  const tg::Graph<> graph = blend(z, x, 1).capture();
+  const int most = thread_count() + 2 * std::max(2, static_cast<int>(std::thread::hardware_concurrency())) + 24;
+  u32 expected = 0;
+  for (const Kind kind : {Kind::launch, Kind::replay, Kind::sync}) {
+    const int count = kind == Kind::launch ? 10'000 : 1500;
+    const Gate first(device());
+    const Gate second(device());
+    const tg::Operation<> slow = first.before({tg::unsafe::writes(flag)}).finished().share();
+    second.before({tg::unsafe::writes(z)}).submit();
+    std::atomic<int> begun = 0;
+    const tg::Operation<> work = slow.then([&]() -> tg::Operation<> {
+      ++begun;
+      if (kind == Kind::sync) blend(z, x, 1).sync();
+      return kind == Kind::launch ? blend(z, x, 1) : kind == Kind::replay ? graph.replay() : tg::Operation<>();
+    });
+    std::vector<tg::Future<>> futures;
+    for (int index = 0; index < count; ++index, expected = 3 * expected + 1) futures.push_back(work.submit());
+    first.open();
+    // A pool with no bound gets another thread for each millisecond that the second gate stays shut.
+    for (int seen = -1; begun == 0 || (begun != seen && thread_count() <= most);) {
+      seen = begun;
+      std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    }
+    second.open();
+    for (tg::Future<>& future : futures) future.get();
+    EXPECT_LE(thread_count(), most);
+    EXPECT_EQ(z.to_vector(), Words(4, expected));
+  }
+}
+
 std::size_t heap_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 
 DEVICE_TEST(Stress, AMillionLaunchesLeaveMemoryFlat) {
-  if (heap_in_use() == 0) return;  // a sanitizer has the heap
+  if (heap_in_use() == 0 && is_fake()) return;  // its parent takes a skip for a failure
+  if (heap_in_use() == 0) GTEST_SKIP() << "a sanitizer has the heap";
   const int launches = device().is_gpu() ? 1'000'000 : 50'000;
   WordTensor z = filled(0);
   const WordTensor x = filled(0);

@@ -6,6 +6,8 @@
 #include <chrono>
 #include <thread>
 
+#include "support/float_environment.hpp"
+
 namespace tegula::detail::cpu {
 namespace {
 
@@ -124,6 +126,7 @@ ThreadPool::Job& ThreadPool::join_a_job() {
 }
 
 void ThreadPool::help() {
+  const DefaultFloatEnvironment arithmetic;
   for (;;) {
     Job& job = join_a_job();
     while (job.run_a_range() > 0) continue;

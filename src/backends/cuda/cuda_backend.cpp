@@ -30,7 +30,7 @@ std::uint32_t late_inputs_of(const BoundLaunch& launch, const Turn& turn) {
 CudaBackend& CudaBackend::get(int ordinal) {
   const Driver* driver = Driver::find();
   if (driver == nullptr)
-    fail("cannot use cuda:{}: {}. To run without a GPU, set TEGULA_DEVICE=check", ordinal, Driver::why_absent());
+    fail("cannot use cuda:{}: {}. To run without a GPU, set TEGULA_DEVICE=cpu", ordinal, Driver::why_absent());
   if (ordinal < 0 || ordinal >= driver->device_count) {
     fail("cannot use cuda:{}: the driver sees {} GPUs; check CUDA_VISIBLE_DEVICES, or choose another device", ordinal,
          driver->device_count);

@@ -132,8 +132,9 @@ class CudaGraph final : public Executable {
     GraphNode& node = nodes_.emplace_back();
     if (const Task* task = std::get_if<Task>(&step.work)) {
       has_foreign_step_ = has_foreign_step_ || task->is_foreign;
-      driver_.check(driver_.graph_add_child(&node, graph_.get(), needs.data(), needs.size(), capture(*task).get()),
-                    "put " + quote(task->name) + " in a graph");
+      // A child graph cannot hold allocations or conditions, which another library's work may have.
+      node = task->is_foreign && driver_.capture_into != nullptr ? capture_in_place(*task, needs)
+                                                                 : capture_as_child(*task, needs);
       return;
     }
     kernels_->push_back(LaunchAccess::shared_kernel(std::get<Launch>(step.work)));
@@ -147,28 +148,65 @@ class CudaGraph final : public Executable {
     if (is_chained) driver_.check(driver_.graph_add_edges(graph_.get(), needs.data(), &node, &edge, 1), building);
   }
 
-  Owned<GraphHandle> capture(const Task& task) {
-    const std::string doing = "capture " + quote(task.name);
+  StreamHandle capture_stream() {
     if (capture_stream_ == nullptr) {
       StreamHandle stream = nullptr;
-      driver_.check(driver_.stream_create(&stream, stream_non_blocking), doing);
+      driver_.check(driver_.stream_create(&stream, stream_non_blocking), building);
       capture_stream_.reset(stream);
     }
-    // Relaxed, so that other threads' calls neither fail nor spoil it.
-    driver_.check(driver_.capture_begin(capture_stream_.get(), capture_relaxed), doing);
-    std::exception_ptr error;
+    return capture_stream_.get();
+  }
+
+  /// Gives what the work throws, since the capture must be ended in any case.
+  std::exception_ptr queue_work(const Task& task) {
     try {
       const InsideStep inside;
-      task.work(capture_stream_.get());
+      task.work(capture_stream());
+      return nullptr;
     } catch (...) {
-      error = std::current_exception();
+      return std::current_exception();
     }
-    GraphHandle graph = nullptr;
-    const Result result = driver_.capture_end(capture_stream_.get(), &graph);
-    Owned<GraphHandle> owned(graph, driver_.graph_destroy);
+  }
+
+  GraphNode capture_as_child(const Task& task, const std::vector<GraphNode>& needs) {
+    const std::string doing = "capture " + quote(task.name);
+    // Relaxed, so that other threads' calls neither fail nor spoil it.
+    driver_.check(driver_.capture_begin(capture_stream(), capture_relaxed), doing);
+    const std::exception_ptr error = queue_work(task);
+    GraphHandle child = nullptr;
+    const Result result = driver_.capture_end(capture_stream(), &child);
+    const Owned<GraphHandle> owned(child, driver_.graph_destroy);
     if (error) std::rethrow_exception(error);
     driver_.check(result, doing);
-    return owned;
+    GraphNode node = nullptr;
+    driver_.check(driver_.graph_add_child(&node, graph_.get(), needs.data(), needs.size(), child),
+                  text("put {} in a graph{}", quote(task.name),
+                       task.is_foreign ? " (if it allocates, it needs a driver for CUDA 12.3 or later)" : ""));
+    return node;
+  }
+
+  /// Gives a node that follows all of the task's.
+  GraphNode capture_in_place(const Task& task, const std::vector<GraphNode>& needs) {
+    const std::string doing = "capture " + quote(task.name);
+    driver_.check(driver_.capture_into(capture_stream(), graph_.get(), needs.empty() ? nullptr : needs.data(), nullptr,
+                                       needs.size(), capture_relaxed),
+                  doing);
+    const std::exception_ptr error = queue_work(task);
+    int status = 0;
+    const GraphNode* last = nullptr;
+    std::size_t count = 0;
+    const Result listed = driver_.capture_info(capture_stream(), &status, nullptr, nullptr, &last, &count);
+    const std::vector<GraphNode> ends(last, last + (listed == success ? count : 0));
+    GraphHandle same = nullptr;
+    const Result ended = driver_.capture_end(capture_stream(), &same);
+    if (ended != success) static_cast<void>(graph_.release());  // the driver destroys the graph of a spoilt capture
+    if (error) std::rethrow_exception(error);
+    driver_.check(ended, doing);
+    driver_.check(listed, doing);
+    GraphNode node = nullptr;
+    driver_.check(driver_.graph_add_empty(&node, graph_.get(), ends.empty() ? nullptr : ends.data(), ends.size()),
+                  doing);
+    return node;
   }
 
   /// It changes later replays only. If it throws, the next call takes up where it stopped.

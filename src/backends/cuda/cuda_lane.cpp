@@ -3,10 +3,12 @@
 #include <chrono>
 
 #include "support/text.hpp"
+#include "support/threads.hpp"
 
 namespace tegula::detail::cuda {
 
 CudaLane::Mark CudaLane::find_mark(u64 step) {
+  if (gpu_.driver.is_disconnected) return {};  // a thread that the fork left behind may hold the mutex
   const std::lock_guard lock(mutex_);
   while (!marks_.empty() && marks_.front().step <= finished()) marks_.pop_front();
   const auto found =
@@ -44,6 +46,7 @@ void CudaLane::wait(u64 step) noexcept {
   // Waiting for the whole stream could take in work that another thread adds, and an event would slow a short wait.
   for (const auto end = Clock::now() + std::chrono::microseconds(100); !poll(step);) {
     if (Clock::now() < end) continue;
+    const FiniteWait wait;
     if (find_mark(step).event == nullptr) mark();
     if (const Mark mark = find_mark(step); mark.event != nullptr) {
       learn(gpu_.driver.event_synchronize(mark.event.get()), mark.step);
@@ -57,6 +60,7 @@ bool CudaLane::has_others_work() const {
 }
 
 void CudaLane::mark() noexcept {
+  if (gpu_.driver.is_disconnected) return;
   const std::lock_guard lock(mutex_);
   const u64 tail = issued();
   while (!marks_.empty() && marks_.front().step <= finished()) marks_.pop_front();
@@ -76,6 +80,8 @@ bool CudaLane::is_apart_from_tail(u64 step) {
   const Mark mark = find_mark(step);
   return mark.event != nullptr && mark.step < issued();
 }
+
+void CudaLane::abandon_steps() { loss_ = error_forked; }
 
 void CudaLane::follow(Ticket ticket) {
   constexpr std::string_view doing = "order work on the GPU";

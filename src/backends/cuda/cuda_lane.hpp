@@ -24,6 +24,7 @@ class CudaLane final : public Lane {
   void mark() noexcept override;
   bool is_apart_from_tail(u64 step) override;
   void follow(Ticket ticket) override;
+  void abandon_steps() override;
 
  private:
   struct Mark {

@@ -1,5 +1,7 @@
 #include "backends/cuda/driver.hpp"
 
+#include <pthread.h>
+
 #include <array>
 
 #include "support/integers.hpp"
@@ -8,6 +10,81 @@
 
 namespace tegula::detail::cuda {
 namespace {
+
+/// Those that need the driver to have started. `if_there` gets the ones that only later drivers have.
+template <class Each, class IfThere>
+void for_each_function(Driver& driver, Each each, IfThere if_there) {
+  each(driver.device_get, "cuDeviceGet");
+  each(driver.device_get_name, "cuDeviceGetName");
+  each(driver.device_get_attribute, "cuDeviceGetAttribute");
+  each(driver.primary_context_retain, "cuDevicePrimaryCtxRetain");
+  each(driver.primary_context_release, "cuDevicePrimaryCtxRelease_v2");
+  each(driver.primary_context_state, "cuDevicePrimaryCtxGetState");
+  each(driver.context_current, "cuCtxGetCurrent");
+  each(driver.context_push, "cuCtxPushCurrent_v2");
+  each(driver.context_pop, "cuCtxPopCurrent_v2");
+  each(driver.context_device, "cuCtxGetDevice");
+  each(driver.context_id, "cuCtxGetId");
+  each(driver.context_synchronize, "cuCtxSynchronize");
+  each(driver.stream_create, "cuStreamCreate");
+  each(driver.stream_destroy, "cuStreamDestroy_v2");
+  each(driver.stream_context, "cuStreamGetCtx");
+  each(driver.stream_query, "cuStreamQuery");
+  each(driver.stream_synchronize, "cuStreamSynchronize");
+  each(driver.stream_wait, "cuStreamWaitEvent");
+  each(driver.stream_is_capturing, "cuStreamIsCapturing");
+  each(driver.swap_capture_mode, "cuThreadExchangeStreamCaptureMode");
+  each(driver.capture_begin, "cuStreamBeginCapture_v2");
+  if_there(driver.capture_into, "cuStreamBeginCaptureToGraph");
+  each(driver.capture_end, "cuStreamEndCapture");
+  each(driver.capture_info, "cuStreamGetCaptureInfo_v2");
+  each(driver.event_create, "cuEventCreate");
+  each(driver.event_record, "cuEventRecord");
+  each(driver.event_query, "cuEventQuery");
+  each(driver.event_synchronize, "cuEventSynchronize");
+  each(driver.event_milliseconds, "cuEventElapsedTime");
+  each(driver.event_destroy, "cuEventDestroy_v2");
+  each(driver.memory_get_info, "cuMemGetInfo_v2");
+  each(driver.memory_allocate, "cuMemAlloc_v2");
+  each(driver.memory_free, "cuMemFree_v2");
+  each(driver.memory_range, "cuMemGetAddressRange_v2");
+  each(driver.pinned_allocate, "cuMemHostAlloc");
+  each(driver.pinned_free, "cuMemFreeHost");
+  each(driver.memory_set, "cuMemsetD8Async");
+  each(driver.memory_set_16, "cuMemsetD16Async");
+  each(driver.memory_set_32, "cuMemsetD32Async");
+  each(driver.copy, "cuMemcpyAsync");
+  each(driver.graph_create, "cuGraphCreate");
+  each(driver.graph_destroy, "cuGraphDestroy");
+  each(driver.graph_add_kernel, "cuGraphAddKernelNode_v2");
+  each(driver.graph_add_empty, "cuGraphAddEmptyNode");
+  each(driver.graph_add_child, "cuGraphAddChildGraphNode");
+  if_there(driver.graph_add_edges, "cuGraphAddDependencies_v2");
+  each(driver.graph_instantiate, "cuGraphInstantiateWithFlags");
+  each(driver.graph_update_kernel, "cuGraphExecKernelNodeSetParams_v2");
+  each(driver.graph_launch, "cuGraphLaunch");
+  each(driver.graph_exec_destroy, "cuGraphExecDestroy");
+  each(driver.user_object_create, "cuUserObjectCreate");
+  each(driver.graph_retain_user_object, "cuGraphRetainUserObject");
+  each(driver.module_load, "cuModuleLoadDataEx");
+  each(driver.module_unload, "cuModuleUnload");
+  if_there(driver.entry_parameter, "cuFuncGetParamInfo");
+  each(driver.module_get_entry, "cuModuleGetFunction");
+  each(driver.entry_get_attribute, "cuFuncGetAttribute");
+  each(driver.entry_set_attribute, "cuFuncSetAttribute");
+  each(driver.resident_blocks, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
+  each(driver.launch, "cuLaunchKernelEx");
+  each(driver.tensor_map_encode, "cuTensorMapEncodeTiled");
+}
+
+/// The driver's state does not survive a fork, so a child's calls never reach it. This costs the parent nothing.
+void disconnect(Driver& driver) {
+  const auto refuse = [](auto& function, const char*) {
+    if (function != nullptr) function = [](auto...) { return error_forked; };
+  };
+  for_each_function(driver, refuse, refuse);
+  driver.is_disconnected = true;
+}
 
 Driver load_driver(const SharedLibrary& library) {
   Driver driver{};
@@ -20,77 +97,25 @@ Driver load_driver(const SharedLibrary& library) {
   library.load(driver.get_error_name, "cuGetErrorName");
   library.load(driver.get_error_string, "cuGetErrorString");
   driver.check(get_version(&driver.version), "ask the NVIDIA driver for its version");
-  if (driver.version < 12000) {
-    fail("the NVIDIA driver is for CUDA {}.{}; upgrade it to one for CUDA 12 or later", driver.version / 1000,
-         driver.version % 1000 / 10);
-  }
+  if (driver.version < 12000)
+    fail("the NVIDIA driver is for CUDA {}; upgrade it to one for CUDA 12 or later", driver.version_name());
   if (const Result started = initialise(0); started != error_no_device) {
     driver.check(started, "start the NVIDIA driver");
     driver.check(get_count(&driver.device_count), "count the GPUs");
   }
-  library.load(driver.device_get, "cuDeviceGet");
-  library.load(driver.device_get_name, "cuDeviceGetName");
-  library.load(driver.device_get_attribute, "cuDeviceGetAttribute");
-  library.load(driver.primary_context_retain, "cuDevicePrimaryCtxRetain");
-  library.load(driver.primary_context_release, "cuDevicePrimaryCtxRelease_v2");
-  library.load(driver.primary_context_state, "cuDevicePrimaryCtxGetState");
-  library.load(driver.context_current, "cuCtxGetCurrent");
-  library.load(driver.context_push, "cuCtxPushCurrent_v2");
-  library.load(driver.context_pop, "cuCtxPopCurrent_v2");
-  library.load(driver.context_device, "cuCtxGetDevice");
-  library.load(driver.context_id, "cuCtxGetId");
-  library.load(driver.context_synchronize, "cuCtxSynchronize");
-  library.load(driver.stream_create, "cuStreamCreate");
-  library.load(driver.stream_destroy, "cuStreamDestroy_v2");
-  library.load(driver.stream_context, "cuStreamGetCtx");
-  library.load(driver.stream_query, "cuStreamQuery");
-  library.load(driver.stream_synchronize, "cuStreamSynchronize");
-  library.load(driver.stream_wait, "cuStreamWaitEvent");
-  library.load(driver.stream_is_capturing, "cuStreamIsCapturing");
-  library.load(driver.swap_capture_mode, "cuThreadExchangeStreamCaptureMode");
-  library.load(driver.capture_begin, "cuStreamBeginCapture_v2");
-  library.load(driver.capture_end, "cuStreamEndCapture");
-  library.load(driver.capture_info, "cuStreamGetCaptureInfo_v2");
-  library.load(driver.event_create, "cuEventCreate");
-  library.load(driver.event_record, "cuEventRecord");
-  library.load(driver.event_query, "cuEventQuery");
-  library.load(driver.event_synchronize, "cuEventSynchronize");
-  library.load(driver.event_milliseconds, "cuEventElapsedTime");
-  library.load(driver.event_destroy, "cuEventDestroy_v2");
-  library.load(driver.memory_get_info, "cuMemGetInfo_v2");
-  library.load(driver.memory_allocate, "cuMemAlloc_v2");
-  library.load(driver.memory_free, "cuMemFree_v2");
-  library.load(driver.memory_range, "cuMemGetAddressRange_v2");
-  library.load(driver.pinned_allocate, "cuMemHostAlloc");
-  library.load(driver.pinned_free, "cuMemFreeHost");
-  library.load(driver.memory_set, "cuMemsetD8Async");
-  library.load(driver.memory_set_16, "cuMemsetD16Async");
-  library.load(driver.memory_set_32, "cuMemsetD32Async");
-  library.load(driver.copy, "cuMemcpyAsync");
-  library.load(driver.graph_create, "cuGraphCreate");
-  library.load(driver.graph_destroy, "cuGraphDestroy");
-  library.load(driver.graph_add_kernel, "cuGraphAddKernelNode_v2");
-  library.load(driver.graph_add_child, "cuGraphAddChildGraphNode");
-  library.load_if_there(driver.graph_add_edges, "cuGraphAddDependencies_v2");
-  library.load(driver.graph_instantiate, "cuGraphInstantiateWithFlags");
-  library.load(driver.graph_update_kernel, "cuGraphExecKernelNodeSetParams_v2");
-  library.load(driver.graph_launch, "cuGraphLaunch");
-  library.load(driver.graph_exec_destroy, "cuGraphExecDestroy");
-  library.load(driver.user_object_create, "cuUserObjectCreate");
-  library.load(driver.graph_retain_user_object, "cuGraphRetainUserObject");
-  library.load(driver.module_load, "cuModuleLoadDataEx");
-  library.load(driver.module_unload, "cuModuleUnload");
-  library.load_if_there(driver.entry_parameter, "cuFuncGetParamInfo");
-  library.load(driver.module_get_entry, "cuModuleGetFunction");
-  library.load(driver.entry_get_attribute, "cuFuncGetAttribute");
-  library.load(driver.entry_set_attribute, "cuFuncSetAttribute");
-  library.load(driver.resident_blocks, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
-  library.load(driver.launch, "cuLaunchKernelEx");
-  library.load(driver.tensor_map_encode, "cuTensorMapEncodeTiled");
+  for_each_function(
+      driver, [&](auto& function, const char* name) { library.load(function, name); },
+      [&](auto& function, const char* name) { library.load_if_there(function, name); });
   return driver;
 }
 
-std::string_view advice_on(Result result) {
+constexpr std::string_view instead_of_fork =
+    "fork before anything uses CUDA, or start a new process instead, as multiprocessing's \"spawn\" method does";
+
+std::string advice_on(Result result) {
+  // Another library may have started the driver in the parent.
+  if (result == error_not_initialised)
+    return text("; a process made by fork cannot use its parent's CUDA, so {}", instead_of_fork);
   // cuda.h says of each of these that the process must be relaunched.
   constexpr std::array sticky{226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
   if (contains(sticky, result)) return "; the GPU's context is lost, and its tensors with it, so restart the process";
@@ -115,7 +140,10 @@ struct Attempt {
 };
 
 const Attempt& attempt() {
-  static const auto* const outcome = new Attempt;  // never destroyed, so that a global tensor can still free itself
+  static auto* const outcome = new Attempt;  // never destroyed, so that a global tensor can still free itself
+  [[maybe_unused]] static const int watches_forks = pthread_atfork(nullptr, nullptr, [] {
+    if (outcome->driver) disconnect(*outcome->driver);
+  });
   return *outcome;
 }
 
@@ -130,8 +158,14 @@ const std::string& Driver::why_absent() { return attempt().reason; }
 
 bool Driver::is_installed() { return attempt().is_installed; }
 
+std::string Driver::version_name() const { return text("{}.{}", version / 1000, version % 1000 / 10); }
+
 void Driver::check(Result result, std::string_view doing) const {
   if (result == success) return;
+  if (result == error_forked) {
+    fail("cannot {}: this process was made by fork after its parent had started CUDA, which a child cannot use; {}",
+         doing, instead_of_fork);
+  }
   const char* name = nullptr;
   const char* meaning = nullptr;
   get_error_name(result, &name);

@@ -23,8 +23,11 @@ using DevicePointer = std::byte*;
 
 inline constexpr Result success = 0;
 inline constexpr Result error_out_of_memory = 2;
+inline constexpr Result error_not_initialised = 3;
 inline constexpr Result error_no_device = 100;
 inline constexpr Result error_not_ready = 600;
+/// Not the driver's: every call gives it in the child of a fork.
+inline constexpr Result error_forked = -1;
 /// Whether a call that failed so may succeed later: it is not ready, memory is short, or someone is capturing.
 constexpr bool is_passing(Result result) {
   return result == error_not_ready || result == error_out_of_memory || (result >= 900 && result <= 908);
@@ -103,8 +106,14 @@ struct Driver {
   /// Throws an Error that says what was being done.
   void check(Result result, std::string_view doing) const;
 
+  /// As in "13.0".
+  std::string version_name() const;
+  /// Whether it loads code that was compiled by that major version of CUDA.
+  bool loads_code_of(int major) const { return major <= version / 1000; }
+
   int version = 0;  // as in 13000
   int device_count = 0;
+  bool is_disconnected = false;  // by a fork
 
   Result (*get_error_name)(Result, const char**);
   Result (*get_error_string)(Result, const char**);
@@ -130,6 +139,8 @@ struct Driver {
   Result (*stream_is_capturing)(StreamHandle, int*);
   Result (*swap_capture_mode)(int* mode);
   Result (*capture_begin)(StreamHandle, int mode);
+  /// Null before CUDA 12.3.
+  Result (*capture_into)(StreamHandle, GraphHandle, const GraphNode* needs, const void* edges, std::size_t, int mode);
   Result (*capture_end)(StreamHandle, GraphHandle*);
   Result (*capture_info)(StreamHandle, int* status, std::uint64_t* id, GraphHandle*, const GraphNode**, std::size_t*);
   Result (*event_create)(EventHandle*, unsigned flags);
@@ -153,6 +164,7 @@ struct Driver {
   Result (*graph_create)(GraphHandle*, unsigned flags);
   Result (*graph_destroy)(GraphHandle);
   Result (*graph_add_kernel)(GraphNode*, GraphHandle, const GraphNode* needs, std::size_t, const KernelNodeParameters*);
+  Result (*graph_add_empty)(GraphNode*, GraphHandle, const GraphNode* needs, std::size_t);
   Result (*graph_add_child)(GraphNode*, GraphHandle, const GraphNode* needs, std::size_t, GraphHandle child);
   /// Null before CUDA 12.3.
   Result (*graph_add_edges)(GraphHandle, const GraphNode* from, const GraphNode* to, const ProgrammaticEdge*,

@@ -29,6 +29,7 @@ void throw_known_failure(cuda::CudaBackend& backend) {
 
 Stream recently_borrowed(Device device, void* handle) {
   constexpr std::size_t most = 64;  // PyTorch's pool
+  if (reinterpret_cast<std::uintptr_t>(handle) == cuda::stream_per_thread) handle = nullptr;
   static auto* const mutex = new std::mutex;
   static auto* const streams = new std::deque<std::pair<void*, Stream>>;
   const std::lock_guard lock(*mutex);

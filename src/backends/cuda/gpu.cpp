@@ -24,7 +24,7 @@ Gpu::Gpu(const Driver& loaded, int card, Context given)
   if (!target.is_supported()) {
     fail(
         "cannot use {}: the {} is {}, and Tegula needs sm_80 (Ampere) or later; use a newer card, or set "
-        "TEGULA_DEVICE=check",
+        "TEGULA_DEVICE=cpu",
         name, description, target.name());
   }
   if (given == nullptr) {
@@ -65,6 +65,7 @@ Event Gpu::take_event(Result& result) {
 }
 
 std::shared_ptr<const FailureSlot> Gpu::take_failure_slot() {
+  if (driver.is_disconnected) driver.check(error_forked, "launch a kernel");  // the records are the parent's
   std::unique_lock lock(mutex_);
   if (spare_slots_.empty()) {
     lock.unlock();

@@ -5,6 +5,7 @@
 #include "runtime/operations/recorder.hpp"
 #include "runtime/operations/run.hpp"
 #include "support/text.hpp"
+#include "support/threads.hpp"
 
 namespace tegula::detail {
 
@@ -33,6 +34,7 @@ class GraphState {
         std::visit([&](const auto& work) { dispatch.recorder->add(work); }, step.work);
       }
     } else if (executable_ != nullptr) {
+      const FiniteWait wait;  // for another thread's replay
       const std::lock_guard lock(mutex_);
       rebind();
       dispatch.progress.add(executable_->replay(bindings_, dispatch.place(*recording_->backend)));

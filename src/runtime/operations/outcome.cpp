@@ -3,9 +3,13 @@
 #include <coroutine>
 #include <cstdio>
 
+#include "runtime/scheduling/process.hpp"
 #include "support/text.hpp"
+#include "support/threads.hpp"
 
 namespace tegula::detail {
+
+Outcome::Outcome() : generation_(fork_generation()) {}
 
 Outcome::Outcome(Receipt&& receipt) : is_fulfilled_(true) {
   progress_.add(std::move(receipt));
@@ -15,14 +19,7 @@ Outcome::Outcome(Receipt&& receipt) : is_fulfilled_(true) {
 Outcome::~Outcome() {
   progress_.unwatch();
   if (!error_ || is_error_seen_) return;
-  constexpr const char* pattern = "tegula: work failed, and its future was dropped unread: %s\n";
-  try {
-    std::rethrow_exception(error_);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, pattern, error.what());
-  } catch (...) {
-    std::fprintf(stderr, pattern, "an exception of unknown type");
-  }
+  std::fprintf(stderr, "tegula: work failed, and its future was dropped unread: %s\n", message_of(error_).c_str());
 }
 
 void Outcome::fulfil(Box value, std::exception_ptr error, Progress progress) {
@@ -38,8 +35,13 @@ void Outcome::fulfil(Box value, std::exception_ptr error, Progress progress) {
   for (workers::Job& job : waiters) workers::post(std::move(job));
 }
 
+void Outcome::refuse_if_abandoned() const {
+  if (!is_fulfilled() && generation_ != fork_generation()) std::rethrow_exception(abandoned_at_fork());
+}
+
 void Outcome::wait_until_fulfilled() {
   if (is_fulfilled()) return;
+  refuse_if_abandoned();
   std::unique_lock lock(mutex_);
   if (fulfilled_ == nullptr) fulfilled_ = std::make_unique<std::condition_variable>();
   fulfilled_->wait(lock, [&] { return is_fulfilled(); });
@@ -79,7 +81,10 @@ void fulfil(Outcome& outcome, Box value, std::exception_ptr error) noexcept {
   outcome.fulfil(std::move(value), std::move(error), {});
 }
 
-bool is_ready(const OutcomePtr& outcome) { return of(outcome).is_fulfilled() && outcome->progress().tickets().poll(); }
+bool is_ready(const OutcomePtr& outcome) {
+  of(outcome).refuse_if_abandoned();
+  return outcome->is_fulfilled() && outcome->progress().tickets().poll();
+}
 
 bool is_known_ready(const OutcomePtr& outcome) {
   return of(outcome).is_fulfilled() && outcome->progress().tickets().are_finished();
@@ -101,6 +106,7 @@ Box take(const OutcomePtr& outcome, bool has_value) {
 void resume_when_ready(OutcomePtr outcome, std::shared_ptr<std::atomic<void*>> coroutine) {
   InsideStep::refuse_nesting();
   if (!outcome->is_fulfilled()) {
+    outcome->refuse_if_abandoned();
     outcome->when_fulfilled([outcome, coroutine] { resume_when_ready(outcome, coroutine); });
     return;
   }

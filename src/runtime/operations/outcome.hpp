@@ -13,7 +13,7 @@ namespace tegula::detail {
 
 class Outcome {
  public:
-  Outcome() = default;
+  Outcome();
   /// Of one step, and fulfilled.
   explicit Outcome(Receipt&& receipt);
   Outcome(const Outcome&) = delete;
@@ -23,6 +23,8 @@ class Outcome {
 
   void fulfil(Box value, std::exception_ptr error, Progress progress);
   bool is_fulfilled() const { return is_fulfilled_.load(std::memory_order_acquire); }
+  /// Throws if it never will be, since it was another thread's to fulfil when this process was forked.
+  void refuse_if_abandoned() const;
   void wait_until_fulfilled();
   /// The job runs on a worker thread.
   void when_fulfilled(workers::Job job);
@@ -36,6 +38,7 @@ class Outcome {
  private:
   std::atomic<bool> is_fulfilled_{false};
   std::atomic<bool> is_error_seen_{false};
+  int generation_ = 0;
   std::mutex mutex_;
   std::unique_ptr<std::condition_variable> fulfilled_;  // made for the first thread that blocks
   std::vector<workers::Job> waiters_;

@@ -8,6 +8,7 @@
 #include "runtime/operations/node.hpp"
 #include "runtime/operations/outcome.hpp"
 #include "runtime/operations/recorder.hpp"
+#include "runtime/scheduling/process.hpp"
 #include "support/text.hpp"
 
 namespace tegula::detail {
@@ -125,6 +126,7 @@ class Run : public std::enable_shared_from_this<Run> {
       runnable_.swap(stopped_);
       return true;
     }
+    if (mode_ == Mode::detached && !pending_) pending_.emplace();
     for (Fiber* fiber : std::exchange(stopped_, {})) {
       const auto job = [self = shared_from_this(), fiber] { self->wake(fiber); };
       fiber->awaited != nullptr ? fiber->awaited->when_fulfilled(job)
@@ -160,6 +162,7 @@ class Run : public std::enable_shared_from_this<Run> {
       abandon();
     }
     outcome_->fulfil(std::move(result_), std::move(error), std::move(progress_));
+    pending_.reset();
     return {nullptr, !has_looked_};
   }
 
@@ -279,6 +282,7 @@ class Run : public std::enable_shared_from_this<Run> {
       recorded_[frame.node] = fiber.value;
     } else {
       has_looked_ = true;
+      fiber.awaited->refuse_if_abandoned();
       if (!fiber.awaited->is_fulfilled()) return stop(fiber);
       const OutcomePtr shared = std::move(fiber.awaited);
       fiber.progress.add(shared->progress());
@@ -326,6 +330,7 @@ class Run : public std::enable_shared_from_this<Run> {
   std::map<NodePtr, std::optional<Box>> recorded_;  // the shared operations of a capture
   Box result_;
   Progress progress_;
+  std::optional<PendingRun> pending_;
 
   std::mutex mutex_;
   std::condition_variable has_woken_;

@@ -2,8 +2,12 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <utility>
 
+#include "runtime/scheduling/process.hpp"
 #include "runtime/scheduling/workers.hpp"
+#include "support/float_environment.hpp"
+#include "support/threads.hpp"
 
 namespace tegula::detail {
 namespace {
@@ -20,21 +24,28 @@ class HostLane final : public Lane {
 
   bool poll(u64 step) noexcept override { return finished() >= step; }
   void wait(u64 step) noexcept override {
-    std::unique_lock lock(mutex_);
-    advanced_.wait(lock, [&] { return finished() >= step; });
+    const FiniteWait wait;
+    std::unique_lock lock(queue_->mutex);
+    queue_->advanced.wait(lock, [&] { return finished() >= step; });
   }
   /// Each step waits for its own tickets.
   void follow(Ticket ticket) override { ticket.lane->watch(ticket.step); }
 
+  /// Another thread may have been changing the queue, so it is not touched again.
+  void abandon_steps() override {
+    keep_for_ever(std::exchange(queue_, new Queue));
+    note_finished(issued());
+  }
+
   /// True if the lane was empty: the caller must then run the step, or have it run.
   bool push(HostStep step) {
-    const std::lock_guard lock(mutex_);
-    queue_.push_back(std::move(step));
-    return queue_.size() == 1;
+    const std::lock_guard lock(queue_->mutex);
+    queue_->steps.push_back(std::move(step));
+    return queue_->steps.size() == 1;
   }
 
   void run_front_later() {
-    workers::post_after(front().awaited, [this] {
+    workers::post_step_after(front().awaited, [this] {
       while (run_front()) {
         if (!front().awaited.poll()) return run_front_later();
       }
@@ -47,14 +58,21 @@ class HostLane final : public Lane {
   }
 
  private:
+  struct Queue {
+    std::mutex mutex;
+    std::condition_variable advanced;
+    std::deque<HostStep> steps;
+  };
+
   /// Only the thread that is to run it touches it, and a deque does not move its elements.
   HostStep& front() {
-    const std::lock_guard lock(mutex_);
-    return queue_.front();
+    const std::lock_guard lock(queue_->mutex);
+    return queue_->steps.front();
   }
 
   /// True if there are more.
   bool run_front() {
+    const Queue* const queue = queue_;
     HostStep& step = front();
     std::exception_ptr error;
     try {
@@ -63,11 +81,13 @@ class HostLane final : public Lane {
       }
       if (!has_failed_cause(*step.verdict)) {
         const InsideStep inside;
+        const DefaultFloatEnvironment arithmetic;
         step.work();
       }
     } catch (...) {
       error = std::current_exception();
     }
+    if (queue != queue_) return false;  // the step forked, and this is the child
     step.work = nullptr;
     const u64 number = step.verdict->ticket().step;
     {
@@ -75,12 +95,12 @@ class HostLane final : public Lane {
       if (error) step.verdict->read_failure = [held = std::move(error)] { return held; };
       step.verdict = nullptr;
     }
-    std::unique_lock lock(mutex_);
-    queue_.pop_front();
-    const bool has_more = !queue_.empty();
+    std::unique_lock lock(queue_->mutex);
+    queue_->steps.pop_front();
+    const bool has_more = !queue_->steps.empty();
     note_finished(number);
     lock.unlock();
-    advanced_.notify_all();
+    queue_->advanced.notify_all();
     workers::nudge();
     return has_more;
   }
@@ -90,9 +110,7 @@ class HostLane final : public Lane {
     return verdict.has_failed_cause();
   }
 
-  std::mutex mutex_;
-  std::condition_variable advanced_;
-  std::deque<HostStep> queue_;
+  Queue* queue_ = new Queue;
 };
 
 }  // namespace

@@ -1,6 +1,25 @@
 #include "runtime/scheduling/lane.hpp"
 
+#include "runtime/backend.hpp"
+#include "runtime/scheduling/process.hpp"
+
 namespace tegula::detail {
+namespace {
+
+std::vector<Lane*>& lane_list() {
+  static auto* const instance = new std::vector<Lane*>;
+  return *instance;
+}
+
+}  // namespace
+
+Lane::Lane(Backend& backend) : backend_(backend) {
+  // Once for each device, so that the report comes before any handler that its driver has registered.
+  if (backend.lanes.empty()) report_failures_at_exit();
+  lane_list().push_back(this);
+}
+
+const std::vector<Lane*>& all_lanes() { return lane_list(); }
 
 void Tickets::add_to_others(Ticket ticket) {
   const std::span held(many_.empty() ? few_.data() : many_.data(), count_);

@@ -73,7 +73,8 @@ struct LaneBooks {
 /// Lanes are recycled and never destroyed, so a ticket is always safe to use. Any thread may call what is not marked.
 class Lane {
  public:
-  explicit Lane(Backend& backend) : backend_(backend) {}
+  /// It needs the scheduler's lock.
+  explicit Lane(Backend& backend);
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
   virtual ~Lane() = default;
@@ -108,6 +109,8 @@ class Lane {
   bool is_tail_watched() const { return watched_.load(std::memory_order_relaxed) == issued(); }
 
   // These need the scheduler's lock.
+  /// In the child of a fork: makes the steps in flight over, without running them.
+  virtual void abandon_steps() = 0;
   /// Makes later steps wait for a ticket of another lane.
   virtual void follow(Ticket ticket) = 0;
 
@@ -131,6 +134,9 @@ class Lane {
   std::atomic<u64> finished_{0};
   std::atomic<u64> watched_{0};
 };
+
+/// Of every device. It needs the scheduler's lock.
+const std::vector<Lane*>& all_lanes();
 
 inline bool Ticket::is_finished() const { return lane == nullptr || lane->finished() >= step; }
 

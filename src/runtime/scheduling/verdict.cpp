@@ -19,6 +19,16 @@ void keep(std::vector<std::shared_ptr<Fault>>& faults, const std::shared_ptr<Fau
 
 u64 reports_so_far() { return reports; }
 
+std::string message_of(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& thrown) {
+    return thrown.what();
+  } catch (...) {
+    return "an exception of unknown type";
+  }
+}
+
 void Fault::report() {
   if (!is_reported()) reported_at = ++reports;
   std::rethrow_exception(error);

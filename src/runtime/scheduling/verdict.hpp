@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <functional>
+#include <string>
 
 #include "runtime/scheduling/lane.hpp"
 
@@ -12,9 +13,12 @@ namespace tegula::detail {
 /// A clock that ticks each time a failure is first thrown.
 u64 reports_so_far();
 
+std::string message_of(const std::exception_ptr& error);
+
 struct Fault {
   std::exception_ptr error;
   u64 reported_at = UINT64_MAX;
+  bool is_printed = false;
 
   bool is_reported() const { return reported_at != UINT64_MAX; }
   [[noreturn]] void report();

@@ -1,14 +1,20 @@
-// One thread at a time polls, and runs what it finds ready itself, so that a loop of co_await crosses no threads.
-// Another stands by, and steps in when a job has held things up for a tick. Jobs may block on one another, so the
-// number of threads has no bound.
+// Host steps have a pool of their own, so that they never queue behind the continuations that wait for them.
+//
+// In each pool, one thread at a time polls, and runs what it finds ready itself, so that a loop of co_await crosses no
+// threads. Another stands by, and steps in when jobs have held things up for a tick, since they may be blocked on one
+// that is queued. While any of them only waits for a step or a compiler, the pool grows no further than a fixed size.
 #include "runtime/scheduling/workers.hpp"
 
+#include <cfenv>
 #include <condition_variable>
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "runtime/backend.hpp"
+#include "runtime/scheduling/process.hpp"
+#include "support/threads.hpp"
 
 namespace tegula::detail::workers {
 namespace {
@@ -18,8 +24,13 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto spin_time = 200us;
 constexpr auto tick = 1ms;
+/// Beyond one for each core, while jobs wait for steps.
+constexpr int spare_threads = 8;
+/// A step may itself be blocked on a queued job. Only a standstill of this length suggests so.
+constexpr auto standstill = 1s;
 
-thread_local bool is_worker = false;
+class Pool;
+thread_local const Pool* home_pool = nullptr;
 
 class Pool {
  public:
@@ -35,7 +46,7 @@ class Pool {
     is_nudged_ = true;
     if (has_poller_) {
       poller_wakes_.notify_one();
-    } else if (!is_worker || !has_standby_) {
+    } else if (home_pool != this || !has_standby_) {
       recruit();
     }
   }
@@ -43,6 +54,7 @@ class Pool {
   void nudge() {
     const std::lock_guard lock(mutex_);
     is_nudged_ = true;
+    ++events_;
     if (has_poller_) poller_wakes_.notify_one();
   }
 
@@ -65,7 +77,7 @@ class Pool {
 
   void summon_for_ready() {
     if (has_poller_) poller_wakes_.notify_one();
-    if (running_ < cores_ || !has_standby_) recruit();
+    if (running_ < most_running_ || !has_standby_) recruit();
   }
 
   void recruit() {
@@ -87,20 +99,18 @@ class Pool {
   }
 
   [[noreturn]] void work() {
-    is_worker = true;
+    home_pool = this;
+    FiniteWait::count = &finite_waits_;
+    std::fesetenv(FE_DFL_ENV);  // and not that of whichever thread started this one
     std::unique_lock lock(mutex_);
     is_starting_ = false;
-    for (bool is_held_up = false;;) {
-      if (!ready_.empty() && (running_ < cores_ || is_held_up)) {
+    for (;;) {
+      if (!ready_.empty() && running_ < most_running_) {
         run_one(lock);
-        is_held_up = false;
       } else if (!waiting_.empty() && !has_poller_ && ready_.empty()) {
         poll(lock);
       } else if (!has_standby_ && (running_ > 0 || started_ != started_at_tick_)) {
-        has_standby_ = true;
-        started_at_tick_ = started_;
-        is_held_up = standby_wakes_.wait_for(lock, tick) == std::cv_status::timeout && started_ == started_at_tick_;
-        has_standby_ = false;
+        stand_by(lock);
       } else {
         ++idle_;
         idle_wake_.wait(lock, [&] { return wakes_ > 0; });
@@ -109,17 +119,34 @@ class Pool {
     }
   }
 
+  /// For one tick. If no job could start in it, one more may run at once, until one of those in the way has ended.
+  void stand_by(std::unique_lock<std::mutex>& lock) {
+    has_standby_ = true;
+    started_at_tick_ = started_;
+    const u64 events = events_;
+    const bool is_held_up = standby_wakes_.wait_for(lock, tick) == std::cv_status::timeout &&
+                            started_ == started_at_tick_ && !ready_.empty() && running_ >= most_running_;
+    has_standby_ = false;
+    still_ticks_ = is_held_up && events == events_ ? still_ticks_ + 1 : 0;
+    const bool is_full = finite_waits_ > 0 && running_ >= cores_ + spare_threads;
+    if (!is_held_up || (is_full && still_ticks_ * tick < standstill)) return;
+    most_running_ = running_ + 1;
+    last_in_the_way_ = started_;
+    still_ticks_ = 0;
+  }
+
   void run_one(std::unique_lock<std::mutex>& lock) {
     Job job = std::move(ready_.front());
     ready_.pop_front();
     ++running_;
-    ++started_;
-    if (!has_standby_ || (!ready_.empty() && running_ < cores_)) recruit();
+    const u64 number = ++started_;
+    if (!has_standby_ || (!ready_.empty() && running_ < most_running_)) recruit();
     lock.unlock();
     job();
     job = nullptr;
     lock.lock();
     --running_;
+    if (number <= last_in_the_way_) most_running_ = std::max(cores_, most_running_ - 1);
   }
 
   /// Until some job is ready.
@@ -172,25 +199,45 @@ class Pool {
   std::map<Lane*, std::multimap<u64, Waiter>> waiting_;
   int threads_ = 0;
   int running_ = 0;
+  int most_running_ = cores_;
+  std::atomic<int> finite_waits_{0};
+  int still_ticks_ = 0;
   int idle_ = 0;
   int wakes_ = 0;  // of idle threads, not yet taken up
   u64 started_ = 0;
   u64 started_at_tick_ = 0;
+  u64 last_in_the_way_ = 0;  // the last job that had started when the pool last grew
+  u64 events_ = 0;           // host steps that have finished
   bool is_starting_ = false;
   bool has_poller_ = false;
   bool has_standby_ = false;
   bool is_nudged_ = false;
 };
 
-Pool& pool() {
-  static auto* const instance = new Pool;  // never destroyed, since its threads never end
-  return *instance;
+struct Pools {
+  Pool steps;
+  Pool continuations;
+};
+
+/// They are never destroyed, since their threads never end.
+Pools*& pools() {
+  static auto* instance = new Pools;
+  return instance;
 }
 
 }  // namespace
 
-void post(Job job) { pool().post(std::move(job)); }
-void post_after(const Tickets& tickets, Job job) { pool().post_after(tickets, std::move(job)); }
-void nudge() { pool().nudge(); }
+void post(Job job) { pools()->continuations.post(std::move(job)); }
+void post_after(const Tickets& tickets, Job job) { pools()->continuations.post_after(tickets, std::move(job)); }
+void post_step_after(const Tickets& tickets, Job job) { pools()->steps.post_after(tickets, std::move(job)); }
+
+void nudge() {
+  pools()->steps.nudge();
+  pools()->continuations.nudge();
+}
+
+bool is_this_thread() { return home_pool != nullptr; }
+
+void start_afresh() { keep_for_ever(std::exchange(pools(), new Pools)); }
 
 }  // namespace tegula::detail::workers

@@ -14,7 +14,13 @@ using Job = std::function<void()>;
 void post(Job job);
 /// Runs the job once the steps are over. No thread is blocked for it meanwhile.
 void post_after(const Tickets& tickets, Job job);
+/// Likewise, for a job that runs host steps.
+void post_step_after(const Tickets& tickets, Job job);
 /// Says that a host step has finished.
 void nudge();
+
+bool is_this_thread();
+/// In the child of a fork, forgets the parent's threads and jobs.
+void start_afresh();
 
 }  // namespace tegula::detail::workers

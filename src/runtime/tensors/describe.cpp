@@ -4,6 +4,7 @@
 #include "ir/number.hpp"
 #include "runtime/host_backend.hpp"
 #include "runtime/tensor.hpp"
+#include "support/float_environment.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 
@@ -70,6 +71,7 @@ std::string TensorData::describe() const {
   std::vector<NodePtr> copies;
   copy_edges(kept, *this, copies);
   for (const NodePtr& copy : copies) sync(copy);
+  const DefaultFloatEnvironment arithmetic;
   return Printer(kept, shape).print();
 }
 

@@ -4,6 +4,7 @@
 
 #include "ir/number.hpp"
 #include "passes/intervals.hpp"
+#include "support/float_environment.hpp"
 #include "support/text.hpp"
 
 namespace tegula::detail {
@@ -19,11 +20,20 @@ i64 within_limit(Count count, Number begin, Number end, Number step) {
 
 }  // namespace
 
+double span_over(double begin, double end, double divisor) {
+  const DefaultFloatEnvironment arithmetic;
+  // These keep the arithmetic between the two changes of environment.
+  const volatile double first = begin, last = end;
+  const volatile double quotient = (last - first) / divisor;
+  return quotient;
+}
+
 i64 count_steps(double begin, double end, double step) {
+  const DefaultFloatEnvironment arithmetic;
   if (!std::isfinite(begin) || !std::isfinite(end) || !std::isfinite(step) || step == 0) {
     fail("arange: {} to {} by {} needs finite numbers, and a step other than 0", begin, end, step);
   }
-  return within_limit(std::ceil((end - begin) / step), begin, end, step);
+  return within_limit(std::ceil(span_over(begin, end, step)), begin, end, step);
 }
 
 i64 count_steps(i64 begin, i64 end, i64 step) {

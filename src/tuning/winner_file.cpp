@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <sstream>
 #include <vector>
 
@@ -68,15 +69,35 @@ class FolderLock {
 
 WinnerFile::WinnerFile(const std::string& path)
     : path_(path.empty() ? environment("TEGULA_TUNING_FILE").value_or("") : path) {
+  // A write replaces the file, and would otherwise replace a link to it.
+  if (std::error_code error; fs::is_symlink(path_, error) && fs::exists(path_, error)) path_ = fs::canonical(path_);
   if (!path_.empty()) return;
   is_named_ = false;
   // Versions of Tegula share the cache, so each format has a file of its own there.
   if (const auto cache = DiskCache::from_environment()) path_ = cache->folder() / text("tuning-{}.txt", version);
 }
 
+std::optional<std::vector<std::string>> WinnerFile::read() const {
+  if (is_named_) return read_lines(path_);
+  try {
+    return read_lines(path_);
+  } catch (const Error&) {
+    // Nobody chose this file, and a search can make all of it again.
+    const fs::path aside = path_.string() + ".damaged";
+    std::error_code error;
+    fs::rename(path_, aside, error);
+    std::fprintf(
+        stderr, "tegula: the tuning file %s is damaged or cannot be read, so its winners are searched for again; %s\n",
+        quote(path_.string()).c_str(),
+        (error ? "it cannot be moved aside: " + error.message() : "it is now " + quote(aside.string())).c_str());
+    return error ? std::nullopt : std::optional(std::vector<std::string>());
+  }
+}
+
 std::optional<std::string> WinnerFile::find(const WinnerKey& key) const {
+  const FolderLock lock(folder());  // or it could set aside what another process has just mended
   const std::string start = subject_of(key) + key.space + '\t';
-  for (const std::string& line : read_lines(path_)) {
+  for (const std::string& line : read().value_or(std::vector<std::string>())) {
     if (line.starts_with(start)) return line.substr(start.size());
   }
   return std::nullopt;
@@ -84,18 +105,21 @@ std::optional<std::string> WinnerFile::find(const WinnerKey& key) const {
 
 void WinnerFile::store(const WinnerKey& key, const std::string& settings) const {
   if (path_.empty()) return;
-  const fs::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
   std::error_code ignored;
-  if (fs::create_directories(folder, ignored) && !is_named_) fs::permissions(folder, fs::perms::owner_all, ignored);
-  const FolderLock lock(folder);
-  std::vector<std::string> lines = read_lines(path_);
+  if (fs::create_directories(folder(), ignored) && !is_named_) fs::permissions(folder(), fs::perms::owner_all, ignored);
+  const FolderLock lock(folder());
+  std::optional<std::vector<std::string>> known = read();
+  if (!known) return;
+  std::vector<std::string>& lines = *known;
   const std::string subject = subject_of(key);
   std::erase_if(lines, [&](const std::string& line) { return line.starts_with(subject); });
   lines.push_back(text("{}{}\t{}", subject, key.space, settings));
   std::sort(lines.begin(), lines.end());
-  if (!publish_file(path_, text("{}\n{}\n", header(), join(lines, "\n"))) && is_named_) {
+  const fs::file_status old = fs::status(path_, ignored);
+  if (!publish_file(path_, text("{}\n{}\n", header(), join(lines, "\n"))) && is_named_)
     fail("cannot write the tuning file {}", quote(path_.string()));
-  }
+  // Those who could read the old file still can.
+  if (fs::exists(old)) fs::permissions(path_, old.permissions(), ignored);
 }
 
 }  // namespace tegula::detail

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace tegula::detail {
 
@@ -15,7 +16,8 @@ struct WinnerKey {
   std::string space;  // its fingerprint
 };
 
-/// Any number of processes may share a file. Both functions throw if it is of another kind or version.
+/// Any number of processes may share a file. Both functions throw if one that the user named is of another kind or
+/// version. The cache's own is set aside instead.
 class WinnerFile {
  public:
   /// The file at `path`; if that is empty, as the environment asks. With the disk cache off, it may keep nothing.
@@ -27,6 +29,10 @@ class WinnerFile {
   void store(const WinnerKey& key, const std::string& settings) const;
 
  private:
+  std::filesystem::path folder() const { return path_.has_parent_path() ? path_.parent_path() : "."; }
+  /// Its winners' lines, or nothing if it must not be written either. It needs the folder's lock.
+  std::optional<std::vector<std::string>> read() const;
+
   std::filesystem::path path_;
   bool is_named_ = true;
 };

@@ -226,6 +226,44 @@ TEST_P(Tuning, AnEditedFileIsReadAndAForeignOneIsLeftAlone) {
   EXPECT_EQ(contents(), "tegula-tuning 2\n");
 }
 
+TEST(TuningFile, TheCachesOwnIsSetAsideIfItCannotBeRead) {
+  const ScratchFolder cache;
+  const ScopedVariable folder("TEGULA_CACHE_DIR", cache.path()), unnamed("TEGULA_TUNING_FILE", "");
+  const fs::path file = cache.path() / "tuning-1.txt", aside = cache.path() / "tuning-1.txt.damaged";
+  auto x = tg::Tensor<float>::zeros(tg::Device::check(), {8});
+  const auto printed_by_a_new_tuner = [&](int searches) {
+    testing::internal::CaptureStderr();
+    const tg::Tuner tuner("twice", {{"tile", {4, 8}}}, {.progress = [&](const std::string& line) {
+                            searches -= line.starts_with("tuned") ? 1 : 0;
+                          }});
+    EXPECT_NO_THROW(
+        tuner.choose({x}, [&](const tg::Candidate& choice) { return twice(x.partition({choice["tile"]})); }));
+    EXPECT_EQ(searches, 0);
+    return testing::internal::GetCapturedStderr();
+  };
+  for (const std::string& damaged : {std::string(4096, '\0'), std::string("tegula-tun")}) {
+    write_file(file, damaged);
+    EXPECT_THAT(printed_by_a_new_tuner(1), HasSubstr("it is now \"" + aside.string()));
+    EXPECT_EQ(contents_of(aside), damaged);
+    EXPECT_EQ(printed_by_a_new_tuner(0), "");
+  }
+  // A folder cannot take the place of the file that was set aside.
+  fs::remove(file);
+  fs::create_directory(file);
+  EXPECT_THAT(printed_by_a_new_tuner(1), HasSubstr("it cannot be moved aside"));
+}
+
+TEST_P(Tuning, AFileKeepsItsPermissionsAndALinkToIt) {
+  const fs::path real = file() + ".real";
+  write_file(real, "tegula-tuning 1\n");
+  constexpr auto readable = fs::perms::owner_read | fs::perms::owner_write | fs::perms::others_read;
+  fs::permissions(real, readable);
+  fs::create_symlink(real, file());
+  makes_to_choose(100, {8});
+  EXPECT_THAT(contents_of(real), HasSubstr("tile=8"));
+  EXPECT_EQ(fs::status(real).permissions(), readable);
+}
+
 TEST_P(Tuning, AWinnerThatIsRuledOutOrNoLongerWorksIsReplaced) {
   auto x = tg::Tensor<float>::zeros(device(), {8});
   const auto fresh = [&] { return tg::Tuner("twice", {{"tile", {4, 8}}}, options()); };

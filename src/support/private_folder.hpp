@@ -5,6 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include "support/subprocess.hpp"
+#include "support/warden.hpp"
+
 namespace tegula::detail {
 
 /// A folder that only this user can enter, removed with all that is in it.
@@ -17,9 +20,14 @@ class PrivateFolder {
 
   std::filesystem::path file(const std::string& name) const { return path_ / name; }
   std::filesystem::path write(const std::string& name, std::string_view bytes) const;
+  /// As `run_program`, with this folder for the program's temporary files. From then on, neither the program nor the
+  /// folder outlives this process.
+  Ending run(std::vector<std::string> arguments, std::chrono::seconds limit,
+             std::vector<EnvironmentChange> changes = {});
 
  private:
   std::filesystem::path path_;
+  std::optional<Warden> warden_;
 };
 
 }  // namespace tegula::detail

@@ -7,12 +7,15 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <sstream>
 #include <system_error>
+#include <tegula/detail/interop.hpp>
 
 #include "support/system.hpp"
 #include "support/text.hpp"
+#include "support/warden.hpp"
 
 namespace tegula::detail {
 namespace {
@@ -20,6 +23,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t most_output_bytes = 8192;
+
+std::atomic<bool (*)()> is_interrupted{nullptr};
 
 std::string cannot_start(int error) { return "could not start: " + std::generic_category().message(error); }
 
@@ -40,22 +45,6 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
-/// Gives an error number, or 0. The process leads a group of its own.
-int spawn(pid_t& process, std::vector<std::string>& arguments, std::vector<std::string> variables, int output) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) posix_spawn_file_actions_adddup2(&actions, output, stream);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  const int error = posix_spawn(&process, arguments[0].c_str(), &actions, &attributes, pointers_to(arguments).data(),
-                                pointers_to(variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  return error;
-}
-
 /// Waits a little for output, and keeps it. False if there was none.
 bool collect(pollfd& pipe, int milliseconds, std::string& output) {
   if (poll(&pipe, 1, milliseconds) <= 0) return false;
@@ -67,6 +56,25 @@ bool collect(pollfd& pipe, int milliseconds, std::string& output) {
 }
 
 }  // namespace
+
+void interop::set_interrupt_test(bool (*test)()) { is_interrupted = test; }
+
+int spawn_in_own_group(pid_t& process, std::vector<std::string> arguments, std::vector<std::string> variables,
+                       int input, int output) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  if (input >= 0) posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) posix_spawn_file_actions_adddup2(&actions, output, stream);
+  if (input < 0) posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  const int error = posix_spawn(&process, arguments[0].c_str(), &actions, &attributes, pointers_to(arguments).data(),
+                                pointers_to(variables).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  return error;
+}
 
 std::optional<fs::path> find_program(const std::string& name) {
   const auto can_run = [](const fs::path& path) {
@@ -82,11 +90,12 @@ std::optional<fs::path> find_program(const std::string& name) {
 }
 
 Ending run_program(std::vector<std::string> arguments, std::chrono::seconds limit,
-                   const std::vector<EnvironmentChange>& changes) {
+                   const std::vector<EnvironmentChange>& changes, const Warden* warden) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return {cannot_start(errno), ""};
   pid_t process = 0;
-  const int error = spawn(process, arguments, changed_environment(changes), ends[1]);
+  const int error = spawn_in_own_group(process, std::move(arguments), changed_environment(changes), -1, ends[1]);
+  if (warden != nullptr && error == 0) warden->watch_group(process);
   close(ends[1]);
   Ending ending{error != 0 ? cannot_start(error) : "", ""};
   const auto deadline = std::chrono::steady_clock::now() + limit;
@@ -94,12 +103,17 @@ Ending run_program(std::vector<std::string> arguments, std::chrono::seconds limi
   // If the host program reaps children itself the status stays 0, and the caller judges by what was produced.
   int status = 0;
   while (error == 0 && waitpid(process, &status, WNOHANG) == 0) {
-    if (ending.trouble.empty() && std::chrono::steady_clock::now() > deadline) {
-      kill(-process, SIGKILL);
-      ending.trouble = text("did not finish within {} s", limit.count());
+    if (ending.trouble.empty()) {
+      if (std::chrono::steady_clock::now() > deadline)
+        ending.trouble = text("did not finish within {} s", limit.count());
+      // Only a compilation is interrupted: the answer to a question about a tool would be remembered.
+      if (const auto test = is_interrupted.load(); warden != nullptr && test != nullptr && test())
+        ending.trouble = "was interrupted";
+      if (!ending.trouble.empty()) kill(-process, SIGKILL);
     }
     collect(pipe, pipe.fd < 0 ? 1 : 50, ending.output);
   }
+  if (warden != nullptr) warden->watch_group(0);
   while (ending.output.size() < most_output_bytes && collect(pipe, 0, ending.output)) continue;
   close(ends[0]);
   if (!ending.trouble.empty()) return ending;

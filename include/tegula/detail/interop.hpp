@@ -17,7 +17,8 @@ TensorData view_of(const dlpack::Description& description, Device device);
 /// Has a view from `view_of` hold `owner` until its last use has ended.
 void keep_alive(const TensorData& view, std::shared_ptr<const void> owner);
 
-/// Borrowing a CUstream takes several calls to the driver, so the latest ones are kept.
+/// Borrowing a CUstream takes several calls to the driver, so the latest ones are kept. For the per-thread default
+/// stream it gives the legacy one, which is ordered both ways with that of every thread.
 Stream recently_borrowed(Device device, void* handle);
 bool is_being_captured(Device device, void* stream);
 /// Queues the operation that `make` gives on a CUstream of a GPU, with all else that this thread runs there meanwhile.
@@ -29,6 +30,8 @@ void synchronize(Device device);
 
 /// Where Python's packages are, among which NVIDIA's compilers may be.
 void set_package_folders(std::vector<std::string> folders);
+/// A thread that waits for a compiler calls `test` now and then. If that gives true, the compilation ends in an Error.
+void set_interrupt_test(bool (*test)());
 /// The `tegula` command, as installed under `prefix`. Gives the exit status.
 int run_command(std::span<const std::string> arguments, const std::string& prefix);
 

@@ -6,7 +6,6 @@
 #include "runtime/disk_cache.hpp"
 #include "support/hash.hpp"
 #include "support/private_folder.hpp"
-#include "support/subprocess.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
 
@@ -57,14 +56,14 @@ void* Compiler::load(const std::string& source, Contraction contraction, const s
 }
 
 void* Compiler::build(const std::string& key, const std::string& source, std::vector<std::string> command) {
-  const PrivateFolder folder;
+  PrivateFolder folder;
   // The loader knows a library by its path, so no two may ever share one.
   const std::string name = key + ".so";
   const std::optional<DiskCache> disk = DiskCache::from_environment();
   if (const auto library = disk ? disk->find(key) : std::nullopt) return entry_of(folder.write(name, *library));
   command.insert(command.end(), {folder.write("kernel.cpp", source), "-o", folder.file(name), "-lm", "-lgcc"});
   ++runs_;
-  const auto [trouble, output] = run_program(std::move(command), limit_);
+  const auto [trouble, output] = folder.run(std::move(command), limit_);
   const std::optional<std::string> library = read_file(folder.file(name), most_library_bytes);
   if (!trouble.empty() || !library)
     fail("it {}{}{}", trouble.empty() ? "produced nothing" : trouble, output.empty() ? "" : ", and said:\n", output);

@@ -9,6 +9,7 @@
 
 #include "backends/check/interpreter.hpp"
 #include "backends/dump.hpp"
+#include "support/slow_notice.hpp"
 #include "support/subprocess.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
@@ -73,6 +74,7 @@ const LoadedKernel& CpuBackend::loaded(const PreparedLaunch& launch, Compiler& c
   append_bytes(key, reinterpret_cast<std::uintptr_t>(&compiler));
   return launch.kernel->built<LoadedKernel>(key, [&] {
     const ir::Function& function = launch.kernel->function();
+    const SlowCompileNotice notice(function.name, "the CPU");
     LoadedKernel kernel{generate(function, launch.facts, target_)};
     const std::string source = std::exchange(kernel.generated.source, {});
     dump_host_source(launch, target_.name(), source);

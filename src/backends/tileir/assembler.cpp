@@ -141,16 +141,15 @@ const std::string& Assembler::assemble(const std::string& bytecode, const std::s
 }
 
 std::string Assembler::run(const std::string& bytecode, const std::string& target) const {
-  const PrivateFolder folder;
+  PrivateFolder folder;
   const fs::path output = folder.file("kernel.cubin");
   // It must use the ptxas and libnvvm that came with it. Given another toolkit's, it fails with no reason.
   const std::vector<EnvironmentChange> variables{
       {"CUDA_HOME", std::nullopt},
       {"CUDA_PATH", std::nullopt},
       {"CUDA_ROOT", std::nullopt},
-      {"PATH", program_.parent_path().string() + ":" + environment("PATH").value_or("/usr/bin:/bin")},
-      {"TMPDIR", output.parent_path()}};
-  const auto [trouble, said] = run_program(
+      {"PATH", program_.parent_path().string() + ":" + environment("PATH").value_or("/usr/bin:/bin")}};
+  const auto [trouble, said] = folder.run(
       {program_, folder.write("kernel.tileirbc", bytecode), "-o", output, "--gpu-name", target, "-O3", "--lineinfo"},
       limit_, variables);
   std::optional<std::string> cubin = read_file(output, most_cubin_bytes);

@@ -268,6 +268,50 @@ TEST(CpuCodegen, CompilesForArm) {
   }
 }
 
+/// Long enough to be cut in the body, in a loop and in an arm. It fails its check, after the cuts, if `at` is 1.
+const tg::Kernel unrolled{"unrolled",
+                          [](tg::Out<int, 1> z, tg::In<int, 1> x, tg::Scalar<int> at, tg::Const<int> count) {
+                            auto value = x.load_like(z);
+                            const auto churn = [&] {
+                              for (int step = 0; step < count.value(); ++step)
+                                value = value * 3 + tg::sum(value ^ step);
+                            };
+                            churn();
+                            for (auto trip : tg::range(2)) {
+                              tg::when(trip == 1, churn);
+                              churn();
+                            }
+                            z.store(value + x.tiled({16}).load(at));
+                          }};
+
+TEST(CpuCodegen, ALongKernelIsCutIntoFunctionsOfBoundedLength) {
+  const Array<int> x(tg::Device::cpu(), {16}, random_integers(16, 1, -99, 99)), z(tg::Device::cpu(), {16});
+  const auto longest_function = [&](int count) {
+    const std::string source = baseline_code_of(unrolled(z.partition({16}), x.view(), 0, count)).source;
+    std::ptrdiff_t longest = 0;
+    for (std::size_t begin = source.rfind("tegula_entry"), end = 0; begin < source.size(); begin = end + 1) {
+      end = std::min(source.find("noinline", begin), source.size());
+      longest = std::max(longest, std::count(&source[begin], &source[end], '\n'));
+    }
+    return longest;
+  };
+  EXPECT_LT(longest_function(400), 2 * longest_function(40));
+
+  std::vector<std::uint32_t> value;
+  for (const double number : x.values()) value.push_back(static_cast<int>(number));
+  for (int step = 0; step < 4 * 40; ++step) {
+    std::uint32_t total = 0;
+    for (const std::uint32_t element : value) total += element ^ step % 40;
+    for (std::uint32_t& element : value) element = element * 3 + total;
+  }
+  Numbers expected = x.values();
+  for (int index = 0; index < 16; ++index)
+    expected[index] = static_cast<int>(value[index] + static_cast<int>(expected[index]));
+  unrolled(z.partition({16}), x.view(), 0, 40).sync();
+  EXPECT_TRUE(agree(z.values(), expected));
+  EXPECT_ERROR(unrolled(z.partition({16}), x.view(), 1, 40).sync(), "index 1");
+}
+
 TEST(CpuCodegen, ATransposeBeyondTheCacheIsRight) {
   constexpr i64 rows = 4096, columns = 4096 + 128;
   const tg::Kernel kernel{"turn",

@@ -1,8 +1,14 @@
 // The CPU's compiler: how it is found, its cache, and its failures.
+#include <poll.h>
+#include <sys/stat.h>
+
+#include <csignal>
 #include <future>
+#include <tegula/detail/interop.hpp>
 
 #include "backends/cpu/fixture.hpp"
 #include "fakes/surroundings.hpp"
+#include "support/slow_notice.hpp"
 
 namespace tests {
 namespace {
@@ -64,6 +70,66 @@ TEST_F(CpuCompiler, OneThatHangsIsEndedAndEveryWaiterWakes) {
   for (const std::string& error : {attempt(), other.get()})
     EXPECT_THAT(error, HasSubstr("did not finish within 1 s, and said:\nthinking"));
   EXPECT_THAT(names_in(cache()), IsEmpty());
+}
+
+TEST_F(CpuCompiler, NeitherItNorItsFilesOutliveTheProgram) {
+  if (is_child()) {
+    const ScopedVariable temporaries("TMPDIR", std::getenv("FOLDER"));
+    std::signal(SIGINT, SIG_DFL);
+    doubled(new_cpu({.compiler = std::getenv("COMPILER")}).device());
+    return;
+  }
+  // What the compiler starts holds a pipe open for as long as it lives.
+  const fs::path pipe = folder_.path() / "pipe", folder = folder_.path() / "a '$(folder)";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  fs::create_directory(folder);
+  write_script("mktemp; (echo; sleep 20) >'" + pipe.string() + "'");
+  for (const int signal : {SIGINT, SIGKILL}) {
+    const Child child({{"COMPILER", script()}, {"FOLDER", folder}, {"TMPDIR", temporaries_.path()}});
+    std::ifstream from_compiler(pipe);
+    ASSERT_EQ(from_compiler.get(), '\n');
+    ASSERT_THAT(names_in(folder), testing::SizeIs(1));
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+    kill(child.id(), signal);
+    waitpid(child.id(), nullptr, 0);
+    EXPECT_EQ(from_compiler.get(), EOF);
+    EXPECT_LT(std::chrono::steady_clock::now(), deadline) << "the compiler ran on";
+    while (!fs::is_empty(folder) && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+    EXPECT_THAT(names_in(folder), IsEmpty());
+  }
+}
+
+TEST_F(CpuCompiler, TheHostProgramCanInterruptIt) {
+  tg::detail::interop::set_interrupt_test([] { return true; });
+  EXPECT_ERROR(doubled(with_script("sleep 20")), "was interrupted");
+  tg::detail::interop::set_interrupt_test(nullptr);
+  EXPECT_THAT(names_in(temporaries_.path()), IsEmpty());
+}
+
+TEST(SlowCompileNotice, ReachesOnlyATerminalAndOnlyInTime) {
+  using namespace std::chrono_literals;
+  using tg::detail::SlowCompileNotice;
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+  if (terminal < 0 || unlockpt(terminal) != 0) GTEST_SKIP() << "no terminals here";
+  const int screen = open(ptsname(terminal), O_WRONLY | O_NOCTTY), original = dup(STDERR_FILENO);
+  dup2(screen, STDERR_FILENO);
+  static_cast<void>(SlowCompileNotice("quick", "sm_90", 1h));
+  std::string shown(200, '\0');
+  {
+    const SlowCompileNotice notice("slow", "sm_90", 0ms);
+    pollfd wanted{terminal, POLLIN, 0};
+    shown.resize(poll(&wanted, 1, 10'000) > 0 ? read(terminal, shown.data(), shown.size()) : 0);
+  }
+  dup2(original, STDERR_FILENO);
+  for (const int descriptor : {terminal, screen, original}) close(descriptor);
+  EXPECT_THAT(shown, testing::StartsWith("tegula: still compiling kernel \"slow\" for sm_90"));
+
+  testing::internal::CaptureStderr();
+  {
+    const SlowCompileNotice notice("slow", "sm_90", 0ms);
+    std::this_thread::sleep_for(5ms);
+  }
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
 TEST_F(CpuCompiler, ALaterLaunchTriesAgain) {

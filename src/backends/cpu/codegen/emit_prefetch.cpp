@@ -152,7 +152,7 @@ void Emitter::finish_prefetches() {
                              : text("prefetch<{}>({});", bytes, prefetch.cursor);
       if (prefetch.backlog_element_bytes > 0)
         step += text(" writer.write({});", bytes_of(prefetch.backlog_element_bytes));
-      out_.fill_in(pass.placeholder, step);
+      late_lines_.emplace(pass.placeholder, std::move(step));
     }
   }
 }

@@ -208,8 +208,9 @@ void Emitter::emit_in_order(const Op& op) {
         define_scalar(function.arguments[tile], totals[tile]);
         define_scalar(function.arguments[count + tile], at(tiles[tile], place));
       }
-      emit_ops(function);
+      const int parts = emit_ops(function);
       for (int tile = 0; tile < count; ++tile) out_.line("{} = {};", totals[tile], name(function.yields[tile]));
+      close_parts(parts);
     }
     if (op.code == OpCode::scan) write_totals(place);
     out_.close();

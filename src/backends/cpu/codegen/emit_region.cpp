@@ -5,13 +5,29 @@
 #include "passes/skip_choices.hpp"
 
 namespace tegula::detail::cpu {
+namespace {
 
-void Emitter::emit_ops(const Region& region) {
+constexpr int most_length_of_part = 2000;
+
+}  // namespace
+
+/// A compiler's time grows faster than a function's length. So a long region goes on in a function of its own, which is
+/// a lambda nested in the last, and thereby sees all its variables.
+int Emitter::emit_ops(const Region& region) {
+  int parts = 0;
+  int start = length_;
   std::vector<Prefetch> outer_prefetches = std::exchange(prefetches_, {});
   std::multimap<int, Value> by_last_reader;
   for (int index = 0; index < count_of(region.ops); ++index) {
     const Op& op = region.ops[index];
+    if (length_ - start > most_length_of_part) {
+      out_.line("[&]() __attribute__((noinline)) {{");
+      ++parts;
+      start = length_;
+    }
+    const int names_before = names_;
     emit_op(op, region, index);
+    if (op.regions.empty()) length_ += 1 + names_ - names_before;
     for (const Value value : op.results) {
       if (views_.contains(value)) by_last_reader.emplace(plans_[value].last_reader, value);
     }
@@ -19,6 +35,11 @@ void Emitter::emit_ops(const Region& region) {
   }
   finish_prefetches();
   prefetches_ = std::move(outer_prefetches);
+  return parts;
+}
+
+void Emitter::close_parts(int count) {
+  while (count-- > 0) out_.line("}}();");
 }
 
 void Emitter::release_all(const Region& region) {
@@ -208,8 +229,9 @@ void Emitter::emit_loop(const Op& op) {
     type(argument).is_scalar() ? define_scalar(argument, view.pointer)
                                : settle(argument, {view.pointer, view.strides, view.block});
   }
-  emit_ops(body);
+  const int parts = emit_ops(body);
   assign(carried, body.yields);
+  close_parts(parts);
   release_all(body);
   out_.close();
   settle_results(op, carried);
@@ -244,8 +266,9 @@ void Emitter::emit_branch(const Op& op, const Region& region, int index) {
   out_.open("if ({} != 0)", condition);
   for (const Region& arm : op.regions) {
     if (&arm != op.regions.data()) out_.open_else();
-    emit_ops(arm);
+    const int parts = emit_ops(arm);
     assign(results, arm.yields);
+    close_parts(parts);
     release_all(arm);
   }
   out_.close();

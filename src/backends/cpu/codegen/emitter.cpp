@@ -37,10 +37,21 @@ GeneratedKernel Emitter::emit() {
       out_.line("const i64 t{0}_stride{1} = call->operands[{0}].strides[{1}];", index, axis);
     }
   }
-  emit_ops(function_.body);
+  close_parts(emit_ops(function_.body));
   out_.close();
-  kernel_.source = out_.source();
+  kernel_.source = finished_source();
   return std::move(kernel_);
+}
+
+std::string Emitter::finished_source() const {
+  std::string source;
+  std::string_view rest = out_.source();
+  for (std::size_t begin = 0; (begin = rest.find('@')) != std::string_view::npos;) {
+    const std::size_t end = rest.find('@', begin + 1) + 1;
+    source.append(rest.substr(0, begin)).append(late_lines_.at(std::string(rest.substr(begin, end - begin))));
+    rest.remove_prefix(end);
+  }
+  return source.append(rest);
 }
 
 std::string Emitter::define(const std::string& expression) {

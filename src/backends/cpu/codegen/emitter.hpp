@@ -74,6 +74,8 @@ class Emitter {
   const ir::Type& type(Value value) const { return function_.type(value); }
   static std::string name(Value value) { return text("v{}", value); }
   std::string fresh(std::string_view stem) { return text("{}_{}", stem, names_++); }
+  /// With its placeholders replaced.
+  std::string finished_source() const;
   std::string define(const std::string& expression);
   void define_scalar(Value value, const std::string& expression);
   int take_block(i64 bytes);
@@ -123,7 +125,9 @@ class Emitter {
   std::optional<Value> rounded_to_bf16(Value value) const;
 
   // emit_region.cpp
-  void emit_ops(const Region& region);
+  /// Gives the number of parts that it has opened. The region's values are in scope until those are closed.
+  [[nodiscard]] int emit_ops(const Region& region);
+  void close_parts(int count);
   void release_all(const Region& region);
   void emit_op(const Op& op, const Region& region, int index);
   std::string source_expression(const Op& op) const;
@@ -217,12 +221,14 @@ class Emitter {
   std::vector<Block> blocks_;
   std::map<Value, View> views_;
   std::map<Value, int> grains_;
-  std::map<std::string, std::string> computed_;  // in the innermost loop's body
-  std::vector<Prefetch> prefetches_;             // of the current region
-  std::optional<View> kept_;                     // where the current reduction also stores its operand
-  i64 work_ = 0;                                 // about one for each instruction written so far
-  i64 step_ = 1;                                 // of the loop last opened
+  std::map<std::string, std::string> computed_;    // in the innermost loop's body
+  std::vector<Prefetch> prefetches_;               // of the current region
+  std::map<std::string, std::string> late_lines_;  // by their placeholders, for text that depends on what follows it
+  std::optional<View> kept_;                       // where the current reduction also stores its operand
+  i64 work_ = 0;                                   // about one for each instruction written so far
+  i64 step_ = 1;                                   // of the loop last opened
   int names_ = 0;
+  int length_ = 0;  // about one for each line written so far
 };
 
 }  // namespace tegula::detail::cpu

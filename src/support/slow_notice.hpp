@@ -1,0 +1,25 @@
+// Tells someone at a terminal why a program has gone quiet.
+#pragma once
+
+#include <chrono>
+#include <future>
+#include <string>
+#include <thread>
+
+namespace tegula::detail {
+
+/// If it outlives `patience`, and standard error is a terminal, a line there says that the kernel is being compiled.
+class SlowCompileNotice {
+ public:
+  SlowCompileNotice(const std::string& kernel, const std::string& target,
+                    std::chrono::milliseconds patience = std::chrono::seconds(3));
+  SlowCompileNotice(const SlowCompileNotice&) = delete;
+  SlowCompileNotice& operator=(const SlowCompileNotice&) = delete;
+  ~SlowCompileNotice();
+
+ private:
+  std::promise<void> ended_;
+  std::thread timer_;
+};
+
+}  // namespace tegula::detail

@@ -3,19 +3,18 @@
 
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
-WITH_NVRTC = TEGULA_NVRTC="$$(scripts/setup --print-nvrtc)"
 
 demo: configure
 	cmake --build --preset release -j $(JOBS) --target demo
-	$(WITH_NVRTC) build/release/examples/demo
+	build/release/examples/demo
 
 test: configure
 	cmake --build --preset release -j $(JOBS)
-	$(WITH_NVRTC) ctest --preset release -j $(JOBS)
+	ctest --preset release -j $(JOBS)
 
 bench: configure
 	cmake --build --preset release -j $(JOBS) --target tegula-bench
-	$(WITH_NVRTC) build/release/bench/tegula-bench
+	build/release/bench/tegula-bench
 
 configure:
 	scripts/setup

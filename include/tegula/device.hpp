@@ -30,8 +30,8 @@ struct MemoryStats {
 /// A cheap, copyable handle. Devices last as long as the process, and any thread may use them.
 class Device {
  public:
-  /// The device that TEGULA_DEVICE names; without it, the first supported GPU, or else the CPU. On Blackwell it is
-  /// `tileir` if there is an assembler.
+  /// The device that TEGULA_DEVICE names; without it, the first supported GPU, or else the CPU. From sm_100 to
+  /// sm_110 it is `tileir` if there is an assembler.
   static Device best();
   /// An NVIDIA GPU, through Tegula's own code generator.
   static Device cuda(int ordinal = 0);

@@ -22,14 +22,14 @@ namespace {
 /// Tile IR's cubins need a driver for CUDA 13.
 constexpr int first_tile_ir_driver = 13000;
 
-/// Only Tile IR reaches Blackwell's own tensor-core instructions. Otherwise Tile IR is for a program with no
-/// NVRTC: our generator is the faster on earlier cards, and compiles what a bundle lacks.
+/// Only Tile IR reaches the tcgen05 instructions. Otherwise Tile IR is for a program with no
+/// NVRTC: our generator is the faster where both have been measured, and compiles what a bundle lacks.
 bool prefers_tile_ir(const cuda::Gpu& gpu) {
   if (gpu.driver.version < first_tile_ir_driver) return false;
-  if (gpu.target.sm >= 100 && tileir::Assembler::is_present() && tileir::Assembler::get().knows(gpu.target.name()))
+  if (gpu.target.has_tcgen05() && tileir::Assembler::is_present() && tileir::Assembler::get().knows(gpu.target.name()))
     return true;
-  return bundles::has_any(Generator::tile_ir, gpu.target) && why_no_compiler(Generator::own) &&
-         (gpu.target.sm >= 100 || !bundles::has_any(Generator::own, gpu.target));
+  return bundles::has_any(Generator::tile_ir, gpu.target) && why_no_compiler(Generator::own, gpu.target) &&
+         (gpu.target.has_tcgen05() || !bundles::has_any(Generator::own, gpu.target));
 }
 
 }  // namespace
@@ -42,11 +42,11 @@ Device Device::cuda(int ordinal) { return cuda::CudaBackend::get(ordinal).device
 
 Device Device::tileir(int ordinal) {
   cuda::CudaBackend& backend = cuda::CudaBackend::get(ordinal);
-  if (const int version = backend.gpu().driver.version; version < first_tile_ir_driver) {
+  if (const cuda::Driver& driver = backend.gpu().driver; driver.version < first_tile_ir_driver) {
     fail(
-        "cannot use tileir:{}: the NVIDIA driver is for CUDA {}.{}; upgrade it to one for CUDA 13 or later, or use "
+        "cannot use tileir:{}: the NVIDIA driver is for CUDA {}; upgrade it to one for CUDA 13 or later, or use "
         "cuda",
-        ordinal, version / 1000, version % 1000 / 10);
+        ordinal, driver.version_name());
   }
   return backend.device(Generator::tile_ir);
 }

@@ -4,6 +4,9 @@
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/tileir/assembler.hpp"
 #include "backends/tileir/lowering/lower.hpp"
+#include "support/float_environment.hpp"
+#include "support/slow_notice.hpp"
+#include "support/system.hpp"
 #include "support/text.hpp"
 
 namespace tegula::detail {
@@ -13,6 +16,7 @@ void compile_tile_ir(GpuCode& code, const ir::Function& function, const Facts& f
   const tileir::LoweredKernel lowered = tileir::lower(function, facts, target);
   try {
     const tileir::Assembler& assembler = tileir::Assembler::get();
+    const SlowCompileNotice notice(function.name, target.name());
     code.cubin = assembler.assemble(write_bytecode(lowered.module, assembler.bytecode_version()), target.name());
   } catch (const InternalError&) {
     throw;
@@ -29,7 +33,15 @@ void compile_tile_ir(GpuCode& code, const ir::Function& function, const Facts& f
 
 }  // namespace
 
+int GpuCode::cuda_version() const {
+  // ptxas notes its release in each cubin since CUDA 13, and before that only in Blackwell's.
+  constexpr std::string_view note = "Cuda compilation tools, release ";
+  const std::size_t at = cubin.find(note);
+  return at == std::string::npos ? 12 : static_cast<int>(parse_count(cubin.substr(at + note.size(), 2)).value_or(12));
+}
+
 GpuCode compile_for_gpu(const ir::Function& function, const Facts& facts, cuda::Target target) {
+  const DefaultFloatEnvironment arithmetic;
   GpuCode code;
   code.generator = facts.generator;
   code.can_fail = facts.can_fail();
@@ -45,9 +57,9 @@ GpuCode compile_for_gpu(const ir::Function& function, const Facts& facts, cuda::
   return code;
 }
 
-std::optional<std::string> why_no_compiler(Generator generator) {
+std::optional<std::string> why_no_compiler(Generator generator, std::optional<cuda::Target> target) {
   try {
-    generator == Generator::own ? void(cuda::Nvrtc::get()) : void(tileir::Assembler::get());
+    generator == Generator::own ? cuda::Nvrtc::get(target).require_driver() : void(tileir::Assembler::get());
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();

@@ -21,12 +21,15 @@ struct KernelInterface {
 
 struct GpuCode : KernelInterface {
   std::string cubin;
+
+  /// The major version of the CUDA that compiled it.
+  int cuda_version() const;
 };
 
 /// Through the caches. `facts` name the generator.
 GpuCode compile_for_gpu(const ir::Function& function, const Facts& facts, cuda::Target target);
 
-/// Why NVRTC or tileiras cannot be used, if it cannot.
-std::optional<std::string> why_no_compiler(Generator generator);
+/// Why NVRTC or tileiras cannot make code for that card under this machine's driver, if it cannot.
+std::optional<std::string> why_no_compiler(Generator generator, std::optional<cuda::Target> target = std::nullopt);
 
 }  // namespace tegula::detail

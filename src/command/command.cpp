@@ -5,6 +5,7 @@
 #include "backends/cpu/cpu_backend.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/nvrtc.hpp"
+#include "backends/gpu_code.hpp"
 #include "backends/tileir/assembler.hpp"
 #include "runtime/disk_cache.hpp"
 #include "support/subprocess.hpp"
@@ -60,25 +61,27 @@ std::string describe_cache() {
 /// Only a wrong setting makes it fail: a machine with no GPU is not at fault.
 int show_info() {
   std::cout << "Tegula " TEGULA_VERSION "\n\nTools\n";
-  report("NVIDIA driver", [] {
-    const int version = found_driver().version;
-    return text("for CUDA {}.{}", version / 1000, version % 1000 / 10);
+  report("NVIDIA driver", [] { return "for CUDA " + found_driver().version_name(); });
+  report("NVRTC", [] {
+    const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get();
+    nvrtc.require_driver();
+    return text("{}, at {}", nvrtc.version(), nvrtc.file());
   });
-  const bool has_nvrtc = report("NVRTC", [] { return cuda::Nvrtc::get().version(); });
-  const bool has_assembler = report("tileiras", [] { return tileir::Assembler::get().description(); });
+  report("tileiras", [] { return tileir::Assembler::get().description(); });
   report("C++ compiler", compiler_version);
 
   std::cout << "\nDevices\n";
-  const auto report_gpu = [](const std::string& name, std::string_view missing_tool) {
+  const auto report_gpu = [](const std::string& name, Generator generator, std::string_view tool) {
     report(name, [&] {
       const Device gpu = Device::named(name);
+      const bool compiles = !why_no_compiler(generator, cuda::Target{gpu.compute_capability()});
       return text("{}, sm_{}, {} multiprocessors{}", gpu.description(), gpu.compute_capability(), gpu.multiprocessors(),
-                  missing_tool.empty() ? "" : text("; without {}, it runs only bundles", missing_tool));
+                  compiles ? "" : text("; without {} for it, it runs only bundles", tool));
     });
   };
   for (int ordinal = 0; ordinal < Device::cuda_count(); ++ordinal) {
-    report_gpu(text("cuda:{}", ordinal), has_nvrtc ? "" : "NVRTC");
-    report_gpu(text("tileir:{}", ordinal), has_assembler ? "" : "tileiras");
+    report_gpu(text("cuda:{}", ordinal), Generator::own, "an NVRTC");
+    report_gpu(text("tileir:{}", ordinal), Generator::tile_ir, "a tileiras");
   }
   if (Device::cuda_count() == 0) {
     report("cuda, tileir", [] {

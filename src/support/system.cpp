@@ -1,12 +1,14 @@
 #include "support/system.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
+#include <span>
 
 #include "support/text.hpp"
 
@@ -49,6 +51,25 @@ bool publish_file(const std::filesystem::path& path, std::string_view bytes) {
   const bool published = close(file) == 0 && bytes.empty() && rename(draft.c_str(), path.c_str()) == 0;
   if (!published) unlink(draft.c_str());
   return published;
+}
+
+std::vector<std::filesystem::path> library_folders() {
+  void* const program = dlopen(nullptr, RTLD_LAZY);
+  Dl_serinfo sizes{};
+  if (dlinfo(program, RTLD_DI_SERINFOSIZE, &sizes) != 0) return {};
+  // The list and its strings run on past the structure's end.
+  std::vector<Dl_serinfo> memory(sizes.dls_size / sizeof sizes + 1, sizes);
+  if (dlinfo(program, RTLD_DI_SERINFO, memory.data()) != 0) return {};
+  std::vector<std::filesystem::path> folders;
+  for (const Dl_serpath& entry : std::span(&memory[0].dls_serpath[0], sizes.dls_cnt)) {
+    if (entry.dls_name[0] == '/') folders.emplace_back(entry.dls_name);
+  }
+  return folders;
+}
+
+std::filesystem::path SharedLibrary::file() const {
+  const link_map* map = nullptr;
+  return dlinfo(handle_, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : path_;
 }
 
 std::optional<SharedLibrary> SharedLibrary::open(const std::string& path, std::string& reasons) {

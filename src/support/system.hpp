@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tegula::detail {
 
@@ -23,11 +24,19 @@ inline constexpr std::string_view draft_suffix = ".XXXXXX";
 /// Writes beside `path` and renames, so that a reader sees the whole file or none of it. False if that fails.
 bool publish_file(const std::filesystem::path& path, std::string_view bytes);
 
+/// Where the loader looks for this program's libraries, apart from its cache: the program's run path, LD_LIBRARY_PATH
+/// and the system's folders. Only absolute ones are given.
+std::vector<std::filesystem::path> library_folders();
+
 /// A library loaded at run time. It is never unloaded, since threads and destructors may still call into it.
 class SharedLibrary {
  public:
   /// On failure, appends the loader's reason to `reasons`.
   static std::optional<SharedLibrary> open(const std::string& path, std::string& reasons);
+
+  bool is_same_as(const SharedLibrary& other) const { return handle_ == other.handle_; }
+  /// The file that the loader found.
+  std::filesystem::path file() const;
 
   /// Throws an Error if the library lacks the function.
   template <class Function>

@@ -1,11 +1,18 @@
-// A stand-in for NVRTC, whose cubin is the option that names the architecture, then the source.
-// The environment steers it:
-//   FAKE_NVRTC_MAJOR  its version
+// A stand-in for NVRTC, whose cubin is the option that names the architecture, then the source and ptxas's note.
+// A file named `release` beside a copy gives its version and architectures, as in "12 4 80 90". The environment has:
+//   FAKE_NVRTC_MAJOR  its version otherwise
 //   FAKE_NVRTC_MOOD   "failing" for an error, or "silent" for success with no log and no cubin
+#include <dlfcn.h>
+
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace {
 
@@ -20,22 +27,30 @@ std::string setting(const char* name, const char* otherwise) {
   return value != nullptr ? value : otherwise;
 }
 
+std::vector<int> release() {
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&release), &own);
+  std::ifstream file(std::filesystem::path(own.dli_fname).replace_filename("release"));
+  if (!file) return {std::stoi(setting("FAKE_NVRTC_MAJOR", "12")), 99, 80, 90};
+  return {std::istream_iterator<int>(file), {}};
+}
+
 }  // namespace
 
 extern "C" {
 
 int nvrtcVersion(int* major, int* minor) {
-  *major = std::stoi(setting("FAKE_NVRTC_MAJOR", "12"));
-  *minor = 99;
+  *major = release()[0];
+  *minor = release()[1];
   return 0;
 }
 int nvrtcGetNumSupportedArchs(int* count) {
-  *count = 2;
+  *count = static_cast<int>(release().size()) - 2;
   return 0;
 }
 int nvrtcGetSupportedArchs(int* architectures) {
-  architectures[0] = 80;
-  architectures[1] = 90;
+  const std::vector<int> numbers = release();
+  std::copy(numbers.begin() + 2, numbers.end(), architectures);
   return 0;
 }
 const char* nvrtcGetErrorString(int) { return "NVRTC_ERROR_COMPILATION"; }
@@ -63,7 +78,8 @@ int nvrtcCompileProgram(Program* program, int count, const char* const* options)
       "ptxas info    : Used 24 registers\n";
   for (int index = 0; index < count; ++index) {
     if (std::string_view(options[index]).starts_with("--gpu-architecture="))
-      program->cubin = options[index] + ("\n" + program->source) + '\0';
+      program->cubin = options[index] + ("\n" + program->source) + "Cuda compilation tools, release " +
+                       std::to_string(release()[0]) + ".0" + '\0';
   }
   return 0;
 }

@@ -13,7 +13,7 @@ inline fs::path write_tileiras(const fs::path& folder, const std::string& body =
   fs::path script = folder / "tileiras";
   fs::create_directories(folder);
   write_file(script, "#!/bin/sh\ncase $1 in\n--version) echo 'release, V" + release +
-                         "' ;;\n--help) echo '=sm_90 - =sm_100 -' ;;\n*) " + body + " ;;\nesac\n");
+                         "' ;;\n--help) echo '=sm_90 - =sm_100 - =sm_120 -' ;;\n*) " + body + " ;;\nesac\n");
   fs::permissions(script, fs::perms::owner_all);
   return script;
 }

@@ -8,6 +8,7 @@
 #include <tegula/bundle.hpp>
 
 #include "backends/bundles/format.hpp"
+#include "backends/cuda/driver.hpp"
 #include "backends/dump.hpp"
 #include "backends/tileir/lowering/lower.hpp"
 #include "support/hash.hpp"
@@ -21,6 +22,11 @@ namespace {
 constexpr std::size_t most_bundle_bytes = std::size_t{4} << 30;
 
 std::atomic<int> fallbacks{0};
+
+bool is_loadable(const Entry& entry) {
+  const cuda::Driver* driver = cuda::Driver::find();
+  return driver == nullptr || driver->loads_code_of(entry.code.cuda_version());
+}
 
 class Registry {
  public:
@@ -110,6 +116,13 @@ std::string narrow(std::vector<const Entry*>& entries, const PreparedLaunch& lau
                 example, identity.signature);
   if (leaves_none([&](const Entry& entry) { return entry.identity.fingerprint == identity.fingerprint; }))
     return "the bundled kernel of that name and signature computes something else";
+  const int version = entries[0]->code.cuda_version();
+  if (leaves_none(is_loadable)) {
+    return text(
+        "the bundles' code for it is from CUDA {}, but the NVIDIA driver is for CUDA {}, so upgrade the driver or "
+        "build with an NVRTC no newer than it",
+        version, cuda::Driver::find()->version_name());
+  }
   if (leaves_none([&](const Entry& entry) { return serves(entry, identity, launch.facts, launch.kernel->function()); }))
     return "each of its bundled variants assumes something that this launch does not give";
   return "";
@@ -128,7 +141,13 @@ GpuCode find_or_compile(const PreparedLaunch& launch, cuda::Target target) {
     return compile_for_gpu(function, launch.facts, target);
   };
   auto entries = Registry::get().named(function.name);
-  if (!entries) return compile();
+  if (!entries) {
+    // The compilation comes first, since it has the better words for every obstacle but the driver.
+    GpuCode code = compile();
+    if (const auto obstacle = why_no_compiler(launch.facts.generator, target))
+      fail("cannot compile kernel {} for {}: {}", quote(function.name), target.name(), *obstacle);
+    return code;
+  }
   const std::string lack = narrow(*entries, launch, target);
   const Identity identity = Identity::of(*launch.kernel);
   const auto merit = [&](const Entry* entry) {
@@ -137,7 +156,7 @@ GpuCode find_or_compile(const PreparedLaunch& launch, cuda::Target target) {
   };
   const Entry* best = entries->empty() ? nullptr : std::ranges::max(*entries, {}, merit);
   if (best == nullptr || !is_exact(*best, identity, launch.facts)) {
-    const auto obstacle = why_no_compiler(launch.facts.generator);
+    const auto obstacle = why_no_compiler(launch.facts.generator, target);
     if (!obstacle) return compile();
     if (best == nullptr) {
       // What no compiler could help with is the better reason.

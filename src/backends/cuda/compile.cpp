@@ -40,7 +40,7 @@ KernelResources read_resources(const GeneratedKernel& kernel, const std::string&
 
 const Nvrtc& nvrtc_for(const std::string& name, Target target) {
   try {
-    return Nvrtc::get();
+    return Nvrtc::get(target);
   } catch (const Error& error) {
     fail("cannot compile kernel {} for {}: {}", quote(name), target.name(), error.what());
   }

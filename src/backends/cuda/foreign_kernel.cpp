@@ -97,7 +97,9 @@ class ForeignCode {
     if (kind_ != CodeKind::source) return code_;
     std::vector<std::string> flags{"--gpu-architecture=" + target.compiler_name()};
     flags.insert(flags.end(), options_.begin(), options_.end());
-    return cuda::Nvrtc::get().compile(code_, target, entry_, flags, (identifier(entry_) + ".cu").c_str()).cubin;
+    const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get(target);
+    nvrtc.require_driver();
+    return nvrtc.compile(code_, target, entry_, flags, (identifier(entry_) + ".cu").c_str()).cubin;
   }
 
   CodeKind kind_;

@@ -1,10 +1,13 @@
 #include "backends/cuda/nvrtc.hpp"
 
+#include <algorithm>
 #include <memory>
 
 #include "backends/cuda/driver.hpp"
+#include "backends/cuda/find_nvrtc.hpp"
 #include "support/integers.hpp"
-#include "support/python_packages.hpp"
+#include "support/once_map.hpp"
+#include "support/slow_notice.hpp"
 #include "support/text.hpp"
 
 namespace tegula::detail::cuda {
@@ -12,24 +15,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> candidates() {
-  if (const auto chosen = environment("TEGULA_NVRTC")) return {*chosen};
-  std::vector<std::string> paths;
-  // A driver cannot load code from a later major version than its own.
-  const Driver* driver = Driver::find();
-  for (int major = driver != nullptr && driver->version < 13000 ? 12 : 13; major >= 12; --major) {
-    const std::string file = text("libnvrtc.so.{}", major);
-    paths.push_back(file);
-    for (const auto& root : {environment("CUDA_HOME"), environment("CUDA_PATH"), {"/usr/local/cuda"}}) {
-      if (root) paths.push_back(fs::path(*root) / "lib64" / file);
-    }
-    for (const fs::path& folder : python_package_folders()) {
-      const fs::path path = folder / "nvidia" / (major == 12 ? "cuda_nvrtc" : "cu13") / "lib" / file;
-      if (std::error_code ignored; fs::exists(path, ignored)) paths.push_back(path);
-    }
-  }
-  return paths;
+/// The newest release of a major version knows every card that an earlier one does.
+std::string how_to_install(int major) {
+  return text(
+      "Install the CUDA toolkit's latest release of {0}, or run `pip install {1} --upgrade` and, outside Python, set "
+      "TEGULA_NVRTC to its libnvrtc.so.{0}; or set TEGULA_DEVICE=cpu",
+      major, major == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
 }
+
+int newest_for_driver() { return Driver::find() == nullptr || Driver::find()->loads_code_of(13) ? 13 : 12; }
 
 /// NVRTC opens its built-ins by name alone, which fails in a folder that the loader does not search.
 void preload_builtins_beside(const fs::path& library) {
@@ -42,28 +36,65 @@ void preload_builtins_beside(const fs::path& library) {
   }
 }
 
-SharedLibrary find_library() {
-  std::string reasons;
-  for (const std::string& path : candidates()) {
-    if (auto library = SharedLibrary::open(path, reasons)) {
-      preload_builtins_beside(path);
-      return *std::move(library);
-    }
-  }
-  fail(
-      "NVRTC, which compiles GPU kernels, was not found ({}). Install the CUDA toolkit, 12 or 13, or run `pip install "
-      "nvidia-cuda-nvrtc-cu12` and, outside Python, set TEGULA_NVRTC to its libnvrtc.so.12; or set TEGULA_DEVICE=check",
-      reasons);
-}
-
 }  // namespace
 
-const Nvrtc& Nvrtc::get() {
-  static const auto* const instance = new Nvrtc(find_library());
-  return *instance;
+struct Nvrtc::Found {
+  std::vector<Nvrtc> usable;  // the newest first
+  std::string reasons;        // why others are not
+
+  explicit Found(const std::vector<std::string>& paths) {
+    std::vector<SharedLibrary> seen;
+    for (const std::string& path : paths) {
+      const auto library = SharedLibrary::open(path, reasons);
+      if (!library || std::ranges::any_of(seen, [&](const SharedLibrary& other) { return library->is_same_as(other); }))
+        continue;
+      seen.push_back(*library);
+      try {
+        usable.push_back(Nvrtc(*library));
+        preload_builtins_beside(library->file());
+      } catch (const Error& error) {
+        reasons += text("{}{}", reasons.empty() ? "" : "; ", error.what());
+      }
+    }
+    std::ranges::stable_sort(usable, std::greater(),
+                             [](const Nvrtc& one) { return std::pair(one.major_, one.minor_); });
+  }
+};
+
+const Nvrtc& Nvrtc::get(std::optional<Target> target) {
+  // A failed search is remembered too, since each launch from a bundle may ask.
+  static auto* const searches = new OnceMap<Found>;
+  const auto chosen = environment("TEGULA_NVRTC");
+  const int first = chosen ? 13 : newest_for_driver();
+  const Nvrtc* unsuited = nullptr;
+  std::string reasons;
+  // One that is too new for the driver comes last. It still serves for bundles and reports.
+  for (const int major : {first, first == 13 ? 12 : 13}) {
+    const Found& found = searches->get(chosen ? "chosen " + *chosen : std::to_string(major),
+                                       [&] { return Found(chosen ? std::vector{*chosen} : nvrtc_paths(major)); });
+    for (const Nvrtc& nvrtc : found.usable) {
+      if (!target || contains(nvrtc.architectures_, target->sm)) return nvrtc;
+      if (unsuited == nullptr) unsuited = &nvrtc;
+    }
+    reasons += (reasons.empty() ? "" : "; ") + found.reasons;
+    if (chosen) break;
+  }
+  if (unsuited != nullptr)
+    fail("NVRTC {} does not know {}; it is at {}. {}", unsuited->version(), target.value_or(Target()).name(),
+         quote(unsuited->file_), how_to_install(newest_for_driver()));
+  // Version 12 serves every driver.
+  fail("NVRTC, which compiles GPU kernels, was not found ({}). {}", reasons, how_to_install(12));
 }
 
-Nvrtc::Nvrtc(const SharedLibrary& library) {
+void Nvrtc::require_driver() const {
+  if (Driver::find() == nullptr || Driver::find()->loads_code_of(major_)) return;
+  fail(
+      "NVRTC {}, at {}, makes code that the NVIDIA driver, which is for CUDA {}, cannot load. {}; or upgrade the "
+      "driver",
+      version(), quote(file_), Driver::find()->version_name(), how_to_install(Driver::find()->version / 1000));
+}
+
+Nvrtc::Nvrtc(const SharedLibrary& library) : file_(library.file()) {
   int (*get_version)(int*, int*) = nullptr;
   library.load(get_version, "nvrtcVersion");
   if (get_version(&major_, &minor_) != 0 || major_ < 12)
@@ -103,10 +134,7 @@ std::vector<std::string> Nvrtc::options(Target target) const {
 
 Binary Nvrtc::compile(const std::string& source, Target target, const std::string& kernel,
                       const std::vector<std::string>& flags, const char* file) const {
-  if (!contains(architectures_, target.sm)) {
-    fail("cannot compile kernel {}: NVRTC {} does not know {}; install a newer one, or name another target",
-         quote(kernel), version(), target.name());
-  }
+  const SlowCompileNotice notice(kernel, target.name());
   Binary binary;
   const auto check = [&](int result) {
     if (result == 0) return;

@@ -16,11 +16,15 @@ struct Binary {
 
 class Nvrtc {
  public:
-  /// Throws an Error that says how to install it.
-  static const Nvrtc& get();
+  /// The one that TEGULA_NVRTC names; or else the newest that knows the target, and if possible suits the driver.
+  /// Throws an Error that says which to install.
+  static const Nvrtc& get(std::optional<Target> target = std::nullopt);
+  /// Throws likewise if the driver cannot load its code.
+  void require_driver() const;
 
   /// As in "13.0".
   std::string version() const;
+  const std::string& file() const { return file_; }
   std::vector<std::string> options(Target target) const;
   /// `kernel` names the kernel in errors.
   Binary compile(const std::string& source, Target target, const std::string& kernel) const {
@@ -30,10 +34,13 @@ class Nvrtc {
                  const std::vector<std::string>& flags, const char* file) const;
 
  private:
+  struct Found;
+
   explicit Nvrtc(const SharedLibrary& library);
 
   using Program = struct ProgramState*;
 
+  std::string file_;
   int major_ = 0;
   int minor_ = 0;
   std::vector<int> architectures_;

@@ -14,6 +14,8 @@ struct Target {
 
   bool is_supported() const { return sm >= 80; }
   bool has_wgmma() const { return sm == 90; }
+  /// The data centre's Blackwell has these tensor-core instructions, and sm_120 does not.
+  bool has_tcgen05() const { return sm >= 100 && sm < 120; }
   bool multiplies_8_bit_floats() const { return sm >= 89; }
   /// The most that one block can have.
   int max_shared_bytes() const;

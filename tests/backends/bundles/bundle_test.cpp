@@ -222,6 +222,23 @@ tg::Launch stored_launch(tg::TensorView<float> z, i64 offset, int last_pick = 1)
                         tg::Tensor<int>::from(z.device(), {0, last_pick}, {1, 2}), 0.5f, 2);
 }
 
+// The stored bundle is from CUDA 13.
+TEST_F(Bundles, FromANewerCudaThanTheDriversArePassedOver) {
+  for (const std::string nvrtc : {"absent", "libfake-nvrtc.so"}) {
+    if (passed_to_child(
+            {{"TEGULA_BUNDLES", stored_bundle()}, {"TEGULA_NVRTC", fakes() / nvrtc}, {"FAKE_CUDA_VERSION", "12080"}}))
+      continue;
+    auto z = tg::Tensor<float>::zeros(tg::Device::cuda(), {1, 8});
+    if (has_nvrtc()) {
+      stored_launch(z.view(), 0).sync();
+      EXPECT_EQ(tg::detail::cuda::compilation_count(), 1);
+    } else {
+      EXPECT_ERROR(stored_launch(z.view(), 0).sync(), "is from CUDA 13, but the NVIDIA driver is for CUDA 12.8");
+    }
+    return;
+  }
+}
+
 class StoredBundle : public testing::Test {
  protected:
   static bool passed_to_child() {

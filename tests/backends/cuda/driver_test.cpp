@@ -6,7 +6,11 @@
 #endif
 
 #include "backends/cuda/compile.hpp"
+#include "backends/cuda/find_nvrtc.hpp"
+#include "backends/cuda/nvrtc.hpp"
+#include "backends/gpu_code.hpp"
 #include "fakes/surroundings.hpp"
+#include "runtime/launch.hpp"
 
 namespace tests {
 namespace {
@@ -40,7 +44,7 @@ TEST_F(Driver, WithoutOneTheCpuIsChosenQuietly) {
   if (passed_to_child({{"LD_LIBRARY_PATH", scratch()}})) return;
   EXPECT_THAT(error_of([] { tg::Device::cuda(); }),
               AllOf(HasSubstr("no NVIDIA driver was found"), HasSubstr("libcuda.so.1"),
-                    HasSubstr("install one for CUDA 12 or later. To run without a GPU, set TEGULA_DEVICE=check")));
+                    HasSubstr("install one for CUDA 12 or later. To run without a GPU, set TEGULA_DEVICE=cpu")));
   EXPECT_EQ(tg::Device::cuda_count(), 0);
   EXPECT_EQ(warnings_on_choosing("cpu"), "");
 }
@@ -55,6 +59,11 @@ TEST_F(Driver, OneThatFailsToStartGivesItsCode) {
   if (passed_to_child({{"FAKE_CUDA_INIT", "803"}})) return;
   EXPECT_ERROR(tg::Device::cuda(), "cannot start the NVIDIA driver: unknown error (803)");
   EXPECT_THAT(warnings_on_choosing("cpu"), HasSubstr("running on the CPU: cannot start the NVIDIA driver"));
+}
+
+TEST_F(Driver, OneThatAnotherLibraryStartedBeforeAForkSaysSo) {
+  if (passed_to_child({{"FAKE_CUDA_INIT", "3"}})) return;
+  EXPECT_ERROR(tg::Device::cuda(), "a process made by fork cannot use its parent's CUDA");
 }
 
 TEST_F(Driver, OneThatSeesNoCardsIsNoCauseForAWarning) {
@@ -78,7 +87,8 @@ TEST_F(Driver, GpusAreNamedByTheirOrdinals) {
 TEST_F(Driver, AnUnsupportedCardFallsBackWithOneWarning) {
   if (passed_to_child({{"FAKE_CUDA_CARDS", "75"}})) return;
   const std::string reason = error_of([] { tg::Device::cuda(); });
-  EXPECT_THAT(reason, HasSubstr("the Fake 75 is sm_75, and Tegula needs sm_80 (Ampere) or later; use a newer card"));
+  EXPECT_THAT(reason, HasSubstr("the Fake 75 is sm_75, and Tegula needs sm_80 (Ampere) or later; use a newer card, or "
+                                "set TEGULA_DEVICE=cpu"));
   EXPECT_EQ(warnings_on_choosing("cpu"), "tegula: running on the CPU: " + reason + "\n");
   const ScopedVariable chosen("TEGULA_DEVICE", "cuda");
   EXPECT_ERROR(tg::Device::best(), "TEGULA_DEVICE: " + reason);
@@ -154,7 +164,57 @@ TEST_F(Nvrtc, OneThatIsTooOldIsRefused) {
 
 TEST_F(Nvrtc, ACardThatItDoesNotKnowAsksForANewerOne) {
   if (passed_to_child({{"FAKE_CUDA_CARDS", "120"}})) return;
-  EXPECT_ERROR(fill_on(tg::Device::cuda()).sync(), "\"fill\": NVRTC 12.99 does not know sm_120; install a newer one");
+  EXPECT_ERROR(fill_on(tg::Device::cuda()).sync(), "\"fill\" for sm_120: NVRTC 12.99 does not know sm_120");
+  EXPECT_ERROR(fill_on(tg::Device::cuda()).sync(),
+               "latest release of 13, or run `pip install nvidia-cuda-nvrtc --upgrade`");
+}
+
+TEST_F(Nvrtc, OneThatIsNewerThanTheDriverSaysWhichToInstall) {
+  if (passed_to_child({{"FAKE_NVRTC_MAJOR", "13"}, {"FAKE_CUDA_VERSION", "12040"}})) return;
+  const tg::Launch launch = fill_on(tg::Device::cuda());
+  const auto advises = AllOf(HasSubstr("NVRTC 13.99"), HasSubstr("driver, which is for CUDA 12.4, cannot load"),
+                             HasSubstr("nvidia-cuda-nvrtc-cu12"));
+  EXPECT_THAT(error_of([&] { launch.sync(); }), advises);
+  const auto foreign = tg::unsafe::ForeignKernel::from_source("void nothing() {}", "nothing");
+  auto z = tg::Tensor<float>::zeros(tg::Device::cuda(), {1});
+  EXPECT_THAT(error_of([&] { foreign({{1}, {1}}, tg::unsafe::writes(z)).sync(); }), advises);
+  EXPECT_EQ(launch.cuda_resources("sm_90").registers, 24) << "a report needs no driver";
+}
+
+// No real NVRTC has these versions, or knows sm_900 and sm_910.
+TEST_F(Nvrtc, TheNewestThatSuitsTheDriverAndTheCardIsChosen) {
+  std::string search = fakes();
+  for (const std::string release : {"12 50 80 90 910", "13 50 90 900", "12 60 80 90 900"}) {
+    const fs::path folder = scratch() / release;
+    fs::create_directory(folder);
+    fs::copy_file(fakes() / "libfake-nvrtc.so", folder / ("libnvrtc.so." + release.substr(0, 2)));
+    write_file(folder / "release", release);
+    search += ":" + folder.string();
+  }
+  for (const char* driver : {"12040", "13000"}) {
+    if (passed_to_child({{"LD_LIBRARY_PATH", search}, {"TEGULA_NVRTC", ""}, {"FAKE_CUDA_VERSION", driver}})) continue;
+    const char* const newest = std::getenv("FAKE_CUDA_VERSION") == std::string("13000") ? "13.50" : "12.60";
+    EXPECT_EQ(cuda::Nvrtc::get(cuda::Target{90}).version(), newest);
+    EXPECT_EQ(cuda::Nvrtc::get(cuda::Target{900}).version(), newest);
+    EXPECT_EQ(cuda::Nvrtc::get(cuda::Target{910}).version(), "12.50");
+    EXPECT_ERROR(cuda::Nvrtc::get(cuda::Target{920}), std::string("NVRTC ") + newest + " does not know sm_920");
+    fill_on(tg::Device::cuda()).sync();
+    return;
+  }
+}
+
+TEST(FetchedNvrtc, IsFoundByProgramsInTheTree) {
+  const fs::path fetched =
+      fs::path(TEGULA_TESTS_DIR).parent_path() / "build/nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12";
+  if (!fs::exists(fetched)) GTEST_SKIP() << "scripts/setup --fetch-nvrtc has not been run";
+  EXPECT_THAT(cuda::nvrtc_paths(12), testing::Contains(fetched.string()));
+}
+
+TEST(FetchedNvrtc, AndAnyOtherNotesItsVersionInItsCode) {
+  if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
+  const tg::detail::PreparedLaunch launch = tg::detail::prepare(fill_on(tg::Device::check()));
+  EXPECT_EQ(tg::detail::compile_for_gpu(launch.kernel->function(), launch.facts, {90}).cuda_version(),
+            std::stoi(cuda::Nvrtc::get(cuda::Target{90}).version()));
 }
 
 TEST_F(Nvrtc, ResourcesComeFromItsReport) {
@@ -194,6 +254,7 @@ TEST(DriverHeader, ConstantsAreThoseOfTheToolkit) {
   const auto number = [](auto constant) { return static_cast<int>(constant); };
   EXPECT_EQ(cuda::success, number(CUDA_SUCCESS));
   EXPECT_EQ(cuda::error_out_of_memory, number(CUDA_ERROR_OUT_OF_MEMORY));
+  EXPECT_EQ(cuda::error_not_initialised, number(CUDA_ERROR_NOT_INITIALIZED));
   EXPECT_EQ(cuda::error_no_device, number(CUDA_ERROR_NO_DEVICE));
   EXPECT_EQ(cuda::attribute_multiprocessor_count, number(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
   EXPECT_EQ(cuda::attribute_capability_major, number(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));

@@ -90,8 +90,9 @@ TEST_F(Tileiras, IsFoundInAToolkitOrAmongPythonsPackages) {
   fill_with(1).sync();
 }
 
-TEST_F(Tileiras, IsBestOnlyOnABlackwellThatItKnows) {
-  for (const auto& [card, best] : {std::pair{"90", "cuda:0"}, {"100", "tileir:0"}, {"120", "cuda:0"}}) {
+TEST_F(Tileiras, IsBestOnlyOnACardWithTcgen05ThatItKnows) {
+  for (const auto& [card, best] :
+       {std::pair{"90", "cuda:0"}, {"100", "tileir:0"}, {"103", "cuda:0"}, {"120", "cuda:0"}}) {
     if (passed_to_child({{"FAKE_CUDA_CARDS", card}, {"EXPECTED", best}})) continue;
     const ScopedVariable chosen("TEGULA_TILEIRAS", write_tileiras(scratch()));
     EXPECT_EQ(tg::Device::best().name(), std::getenv("EXPECTED"));

@@ -53,6 +53,14 @@ class MmaSync : Product {
         "}}\n",
         name, result_.dtype, instruction_depth(dtype_), is_float(dtype_) ? "f32" : "s32", ptx_type(0), ptx_type(1),
         is_float(dtype_) ? 'f' : 'r');
+    if (is_float(dtype_) && size_of(dtype_) == 1) {
+      emitter_.needs.helpers[name] = text(
+          "#if NVRTC_VERSION >= 1204\n{0}#else\n"
+          "DEVICE void {1}(f32* d, const u32* a, const u32* b) {{\n"
+          "  UNROLL for (int half = 0; half < 2; ++half) mma_sync_by_f16<{2}, {3}>(d + 4 * half, a, b + 2 * half);\n"
+          "}}\n#endif\n",
+          emitter_.needs.helpers[name], name, ptx_type(0), ptx_type(1));
+    }
     return name;
   }
 };

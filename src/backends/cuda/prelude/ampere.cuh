@@ -80,3 +80,22 @@ struct SharedOperand {
     }
   }
 };
+
+// What mma.sync.m16n8k32 does with 8-bit floats, for an NVRTC older than 12.4, which lacks it. f16 holds them exactly.
+// A thread's four neighbours along K take the places that two pairs have in m16n8k16, in A and in B alike.
+template <class T>
+DEVICE u32 two_as_f16(u32 bytes) {
+  f16 first, second;
+  narrow(first, second, widen(T(u8(bytes))), widen(T(u8(bytes >> 8))));
+  return u32(first) | u32(second) << 16;
+}
+template <class A, class B>
+DEVICE void mma_sync_by_f16(f32* d, const u32* a, const u32* b) {
+  UNROLL for (int part = 0; part < 2; ++part, a += 2, ++b) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(two_as_f16<A>(a[0])), "r"(two_as_f16<A>(a[1])), "r"(two_as_f16<A>(a[0] >> 16)),
+          "r"(two_as_f16<A>(a[1] >> 16)), "r"(two_as_f16<B>(*b)), "r"(two_as_f16<B>(*b >> 16)));
+  }
+}

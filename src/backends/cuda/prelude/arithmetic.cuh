@@ -89,6 +89,10 @@ DEVICE To to_integer(From value) {
   }
 }
 
+// NVRTC has the conversions for sm_89 only since 12.1.
+#define NVRTC_VERSION (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
+#define CONVERTS_8_BIT_FLOATS (__CUDA_ARCH__ >= 900 || (__CUDA_ARCH__ >= 890 && NVRTC_VERSION >= 1201))
+
 DEVICE f32 widen(bf16 x) { return __uint_as_float(u32(x) << 16); }
 DEVICE f32 widen(tf32 x) { return __uint_as_float(u32(x) & 0xffffe000); }
 DEVICE f32 widen(f16 x) {
@@ -98,7 +102,7 @@ DEVICE f32 widen(f16 x) {
 }
 DEVICE f32 widen(e5m2 x) { return widen(f16(u16(x) << 8)); }
 DEVICE f32 widen(e4m3 x) {
-#if __CUDA_ARCH__ >= 890
+#if CONVERTS_8_BIT_FLOATS
   u32 pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x)));
   return widen(f16(pair));
@@ -154,7 +158,7 @@ DEVICE void narrow(tf32& first, tf32& second, f32 a, f32 b) {
   first = tf32(a != a ? 0x7fffe000 : round_low_bits(__float_as_uint(a), 13) << 13);
   second = tf32(b != b ? 0x7fffe000 : round_low_bits(__float_as_uint(b), 13) << 13);
 }
-#if __CUDA_ARCH__ >= 890
+#if CONVERTS_8_BIT_FLOATS
 // The pair leaves the asm in 32 bits. Given 16, ptxas 13.0 may fuse two conversions into one packed register, and then
 // take the wrong byte of it for an element that is also used alone.
 DEVICE void narrow(e4m3& first, e4m3& second, f32 a, f32 b) {

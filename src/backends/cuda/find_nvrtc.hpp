@@ -1,0 +1,13 @@
+// Where NVRTC may be.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tegula::detail::cuda {
+
+/// What to give the loader for each NVRTC of that major version: its bare name, then every such file on the program's
+/// library path, in a toolkit or among Python's packages. Some may be the same library.
+std::vector<std::string> nvrtc_paths(int major);
+
+}  // namespace tegula::detail::cuda

@@ -1,5 +1,6 @@
 """What DLPack does not say about each array library. None is imported: an array of one shows that it has been."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -33,11 +34,19 @@ def stream_owner(handle: int, ordinal: int) -> object:
     return stream if stream is not None and stream.ptr == handle else None
 
 
+def _on_its_gpu(array: Any, library: str) -> contextlib.AbstractContextManager[object]:
+    """PyTorch exports only from the current GPU, and CuPy orders an export after the current GPU's stream."""
+    if library == "torch" and array.is_cuda:
+        return sys.modules["torch"].cuda.device(array.device.index)
+    return array.device if library == "cupy" else contextlib.nullcontext()
+
+
 def export(array: Any, library: str, stream: int | None) -> object:
     """The array's own memory in a capsule, which is versioned if its library is new enough."""
     if library == "torch":
         array = array.detach()
-    try:
-        return array.__dlpack__(stream=stream, max_version=(1, 1), copy=False)
-    except TypeError:
-        return array.__dlpack__(stream=stream)
+    with _on_its_gpu(array, library):
+        try:
+            return array.__dlpack__(stream=stream, max_version=(1, 1), copy=False)
+        except TypeError:
+            return array.__dlpack__(stream=stream)

@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -165,6 +166,24 @@ assert (z == 6).all() and (child == 0 or os.waitpid(child, 0)[1] == 0)
 """
     result = run_python(code, env=os.environ | {"TEGULA_DEVICE": "cpu", "PYTHONWARNINGS": "ignore"})
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_ctrl_c_ends_a_compilation(tmp_path: Path) -> None:
+    compiler, temporaries = tmp_path / "compiler", tmp_path / "temporaries"
+    compiler.write_text("#!/bin/sh\nkill -INT $PPID\nsleep 1000\n")
+    compiler.chmod(0o700)
+    temporaries.mkdir()
+    code = """
+import signal, numpy, tegula
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    tegula.add_to(numpy.ones(1), numpy.ones(1))
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    settings = {"TEGULA_DEVICE": "cpu", "TEGULA_CXX": str(compiler), "TMPDIR": str(temporaries)}
+    assert run_python(code, env=os.environ | settings).stdout == "interrupted\n"
+    assert list(temporaries.iterdir()) == []
 
 
 def test_a_wrong_device_setting_is_refused() -> None:

@@ -1,5 +1,8 @@
 """PyTorch's tensors, autograd, streams and graphs."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 import pytest
 import tegula
@@ -212,3 +215,61 @@ def test_a_failure_is_raised_once_by_a_later_call(gpu: str, is_captured: bool) -
 def test_an_unseen_failure_is_printed_at_exit(gpu: str) -> None:
     code = "import numpy, tegula as t; t.embedding(t.empty((1, 4)), t.zeros((0, 4)), t.zeros((1,), 'int32'))"
     assert "past the table's last row" in run_python(code).stderr
+
+
+def test_a_tensor_need_not_be_on_the_current_gpu() -> None:
+    if torch.cuda.device_count() < 2:
+        pytest.skip("no second GPU")
+    x = torch.ones(4, device="cuda:1")
+    shared = tegula.from_dlpack(x)
+    tegula.add_to(shared, torch.ones_like(x))
+    assert torch.from_dlpack(shared).tolist() == [2] * 4 and torch.cuda.current_device() == 0
+
+
+def test_an_export_is_made_with_the_tensors_own_gpu_current(monkeypatch: pytest.MonkeyPatch) -> None:
+    current = [0]
+
+    @contextlib.contextmanager
+    def on_gpu(index: int) -> Iterator[None]:
+        current.append(index)
+        yield
+        current.pop()
+
+    class OnSecondGpu:
+        is_cuda, device = True, torch.device("cuda:1")
+
+        def detach(self) -> object:
+            return self
+
+        def __dlpack__(self, **_: object) -> int:
+            return current[-1]
+
+    monkeypatch.setattr(torch.cuda, "device", on_gpu)
+    assert tegula._libraries.export(OnSecondGpu(), "torch", 1) == 1 and current == [0]
+
+
+def test_a_consumer_may_be_on_the_per_thread_default_stream(gpu: str) -> None:
+    y = tegula.zeros((4,), "float32", gpu)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.ones(4, device=gpu)
+        hold_up_the_stream()
+        tegula.add_to(y, x)
+    seen = torch.from_dlpack(y.__dlpack__(stream=2))
+    with torch.cuda.stream(torch.cuda.ExternalStream(2)):
+        assert seen.tolist() == [1] * 4
+
+
+def test_a_forked_child_is_told_that_it_cannot_use_the_gpu(gpu: str) -> None:
+    code = """
+import os, sys, tegula
+y, x = tegula.zeros((4,), device="cuda"), tegula.zeros((4,), device="cuda")
+if os.fork() == 0:
+    try:
+        tegula.add_to(y, x)
+    except tegula.Error as error:
+        print(error)
+    sys.exit()
+sys.exit(os.wait()[1] != 0)
+"""
+    result = run_python(code)
+    assert "made by fork" in result.stdout and "tegula:" not in result.stderr and result.returncode == 0

@@ -84,6 +84,8 @@ std::vector<Device>& used_gpus() {
 
 const std::vector<Device>& gpus_in_use() { return used_gpus(); }
 
+void forget_gpus() { used_gpus().clear(); }
+
 void note_gpu(Device device) {
   if (device.is_gpu() && std::ranges::count(used_gpus(), device) == 0) used_gpus().push_back(device);
 }
@@ -158,16 +160,16 @@ void ForeignArray::open_capsule(nb::handle stream) {
 }
 
 TensorData ForeignArray::view(Device device, std::optional<void*> stream) {
-  constexpr std::intptr_t no_wait = -1, legacy_default = 1;
+  constexpr std::intptr_t no_wait = -1, legacy_default = 1, per_thread_default = 2;
   if (kind_->exchange != nullptr && !stream) {
     // The description points into the tensor, so it is read again now: Python may have run since.
     if (kind_->exchange->describe(object_.ptr(), &description_) != 0) throw nb::python_error();
   } else if (!place().is_gpu()) {
     open_capsule(nb::none());
   } else {
-    open_capsule(nb::int_(!stream              ? no_wait
-                          : *stream == nullptr ? legacy_default
-                                               : reinterpret_cast<std::intptr_t>(*stream)));
+    // Work for the per-thread default stream goes to the legacy one, which every library can name.
+    const std::intptr_t handle = stream ? reinterpret_cast<std::intptr_t>(*stream) : no_wait;
+    open_capsule(nb::int_(handle == 0 || handle == per_thread_default ? legacy_default : handle));
   }
   try {
     TensorData data = interop::view_of(description_, device);

@@ -13,6 +13,8 @@ Device device_at(dlpack::Place place);
 /// Those that `device_at` has given, or `note_gpu` has been told of.
 const std::vector<Device>& gpus_in_use();
 void note_gpu(Device device);
+/// In the child of a fork, which has no work on them to wait for.
+void forget_gpus();
 
 /// Its functions throw an Error whose message follows the argument's name.
 class ForeignArray {

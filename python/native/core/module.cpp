@@ -1,6 +1,7 @@
 // tegula._native, and its functions that are not about one array.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <cstdio>
 
@@ -37,12 +38,21 @@ void stop() {
       std::fprintf(stderr, "tegula: work failed, and no later call raised that: %s\n", error.what());
     }
   }
+  interop::set_interrupt_test(nullptr);
   stop_releasing();
+}
+
+/// Python acts on Ctrl-C only when asked, and what it raises stays pending until the call returns.
+bool is_interrupted() {
+  if (gettid() != getpid()) return false;  // it handles signals on the main thread alone
+  const nb::gil_scoped_acquire locked;
+  return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
 }
 
 void define_module(nb::module_& module) {
   static constexpr Bridge bridge{interop::synchronize, call};
   connected_bridge = &bridge;
+  interop::set_interrupt_test(is_interrupted);
   module.attr("_bridge") = nb::steal(PyCapsule_New(const_cast<Bridge*>(&bridge), bridge_name, nullptr));
   module.attr("__version__") = TEGULA_VERSION;
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
@@ -61,6 +71,7 @@ void define_module(nb::module_& module) {
       "release_cached_memory", [] { on_each_gpu([](Device gpu) { gpu.release_cached_memory(); }); },
       "Gives back the GPU memory that Tegula keeps for temporaries and Tensors.");
   module.def("_stop", stop);
+  module.def("_forget_gpus", forget_gpus);
   module.def("_set_package_folders",
              [](const std::vector<nb::bytes>& folders) { interop::set_package_folders(strings_of(folders)); });
   module.def("_run_command", [](const std::vector<nb::bytes>& arguments, const nb::bytes& prefix) {

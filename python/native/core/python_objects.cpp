@@ -47,6 +47,7 @@ void stop_releasing() {
 }
 
 void raise(const Error& error) {
+  if (PyErr_Occurred() != nullptr) return;  // the KeyboardInterrupt that caused it
   const char* name = dynamic_cast<const InternalError*>(&error) != nullptr ? "InternalError" : "Error";
   const nb::object type = dynamic_cast<const WrongType*>(&error) != nullptr
                               ? nb::borrow(PyExc_TypeError)

@@ -69,7 +69,8 @@ OptionalStream consumer_of(const TensorObject& tensor, std::optional<std::intptr
   if (stream.value_or(0) < -1 || (!device.is_gpu() && stream.value_or(-1) != -1))
     throw nb::value_error("stream must be None, -1 or, for a tensor on a GPU, a CUDA stream");
   if (!device.is_gpu() || stream == -1) return std::nullopt;
-  if (stream.value_or(1) == 1) return interop::recently_borrowed(device, nullptr);
+  // 1 is the legacy default stream. 2 is the per-thread one, which is ordered both ways with that.
+  if (stream.value_or(1) <= 2) return interop::recently_borrowed(device, nullptr);
   const nb::object owner = library_helper("stream_owner")(*stream, ordinal_of(device));
   void* const handle = reinterpret_cast<void*>(*stream);
   return owner.is_none() ? interop::recently_borrowed(device, handle)

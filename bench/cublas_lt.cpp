@@ -10,7 +10,6 @@ using Handle = std::shared_ptr<void>;
 
 // From cublasLt.h.
 constexpr int transpose_a_attribute = 3;
-constexpr int fast_accumulation_attribute = 25;
 constexpr int workspace_attribute = 1;
 struct Heuristic {
   std::array<std::uint64_t, 8> algorithm;
@@ -47,13 +46,12 @@ using namespace lt;
 
 template <class Result>
 Work cublas_lt_multiply(const Gpu& gpu, tg::Tensor<Result>& c, const tg::Tensor<tg::e4m3>& a,
-                        const tg::Tensor<tg::e4m3>& b, bool fast) {
+                        const tg::Tensor<tg::e4m3>& b) {
   const Handle handle = create("");
   const Handle product = create("MatmulDesc", cublas_compute_f32, cuda_type(tg::DType::f32));
   const Handle preference = create("MatmulPreference");
   const int transposed = 1;
   call("MatmulDescSetAttribute", product.get(), transpose_a_attribute, &transposed, sizeof transposed);
-  call("MatmulDescSetAttribute", product.get(), fast_accumulation_attribute, &fast, sizeof fast);
   call("MatmulPreferenceSetAttribute", preference.get(), workspace_attribute, &workspace_bytes, sizeof workspace_bytes);
   // cuBLASLt is column-major, so it is asked for the transpose: b @ a'.
   const std::array layouts{layout_of(b), layout_of(a), layout_of(c)};
@@ -72,8 +70,8 @@ Work cublas_lt_multiply(const Gpu& gpu, tg::Tensor<Result>& c, const tg::Tensor<
 }
 
 template Work cublas_lt_multiply(const Gpu&, tg::Tensor<float>&, const tg::Tensor<tg::e4m3>&,
-                                 const tg::Tensor<tg::e4m3>&, bool);
+                                 const tg::Tensor<tg::e4m3>&);
 template Work cublas_lt_multiply(const Gpu&, tg::Tensor<tg::bf16>&, const tg::Tensor<tg::e4m3>&,
-                                 const tg::Tensor<tg::e4m3>&, bool);
+                                 const tg::Tensor<tg::e4m3>&);
 
 }  // namespace bench

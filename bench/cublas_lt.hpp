@@ -5,10 +5,10 @@
 
 namespace bench {
 
-/// c = a @ b' for row-major matrices, by the algorithm that cuBLASLt ranks first. With `fast`, the sums stay in the
-/// tensor cores throughout, as Tegula's do; without, they are slower and more exact.
+/// c = a @ b' for row-major matrices, by the algorithm that cuBLASLt ranks first. It adds its sums in f32 from time
+/// to time, as Tegula does.
 template <class Result>
 Work cublas_lt_multiply(const Gpu& gpu, tg::Tensor<Result>& c, const tg::Tensor<tg::e4m3>& a,
-                        const tg::Tensor<tg::e4m3>& b, bool fast);
+                        const tg::Tensor<tg::e4m3>& b);
 
 }  // namespace bench

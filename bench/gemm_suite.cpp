@@ -69,13 +69,13 @@ Row time_8_bit_product(const Gpu& gpu, const Size& size) {
   auto c = tg::Tensor<bf16>::zeros(gpu.device(), {rows, columns});
   auto reference = tg::Tensor<float>::zeros(gpu.device(), {rows, columns});
   const Work ours = gpu.work(tg::kernels::scaled_matmul(c, a, b.permute({1, 0}), one, one));
-  const Work exact = cublas_lt_multiply(gpu, reference, a, b, false);
+  const Work exact = cublas_lt_multiply(gpu, reference, a, b);
   gpu.poison(address_of(c), c.size() * i64{sizeof(bf16)});
   exact();
   ours();
-  // The tensor cores keep about 14 bits of a sum of 8-bit floats.
-  check_elements(gpu, name, c, reference, 0.04f * std::sqrt(static_cast<float>(depth)));
-  return row_of(name, "cuBLASLt", "TFLOP/s", gpu.compare(ours, cublas_lt_multiply(gpu, c, a, b, true), pairs_for(size)),
+  // On both sides, the tensor cores keep about 14 bits of each 128 terms' sum.
+  check_elements(gpu, name, c, reference, 0.004f * std::sqrt(static_cast<float>(depth)));
+  return row_of(name, "cuBLASLt", "TFLOP/s", gpu.compare(ours, cublas_lt_multiply(gpu, c, a, b), pairs_for(size)),
                 teraflop_of(size), teraflop_of(size));
 }
 

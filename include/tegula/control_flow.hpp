@@ -1,4 +1,5 @@
-// Loops and branches that the kernel takes at run time. The host runs each body once, to record it.
+// Loops and branches that the kernel takes at run time. The host runs each body to record it, and then more
+// often or not at all, to see that no host variable depends on that.
 #pragma once
 
 #include <iterator>
@@ -22,14 +23,14 @@ class ScopeGuard {
 
 class LoopIterator {
  public:
-  explicit LoopIterator(std::uint64_t scope) : guard_(scope) {}
+  explicit LoopIterator(std::uint64_t scope) : guard_(scope), running_(trace::next_pass(scope)) {}
   Scalar<std::int64_t> operator*() const { return adopt<std::int64_t, 0>(trace::loop_index(guard_.scope())); }
-  void operator++() { running_ = trace::finish_pass(guard_.scope()); }
+  void operator++() { running_ = trace::next_pass(guard_.scope()); }
   bool operator!=(std::default_sentinel_t) const { return running_; }
 
  private:
   ScopeGuard guard_;
-  bool running_ = true;
+  bool running_;
 };
 
 /// The bounds are copied, so that a range kept in a variable does not follow later assignments to them.
@@ -71,9 +72,8 @@ void when(const Tile<T, Rank>& condition, Then&& then, Otherwise&& otherwise, So
   static_assert(std::is_void_v<std::invoke_result_t<Then>> && std::is_void_v<std::invoke_result_t<Otherwise>>,
                 "tegula: the arms of when return nothing; assign to a tile declared before it");
   const detail::ScopeGuard guard(detail::trace::open_branch(detail::variable_of(condition), where));
-  then();
-  detail::trace::open_else(guard.scope());
-  otherwise();
+  if (detail::trace::next_arm(guard.scope())) then();
+  if (detail::trace::next_arm(guard.scope())) otherwise();
   detail::trace::close_branch(guard.scope());
 }
 
@@ -90,18 +90,18 @@ void while_loop(Condition&& condition, Body&& body, SourceLocation where = here(
                 "tegula: the condition of while_loop must return a Scalar<bool>");
   Scalar<bool> running = condition();
   const detail::ScopeGuard guard(detail::trace::open_while(detail::variable_of(running), where));
-  do {
+  while (detail::trace::next_pass(guard.scope())) {
     body();
     running = condition();
-  } while (detail::trace::finish_pass(guard.scope()));
+  }
 }
 
 /// This program's position along an axis of the grid.
-inline Scalar<std::int64_t> program_id(int axis, SourceLocation where = here()) {
+inline Scalar<std::int64_t> program_id(detail::Axis axis, SourceLocation where = here()) {
   return detail::adopt<std::int64_t, 0>(detail::trace::grid_query(detail::OpCode::program_id, axis, where));
 }
 /// How many programs lie along an axis of the grid.
-inline Scalar<std::int64_t> grid_extent(int axis, SourceLocation where = here()) {
+inline Scalar<std::int64_t> grid_extent(detail::Axis axis, SourceLocation where = here()) {
   return detail::adopt<std::int64_t, 0>(detail::trace::grid_query(detail::OpCode::grid_extent, axis, where));
 }
 

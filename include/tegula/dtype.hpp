@@ -59,7 +59,8 @@ constexpr int size_of(DType dtype) {
 
 namespace detail {
 
-std::uint32_t narrow_float_bits(DType dtype, float value);
+/// A long double holds every other number exactly, so nothing is rounded twice.
+std::uint32_t narrow_float_bits(DType dtype, long double value);
 float narrow_float_value(DType dtype, std::uint32_t bits);
 
 /// Storage for one number. It has no arithmetic of its own: it converts to float, exactly.
@@ -72,7 +73,8 @@ class NarrowFloat {
   /// Rounds as `cast` does.
   template <class Number>
   requires std::is_arithmetic_v<Number>
-  explicit NarrowFloat(Number value) : bits_(static_cast<Bits>(narrow_float_bits(Format, static_cast<float>(value)))) {}
+  explicit NarrowFloat(Number value)
+      : bits_(static_cast<Bits>(narrow_float_bits(Format, static_cast<long double>(value)))) {}
 
   static constexpr NarrowFloat from_bits(Bits bits) {
     NarrowFloat number;

@@ -5,8 +5,8 @@
 
 namespace tegula {
 
-/// Converts each element. Integers wrap; floats round to nearest even, narrow ones by way of f32; and float to
-/// integer truncates and saturates.
+/// Converts each element. Integers wrap; floats round once, to nearest even; and float to integer truncates and
+/// saturates.
 template <class To, class T, int Rank>
 [[nodiscard]] Tile<To, Rank> cast(const Tile<T, Rank>& x, SourceLocation where = here()) {
   using namespace detail;
@@ -40,7 +40,7 @@ template <int Rank, detail::TileOrNumber A, detail::TileOrNumber B>
       OpCode::select, dtype_of<T>, {operand(condition), operand(chosen), operand(otherwise)}, location));
 }
 
-/// a * b + c, rounded once.
+/// a * b + c, with no rounding of the product.
 template <class A, class B, class C>
 requires detail::TileOperands<A, B, C>
 [[nodiscard]] auto fma(const A& a, const B& b, const C& c, SourceLocation where = here()) {

@@ -16,7 +16,8 @@ template <class T>
 inline constexpr bool is_for_blocks = std::is_same_v<T, e2m1> || std::is_same_v<T, e8m0>;
 
 template <class A, int RankA, class B, int RankB>
-auto multiply(const Tile<A, RankA>& a, const Tile<B, RankB>& b, const trace::Operand& start, SourceLocation where) {
+auto multiply(const Tile<A, RankA>& a, const Tile<B, RankB>& b, const trace::Operand& start, bool is_approximate,
+              SourceLocation where) {
   static_assert(dtype_of<A> == dtype_of<B> || (sizeof(A) == 1 && sizeof(B) == 1 && Floating<A> == Floating<B>),
                 "tegula: the element types differ; convert one operand with tg::cast");
   static_assert(RankA == RankB && (RankA == 2 || RankA == 3),
@@ -25,7 +26,7 @@ auto multiply(const Tile<A, RankA>& a, const Tile<B, RankB>& b, const trace::Ope
                 "tegula: mma does not take e2m1 or e8m0; use tg::mma_scaled, or convert them with tg::cast");
   check_element<Wants::numbers, A>();
   return adopt<Accumulator<A>, RankA>(
-      trace::mma(variable_of(a), variable_of(b), start, dtype_of<Accumulator<A>>, where));
+      trace::mma(variable_of(a), variable_of(b), start, dtype_of<Accumulator<A>>, is_approximate, where));
 }
 
 template <class A, int Rank, class ScalesOfA, class B, class ScalesOfB>
@@ -52,14 +53,27 @@ template <class A, int RankA, class B, int RankB, class C, int RankC>
 [[nodiscard]] auto mma(const Tile<A, RankA>& a, const Tile<B, RankB>& b, const Tile<C, RankC>& accumulator,
                        SourceLocation where = here()) {
   static_assert(RankC == RankA, "tegula: wrong tile rank: the accumulator must have the operands' rank");
-  return detail::multiply(a, b, detail::operand_of_type<Accumulator<A>>(accumulator), where);
+  return detail::multiply(a, b, detail::operand_of_type<Accumulator<A>>(accumulator), false, where);
 }
 
 /// a @ b.
 template <class A, int RankA, class B, int RankB>
 [[nodiscard]] auto mma(const Tile<A, RankA>& a, const Tile<B, RankB>& b, SourceLocation where = here()) {
-  return detail::multiply(a, b, detail::Literal(0), where);
+  return detail::multiply(a, b, detail::Literal(0), false, where);
 }
+
+namespace approximate {
+
+/// Leaves the accumulator of 8-bit floats in the tensor cores, which is faster. Hopper's and Ada's keep about 14 bits
+/// of it, so the error grows with K. For other types it is the ordinary mma.
+template <class A, int RankA, class B, int RankB, class C, int RankC>
+[[nodiscard]] auto mma(const Tile<A, RankA>& a, const Tile<B, RankB>& b, const Tile<C, RankC>& accumulator,
+                       SourceLocation where = here()) {
+  static_assert(RankC == RankA, "tegula: wrong tile rank: the accumulator must have the operands' rank");
+  return detail::multiply(a, b, detail::operand_of_type<Accumulator<A>>(accumulator), true, where);
+}
+
+}  // namespace approximate
 
 /// accumulator + (a * a_scales) @ (b * b_scales), where each scale serves a block of neighbours along K: the scales
 /// are [M, K / block] and [K / block, N]. e2m1 takes e4m3 scales in blocks of 16 (NVFP4), whose signs are ignored, or

@@ -149,12 +149,13 @@ requires(std::is_floating_point_v<Numbers> ||
 
 /// `count` evenly spaced numbers, from `first` to `last`, both included.
 template <detail::Floating T>
-Operation<Tensor<T>> linspace(Device device, double first, double last, std::int64_t count) {
+Operation<Tensor<T>> linspace(Device device, double first, double last, detail::Count points) {
   static const Kernel kernel{"linspace", [](Out<T, 1> z, Scalar<double> from, Scalar<double> to, Scalar<double> step) {
                                const auto at = detail::positions(z);
                                const auto is_last = (at > 0) & (at == z.extent(0) - 1);
                                z.store(cast<T>(where(is_last, to, fma(cast<double>(at), step, from))));
                              }};
+  const std::int64_t count = points;
   for (const double end : {first, last}) detail::require_fit("linspace", end, dtype_of<T>);
   const double step = count > 1 ? detail::span_over(first, last, static_cast<double>(count - 1)) : 0;
   detail::require_fit("linspace's step", step, DType::f64);
@@ -163,20 +164,21 @@ Operation<Tensor<T>> linspace(Device device, double first, double last, std::int
 
 /// Ones on the main diagonal, and zeros elsewhere.
 template <class T>
-Operation<Tensor<T>> eye(Device device, std::int64_t rows, std::int64_t columns) {
+Operation<Tensor<T>> eye(Device device, detail::Count row_count, detail::Count column_count) {
+  const std::int64_t rows = row_count, columns = column_count;
   return zeros<T>(device, {rows, columns}).then([=](Tensor<T> tensor) {
     const Operation<> ones = fill(tensor.as_strided({rows < columns ? rows : columns}, {columns + 1}), T(1));
     return ones.returning(std::move(tensor));
   });
 }
 template <class T>
-Operation<Tensor<T>> eye(Device device, std::int64_t size) {
+Operation<Tensor<T>> eye(Device device, detail::Count size) {
   return eye<T>(device, size, size);
 }
 
 /// Element `i`, in row-major order, is `low + (high - low) * random_uniform(seed, i)`, in f32 or for f64 in f64.
 template <detail::Floating T>
-Operation<Tensor<T>> uniform(Device device, const Shape& shape, std::uint64_t seed, double low = 0, double high = 1) {
+Operation<Tensor<T>> uniform(Device device, const Shape& shape, detail::Seed seed, double low = 0, double high = 1) {
   using Wide = detail::RandomOf<T>;
   static const Kernel kernel{"uniform",
                              [](Out<T, 1> z, Scalar<std::uint64_t> key, Scalar<Wide> from, Scalar<Wide> size) {
@@ -185,12 +187,13 @@ Operation<Tensor<T>> uniform(Device device, const Shape& shape, std::uint64_t se
   for (const double end : {low, high}) detail::require_fit("uniform", end, dtype_of<T>);
   const double width = detail::span_over(low, high, 1);
   detail::require_fit("uniform's width", width, dtype_of<Wide>);
-  return detail::generated<T>(device, shape, [=](const Partition<T>& z) { return kernel(z, seed, low, width); });
+  return detail::generated<T>(device, shape,
+                              [=](const Partition<T>& z) { return kernel(z, std::uint64_t{seed}, low, width); });
 }
 
 /// Element `i` is `mean + deviation * random_normal(seed, i)`, likewise.
 template <detail::Floating T>
-Operation<Tensor<T>> normal(Device device, const Shape& shape, std::uint64_t seed, double mean = 0,
+Operation<Tensor<T>> normal(Device device, const Shape& shape, detail::Seed seed, double mean = 0,
                             double deviation = 1) {
   using Wide = detail::RandomOf<T>;
   static const Kernel kernel{
@@ -198,7 +201,8 @@ Operation<Tensor<T>> normal(Device device, const Shape& shape, std::uint64_t see
         z.store(cast<T>(fma(cast<Wide>(random_normal(key, detail::positions(z))), scale, centre)));
       }};
   for (const double figure : {mean, deviation}) detail::require_fit("normal", figure, dtype_of<Wide>);
-  return detail::generated<T>(device, shape, [=](const Partition<T>& z) { return kernel(z, seed, mean, deviation); });
+  return detail::generated<T>(device, shape,
+                              [=](const Partition<T>& z) { return kernel(z, std::uint64_t{seed}, mean, deviation); });
 }
 
 /// Between any two tensors or views of one shape and element type, on any devices. They may share no memory.

@@ -53,11 +53,11 @@ class TileGrid : Unassignable {
   explicit TileGrid(const trace::Tiling& tiling) : tiling_(tiling) {}
 
   /// How many tiles lie along `axis`, a ragged last one included.
-  Scalar<std::int64_t> tiles(int axis, SourceLocation where = here()) const {
+  Scalar<std::int64_t> tiles(Axis axis, SourceLocation where = here()) const {
     return adopt<std::int64_t, 0>(trace::tile_count(tiling_, axis, where));
   }
   TileShape<Rank> tile_shape() const { return TileShape<Rank>::from(tiling_.tile); }
-  std::int64_t tile_extent(int axis, SourceLocation where = here()) const {
+  std::int64_t tile_extent(Axis axis, SourceLocation where = here()) const {
     return trace::extent_of(tiling_.tile, axis, where);
   }
 
@@ -125,7 +125,7 @@ class TensorParameter : Unassignable {
   explicit TensorParameter(trace::Parameter parameter) : parameter_(parameter) {}
 
   /// The whole tensor's extent.
-  Scalar<std::int64_t> extent(int axis, SourceLocation where = here()) const {
+  Scalar<std::int64_t> extent(Axis axis, SourceLocation where = here()) const {
     return adopt<std::int64_t, 0>(trace::extent(parameter_, axis, where));
   }
 
@@ -144,7 +144,8 @@ class ReadableParameter : public TensorParameter<T, Rank> {
   /// the start of the piece. A lane that `mask` turns off reads as the padding; any other out of range is a bounds
   /// error.
   template <class Index, class Mask = bool>
-  auto gather(const Index& index, const Mask& mask = true, Literal padding = 0, SourceLocation where = here()) const {
+  auto gather(const Index& index, const Mask& mask = true, trace::Padding padding = {},
+              SourceLocation where = here()) const {
     const auto position = as_indices<Rank>(index);
     const trace::Parameter tensor = parameter_of(*this);
     return adopt<T, lanes_rank<decltype(position), Mask>>(
@@ -181,13 +182,13 @@ class In : public detail::ReadableParameter<T, Rank> {
 
   /// The tile that lies where this program's piece of `output` does. The two tensors' extents must be equal.
   template <class U, int OutputRank>
-  Tile<T, Rank> load_like(const Out<U, OutputRank>& output, detail::Literal padding = 0,
+  Tile<T, Rank> load_like(const Out<U, OutputRank>& output, detail::trace::Padding padding = {},
                           SourceLocation where = here()) const {
     static_assert(OutputRank == Rank, "tegula: wrong tile rank: load_like needs an output of the input's rank");
     return detail::adopt<T, Rank>(detail::trace::load_piece(parameter_of(*this), parameter_of(output), padding, where));
   }
 
-  InTiles<T, Rank> tiled(const TileShape<Rank>& tile, detail::Literal padding = 0,
+  InTiles<T, Rank> tiled(const TileShape<Rank>& tile, detail::trace::Padding padding = {},
                          SourceLocation where = here()) const {
     return InTiles<T, Rank>(detail::trace::tiled(parameter_of(*this), tile, padding, where));
   }
@@ -215,22 +216,22 @@ class Out : public detail::ReadableParameter<T, Rank> {
   using detail::ReadableParameter<T, Rank>::ReadableParameter;
 
   /// Which piece this is, along `axis`.
-  Scalar<std::int64_t> index(int axis, SourceLocation where = here()) const {
+  Scalar<std::int64_t> index(detail::Axis axis, SourceLocation where = here()) const {
     return detail::adopt<std::int64_t, 0>(detail::trace::piece_index(parameter_of(*this), axis, where));
   }
   /// Where the piece starts in the whole tensor, along `axis`.
-  Scalar<std::int64_t> offset(int axis, SourceLocation where = here()) const {
+  Scalar<std::int64_t> offset(detail::Axis axis, SourceLocation where = here()) const {
     return detail::adopt<std::int64_t, 0>(detail::trace::piece_offset(parameter_of(*this), axis, where));
   }
   /// The piece's extent, as the partition gave it. An axis given as `whole` has none: use `extent` and `tiled`.
-  std::int64_t tile_extent(int axis, SourceLocation where = here()) const {
+  std::int64_t tile_extent(detail::Axis axis, SourceLocation where = here()) const {
     return detail::trace::piece_extent(parameter_of(*this), axis, where);
   }
   TileShape<Rank> tile_shape(SourceLocation where = here()) const {
     return TileShape<Rank>::from(detail::trace::piece_shape(parameter_of(*this), where));
   }
 
-  Tile<T, Rank> load(detail::Literal padding = 0, SourceLocation where = here()) const {
+  Tile<T, Rank> load(detail::trace::Padding padding = {}, SourceLocation where = here()) const {
     return detail::adopt<T, Rank>(detail::trace::load_piece(parameter_of(*this), parameter_of(*this), padding, where));
   }
   /// Writes the piece. `value` broadcasts to its shape, and lanes past a ragged edge are dropped.
@@ -257,7 +258,7 @@ class Out : public detail::ReadableParameter<T, Rank> {
     return detail::adopt<bool, Rank>(detail::trace::valid_in_piece(parameter_of(*this), where));
   }
 
-  OutTiles<T, Rank> tiled(const TileShape<Rank>& tile, detail::Literal padding = 0,
+  OutTiles<T, Rank> tiled(const TileShape<Rank>& tile, detail::trace::Padding padding = {},
                           SourceLocation where = here()) const {
     return OutTiles<T, Rank>(detail::trace::tiled(parameter_of(*this), tile, padding, where));
   }

@@ -28,18 +28,18 @@ auto zeros(detail::ExtentList<Rank> shape, SourceLocation where = here()) {
 
 /// Each element's own position along `axis`.
 template <class T = std::int64_t, int Rank>
-Tile<T, Rank> iota(const TileShape<Rank>& shape, int axis, SourceLocation where = here()) {
+Tile<T, Rank> iota(const TileShape<Rank>& shape, detail::Axis axis, SourceLocation where = here()) {
   static_assert(!std::is_same_v<T, bool>, "tegula: iota needs a number type");
   return detail::adopt<T, Rank>(detail::trace::iota(dtype_of<T>, shape, axis, where));
 }
 template <class T = std::int64_t, std::size_t Rank>
-auto iota(detail::ExtentList<Rank> shape, int axis, SourceLocation where = here()) {
+auto iota(detail::ExtentList<Rank> shape, detail::Axis axis, SourceLocation where = here()) {
   return iota<T>(detail::tile_shape(shape), axis, where);
 }
 /// 0, 1, ..., count - 1.
 template <class T = std::int64_t>
-Tile<T, 1> iota(std::int64_t count, SourceLocation where = here()) {
-  return iota<T>(TileShape<1>{count}, 0, where);
+Tile<T, 1> iota(detail::Count count, SourceLocation where = here()) {
+  return iota<T>(TileShape<1>{std::int64_t{count}}, 0, where);
 }
 
 template <class T, int Rank, int NewRank>
@@ -67,13 +67,13 @@ template <class T, int Rank, std::size_t NewRank>
 
 /// Inserts an axis of extent 1 at `axis`.
 template <class T, int Rank>
-[[nodiscard]] Tile<T, Rank + 1> expand_dims(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {
+[[nodiscard]] Tile<T, Rank + 1> expand_dims(const Tile<T, Rank>& x, detail::Axis axis, SourceLocation where = here()) {
   return detail::adopt<T, Rank + 1>(detail::trace::expand_dims(detail::variable_of(x), axis, where));
 }
 
 /// Removes `axis`, whose extent must be 1.
 template <class T, int Rank>
-[[nodiscard]] Tile<T, Rank - 1> squeeze(const Tile<T, Rank>& x, int axis, SourceLocation where = here()) {
+[[nodiscard]] Tile<T, Rank - 1> squeeze(const Tile<T, Rank>& x, detail::Axis axis, SourceLocation where = here()) {
   return detail::adopt<T, Rank - 1>(detail::trace::squeeze(detail::variable_of(x), axis, where));
 }
 
@@ -115,7 +115,7 @@ template <class T, int Rank, class Index>
 
 /// The two tiles end to end along `axis`. Their other extents must be equal.
 template <class T, int Rank>
-[[nodiscard]] Tile<T, Rank> concatenate(const Tile<T, Rank>& first, const Tile<T, Rank>& second, int axis,
+[[nodiscard]] Tile<T, Rank> concatenate(const Tile<T, Rank>& first, const Tile<T, Rank>& second, detail::Axis axis,
                                         SourceLocation where = here()) {
   using namespace detail;
   return adopt<T, Rank>(trace::concatenate(variable_of(first), variable_of(second), axis, where));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <iosfwd>
+#include <tegula/detail/integer_argument.hpp>
 #include <tegula/detail/transfer.hpp>
 #include <type_traits>
 #include <utility>
@@ -44,24 +45,24 @@ class TensorBase {
   /// In elements.
   Shape strides() const { return data_.strides; }
   int rank() const { return data_.shape.rank(); }
-  std::int64_t extent(int axis) const { return data_.shape[axis]; }
+  std::int64_t extent(Axis axis) const { return data_.shape[axis]; }
   std::int64_t size() const { return data_.size(); }
   /// Whether the elements lie side by side in row-major order.
   bool is_contiguous() const { return data_.is_contiguous(); }
 
   /// Every `step`-th position from `begin` up to, but without, `end`.
-  [[nodiscard]] TensorView<T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) {
+  [[nodiscard]] TensorView<T> slice(Axis axis, Count begin, Count end, Count step = 1) {
     return view_of<T>(data_.slice(axis, begin, end, step));
   }
-  [[nodiscard]] TensorView<const T> slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const {
+  [[nodiscard]] TensorView<const T> slice(Axis axis, Count begin, Count end, Count step = 1) const {
     return view_of<const T>(data_.slice(axis, begin, end, step));
   }
 
   /// Disjoint parts along `axis`, whose extents differ by 1 at most, the longer ones first.
-  [[nodiscard]] std::vector<TensorView<T>> split(int axis, std::int64_t parts) {
+  [[nodiscard]] std::vector<TensorView<T>> split(Axis axis, Count parts) {
     return views_of<T>(data_.split(axis, parts));
   }
-  [[nodiscard]] std::vector<TensorView<const T>> split(int axis, std::int64_t parts) const {
+  [[nodiscard]] std::vector<TensorView<const T>> split(Axis axis, Count parts) const {
     return views_of<const T>(data_.split(axis, parts));
   }
 

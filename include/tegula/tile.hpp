@@ -45,8 +45,8 @@ class Tile {
 
   /// A Scalar from a host number, which must fit.
   template <detail::HostNumber Number>
-  requires(Rank == 0) Tile(Number number, SourceLocation where = here())
-      : variable_(detail::trace::declare(dtype_of<T>, detail::Literal(number), where)) {}
+  requires(Rank == 0) Tile(const Number& number, SourceLocation where = here())
+      : variable_(detail::trace::declare(dtype_of<T>, detail::trace::watched(number), where)) {}
 
   /// Integers of one signedness widen.
   template <detail::Integer U>
@@ -74,7 +74,7 @@ class Tile {
   TileShape<Rank> shape(SourceLocation where = here()) const {
     return TileShape<Rank>::from(detail::trace::shape_of(variable_, where));
   }
-  std::int64_t extent(int axis, SourceLocation where = here()) const {
+  std::int64_t extent(detail::Axis axis, SourceLocation where = here()) const {
     return detail::trace::extent_of(shape(where), axis, where);
   }
 

@@ -54,10 +54,10 @@ class Pointer {
     return Pointer<T, rank_with<Tile<Offset, OffsetRank>>>(
         apply<OpCode::add, Wants::integers>(where, addresses_, bytes));
   }
-  Pointer operator+(std::int64_t offset) const { return *this + Scalar<std::int64_t>(offset); }
+  Pointer operator+(detail::Count offset) const { return *this + Scalar<std::int64_t>(std::int64_t{offset}); }
 
   template <class Mask = bool>
-  auto load(const Mask& mask = true, detail::Literal padding = 0, Semantics semantics = {},
+  auto load(const Mask& mask = true, detail::trace::Padding padding = {}, Semantics semantics = {},
             SourceLocation where = here()) const {
     const detail::trace::Operand index = detail::operand(addresses_);
     return detail::adopt<Element, rank_with<Mask>>(
@@ -117,7 +117,8 @@ Pointer<const T, 0> pointer(const In<T, Rank>& tensor, SourceLocation where = he
 
 /// In elements.
 template <class T, int Rank>
-Scalar<std::int64_t> stride(const detail::TensorParameter<T, Rank>& tensor, int axis, SourceLocation where = here()) {
+Scalar<std::int64_t> stride(const detail::TensorParameter<T, Rank>& tensor, detail::Axis axis,
+                            SourceLocation where = here()) {
   return detail::adopt<std::int64_t, 0>(detail::trace::stride(parameter_of(tensor), axis, where));
 }
 

@@ -103,7 +103,8 @@ Bits evaluate(OpCode code, DType from, DType to, const std::array<Bits, 3>& oper
     const double x = float_value(from, a);
     const double y = float_value(from, b);
     if (is_comparison(code)) return compare(code, x, y) ? 1 : 0;
-    return float_bits(to, on_floats(code, from, x, y, code == OpCode::fma ? float_value(from, c) : 0));
+    const double result = on_floats(code, from, x, y, code == OpCode::fma ? float_value(from, c) : 0);
+    return float_bits(to, is_narrow(to) ? static_cast<float>(result) : result);
   }
   const i128 x = integer_value(from, a);
   const i128 y = integer_value(from, b);

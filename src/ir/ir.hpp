@@ -1,10 +1,12 @@
 // The IR: typed SSA values, operations with source lines, and nested regions for loops and branches.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <tegula/detail/opcode.hpp>
 #include <tegula/detail/signature.hpp>
+#include <utility>
 #include <vector>
 
 #include "ir/number.hpp"
@@ -38,6 +40,18 @@ struct Region {
   std::vector<Value> yields;
 };
 
+/// What a later layer's compiler attaches to an operation. The passes here keep it, and do not look inside.
+struct Extension {
+  Extension() = default;
+  Extension(const Extension&) = default;
+  Extension& operator=(const Extension&) = default;
+  virtual ~Extension() = default;
+
+  virtual std::string describe() const = 0;
+  /// Whether the operation must stay though nothing uses its results.
+  virtual bool has_effect() const = 0;
+};
+
 /// op_table.cpp says which of the attributes each operation uses.
 struct Op {
   OpCode code = OpCode::constant;
@@ -60,7 +74,11 @@ struct Op {
   unsafe::Scope scope = unsafe::Scope::device;
   bool is_approximate = false;
   bool is_while = false;
+  // These two say what the kernel asked for. Passes act on them before any back end runs, and they are not printed.
+  bool is_padding_stated = false;  // of a load or gather
+  bool may_round_twice = false;    // of a cast whose result is then corrected
   std::string text;
+  std::shared_ptr<const Extension> extension;
 
   Value result() const { return results.front(); }
 };

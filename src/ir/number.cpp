@@ -62,20 +62,28 @@ struct Format {
   std::uint32_t first_special;
 };
 
-/// The code of a finite magnitude, as if the exponent had no upper limit.
-std::uint32_t rounded_code(const Format& format, float magnitude) {
+/// The code of a magnitude, as if the exponent had no upper limit.
+std::uint32_t rounded_code(const Format& format, double magnitude) {
+  magnitude = std::min(magnitude, 0x1p129);  // which overflows every format
   const int exponent = std::max(std::ilogb(magnitude), 1 - format.bias);
   const auto steps = static_cast<std::uint32_t>(std::nearbyint(std::ldexp(magnitude, format.mantissa_bits - exponent)));
   // A normal number's steps include its leading one, which carries into the exponent field.
   return (static_cast<std::uint32_t>(exponent + format.bias - 1) << format.mantissa_bits) + steps;
 }
 
+/// A second rounding of the result gives what one of `exact` would.
+double rounded_to_odd(long double exact) {
+  const auto near = static_cast<double>(exact);
+  if (near == exact || std::isnan(near)) return near;
+  return std::bit_cast<double>((std::bit_cast<std::uint64_t>(near) - (std::fabs(near) > std::fabs(exact) ? 1 : 0)) | 1);
+}
+
 constexpr std::uint32_t e8m0_nan = 0xff;
 
 /// The power of two nearest to the magnitude. A tie goes up, to the even significand 2.
-std::uint32_t e8m0_bits(float value) {
+std::uint32_t e8m0_bits(double value) {
   if (std::isnan(value)) return e8m0_nan;
-  const double magnitude = std::clamp<double>(std::fabs(value), 0x1p-127, 0x1p127);
+  const double magnitude = std::clamp(std::fabs(value), 0x1p-127, 0x1p127);
   const int exponent = std::ilogb(magnitude);
   return static_cast<std::uint32_t>(exponent + 127 + (magnitude >= std::ldexp(1.5, exponent) ? 1 : 0));
 }
@@ -86,13 +94,14 @@ std::string_view name_of(DType dtype) { return info(dtype).name; }
 
 namespace detail {
 
-std::uint32_t narrow_float_bits(DType dtype, float value) {
+std::uint32_t narrow_float_bits(DType dtype, long double exact) {
   const DefaultFloatEnvironment arithmetic;
+  const double value = rounded_to_odd(exact);
   if (dtype == DType::e8m0) return e8m0_bits(value);
   const Format format(dtype);
   if (std::isnan(value)) return dtype == DType::e2m1 ? 0 : (format.sign - 1) << format.unused_bits;
   const std::uint32_t ceiling = size_of(dtype) == 1 ? format.first_special - 1 : format.first_special;
-  const std::uint32_t code = std::isinf(value) ? ceiling : std::min(rounded_code(format, std::fabs(value)), ceiling);
+  const std::uint32_t code = std::min(rounded_code(format, std::fabs(value)), ceiling);
   return (code | (std::signbit(value) ? format.sign : 0)) << format.unused_bits;
 }
 
@@ -134,8 +143,8 @@ double float_value(DType dtype, Bits bits) {
 
 Bits float_bits(DType dtype, double value) {
   if (dtype == DType::f64) return std::bit_cast<Bits>(value);
-  const auto single = static_cast<float>(value);
-  return dtype == DType::f32 ? std::bit_cast<std::uint32_t>(single) : narrow_float_bits(dtype, single);
+  return dtype == DType::f32 ? std::bit_cast<std::uint32_t>(static_cast<float>(value))
+                             : narrow_float_bits(dtype, value);
 }
 
 Bits convert(DType from, DType to, Bits bits) {
@@ -145,6 +154,7 @@ Bits convert(DType from, DType to, Bits bits) {
     if (is_integer(to)) return wrap(to, bits);
     // Going through double would round a 64-bit integer twice.
     const i128 value = integer_value(from, bits);
+    if (is_narrow(to)) return narrow_float_bits(to, static_cast<long double>(value));
     return float_bits(to, to == DType::f64 ? static_cast<double>(value) : static_cast<float>(value));
   }
   const double value = float_value(from, bits);

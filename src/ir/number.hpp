@@ -17,6 +17,7 @@ constexpr bool is_integer(DType dtype) { return dtype >= DType::i8 && dtype <= D
 constexpr bool is_float(DType dtype) { return dtype >= DType::e4m3; }
 /// A float with less precision than f32. Its arithmetic is done in f32 and rounded.
 constexpr bool is_narrow(DType dtype) { return dtype >= DType::e4m3 && dtype <= DType::tf32; }
+constexpr bool is_8_bit_float(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
 /// The bits that one element takes when packed.
 constexpr int packed_bits(DType dtype) { return dtype == DType::e2m1 ? 4 : 8 * size_of(dtype); }
 
@@ -31,7 +32,7 @@ inline i128 integer_value(DType dtype, Bits bits) {
 }
 
 double float_value(DType dtype, Bits bits);
-/// Rounds to nearest even. A narrow type is reached by way of f32, and the one-byte types saturate.
+/// Rounds to nearest even. The one-byte types saturate.
 Bits float_bits(DType dtype, double value);
 
 /// The `cast` operation.

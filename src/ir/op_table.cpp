@@ -84,7 +84,7 @@ constexpr auto table = std::to_array<OpInfo>({
     // Along `axis`, with `combiner` or else with a region that takes two scalars for each tile and yields one.
     {OpCode::reduce, "reduce", tile, -1},  // the axis keeps extent 1
     {OpCode::scan, "scan", tile, -1},
-    {OpCode::mma, "mma", tile, 3},  // a, b, accumulator
+    {OpCode::mma, "mma", tile, 3},  // a, b, accumulator; with `is_approximate`, tensor cores may keep fewer bits of it
     // The same, then a's scales and b's. Each serves a block of neighbours along K; an e4m3 scale's sign is ignored.
     {OpCode::mma_scaled, "mma_scaled", tile, 5},
     // To and from u8, along the last axis, low bits first. Neither takes a type of 8 bits, for which there is bitcast.
@@ -117,13 +117,15 @@ constexpr auto table = std::to_array<OpInfo>({
     // value is false or a check has failed.
     {OpCode::loop, "loop", control, -1},
     {OpCode::branch, "branch", control, 1},
+
+    {OpCode::extended, "extended", extension, -1},  // whatever its `extension` says
 });
 
 static_assert([] {
   for (std::size_t index = 0; index < table.size(); ++index) {
     if (static_cast<std::size_t>(table[index].code) != index) return false;
   }
-  return table.back().code == OpCode::branch;
+  return table.back().code == OpCode::extended;
 }());
 
 }  // namespace

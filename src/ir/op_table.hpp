@@ -8,7 +8,7 @@
 
 namespace tegula::detail::ir {
 
-enum class Family : std::uint8_t { source, elementwise, tile, memory, check, statement, control };
+enum class Family : std::uint8_t { source, elementwise, tile, memory, check, statement, control, extension };
 
 /// The element types that an operation takes.
 enum class Domain : std::uint8_t { any, numbers, integers, bits, floats };
@@ -34,6 +34,9 @@ constexpr bool is_lane_access(OpCode code) { return code >= OpCode::gather && co
 constexpr bool writes_memory(OpCode code) {
   return code == OpCode::store || code == OpCode::scatter || code == OpCode::atomic;
 }
+/// Each element of the result is one of the first operand's.
+constexpr bool is_rearrangement(OpCode code) { return code >= OpCode::broadcast && code <= OpCode::extract; }
+constexpr bool is_product(OpCode code) { return code == OpCode::mma || code == OpCode::mma_scaled; }
 constexpr bool is_packing(OpCode code) { return code == OpCode::pack || code == OpCode::unpack; }
 constexpr bool is_comparison(OpCode code) { return code >= OpCode::equal && code <= OpCode::less_equal; }
 

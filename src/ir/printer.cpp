@@ -18,7 +18,8 @@ std::string describe_kind(const Parameter& parameter) {
 
 class Printer {
  public:
-  explicit Printer(const Function& function) : function_(function), numbers_(function.types.size(), -1) {}
+  Printer(const Function& function, const Annotator& annotate)
+      : function_(function), annotate_(annotate), numbers_(function.types.size(), -1) {}
 
   std::string print() {
     output_ = text("kernel {} {{\n", quote(function_.name));
@@ -47,7 +48,9 @@ class Printer {
     return join(values, ", ", [&](Value value) { return name(value); });
   }
   std::string declarations(const std::vector<Value>& values) {
-    return join(values, ", ", [&](Value value) { return name(value) + ": " + describe(function_.type(value)); });
+    return join(values, ", ", [&](Value value) {
+      return name(value) + ": " + describe(function_.type(value)) + (annotate_ ? annotate_(value) : "");
+    });
   }
 
   void print(const Region& region, const std::string& indent) {
@@ -57,7 +60,7 @@ class Printer {
 
   void print(const Op& op, const std::string& indent) {
     std::string line = op.results.empty() ? indent : indent + declarations(op.results) + " = ";
-    line += info(op.code).name;
+    line += op.code == OpCode::extended ? op.extension->describe() : info(op.code).name;
     if (!op.operands.empty()) line += " " + names(op.operands);
     line += describe_attributes(op);
     if (op.code == OpCode::constant || op.bits != 0) {
@@ -79,6 +82,7 @@ class Printer {
   }
 
   const Function& function_;
+  const Annotator& annotate_;
   std::vector<int> numbers_;
   int next_number_ = 0;
   std::string output_;
@@ -116,11 +120,12 @@ std::string describe_attributes(const Op& op) {
     attributes += text(" {} in {}", describe(op.memory_order), scopes.at(static_cast<std::size_t>(op.scope)));
   }
   if (op.is_approximate) attributes += " approximate";
+  if (op.extension && op.code != OpCode::extended) attributes += " " + op.extension->describe();
   if (op.is_while) attributes += " while";
   if (!op.text.empty()) attributes += " " + quote(op.text);
   return attributes;
 }
 
-std::string print(const Function& function) { return Printer(function).print(); }
+std::string print(const Function& function, const Annotator& annotate) { return Printer(function, annotate).print(); }
 
 }  // namespace tegula::detail::ir

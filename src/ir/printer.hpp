@@ -1,6 +1,7 @@
 // The IR as text, for people. Two functions that behave differently print differently.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "ir/ir.hpp"
@@ -16,6 +17,8 @@ std::string describe_parameter(const Parameter& parameter, int index);
 /// The operation's attributes, which with its code, operands and result types determine what it does.
 std::string describe_attributes(const Op& op);
 
-std::string print(const Function& function);
+/// Gives text to follow a value's type.
+using Annotator = std::function<std::string(Value)>;
+std::string print(const Function& function, const Annotator& annotate = {});
 
 }  // namespace tegula::detail::ir

@@ -18,7 +18,7 @@ class ScopeChecker {
       use(op.operands, op.where);
       for (const Region& inner : op.regions) check(inner, op.where, depth + 1);
       define(op.results, op.where);
-      check_types(function_, op);
+      if (!op.extension) check_types(function_, op);
     }
     use(region.yields, where);
     retire(region.arguments);
@@ -104,11 +104,15 @@ void check_obligations(const Function& function, const Uses& uses, const Op& acc
 
 }  // namespace
 
-void verify(const Function& function) {
+void verify_structure(const Function& function) {
   if (!function.body.arguments.empty() || !function.body.yields.empty()) {
     fail_at(function.where, "a kernel's body takes and yields no values");
   }
   ScopeChecker(function).check(function.body, function.where, 0);
+}
+
+void verify(const Function& function) {
+  verify_structure(function);
   const Uses uses(function);
   walk(function.body, [&](const Op& op) {
     if (is_tile_access(op.code)) check_obligations(function, uses, op);

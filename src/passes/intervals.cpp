@@ -27,8 +27,9 @@ std::optional<Interval> of_quotient(OpCode code, DType dtype, const Interval& a,
   });
 }
 
-/// The mathematical range, before any wrapping.
-std::optional<Interval> of_binary(OpCode code, DType dtype, const Interval& a, const Interval& b) {
+}  // namespace
+
+std::optional<Interval> interval_of(OpCode code, DType dtype, const Interval& a, const Interval& b) {
   const bool natural = a.low >= 0 && b.low >= 0;
   const bool apart = a.high < b.low || b.high < a.low;
   const bool same = a.low == a.high && b.low == b.high && !apart;
@@ -65,8 +66,6 @@ std::optional<Interval> of_binary(OpCode code, DType dtype, const Interval& a, c
   }
 }
 
-}  // namespace
-
 i64 tile_count(const Parameter& tensor, int axis, i64 extent, i64 tile_extent, i64 position) {
   if (tensor.is_split_along(axis)) extent = std::min(tensor.piece[axis], extent - position * tensor.piece[axis]);
   return divide_up(extent, tile_extent);
@@ -100,7 +99,7 @@ void Intervals::visit(const Op& op) {
     result = cannot_fail(op) ? of(op.operands[0]) : Interval{0, of(op.operands[1]).high};
   } else if (info(op.code).family == Family::source) {
     result = of_source(op);
-  } else if (op.code >= OpCode::broadcast && op.code <= OpCode::extract) {
+  } else if (is_rearrangement(op.code)) {
     result = of(op.operands[0]);
   } else if (is_elementwise(op.code) && op.code != OpCode::inline_ptx &&
              !is_float(function_.type(op.operands.back()).dtype)) {
@@ -161,7 +160,7 @@ std::optional<Interval> Intervals::of_source(const Op& op) const {
     case OpCode::grid_extent: return launch_ != nullptr ? point(launch_->grid[op.axis]) : Interval{0, max_tensor_size};
     case OpCode::iota: return Interval{0, function_.type(op.result()).shape[op.axis] - 1};
     case OpCode::argument: {
-      if (launch_ == nullptr) return std::nullopt;
+      if (launch_ == nullptr || (launch_->known_scalars >> op.parameter & 1) == 0) return std::nullopt;
       const Literal& number = launch_->arguments[op.parameter].number;
       return point(integer_value(number.dtype, number.bits));
     }
@@ -201,7 +200,7 @@ std::optional<Interval> Intervals::of_elementwise(const Op& op) const {
     case OpCode::negate: return Interval{-a.high, -a.low};
     case OpCode::abs: return Interval{std::max<i128>({a.low, -a.high, 0}), std::max(a.high, -a.low)};
     case OpCode::select: return a.low == 1 ? b : a.high == 0 ? c : hull(b, c);
-    default: return op.operands.size() == 2 ? of_binary(op.code, from, a, b) : std::nullopt;
+    default: return op.operands.size() == 2 ? interval_of(op.code, from, a, b) : std::nullopt;
   }
 }
 

@@ -98,14 +98,26 @@ Slice backward_slice(const Function& function, const std::function<bool(const Op
   return slicer.finish();
 }
 
+std::uint32_t scalars_in(const Slice& slice) {
+  std::uint32_t scalars = 0;
+  for (const Op* op : slice.ops) {
+    if (op->code == OpCode::argument) scalars |= 1U << op->parameter;
+  }
+  return scalars;
+}
+
 void remove_dead_code(Function& function) {
   const auto has_effect = [&](const Op& op) {
     // A read through a pointer stays too, for the `check` device to judge and since it may acquire.
     const bool reads_unsafely = info(op.code).family == Family::memory && is_unsafe(op);
-    return writes_memory(op.code) || reads_unsafely || info(op.code).family == Family::statement ||
-           (op.check >= 0 && !function.checks[op.check].is_settled());
+    return (op.extension && op.extension->has_effect()) || writes_memory(op.code) || reads_unsafely ||
+           info(op.code).family == Family::statement || (op.check >= 0 && !function.checks[op.check].is_settled());
   };
-  keep_only(function.body, backward_slice(function, has_effect));
+  keep_slice(function, has_effect);
+}
+
+void keep_slice(Function& function, const std::function<bool(const Op&)>& is_root) {
+  keep_only(function.body, backward_slice(function, is_root));
 }
 
 }  // namespace tegula::detail::passes

@@ -20,6 +20,11 @@ struct Slice {
 /// those that are needed; a carried value's argument and result are in it together or not at all.
 Slice backward_slice(const ir::Function& function, const std::function<bool(const ir::Op&)>& is_root);
 
+/// A bit for each Scalar parameter that the slice reads.
+std::uint32_t scalars_in(const Slice& slice);
+
+/// Removes all that is not in the roots' slice.
+void keep_slice(ir::Function& function, const std::function<bool(const ir::Op&)>& is_root);
 /// Removes all that no write, statement or check that can fail depends on.
 void remove_dead_code(ir::Function& function);
 

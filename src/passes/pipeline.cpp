@@ -14,12 +14,16 @@ ir::Function optimise(ir::Function function) {
   place_checks(function);
   hoist_checks(function);
   remove_dead_code(function);
+  verify_after_passes(function);
+  return function;
+}
+
+void verify_after_passes(const ir::Function& function) {
   try {
     ir::verify(function);
   } catch (const Error& error) {
     bug("the passes broke kernel {}: {}", quote(function.name), error.what());
   }
-  return function;
 }
 
 }  // namespace tegula::detail::passes

@@ -9,4 +9,7 @@ using Pipeline = ir::Function (*)(ir::Function);
 
 ir::Function optimise(ir::Function function);
 
+/// Reports what the verifier finds as a bug of ours.
+void verify_after_passes(const ir::Function& function);
+
 }  // namespace tegula::detail::passes

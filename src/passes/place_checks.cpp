@@ -39,8 +39,7 @@ std::vector<Dependence> find_dependences(const Function& function) {
       found[op.regions[0].arguments[0]] = most(std::span(op.operands).first(loop_bound_count), Dependence::position);
     }
     const bool is_followed = info(op.code).family == Family::source || is_elementwise(op.code) ||
-                             op.code == OpCode::check_index ||
-                             (op.code >= OpCode::broadcast && op.code <= OpCode::extract);
+                             op.code == OpCode::check_index || is_rearrangement(op.code);
     if (!is_followed || is_unsafe(op) || is_float(function.type(op.result()).dtype)) return;
     const bool varies = op.code == OpCode::program_id || op.code == OpCode::iota ||
                         (op.code == OpCode::tile_count && function.parameters[op.parameter].is_split_along(op.axis));

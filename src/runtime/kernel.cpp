@@ -1,11 +1,7 @@
 #include "runtime/kernel.hpp"
 
-#include <sstream>
-
-#include "ir/printer.hpp"
 #include "passes/liveness.hpp"
-#include "support/text.hpp"
-#include "trace/trace_kernel.hpp"
+#include "passes/round_once.hpp"
 
 namespace tegula::detail {
 namespace {
@@ -14,11 +10,7 @@ std::uint32_t scalars_in_checks(const ir::Function& function) {
   const auto is_root = [&](const ir::Op& op) {
     return (op.check >= 0 && !function.checks[op.check].is_settled()) || op.code == OpCode::assume;
   };
-  std::uint32_t scalars = 0;
-  for (const ir::Op* op : passes::backward_slice(function, is_root).ops) {
-    if (op->code == OpCode::argument) scalars |= 1U << op->parameter;
-  }
-  return scalars;
+  return passes::scalars_in(passes::backward_slice(function, is_root));
 }
 
 }  // namespace
@@ -33,29 +25,39 @@ std::shared_ptr<KernelState> define_kernel(std::string name, std::vector<Paramet
   return std::make_shared<KernelState>(std::move(signature), body);
 }
 
-TracedKernel::TracedKernel(ir::Function signature, KernelBody body, passes::Pipeline pipeline)
-    : signature_(std::move(signature)),
-      body_(body),
-      as_traced_(trace::trace_kernel(signature_, body_, trace::LoopPasses::once)),
-      first_unsafe_(ir::first_unsafe(as_traced_)),
-      function_(pipeline(as_traced_)),
-      launch_checks_(function_),
-      checked_scalars_(scalars_in_checks(function_)) {}
-
-void TracedKernel::audit() const {
-  std::istringstream before(ir::print(as_traced_));
-  std::istringstream after(ir::print(trace::trace_kernel(signature_, body_, trace::LoopPasses::twice)));
-  std::string old_line;
-  std::string new_line;
-  while (std::getline(before, old_line) && std::getline(after, new_line)) {
-    if (old_line == new_line) continue;
-    fail_at(signature_.where,
-            "kernel {} gives different code when traced again. Its C++ runs once, not once a trip or a launch, so it "
-            "must not change a host variable inside tg::range or read a global that changes; keep such a value in a "
-            "tg::Scalar, or pass it as an argument.\n  first: {}\n  again: {}",
-            quote(signature_.name), old_line, new_line);
-  }
+TracedKernel::Source::Source(const ir::Function& declared, KernelBody kernel_body)
+    : signature(declared),
+      body(kernel_body),
+      trace(trace::trace_kernel(signature, body)),
+      watch(trace.transcript),
+      first_unsafe(ir::first_unsafe(trace.function)) {
+  // It changes what the kernel computes, so it goes before a bundle's fingerprint is taken.
+  passes::round_once(trace.function);
 }
+
+TracedKernel::TracedKernel(const std::shared_ptr<Source>& source, ir::Function function)
+    : source_(source),
+      function_(std::move(function)),
+      launch_checks_(function_),
+      checked_scalars_(scalars_in_checks(function_)) {
+  source->variants.push_back(this);
+}
+
+TracedKernel::TracedKernel(const std::shared_ptr<Source>& source, passes::Pipeline pipeline)
+    : TracedKernel(source, pipeline(source->trace.function)) {
+  padding_.emplace(function_);
+  if (const auto& masked = padding_->masked()) masked_.reset(new TracedKernel(source, *masked));
+}
+
+TracedKernel::TracedKernel(const ir::Function& signature, KernelBody body, passes::Pipeline pipeline)
+    : TracedKernel(std::make_shared<Source>(signature, body), pipeline) {}
+
+TracedKernel::Choice TracedKernel::variant_for(const passes::LaunchSizes& sizes) const {
+  const auto [is_needed, scalars] = padding_.value().need_of(sizes);
+  return {is_needed ? masked_.get() : this, scalars | checked_scalars_};
+}
+
+void TracedKernel::retrace() const { trace::retrace(source_->signature, source_->body, source_->trace.transcript); }
 
 const TracedKernel& KernelState::traced(std::span<const Argument> arguments, std::span<const ir::Bits> numbers) {
   std::string key;
@@ -70,7 +72,7 @@ const TracedKernel& KernelState::traced(std::span<const Argument> arguments, std
       parameter.piece = arguments[index].piece;
       if (parameter.kind == ParameterKind::constant) parameter.bits = numbers[index];
     }
-    return std::make_unique<const TracedKernel>(std::move(signature), body_, pipeline_);
+    return std::make_unique<const TracedKernel>(signature, body_, pipeline_);
   });
 }
 

@@ -3,29 +3,43 @@
 
 #include <memory>
 
+#include "passes/padding/mask_padding.hpp"
 #include "passes/pipeline.hpp"
 #include "passes/place_checks.hpp"
+#include "runtime/global_watch.hpp"
 #include "runtime/plan_cache.hpp"
 #include "support/once_map.hpp"
+#include "trace/trace_kernel.hpp"
 
 namespace tegula::detail {
 
+/// One trace of a kernel, or its variant with masks for the padding that it does not state.
 class TracedKernel {
  public:
-  TracedKernel(ir::Function signature, KernelBody body, passes::Pipeline pipeline);
+  TracedKernel(const ir::Function& signature, KernelBody body, passes::Pipeline pipeline);
 
   /// Verified and optimised.
   const ir::Function& function() const { return function_; }
-  const ir::Function& as_traced() const { return as_traced_; }
+  const ir::Function& as_traced() const { return source_->trace.function; }
   const passes::LaunchChecks& launch_checks() const { return launch_checks_; }
-  /// A bit for each Scalar that those depend on.
-  std::uint32_t checked_scalars() const { return checked_scalars_; }
   /// Where the kernel, as written, first does something unsafe.
-  const std::optional<SourceLocation>& first_unsafe() const { return first_unsafe_; }
+  const std::optional<SourceLocation>& first_unsafe() const { return source_->first_unsafe; }
 
-  /// Traces again, with loop bodies run twice, and throws an Error if the IR differs: the kernel's C++ then depends
-  /// on host state that a trace cannot see.
-  void audit() const;
+  struct Choice {
+    const TracedKernel* kernel;
+    std::uint32_t scalars;  // a bit for each whose value the choice, or a launch check, depends on
+  };
+  /// The variant for a launch of these sizes. Throws an Error if padding would reach a result and cannot be masked.
+  Choice variant_for(const passes::LaunchSizes& sizes) const;
+  /// This one and its sibling, if it has one.
+  const std::vector<const TracedKernel*>& variants() const { return source_->variants; }
+  bool is_masked() const { return !padding_; }
+
+  /// Runs the kernel's C++ again, and throws an Error if it does something else, as when a global has changed.
+  void retrace() const;
+  void retrace_if_due() const {
+    if (source_->watch.is_retrace_due()) source_->watch.run([this] { retrace(); });
+  }
 
   /// Whatever a back end has built from this trace, under a key of its own that no other back end uses.
   template <class Built, class Build>
@@ -35,13 +49,25 @@ class TracedKernel {
   }
 
  private:
-  ir::Function signature_;
-  KernelBody body_;
-  ir::Function as_traced_;
-  std::optional<SourceLocation> first_unsafe_;
+  /// What the variants share.
+  struct Source {
+    Source(const ir::Function& declared, KernelBody kernel_body);
+    ir::Function signature;
+    KernelBody body;
+    trace::Trace trace;
+    GlobalWatch watch;
+    std::optional<SourceLocation> first_unsafe;
+    std::vector<const TracedKernel*> variants;
+  };
+  TracedKernel(const std::shared_ptr<Source>& source, ir::Function function);
+  TracedKernel(const std::shared_ptr<Source>& source, passes::Pipeline pipeline);
+
+  std::shared_ptr<Source> source_;
   ir::Function function_;
   passes::LaunchChecks launch_checks_;
   std::uint32_t checked_scalars_;
+  std::optional<passes::PaddingMasks> padding_;
+  std::unique_ptr<const TracedKernel> masked_;
   mutable OnceMap<std::shared_ptr<const void>> built_;
 };
 

@@ -57,8 +57,11 @@ class Preparer {
     for (int index = 0; index < count_; ++index) {
       if (parameter(index).is_written()) refuse_overlap(index);
     }
-    launch_.kernel = &kernel_.traced(arguments_, launch_.numbers);
-    for (const ir::SameExtents& pair : launch_.kernel->function().same_extents) require_same_extents(pair);
+    const TracedKernel& traced = kernel_.traced(arguments_, launch_.numbers);
+    for (const ir::SameExtents& pair : traced.function().same_extents) require_same_extents(pair);
+    const TracedKernel::Choice choice = traced.variant_for({launch_.grid, arguments_});
+    launch_.kernel = choice.kernel;
+    launch_.checked_scalars = choice.scalars;
     launch_.facts.checks = launch_.kernel->launch_checks().remaining({launch_.grid, arguments_});
     refuse_what_is_not_allowed();
     find_even_axes();

@@ -13,6 +13,7 @@ namespace tegula::detail {
 struct PreparedLaunch {
   Backend* backend = nullptr;
   const TracedKernel* kernel = nullptr;
+  std::uint32_t checked_scalars = 0;  // a bit for each whose value went into `kernel` or `facts`
   std::span<const Argument> arguments;
   std::vector<ir::Bits> numbers;  // of each Scalar and Const, in its parameter's type
   Shape grid;                     // of max_rank axes

@@ -97,7 +97,7 @@ void make_plan(KernelState& kernel, const Launch& launch, BoundLaunch& bound) {
 
   PlanCache& cache = kernel.plan_cache();
   const std::lock_guard lock(cache.mutex);
-  const std::uint32_t checked = cache.checked_scalars | prepared.kernel->checked_scalars();
+  const std::uint32_t checked = cache.checked_scalars | prepared.checked_scalars;
   if (checked != cache.checked_scalars || cache.plans.size() >= PlanCache::max_plans) cache.plans.clear();
   cache.checked_scalars = plan->scalars_in_key = checked;
   plan->is_kept = cache.kept.size() < PlanCache::max_kept;
@@ -138,13 +138,13 @@ BoundLaunch::BoundLaunch(const Launch& launch) : arguments(LaunchAccess::argumen
       read_numbers(kernel.signature(), *this)) {
     plan = find_plan(kernel, *this, LaunchAccess::settings(launch));
   }
-  if (plan != nullptr) {
+  if (plan != nullptr) stake_claims(*this);
+  if (plan == nullptr || !outputs_are_apart(*this)) {
+    // Whatever is wrong, the slow way finds it again, and words it.
+    make_plan(kernel, launch, *this);
     stake_claims(*this);
-    if (outputs_are_apart(*this)) return;
   }
-  // Whatever is wrong, the slow way finds it again, and words it.
-  make_plan(kernel, launch, *this);
-  stake_claims(*this);
+  prepared().kernel->retrace_if_due();
 }
 
 PreparedLaunch BoundLaunch::in_full() const {

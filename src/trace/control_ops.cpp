@@ -54,14 +54,14 @@ std::uint64_t open_while(Variable condition, SourceLocation where) {
 
 Variable loop_index(std::uint64_t scope) { return Tracer::current({}).loop_index(scope); }
 
-bool finish_pass(std::uint64_t scope) { return Tracer::current({}).finish_pass(scope); }
+bool next_pass(std::uint64_t scope) { return Tracer::current({}).next_pass(scope); }
 
 std::uint64_t open_branch(Variable condition, SourceLocation where) {
   const Builder build("when", where);
   return build.tracer().open_branch(build.read(condition), where);
 }
 
-void open_else(std::uint64_t scope) { Tracer::current({}).open_else(scope); }
+bool next_arm(std::uint64_t scope) { return Tracer::current({}).next_arm(scope); }
 
 void close_branch(std::uint64_t scope) { Tracer::current({}).close_branch(scope); }
 

@@ -68,13 +68,14 @@ class Accessor : public Builder {
     }
   }
 
-  Value load(const Shape& tile, std::vector<Value> indices, int piece_of, const Literal& padding,
+  Value load(const Shape& tile, std::vector<Value> indices, int piece_of, const Padding& padding,
              Addressing addressing) const {
     ir::Op load = op(OpCode::load, std::move(indices));
     load.addressing = addressing;
     load.parameter = index_;
     load.piece_of = piece_of;
-    load.bits = fit(padding, tensor_.dtype);
+    load.bits = fit(padding.value, tensor_.dtype);
+    load.is_padding_stated = padding.is_stated;
     return tracer().append(std::move(load), {tensor_.dtype, tile});
   }
 
@@ -182,10 +183,10 @@ Shape piece_shape(Parameter output, SourceLocation where) {
   return Accessor("tile_shape", output, where).piece_shape();
 }
 
-Tiling tiled(Parameter tensor, const Shape& tile, Literal padding, SourceLocation where) {
+Tiling tiled(Parameter tensor, const Shape& tile, Padding padding, SourceLocation where) {
   const Accessor access("tiled", tensor, where);
   ir::check_tile_shape(tile, "tiled", where);
-  access.fit(padding, access.tensor().dtype);
+  access.fit(padding.value, access.tensor().dtype);
   return {tensor, tile, padding};
 }
 
@@ -207,7 +208,7 @@ void store_tile(const Tiling& tiling, const Operand& value, std::span<const Oper
   access.store(tiling.tile, value, access.position(tiling, index), tiling.addressing);
 }
 
-Variable load_piece(Parameter tensor, Parameter output, Literal padding, SourceLocation where) {
+Variable load_piece(Parameter tensor, Parameter output, Padding padding, SourceLocation where) {
   const bool own = tensor.index == output.index;
   const Accessor access(own ? "load" : "load_like", tensor, where);
   const Shape tile = Accessor(access.operation(), output, where).piece_shape();
@@ -232,10 +233,11 @@ Variable valid_in_piece(Parameter output, SourceLocation where) {
   return access.declare(access.valid(access.piece_shape(), {}, Addressing::tile));
 }
 
-Variable gather(const Lanes& lanes, Literal padding, SourceLocation where) {
+Variable gather(const Lanes& lanes, Padding padding, SourceLocation where) {
   const Builder build("gather", where);
   ir::Op access = lane_access(build, OpCode::gather, lanes, {});
-  access.bits = build.fit(padding, lanes.dtype);
+  access.bits = build.fit(padding.value, lanes.dtype);
+  access.is_padding_stated = padding.is_stated;
   return lane_result(build, std::move(access), lanes.dtype);
 }
 

@@ -1,4 +1,6 @@
 // Traces reductions and scans.
+#include <numeric>
+
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 #include "trace/builder.hpp"
@@ -15,29 +17,38 @@ std::string_view reduction_name(OpCode combiner) {
   }
 }
 
-/// Reduces axes `first` to `last`, keeping them. Narrow floats are widened once and rounded once.
-Value reduce_axes(const Builder& build, OpCode combiner, Value value, int first, int last) {
+std::vector<int> axes_from(int first, int end) {
+  std::vector<int> axes(end - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+/// Keeps the axes. Narrow floats are widened once and rounded once.
+Value reduce_axes(const Builder& build, OpCode combiner, Value value, std::span<const int> axes) {
   const DType dtype = build.type(value).dtype;
   if (ir::is_narrow(dtype)) value = build.cast(value, DType::f32);
-  for (int axis = first; axis <= last; ++axis) value = build.reduce(combiner, value, axis);
+  for (const int axis : axes) value = build.reduce(combiner, value, axis);
   return build.cast(value, dtype);
 }
 
 }  // namespace
 
-Variable reduce(OpCode combiner, Variable value, int axis, bool keep_axis, SourceLocation where) {
+Variable reduce(OpCode combiner, Variable value, std::span<const int> axes, bool keep_axes, SourceLocation where) {
   const Builder build(reduction_name(combiner), where);
   const Value source = build.read(value);
-  const Shape from = build.type(source).shape;
-  axis = build.resolve_axis(axis, from.rank());
-  const Value reduced = reduce_axes(build, combiner, source, axis, axis);
-  return build.declare(keep_axis ? reduced : build.reshape(reduced, without_axis(from, axis)));
+  Shape shape = build.type(source).shape;
+  std::vector<int> sorted;
+  for (const int axis : axes) sorted.push_back(build.resolve_axis(axis, shape.rank()));
+  std::ranges::sort(sorted);
+  if (const auto twice = std::ranges::adjacent_find(sorted); twice != sorted.end())
+    build.refuse(text("axis {} is named twice", *twice));
+  const Value reduced = reduce_axes(build, combiner, source, sorted);
+  for (auto axis = sorted.rbegin(); axis != sorted.rend(); ++axis) shape = without_axis(shape, *axis);
+  return build.declare(keep_axes ? reduced : build.reshape(reduced, shape));
 }
 
 Variable reduce_all(OpCode combiner, Variable value, SourceLocation where) {
-  const Builder build(reduction_name(combiner), where);
-  const Value source = build.read(value);
-  return build.declare(build.reshape(reduce_axes(build, combiner, source, 0, build.type(source).shape.rank() - 1), {}));
+  return reduce(combiner, value, axes_from(0, shape_of(value, where).rank()), false, where);
 }
 
 Variable find_extreme(OpCode combiner, Variable value, const int* axis, bool keep_axis, SourceLocation where) {
@@ -45,18 +56,18 @@ Variable find_extreme(OpCode combiner, Variable value, const int* axis, bool kee
   const Value source = build.read(value);
   const Shape from = build.type(source).shape;
   const int first = axis != nullptr ? build.resolve_axis(*axis, from.rank()) : 0;
-  const int last = axis != nullptr ? first : from.rank() - 1;
+  const std::vector<int> axes = axes_from(first, axis != nullptr ? first + 1 : from.rank());
   // If there is a NaN the extreme is NaN, which equals nothing, so only the NaNs are hits.
-  const Value extreme = reduce_axes(build, combiner, source, first, last);
+  const Value extreme = reduce_axes(build, combiner, source, axes);
   const Value hit = build.apply(OpCode::bit_or, {build.apply(OpCode::equal, {source, extreme}),
                                                  build.apply(OpCode::not_equal, {source, source})});
   Value position = build.constant(DType::i32, 0);
-  for (int next = first; next <= last; ++next) {
+  for (const int next : axes) {
     position = build.apply(OpCode::add,
                            {build.apply(OpCode::multiply, position, from[next]), build.iota(DType::i32, from, next)});
   }
   const Value hits = build.apply(OpCode::select, {hit, position, build.constant(DType::i32, INT32_MAX)});
-  const Value found = build.cast(reduce_axes(build, OpCode::minimum, hits, first, last), DType::i64);
+  const Value found = build.cast(reduce_axes(build, OpCode::minimum, hits, axes), DType::i64);
   if (axis == nullptr) return build.declare(build.reshape(found, {}));
   return build.declare(keep_axis ? found : build.reshape(found, without_axis(from, first)));
 }

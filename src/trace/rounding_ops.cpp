@@ -21,7 +21,9 @@ Value magnitude_of(const Builder& build, Value value) {
 Value round_to_float(const Builder& build, Value source, DType to, Rounding rounding) {
   if (to == DType::e8m0) source = magnitude_of(build, source);
   const DType from = build.type(source).dtype;
-  const Value nearest = build.cast(source, to);
+  ir::Op cast = build.op(OpCode::cast, {source});
+  cast.may_round_twice = true;
+  const Value nearest = build.tracer().append(std::move(cast), {to, build.type(source).shape});
   const auto both = [&](Value a, Value b) { return build.apply(OpCode::bit_and, {a, b}); };
   const auto either = [&](Value a, Value b) { return build.apply(OpCode::bit_or, {a, b}); };
 

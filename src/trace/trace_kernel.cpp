@@ -5,10 +5,12 @@
 
 namespace tegula::detail::trace {
 
-ir::Function trace_kernel(const ir::Function& signature, const KernelBody& body, LoopPasses passes) {
+namespace {
+
+ir::Function run_body(const ir::Function& signature, const KernelBody& body, Listener& listener, Tracer::Mode mode) {
   std::vector<u64> numbers;
   for (const ir::Parameter& parameter : signature.parameters) numbers.push_back(parameter.bits);
-  Tracer tracer(signature, passes);
+  Tracer tracer(signature, listener, mode);
   // C++ leaves the order of a call's arguments open, so Scalars are recorded here, in the parameters' order.
   for (int index = 0; index < count_of(numbers); ++index) {
     const ir::Parameter& parameter = signature.parameters[index];
@@ -18,9 +20,27 @@ ir::Function trace_kernel(const ir::Function& signature, const KernelBody& body,
     numbers[index] = tracer.declare(tracer.append(op, {parameter.dtype, {}}), signature.where).index;
   }
   body.call(body.function, numbers);
-  ir::Function function = tracer.finish();
+  return tracer.finish();
+}
+
+}  // namespace
+
+Trace trace_kernel(const ir::Function& signature, const KernelBody& body) {
+  TranscriptWriter writer;
+  writer.transcript.kernel = signature.name;
+  ir::Function function = run_body(signature, body, writer, Tracer::Mode::record);
   ir::verify(function);
-  return function;
+  for (const Route& route : routes_through(writer.transcript)) retrace(signature, body, writer.transcript, route);
+  return {std::move(function), std::move(writer.transcript)};
+}
+
+void retrace(const ir::Function& signature, const KernelBody& body, const Transcript& transcript, const Route& route) {
+  TranscriptChecker checker(transcript, route);
+  run_body(signature, body, checker, Tracer::Mode::compare);
+}
+
+void watch(const void* address, std::size_t size) {
+  if (Tracer* tracer = Tracer::active()) tracer->listener().watch(address, size);
 }
 
 Parameter parameter(int index) { return Tracer::current({}).handle(index); }

@@ -1,15 +1,21 @@
 // Runs a kernel's C++ and returns the IR that it recorded.
 #pragma once
 
-#include "ir/ir.hpp"
+#include "trace/transcript.hpp"
 
 namespace tegula::detail::trace {
 
-/// With `twice`, each loop body runs an extra time first, unrecorded. That changes the IR only if the body changes
-/// host state, which would be a mistake.
-enum class LoopPasses : std::uint8_t { once, twice };
+struct Trace {
+  ir::Function function;
+  Transcript transcript;
+};
 
-/// `signature` has the name and parameters, and no body. The result is verified.
-ir::Function trace_kernel(const ir::Function& signature, const KernelBody& body, LoopPasses passes);
+/// `signature` has the name and parameters, and no body. The IR is verified. Throws an Error if it would depend on how
+/// often the host runs a loop's body, or on which arm of a branch.
+Trace trace_kernel(const ir::Function& signature, const KernelBody& body);
+
+/// Runs the C++ once more. Throws an Error unless it does what the transcript says.
+void retrace(const ir::Function& signature, const KernelBody& body, const Transcript& transcript,
+             const Route& route = {});
 
 }  // namespace tegula::detail::trace

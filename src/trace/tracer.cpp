@@ -5,6 +5,8 @@
 #include <tegula/control_flow.hpp>
 #include <utility>
 
+#include "ir/evaluate.hpp"
+#include "ir/op_table.hpp"
 #include "ir/printer.hpp"
 #include "ir/type_rules.hpp"
 #include "support/text.hpp"
@@ -27,8 +29,8 @@ u64 unique_number() {
 
 }  // namespace
 
-Tracer::Tracer(ir::Function signature, LoopPasses passes)
-    : function_(std::move(signature)), passes_(passes), id_(unique_number()), outer_(active_tracer) {
+Tracer::Tracer(ir::Function signature, Listener& listener, Mode mode)
+    : function_(std::move(signature)), listener_(listener), mode_(mode), id_(unique_number()), outer_(active_tracer) {
   scopes_.emplace_back().id = id_;
   active_tracer = this;
 }
@@ -52,6 +54,7 @@ Tracer& Tracer::current(SourceLocation where) {
 ir::Function Tracer::finish() {
   current(function_.where);
   if (scopes_.size() != 1) fail_at(scopes_.back().op.where, "this loop was never finished");
+  listener_.note({.where = function_.where});
   function_.body = std::move(scopes_.back().region);
   ir::replace_uses(function_.body, replacements_);
   return std::move(function_);
@@ -64,13 +67,16 @@ const ir::Parameter& Tracer::parameter(Parameter handle, SourceLocation where) c
 }
 
 void Tracer::append(ir::Op op) {
-  // A rehearsal records each operation once more for every loop around it.
-  const int limit = ir::max_operations * (passes_ == LoopPasses::once ? 1 : ir::max_nesting + 1);
-  if (++operation_count_ > limit) {
+  // What a loop or branch carries depends on the regions that ran, so those are the events.
+  if (!ir::is_control(op.code)) listener_.note(Event::of(op, function_));
+  if (mode_ == Mode::compare) return;
+  if (++operation_count_ > ir::max_operations) {
     fail_at(op.where, "the kernel has more than {} operations; a host loop is unrolled, so use tg::range for long ones",
             ir::max_operations);
   }
   ir::check_types(function_, op);
+  if (op.code == OpCode::constant && type(op.result()).dtype == DType::i64)
+    constants_[op.result()] = static_cast<i64>(op.bits);
   scopes_.back().region.ops.push_back(std::move(op));
 }
 
@@ -87,8 +93,12 @@ int Tracer::add_check(SourceLocation where, std::string subject, ir::CheckKind k
 }
 
 Variable Tracer::declare(Value value, SourceLocation where) {
-  variables_.push_back({count_of(scopes_) - 1, scopes_.back().id, value, where});
+  variables_.push_back({count_of(scopes_) - 1, scopes_.back().id, scopes_.back().declared++, value, where});
   return {id_, static_cast<std::uint32_t>(variables_.size() - 1)};
+}
+
+void Tracer::note_variable(Event::Kind kind, const VariableState& variable, SourceLocation where) {
+  listener_.note({.kind = kind, .bits = variable.ordinal, .details = static_cast<u64>(variable.depth), .where = where});
 }
 
 bool Tracer::is_alive(const VariableState& variable) const {
@@ -108,6 +118,7 @@ Value Tracer::read(Variable variable, SourceLocation where) {
             "assign to it inside",
             describe(state.where));
   }
+  note_variable(Event::Kind::read, state, where);
   return value_at(variable.index, count_of(scopes_) - 1);
 }
 
@@ -146,6 +157,7 @@ void Tracer::write(Variable& target, Value value, SourceLocation where) {
     fail_at(where, "cannot assign {} to the {} from {}: a tile keeps its shape through a loop or branch",
             describe(type(value)), describe(type(state.value)), describe(state.where));
   }
+  note_variable(Event::Kind::assignment, state, where);
   set(target.index, value);
 }
 
@@ -156,7 +168,6 @@ u64 Tracer::open(ir::Op op) {
   Scope& scope = scopes_.emplace_back();
   scope.op = std::move(op);
   scope.handle = unique_number();
-  scope.checks_before = function_.checks.size();
   restart(scope);
   return scope.handle;
 }
@@ -165,6 +176,7 @@ void Tracer::restart(Scope& scope) {
   scope.id = unique_number();
   scope.region = {};
   scope.shadows = {};
+  scope.declared = 0;
   if (scope.op.code == OpCode::loop) scope.region.arguments = {function_.new_value({DType::i64, {}})};
 }
 
@@ -177,11 +189,11 @@ Tracer::Scope& Tracer::innermost(u64 handle) {
 }
 
 u64 Tracer::open_loop(std::vector<Value> bounds, std::optional<Variable> condition, SourceLocation where) {
-  // Loops inside a rehearsal run once, or the time would double with each level.
-  const bool rehearse = passes_ == LoopPasses::twice &&
-                        std::none_of(scopes_.begin(), scopes_.end(), [](const Scope& s) { return s.rehearsal; });
-  const u64 handle = open(make_op(OpCode::loop, std::move(bounds), where));
-  scopes_.back().rehearsal = rehearse;
+  const bool is_counted =
+      !condition && std::ranges::all_of(bounds, [&](Value end) { return constants_.contains(end); });
+  const u64 handle = open(make_op(OpCode::loop, bounds, where));
+  if (is_counted)
+    scopes_.back().iterations = ir::trip_count(constants_[bounds[0]], constants_[bounds[1]], constants_[bounds[2]]);
   scopes_.back().op.is_while = condition.has_value();
   if (condition) scopes_.back().condition = condition->index;
   return handle;
@@ -192,11 +204,11 @@ Variable Tracer::loop_index(u64 scope) {
   return declare(loop.region.arguments[0], loop.op.where);
 }
 
-bool Tracer::finish_pass(u64 scope) {
+bool Tracer::next_pass(u64 scope) {
   Scope& loop = innermost(scope);
-  if (std::exchange(loop.rehearsal, false)) {
-    function_.checks.resize(loop.checks_before);
-    restart(loop);
+  const bool is_first = loop.passes++ == 0;
+  if (is_first ? listener_.enter({RecordedRegion::Kind::loop, loop.iterations, loop.op.where}) : listener_.repeat()) {
+    if (!is_first) restart(loop);
     return true;
   }
   close_loop();
@@ -232,15 +244,22 @@ u64 Tracer::open_branch(Value condition, SourceLocation where) {
   return open(make_op(OpCode::branch, {condition}, where));
 }
 
-void Tracer::open_else(u64 scope) {
+bool Tracer::next_arm(u64 scope) {
   Scope& branch = innermost(scope);
-  branch.op.regions.push_back(std::move(branch.region));
-  branch.first_arm = std::move(branch.shadows);
-  restart(branch);
+  const bool is_first = branch.passes++ == 0;
+  if (branch.is_running) listener_.repeat();
+  if (!is_first) {
+    branch.op.regions.push_back(std::move(branch.region));
+    branch.first_arm = std::move(branch.shadows);
+    restart(branch);
+  }
+  using enum RecordedRegion::Kind;
+  return branch.is_running = listener_.enter({is_first ? first_arm : second_arm, std::nullopt, branch.op.where});
 }
 
 void Tracer::close_branch(u64 scope) {
-  Scope branch = std::move(innermost(scope));
+  if (innermost(scope).is_running) listener_.repeat();
+  Scope branch = std::move(scopes_.back());
   scopes_.pop_back();
   branch.op.regions.push_back(std::move(branch.region));
   const std::array arms{&branch.first_arm, &branch.shadows};
@@ -264,15 +283,19 @@ void Tracer::close_branch(u64 scope) {
 
 ir::Region Tracer::record_combiner(const ir::Op& op, std::span<const DType> dtypes, Combiner combiner) {
   const ScopeGuard guard(open(make_op(op.code, {}, op.where)));
-  std::vector<Variable> arguments;
-  for (std::size_t i = 0; i < 2 * dtypes.size(); ++i) {
-    const Value argument = function_.new_value({dtypes[i % dtypes.size()], {}});
-    scopes_.back().region.arguments.push_back(argument);
-    arguments.push_back(declare(argument, op.where));
-  }
-  std::vector<Variable> results(dtypes.size());
-  combiner.call(combiner.function, arguments.data(), results.data());
-  for (const Variable result : results) innermost(guard.scope()).region.yields.push_back(read(result, op.where));
+  listener_.enter({RecordedRegion::Kind::combiner, std::nullopt, op.where});
+  do {
+    restart(scopes_.back());
+    std::vector<Variable> arguments;
+    for (std::size_t i = 0; i < 2 * dtypes.size(); ++i) {
+      const Value argument = function_.new_value({dtypes[i % dtypes.size()], {}});
+      scopes_.back().region.arguments.push_back(argument);
+      arguments.push_back(declare(argument, op.where));
+    }
+    std::vector<Variable> results(dtypes.size());
+    combiner.call(combiner.function, arguments.data(), results.data());
+    for (const Variable result : results) innermost(guard.scope()).region.yields.push_back(read(result, op.where));
+  } while (listener_.repeat());
   for (const auto& [variable, shadow] : scopes_.back().shadows) {
     if (!shadow.written) continue;
     fail_at(op.where, "the function of a reduce or scan assigns to the value from {}; it may only return its result",

@@ -3,9 +3,9 @@
 
 #include <map>
 #include <tegula/detail/trace.hpp>
+#include <unordered_map>
 
-#include "ir/ir.hpp"
-#include "trace/trace_kernel.hpp"
+#include "trace/transcript.hpp"
 
 namespace tegula::detail::trace {
 
@@ -15,8 +15,11 @@ using ir::Value;
 /// that were written become its carried values, and the others are replaced by the value from outside.
 class Tracer {
  public:
+  /// To compare, it keeps the values' types and no operations.
+  enum class Mode : std::uint8_t { record, compare };
+
   /// Becomes this thread's tracer until it is destroyed.
-  Tracer(ir::Function signature, LoopPasses passes);
+  Tracer(ir::Function signature, Listener& listener, Mode mode);
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer();
@@ -26,6 +29,7 @@ class Tracer {
   static Tracer* active() noexcept;
   ir::Function finish();
 
+  Listener& listener() const { return listener_; }
   ir::Function& function() { return function_; }
   ir::Type type(Value value) const { return function_.type(value); }
   Parameter handle(int index) const { return {id_, index}; }
@@ -45,9 +49,9 @@ class Tracer {
   /// With a `condition`, it is a while loop on that variable.
   u64 open_loop(std::vector<Value> bounds, std::optional<Variable> condition, SourceLocation where);
   Variable loop_index(u64 scope);
-  bool finish_pass(u64 scope);
+  bool next_pass(u64 scope);
   u64 open_branch(Value condition, SourceLocation where);
-  void open_else(u64 scope);
+  bool next_arm(u64 scope);
   void close_branch(u64 scope);
   void leave(u64 scope) noexcept;
   /// Records the region of a reduce or scan, whose arguments have these types.
@@ -57,6 +61,7 @@ class Tracer {
   struct VariableState {
     int depth;
     u64 scope;
+    u64 ordinal;  // among that scope's
     Value value;  // in the scope that declared it
     SourceLocation where;
   };
@@ -76,26 +81,31 @@ class Tracer {
     Shadows shadows;
     Shadows first_arm;
     std::optional<std::uint32_t> condition;  // of a while loop
-    bool rehearsal = false;                  // this pass will be thrown away
-    std::size_t checks_before = 0;
+    std::optional<u64> iterations;           // of a loop with constant bounds
+    u64 declared = 0;                        // variables
+    int passes = 0;                          // or arms, that have begun
+    bool is_running = false;                 // the host is in one of them
   };
 
   u64 open(ir::Op op);
   Scope& innermost(u64 handle);
   void restart(Scope& scope);
   void close_loop();
+  void note_variable(Event::Kind kind, const VariableState& variable, SourceLocation where);
   bool is_alive(const VariableState& variable) const;
   Value value_at(std::uint32_t variable, int depth);
   Shadow& shadow_at(std::uint32_t variable, int depth);
   void set(std::uint32_t variable, Value value);
 
   ir::Function function_;
-  LoopPasses passes_;
+  Listener& listener_;
+  Mode mode_;
   u64 id_;
   Tracer* outer_;
   std::vector<Scope> scopes_;
   std::vector<VariableState> variables_;
   std::vector<Value> replacements_;
+  std::unordered_map<Value, i64> constants_;  // of type i64
   int operation_count_ = 0;
   std::optional<SourceLocation> abandoned_scope_;
 };

@@ -8,9 +8,10 @@
 namespace tegula::detail::trace {
 namespace {
 
-/// `operands` are the two factors. The accumulator goes after them, and then any `scales`.
-Variable product(const Builder& build, OpCode code, std::vector<Value> operands, const std::vector<Value>& scales,
-                 const Operand& accumulator, DType result) {
+/// `op` has the two factors. The accumulator goes after them, and then any `scales`.
+Variable product(const Builder& build, ir::Op op, const std::vector<Value>& scales, const Operand& accumulator,
+                 DType result) {
+  std::vector<Value>& operands = op.operands;
   Value start = build.read(accumulator, result);
   if (accumulator.is_literal) {
     Shape shape = build.type(operands[0]).shape;
@@ -27,8 +28,7 @@ Variable product(const Builder& build, OpCode code, std::vector<Value> operands,
   if (std::all_of(operands.begin(), operands.end(), is_lone)) {
     for (Value& operand : operands) operand = build.reshape(operand, without_axis(build.type(operand).shape, 0));
   }
-  return build.declare(
-      build.reshape(build.tracer().append(build.op(code, operands), build.type(operands[2])), sums.shape));
+  return build.declare(build.reshape(build.tracer().append(op, build.type(operands[2])), sums.shape));
 }
 
 }  // namespace
@@ -164,17 +164,19 @@ Variable concatenate(Variable first, Variable second, int axis, SourceLocation w
   return build.declare(build.tracer().append(std::move(op), result));
 }
 
-Variable mma(Variable a, Variable b, const Operand& accumulator, DType result, SourceLocation where) {
+Variable mma(Variable a, Variable b, const Operand& accumulator, DType result, bool is_approximate,
+             SourceLocation where) {
   const Builder build("mma", where);
-  return product(build, OpCode::mma, {build.read(a), build.read(b)}, {}, accumulator, result);
+  ir::Op op = build.op(OpCode::mma, {build.read(a), build.read(b)});
+  op.is_approximate = is_approximate && ir::is_8_bit_float(build.type(op.operands[0]).dtype);
+  return product(build, std::move(op), {}, accumulator, result);
 }
 
 Variable mma_scaled(Variable a, Variable a_scales, Variable b, Variable b_scales, const Operand& accumulator,
                     SourceLocation where) {
   const Builder build("mma_scaled", where);
-  const std::vector<Value> factors{build.read(a), build.read(b)};
-  return product(build, OpCode::mma_scaled, factors, {build.read(a_scales), build.read(b_scales)}, accumulator,
-                 DType::f32);
+  const ir::Op op = build.op(OpCode::mma_scaled, {build.read(a), build.read(b)});
+  return product(build, op, {build.read(a_scales), build.read(b_scales)}, accumulator, DType::f32);
 }
 
 Variable pack(Variable value, SourceLocation where) {

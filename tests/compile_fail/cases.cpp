@@ -38,6 +38,12 @@ const tg::Kernel copy{"copy", [](tg::Out<float, 1> z, tg::In<float, 1> x) {
  z.store(x.gather(tg::indices(tg::iota(4), 0)));
 #elif defined(MAX_AGAINST_A_NUMBER)
  z.store(tg::max(tile, 0.0f));
+#elif defined(FRACTION_AS_AXIS)
+ z.store(tg::cumsum(tile, 1.5));
+#elif defined(LIST_AS_LOCATION)
+ z.store(tg::cast<float>(tg::argmax(tile, {0, 2})));
+#elif defined(EMPTY_LIST_OF_AXES)
+ z.store(tg::sum(tile, {}));
 #elif defined(LOAD_FROM_AN_INPUT)
  z.store(x.load(z.index(0)));
 #elif defined(TRUE_FOR_KEEPDIMS)
@@ -70,6 +76,8 @@ void launch(tg::Tensor<float>& z, const tg::Tensor<float>& x) {
   count(x).grid({1}).sync();
 #elif defined(ASSIGNED_SLICE)
   z.slice(0, 0, 2) = z.slice(0, 2, 4);
+#elif defined(FRACTION_AS_POSITION)
+  copy(z.partition({4}), x.slice(0, 0, 4.5)).sync();
 #elif defined(OUTPUT_WITHOUT_PARTITION)
   copy(z, x).sync();
 #elif defined(TENSOR_OF_WRONG_TYPE)

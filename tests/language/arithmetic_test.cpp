@@ -266,6 +266,41 @@ TEST_P(Arithmetic, IntegersWrapOrRoundOnceWhenCast) {
   EXPECT_EQ(out.to_vector(), expected);
 }
 
+/// Each input lies just beside a tie of `To`, on which a first rounding to f32 would land.
+template <class To, class From>
+void check_single_rounding(tg::Device device, void (*run)(const tg::Launch&, Tolerance),
+                           const std::vector<From>& inputs, const Numbers& expected) {
+  const tg::Kernel kernel{"narrow", [](tg::Out<To, 1> z, tg::In<From, 1> x) { z.store(tg::cast<To>(x.load_like(z))); }};
+  const Array<To> z(device, {inputs.size()});
+  run(kernel(z.partition({8}), tg::Tensor<From>::from(device, inputs, {inputs.size()})), {});
+  EXPECT_TRUE(agree(z.values(), expected));
+  Numbers on_host;
+  for (const From input : inputs) on_host.push_back(To(input));
+  EXPECT_TRUE(agree(on_host, expected));
+}
+
+TEST_P(Arithmetic, ACastToANarrowFloatRoundsOnce) {
+  const double tiny = 0x1p-40;
+  check_single_rounding<tg::f16, double>(
+      device(), run,
+      {65519.999999, 1 + 0x1p-11 + tiny, -1 - 0x3p-11 + tiny, 0x1p-25 + 0x1p-70, 1e300, 1e-300, not_a_number,
+       -infinity},
+      {65504, 1.0009765625, -1.0009765625, 0x1p-24, infinity, 0, not_a_number, -infinity});
+  check_single_rounding<tg::bf16, double>(device(), run, {1 + 0x1p-8 + tiny, 0x1p-134 + 0x1p-170, 1 + 0x1p-8},
+                                          {1 + 0x1p-7, 0x1p-133, 1});
+  check_single_rounding<tg::tf32, double>(device(), run, {1 + 0x1p-11 + tiny}, {1 + 0x1p-10});
+  check_single_rounding<tg::e4m3, double>(device(), run, {1.0625 + tiny}, {1.125});
+  check_single_rounding<tg::e8m0, double>(device(), run, {1.5 - tiny}, {1});
+  constexpr int past_a_tie = (1 << 30) + (1 << 22) + 1;
+  check_single_rounding<tg::bf16, int>(device(), run,
+                                       {past_a_tie, -past_a_tie, past_a_tie - 1, INT32_MIN, INT32_MAX, 257},
+                                       {0x1.02p30, -0x1.02p30, 0x1p30, -0x1p31, 0x1p31, 256});
+  check_single_rounding<tg::bf16, unsigned>(device(), run, {0x80800001, UINT32_MAX}, {0x1.02p31, 0x1p32});
+  check_single_rounding<tg::bf16, i64>(device(), run, {past_a_tie, -0x4040000000000001, INT64_MIN},
+                                       {0x1.02p30, -0x1.02p62, -0x1p63});
+  check_single_rounding<tg::tf32, std::uint64_t>(device(), run, {0x8010000000000001}, {0x1.004p63});
+}
+
 TEST_P(Arithmetic, ConstantsScalarsAndTilesDivideAlike) {
   const tg::Kernel kernel{
       "divide", [](tg::Out<int, 2> out, tg::Scalar<int> zero) {

@@ -145,6 +145,35 @@ TEST_P(Mma, InexactSumsKeepTheirStatedBound) {
   check_error_bound<tg::e4m3>(device(), run, 0x1p-13);
 }
 
+// Left in Hopper's tensor cores, such a sum loses a quarter of its value.
+TEST_P(Mma, ALongSumOf8BitFloatsKeepsItsAccuracy) {
+  constexpr i64 depth = 16384;
+  const Array<tg::e4m3> a(device(), {8, depth}, random_numbers(8 * depth, 1, 0, 1));
+  const Array<tg::e4m3> b(device(), {depth, 8}, random_numbers(8 * depth, 2, 0, 1), transposed);
+  const Numbers expected = product(a.values(), b.values(), 8, 8);
+  for (const int tile_depth : {32, 128, 512, 262}) {
+    const Array<float> c(device(), {8, 8});
+    run(examples::matmul<tg::e4m3, float>(c.partition({8, 8}), a.view(), b.view(), tile_depth), {0.0012});
+    EXPECT_TRUE(agree(c.values(), expected, {0.0012})) << tile_depth;
+  }
+}
+
+TEST_P(Mma, AnApproximateProductKeepsItsAccumulatorInTheTensorCores) {
+  const tg::Kernel kernel{"fast", [](tg::Out<float, 2> c, tg::In<tg::e4m3, 2> a) {
+                            const auto tiles = a.tiled({64, 128});
+                            auto sums = tg::zeros<float>({64, 64});
+                            for (auto k : tg::range(tiles.tiles(1)))
+                              sums = tg::approximate::mma(tiles.load(0, k), tg::transpose(tiles.load(0, k)), sums);
+                            c.store(sums);
+                          }};
+  const Array<float> c(device(), {64, 64});
+  const Array<tg::e4m3> a(device(), {64, 256}, Numbers(i64{64} * 256, 2));
+  const tg::Launch launch = kernel(c.partition({64, 64}), a.view());
+  run(launch);
+  EXPECT_EQ(c.values(), Numbers(i64{64} * 64, 1024));
+  EXPECT_THAT(launch.ir(), testing::ContainsRegex("mma .* approximate"));
+}
+
 TEST_P(Mma, NothingPastARaggedEdgeIsSummed) {
   const Array<f16> a(device(), {64, 24}, Numbers(i64{64} * 24, 1));
   const Array<f16> b(device(), {24, 64}, Numbers(i64{64} * 24, 1));

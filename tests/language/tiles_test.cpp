@@ -115,6 +115,17 @@ TEST_P(Tiles, ReductionsPropagateNaNAndSkipPadding) {
   EXPECT_TRUE(agree(z.values(), {1176, not_a_number, not_a_number, 120, 0}));
 }
 
+TEST_P(Tiles, AReductionTakesSeveralAxes) {
+  const tg::Kernel kernel{"axes", [](tg::Out<float, 1> z, tg::In<float, 3> x, tg::Const<int> last) {
+                            const auto tile = x.tiled({2, 4, 8}).load(0, 0, 0);
+                            z.store(tg::sum(tile, {0, last}) + tg::reshape(tg::max(tile, {-1, 0}, tg::keepdims), {4}));
+                          }};
+  const Array<float> z(device(), {4}), x(device(), {2, 4, 8}, counting(64));
+  run(kernel(z.partition({4}), x.view(), 2));
+  EXPECT_EQ(z.values(), (Numbers{312 + 39, 440 + 47, 568 + 55, 696 + 63}));
+  EXPECT_ERROR(kernel(z.partition({4}), x.view(), -3).sync(), "sum: axis 0 is named twice");
+}
+
 TEST_P(Tiles, SumsOfSmallIntegersAndOfBoolWiden) {
   const tg::Kernel kernel{"widen", [](tg::Out<i64, 1> z) {
                             auto bytes = tg::zeros<std::int8_t>({4});

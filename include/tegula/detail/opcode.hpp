@@ -36,6 +36,8 @@ enum class OpCode : std::uint8_t {
   load, store, gather, scatter, atomic, check_index, check_lanes, check, assume, print,
   // Control flow
   loop, branch,
+  // Never traced
+  extended,
 };
 // clang-format on
 

@@ -1,6 +1,7 @@
 // The compile-time rules for mixing tiles and host numbers in one operation.
 #pragma once
 
+#include <tegula/detail/integer_argument.hpp>
 #include <tegula/detail/trace.hpp>
 #include <type_traits>
 
@@ -62,12 +63,6 @@ struct Promotion<First, Rest...> : decltype(promote<ElementOf<First>, typename P
 template <class... Operands>
 using Promoted = typename Promotion<Operands...>::type;
 
-/// For decltype alone: a Const's own type, and any other type unchanged.
-template <class T>
-T unwrapped(const T&);
-template <class T>
-T unwrapped(const Const<T>&);
-
 /// Reaches the variable inside a Tile.
 struct TileAccess {
   template <class T, int Rank>
@@ -94,7 +89,7 @@ trace::Operand operand(const Value& value) {
   if constexpr (Traced<Value>) {
     return variable_of(value);
   } else {
-    return Literal(value);
+    return trace::watched(value);
   }
 }
 
@@ -219,15 +214,15 @@ struct Index : AnyInteger {
 };
 
 /// The axis of a reduction. It is a class so that `max(x, 0.0f)` cannot pass for a reduction along axis 0.
-struct Axis {
+struct ReducedAxis {
   template <TileOrNumber Value>
-  Axis(const Value& axis) {
+  ReducedAxis(const Value& axis) {
     if constexpr (Traced<Value> || Floating<decltype(unwrapped(axis))>) {
       static_assert(
           never<Value>,
           "tegula: the second argument of a reduction is an axis; to compare elements, use tg::maximum or tg::minimum");
     } else {
-      value = static_cast<int>(axis);
+      value = Axis(axis);
     }
   }
   int value = 0;

@@ -33,11 +33,29 @@ struct Operand {
   bool is_literal = false;
 };
 
+/// Notes where a host number lies. If that is a global or static variable, each launch sees whether it has changed.
+void watch(const void* address, std::size_t size);
+
+template <HostNumber Number>
+Literal watched(const Number& number) {
+  watch(&number, sizeof number);
+  return Literal(number);
+}
+
+/// What a load gives past an edge. Unless the kernel states it, those elements do not exist.
+struct Padding {
+  Padding() = default;
+  template <HostNumber Number>
+  Padding(const Number& number) : value(watched(number)), is_stated(true) {}
+  Literal value;
+  bool is_stated = false;
+};
+
 /// A tensor seen as a grid of tiles. For an Out, the grid covers the program's own piece.
 struct Tiling {
   Parameter parameter;
   Shape tile;
-  Literal padding;
+  Padding padding;
   Addressing addressing = Addressing::tile;
 };
 
@@ -79,16 +97,16 @@ Variable address(Parameter tensor, SourceLocation where);
 Variable stride(Parameter tensor, int axis, SourceLocation where);
 
 // Memory.
-Tiling tiled(Parameter tensor, const Shape& tile, Literal padding, SourceLocation where);
+Tiling tiled(Parameter tensor, const Shape& tile, Padding padding, SourceLocation where);
 Variable tile_count(const Tiling& tiling, int axis, SourceLocation where);
 Variable load_tile(const Tiling& tiling, std::span<const Operand> index, SourceLocation where);
 void store_tile(const Tiling& tiling, const Operand& value, std::span<const Operand> index, SourceLocation where);
 /// The part of `tensor` that matches this program's piece of `output`. They may be the same parameter.
-Variable load_piece(Parameter tensor, Parameter output, Literal padding, SourceLocation where);
+Variable load_piece(Parameter tensor, Parameter output, Padding padding, SourceLocation where);
 void store_piece(Parameter output, const Operand& value, SourceLocation where);
 Variable valid_in_tile(const Tiling& tiling, std::span<const Operand> index, SourceLocation where);
 Variable valid_in_piece(Parameter output, SourceLocation where);
-Variable gather(const Lanes& lanes, Literal padding, SourceLocation where);
+Variable gather(const Lanes& lanes, Padding padding, SourceLocation where);
 void scatter(const Lanes& lanes, const Operand& value, SourceLocation where);
 /// `values` is the operand, followed for compare_exchange by what is expected.
 Variable atomic(AtomicKind kind, const Lanes& lanes, std::initializer_list<Operand> values, SourceLocation where);
@@ -110,7 +128,7 @@ Variable squeeze(Variable value, int axis, SourceLocation where);
 Variable permute(Variable value, const Shape& order, SourceLocation where);
 Variable extract(Variable value, const Shape& shape, std::span<const Operand> index, SourceLocation where);
 Variable concatenate(Variable first, Variable second, int axis, SourceLocation where);
-Variable reduce(OpCode combiner, Variable value, int axis, bool keep_axis, SourceLocation where);
+Variable reduce(OpCode combiner, Variable value, std::span<const int> axes, bool keep_axes, SourceLocation where);
 Variable reduce_all(OpCode combiner, Variable value, SourceLocation where);
 /// The position of the first maximum or minimum: along `*axis`, or with no axis, among all elements.
 Variable find_extreme(OpCode combiner, Variable value, const int* axis, bool keep_axis, SourceLocation where);
@@ -118,7 +136,8 @@ Variable cumsum(Variable value, int axis, SourceLocation where);
 /// Replaces each of `tiles` by its reduction, or with no identities, by its scan.
 void combine(std::span<Variable> tiles, std::span<const Literal> identities, int axis, Combiner combiner,
              SourceLocation where);
-Variable mma(Variable a, Variable b, const Operand& accumulator, DType result, SourceLocation where);
+Variable mma(Variable a, Variable b, const Operand& accumulator, DType result, bool is_approximate,
+             SourceLocation where);
 Variable mma_scaled(Variable a, Variable a_scales, Variable b, Variable b_scales, const Operand& accumulator,
                     SourceLocation where);
 Variable pack(Variable value, SourceLocation where);
@@ -137,10 +156,11 @@ std::uint64_t open_loop(const Operand& begin, const Operand& end, const Operand&
 /// A loop that runs while `condition` holds. Its body must assign to that variable.
 std::uint64_t open_while(Variable condition, SourceLocation where);
 Variable loop_index(std::uint64_t scope);
-/// Ends one pass over the body. Returns true if the host must run the body once more.
-bool finish_pass(std::uint64_t scope);
+/// Whether the host must run the body, for the first time or once more. If not, the loop is closed.
+bool next_pass(std::uint64_t scope);
 std::uint64_t open_branch(Variable condition, SourceLocation where);
-void open_else(std::uint64_t scope);
+/// Starts the first arm, and then the second. Returns whether the host must run it.
+bool next_arm(std::uint64_t scope);
 void close_branch(std::uint64_t scope);
 /// Notes that the host has left `scope`. If it is still open, the next operation throws.
 void leave(std::uint64_t scope) noexcept;

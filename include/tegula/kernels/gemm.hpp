@@ -39,6 +39,9 @@ inline void check_product(const std::string& name, const Shape& c, const Shape& 
 }
 
 template <class T>
+inline constexpr bool is_fp8 = sizeof(T) == 1 && !std::is_arithmetic_v<T>;
+
+template <class T>
 TensorView<T> as_batch(TensorView<T> matrices) {
   if (matrices.rank() == 3) return matrices;
   return matrices.as_strided({1, matrices.extent(0), matrices.extent(1)},
@@ -46,7 +49,8 @@ TensorView<T> as_batch(TensorView<T> matrices) {
 }
 
 template <class A, class B>
-Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorView<const B>& b) {
+Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorView<const B>& b,
+                   const MatmulOptions& options) {
   const auto is_streamed = [](const Shape& strides, int depth_axis) {
     const int unit_axis = strides[depth_axis] == 1 || sizeof(A) != 2 ? depth_axis : 3 - depth_axis;
     return strides[unit_axis] == 1 && strides[3 - unit_axis] * sizeof(A) % 16 == 0;
@@ -59,25 +63,31 @@ Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorVie
           sizeof(A),
           on_tensor_cores,
           is_streamed(a.strides(), 2) && is_streamed(b.strides(), 1),
-          b.strides()[1] != 1};
+          b.strides()[1] != 1,
+          is_fp8<A> && !options.fast_accumulation};
 }
 
 template <class Epilogue, class C, class A, class B, class... Extras, class... Arguments>
 Operation<> multiply(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
                      const MatmulOptions& options, const Arguments&... arguments) {
   using Sum = Accumulator<A>;
-  static const Kernel whole_kernel{"matmul", &multiply_tiles<C, A, B, Epilogue, Extras...>};
-  static const Kernel parts_kernel{"matmul_parts", &multiply_parts<A, B>};
+  static const std::array whole_kernels{Kernel{"matmul", &multiply_tiles<C, A, B, false, Epilogue, Extras...>},
+                                        Kernel{"matmul", &multiply_tiles<C, A, B, is_fp8<A>, Epilogue, Extras...>}};
+  static const std::array parts_kernels{Kernel{"matmul_parts", &multiply_parts<A, B, false>},
+                                        Kernel{"matmul_parts", &multiply_parts<A, B, is_fp8<A>>}};
+  const std::size_t form = options.fast_accumulation ? 1 : 0;
   static const Kernel adding_kernel{"matmul_add_parts", &add_parts<C, Sum, Epilogue, Extras...>};
-  const Tiling tiling = choose_tiling(problem_of(c.shape(), a, b), card_of(c.device(), options.launch), options);
+  const Tiling tiling =
+      choose_tiling(problem_of(c.shape(), a, b, options), card_of(c.device(), options.launch), options);
   const Shape tile{1, tiling.rows, tiling.columns};
   if (tiling.splits == 1)
-    return whole_kernel(c.partition(tile), a, b, tiling.depth, options.accumulate, arguments...).with(tiling.launch);
+    return whole_kernels[form](c.partition(tile), a, b, tiling.depth, options.accumulate, arguments...)
+        .with(tiling.launch);
 
   const Partition<C> pieces = c.partition(c.extent(2) >= 256 ? Shape{1, 4, 256} : Shape{1, 16, 64});
   return ops::empty<Sum>(c.device(), {c.extent(0) * tiling.splits, c.extent(1), c.extent(2)})
       .then([=, accumulate = options.accumulate](Tensor<Sum> parts) {
-        return parts_kernel(parts.partition(tile), a, b, tiling.depth, tiling.splits)
+        return parts_kernels[form](parts.partition(tile), a, b, tiling.depth, tiling.splits)
             .with(tiling.launch)
             .then(adding_kernel(pieces, parts, tiling.splits, accumulate, arguments...));
       });
@@ -88,17 +98,20 @@ template <class Epilogue, class C, class A, class B, class... Extras, class... A
 Launch
 grouped_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
                const TensorView<const std::int32_t>& ends, MatmulOptions options, const Arguments&... arguments) {
-  static const Kernel kernel{"grouped_matmul", &multiply_groups<C, A, B, Epilogue, Extras...>};
+  static const std::array kernels{Kernel{"grouped_matmul", &multiply_groups<C, A, B, false, Epilogue, Extras...>},
+                                  Kernel{"grouped_matmul", &multiply_groups<C, A, B, is_fp8<A>, Epilogue, Extras...>}};
+  const auto& kernel = kernels[options.fast_accumulation ? 1 : 0];
   const Shape groups = ends.shape();
   check_product("grouped_matmul", c.shape(), a.shape(), b.shape(), options, &groups);
   const Card card = card_of(c.device(), options.launch);
   // A tile is multiplied whole for each of its groups, and its result stays in registers beside their sums.
   if (options.tile_rows == 0) options.tile_rows = c.extent(0) <= 128 * groups[0] ? 64 : 128;
   const bool may_be_wide = card.has_wgmma && !card.is_tile_ir;
-  if (options.tile_columns == 0 && (!may_be_wide || sizeof(C) > 2 || options.accumulate))
+  if (options.tile_columns == 0 &&
+      (!may_be_wide || sizeof(C) > 2 || (is_fp8<A> && !options.fast_accumulation) || options.accumulate))
     options.tile_columns = may_be_wide ? 128 : 64;
   options.splits = 1;
-  const Tiling tiling = choose_tiling(problem_of(as_batch(c).shape(), as_batch(a), b), card, options);
+  const Tiling tiling = choose_tiling(problem_of(as_batch(c).shape(), as_batch(a), b, options), card, options);
   return kernel(as_batch(c).partition({1, tiling.rows, tiling.columns}), as_batch(a), b, ends, tiling.depth,
                 std::bit_width(static_cast<std::uint64_t>(groups[0] - 1)), options.accumulate, arguments...)
       .with(options.launch.value_or(LaunchOptions()));

@@ -24,17 +24,17 @@ struct TilePlace {
   /// The tile at this place in a matrix of the same extents.
   template <class T>
   Tile<T, 2> load(const In<T, 2>& matrix, SourceLocation where = here()) const {
-    return matrix.tiled(shape, 0, where).load(row_tile, column_tile, where);
+    return matrix.tiled(shape, {}, where).load(row_tile, column_tile, where);
   }
   /// The tile's part of a vector with one element a row, as a column.
   template <class T>
   Tile<T, 2> per_row(const In<T, 1>& vector, SourceLocation where = here()) const {
-    return expand_dims(vector.tiled({shape[0]}, 0, where).load(row_tile, where), 1, where);
+    return expand_dims(vector.tiled({shape[0]}, {}, where).load(row_tile, where), 1, where);
   }
   /// The tile's part of a vector with one element a column, as a row.
   template <class T>
   Tile<T, 2> per_column(const In<T, 1>& vector, SourceLocation where = here()) const {
-    return expand_dims(vector.tiled({shape[1]}, 0, where).load(column_tile, where), 0, where);
+    return expand_dims(vector.tiled({shape[1]}, {}, where).load(column_tile, where), 0, where);
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include "backends/bundles/fingerprint.hpp"
 #include "ir/printer.hpp"
+#include "passes/promote_accumulators.hpp"
 #include "support/hash.hpp"
 #include "support/text.hpp"
 
@@ -63,8 +64,12 @@ bool follows(const TensorFacts& assumed, const TensorFacts& given, int element_s
 Identity Identity::of(const TracedKernel& kernel) {
   return kernel.built<Identity>("identity", [&] {
     const ir::Function& function = kernel.function();
-    return Identity{function.name, join(function.parameters, ", ", describe_with_constants),
-                    bundles::fingerprint(kernel.as_traced()), numbering_of(function)};
+    // Code for the same trace without these steps computes something else, and must not be found.
+    std::string computes = bundles::fingerprint(kernel.as_traced());
+    if (kernel.is_masked()) computes = digest(computes + " masked");
+    if (passes::has_accumulators_to_promote(function)) computes = digest(computes + " promoted");
+    return Identity{function.name, join(function.parameters, ", ", describe_with_constants), computes,
+                    numbering_of(function)};
   });
 }
 

@@ -25,7 +25,6 @@ StandIn::StandIn(std::string_view card)
 }
 
 void StandIn::get_ready(const PreparedLaunch& launch) {
-  launch.kernel->audit();
   dump_if_asked(launch, target_.name());
   // Which inputs are late depends on what runs just before. One variant takes those that any earlier launch wrote, and
   // the others take all. Only that one assumes even axes, so that other sizes still get wide accesses.
@@ -42,7 +41,10 @@ void StandIn::get_ready(const PreparedLaunch& launch) {
     if (written_.contains(buffer)) likely.late_inputs |= 1U << index;
   }
   lock.unlock();
-  for (const Facts& facts : {likely, cautious, general_facts(function, cautious)}) add(*launch.kernel, facts);
+  // Other sizes may need masks that these do not, or the reverse.
+  for (const TracedKernel* kernel : launch.kernel->variants()) {
+    for (const Facts& facts : {likely, cautious, general_facts(function, cautious)}) add(*kernel, facts);
+  }
 }
 
 std::unique_ptr<Executable> StandIn::instantiate(const std::shared_ptr<const Recording>& recording,

@@ -14,7 +14,7 @@ class CheckBackend final : public HostBackend {
   std::string description() const override { return "the reference interpreter"; }
 
   void get_ready(const PreparedLaunch& launch) override {
-    launch.kernel->audit();
+    launch.kernel->retrace();
     dump_if_asked(launch, "");
   }
   std::optional<Failure> run(const PreparedLaunch& launch) override { return interpret(launch); }

@@ -1,4 +1,6 @@
 // Users' bundles hold fingerprints, so no later release may spell an operation or an attribute otherwise.
+#include "backends/bundles/fingerprint.hpp"
+
 #include <set>
 
 #include "backends/bundles/entry.hpp"
@@ -57,6 +59,24 @@ TEST(Fingerprint, OfEveryOperationIsWhatFormat1Stored) {
   ir::walk(tg::detail::prepare(launch).kernel->as_traced().body, [&](const ir::Op& op) { used.insert(op.code); });
   EXPECT_EQ(used.size(), 82U);  // all that there were; a later one needs a kernel of its own
   EXPECT_EQ(fingerprint_of(launch), "d2850367105a78eee5d7de7f0490599b");
+}
+
+// Format 1's code for these would give the values that it gave then.
+TEST(Fingerprint, ChangesWhereAKernelsResultHas) {
+  const auto is_as_traced = [](const tg::Launch& launch) {
+    return fingerprint_of(launch) == tg::detail::bundles::fingerprint(tg::detail::prepare(launch).kernel->as_traced());
+  };
+  const tg::Kernel largest{"k", [](tg::Out<float, 1> z) { z.store(tg::max(z.load())); }};
+  auto z = tg::Tensor<float>::zeros(tg::Device::check(), {8});
+  EXPECT_TRUE(is_as_traced(largest(z.partition({4}))));
+  EXPECT_FALSE(is_as_traced(largest(z.partition({16}))));
+  const tg::Kernel square{"k", [](tg::Out<float, 2> c, tg::Const<bool> accumulates) {
+                            const auto a = tg::cast<tg::e4m3>(c.load());
+                            c.store(accumulates ? tg::mma(a, a, c.load()) : tg::mma(a, a));
+                          }};
+  auto c = tg::Tensor<float>::zeros(tg::Device::check(), {32, 32});
+  EXPECT_TRUE(is_as_traced(square(c.partition({32, 32}), false)));
+  EXPECT_FALSE(is_as_traced(square(c.partition({32, 32}), true)));
 }
 
 // The host tests the one, and the kernel the other.

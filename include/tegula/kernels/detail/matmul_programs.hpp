@@ -7,7 +7,7 @@
 namespace tegula::kernels::detail::products {
 
 /// The operands of one program's tile of a product.
-template <class A, class B>
+template <class A, class B, bool IsFast>
 struct Factors {
   template <class C>
   Factors(const Out<C, 3>& c, const In<A, 3>& a, const In<B, 3>& b, int depth)
@@ -20,8 +20,11 @@ struct Factors {
   Tile<Accumulator<A>, 2> product(const Integer& batch, const Integer& begin, const Integer& end) const {
     auto sums = zeros<Accumulator<A>>({as.tile_extent(1), bs.tile_extent(2)});
     for (auto k : range(begin, end)) {
-      sums = mma(as_matrix(as.load(minimum(batch, as.tiles(0) - 1), row, k)),
-                 as_matrix(bs.load(minimum(batch, bs.tiles(0) - 1), k, column)), sums);
+      const auto multiply = [&](const auto& a, const auto& b) {
+        return IsFast ? approximate::mma(a, b, sums) : mma(a, b, sums);
+      };
+      sums = multiply(as_matrix(as.load(minimum(batch, as.tiles(0) - 1), row, k)),
+                      as_matrix(bs.load(minimum(batch, bs.tiles(0) - 1), k, column)));
     }
     return sums;
   }
@@ -50,18 +53,18 @@ auto apply_epilogue(const Arguments&... arguments) {
   return apply_epilogue_where<Epilogue>(true, arguments...);
 }
 
-template <class C, class A, class B, class Epilogue, class... Extras>
+template <class C, class A, class B, bool IsFast, class Epilogue, class... Extras>
 void multiply_tiles(Out<C, 3> c, In<A, 3> a, In<B, 3> b, Const<int> depth, Const<bool> accumulate, Extras... extras) {
-  const Factors<A, B> factors(c, a, b, depth);
+  const Factors<A, B, IsFast> factors(c, a, b, depth);
   const auto sums = factors.product(c.index(0), 0, factors.as.tiles(2));
   c.store(expand_dims(apply_epilogue<Epilogue>(c, c.index(0), sums, accumulate, extras...), 0));
 }
 
 /// Split-K. `parts` has `splits` matrices for each of the batch, each summed over its own share of K.
-template <class A, class B>
+template <class A, class B, bool IsFast>
 void multiply_parts(Out<Accumulator<A>, 3> parts, In<A, 3> a, In<B, 3> b, Const<int> depth,
                     Scalar<std::int64_t> splits) {
-  const Factors<A, B> factors(parts, a, b, depth);
+  const Factors<A, B, IsFast> factors(parts, a, b, depth);
   const Integer steps = factors.as.tiles(2), split = parts.index(0) % splits;
   const auto sums = factors.product(parts.index(0) / splits, split * steps / splits, (split + 1) * steps / splits);
   parts.store(expand_dims(sums, 0));
@@ -80,10 +83,10 @@ void add_parts(Out<C, 3> c, In<Sum, 3> parts, Const<int> splits, Const<bool> acc
 
 /// A tile of rows takes one product for each group that has a row in it. `halvings` steps of a binary search must be
 /// enough for all the groups.
-template <class C, class A, class B, class Epilogue, class... Extras>
+template <class C, class A, class B, bool IsFast, class Epilogue, class... Extras>
 void multiply_groups(Out<C, 3> c, In<A, 3> a, In<B, 3> b, In<std::int32_t, 1> ends, Const<int> depth,
                      Const<int> halvings, Const<bool> accumulate, Extras... extras) {
-  const Factors<A, B> factors(c, a, b, depth);
+  const Factors<A, B, IsFast> factors(c, a, b, depth);
   const Integer groups = ends.extent(0), top = c.index(1) * c.tile_extent(1), bottom = top + c.tile_extent(1);
   const auto end_of = [&](const Integer& group) {
     return where(group < 0, 0, Integer(item(ends.tiled({1}).load(minimum(maximum(group, 0), groups - 1)))));

@@ -18,6 +18,8 @@ struct MatmulOptions {
   /// Up to 64. Above 1, so many programs share each tile's K, and a second launch adds their sums.
   int splits = 0;
   std::optional<LaunchOptions> launch{};
+  /// Multiplies 8-bit floats with approximate::mma, whose error grows with K.
+  bool fast_accumulation = false;
 };
 
 namespace detail::products {
@@ -30,6 +32,7 @@ struct Problem {
   bool on_tensor_cores;
   bool is_streamed;         // both operands can go straight from memory to shared memory
   bool b_is_along_columns;  // contiguous, and so fetched in slabs of 64 columns
+  bool promotes = false;    // each step's product takes registers of its own, beside the accumulator
 
   friend bool operator==(const Problem&, const Problem&) = default;
 };
@@ -96,9 +99,10 @@ inline Tiling choose_gpu_tiling(const Problem& problem, const Card& card, const 
   std::vector<int> heights{64, 128};
   std::vector<int> widths{128, 64, 32};
   if (is_fastest && card.has_wgmma) widths = {256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 80, 64, 32};
+  if (problem.promotes) std::erase_if(widths, [](int width) { return width > 192; });
   if (card.is_tile_ir) std::erase_if(widths, [](unsigned width) { return !std::has_single_bit(width); });
   // With mma.sync each warp reads all of B from shared memory, so it must take many rows.
-  if (is_fastest && !card.has_wgmma && !card.is_tile_ir) heights.push_back(256);
+  if (is_fastest && !card.has_wgmma && !card.is_tile_ir && !problem.promotes) heights.push_back(256);
   std::vector<int> split_counts{1, 2, 3, 4, 6, 8, 12, 16, 32};
   if (options.tile_rows > 0) heights = {options.tile_rows};
   if (options.tile_columns > 0) widths = {options.tile_columns};

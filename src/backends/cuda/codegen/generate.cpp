@@ -6,6 +6,7 @@
 #include "backends/cuda/codegen/prelude.hpp"
 #include "ir/printer.hpp"
 #include "passes/expand_low_precision.hpp"
+#include "passes/promote_accumulators.hpp"
 #include "passes/skip_choices.hpp"
 #include "passes/widen_narrow_floats.hpp"
 #include "support/shapes.hpp"
@@ -264,6 +265,7 @@ class KernelWriter {
 GeneratedKernel generate(const Function& function, const Facts& facts, Target target) {
   Function widened = function;
   passes::expand_scaled_products(widened);
+  if (target.multiplies_8_bit_floats()) passes::promote_accumulators(widened);
   passes::widen_narrow_floats(widened);
   passes::skip_masks(widened);
   passes::add_shortcuts(widened);

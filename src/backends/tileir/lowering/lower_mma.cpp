@@ -54,8 +54,7 @@ Value lower_mma(Lowering& lowering, const ir::Op& op) {
                                   {convert(lowering, factor, dtype(side), DType::f32)}, {nearest_even});
   }
   if (!ir::is_float(dtype(0))) return multiply_integers(operands[0], operands[1], operands[2]);
-  // The language's tolerance for 8-bit floats allows for the tensor cores' own sums.
-  const u64 is_fast = bits_in(operands[0].element()) == 8 ? 1 : 0;
+  const u64 is_fast = op.is_approximate && bits_in(operands[0].element()) == 8 ? 1 : 0;
   return lowering.build.apply(Code::mmaf, operands[2].type(), operands, {is_fast});
 }
 

@@ -1,0 +1,110 @@
+// Follows padding from the loads that made it to the operations that would count it.
+#pragma once
+
+#include "passes/liveness.hpp"
+#include "passes/padding/accumulations.hpp"
+#include "passes/padding/fill.hpp"
+#include "passes/padding/masks.hpp"
+
+namespace tegula::detail::passes::padding {
+
+/// The elements of a tile where `mask` is false, and what they hold.
+struct Gap {
+  enum class Kind : std::uint8_t {
+    // These elements do not exist.
+    edge,    // past the end of a load by tile index
+    offset,  // outside the tensor of a load at an offset
+    gather,  // turned off in a gather
+    // These do.
+    stated,       // loaded, and given a value by the kernel
+    choice,       // one side of a `where`
+    accumulated,  // none: after its loop, this tile has data along the mask's axes
+  };
+  Mask mask = 0;
+  Kind kind = Kind::edge;
+  Fill fill{};
+  std::uint32_t tensors = 0;  // a bit for each that was loaded
+  SourceLocation load{};
+  /// The last operation, if it joined this gap to data that goes on further. The same reduction could mean either.
+  std::optional<OpCode> joined_by{};
+  /// It holds the running value of a scan, which the kernel may pick out.
+  bool is_scanned = false;
+
+  bool is_padding() const { return kind <= Kind::gather; }
+  /// A stencil reads these beside other data, where they stand for zeros.
+  bool is_border() const { return kind == Kind::offset || kind == Kind::gather; }
+  bool marks_data() const { return kind == Kind::edge || kind == Kind::stated; }
+};
+using Gaps = std::vector<Gap>;
+
+inline bool contains_mask(const Gaps& gaps, const Gap& like) {
+  return std::ranges::any_of(
+      gaps, [&](const Gap& gap) { return gap.mask == like.mask && gap.is_padding() == like.is_padding(); });
+}
+
+/// An operand of an operation must hold `neutral` wherever `mask` is false. A scan's function must skip those instead.
+struct Repair {
+  int operand = 0;
+  Mask mask = 0;
+  ir::Bits neutral = 0;
+  SourceLocation load;
+  bool is_ambiguous = false;
+};
+
+class Analysis {
+ public:
+  /// With no `launch`, the repairs suffice for every launch.
+  Analysis(const ir::Function& function, const ir::Uses& uses, const LaunchSizes* launch);
+
+  Masks masks;
+  std::unordered_map<const ir::Op*, std::vector<Repair>> repairs;  // none is empty
+
+ private:
+  /// An operand as an element-wise operation sees it. A product that is about to be added has no value.
+  struct Term {
+    ir::Value value;
+    Gaps gaps;
+  };
+
+  // analysis.cpp
+  void visit(const ir::Region& region, int depth);
+  Gaps of_load(const ir::Op& op);
+  Gaps of_lane_access(const ir::Op& op);
+  Gaps of_rearrangement(const ir::Op& op);
+  Gaps of_concatenation(const ir::Op& op);
+  void visit_branch(const ir::Op& op, int depth);
+  void visit_loop(const ir::Op& op, int depth);
+  bool carry(const ir::Op& loop, int position, int depth);
+  Gap forgotten(Gap gap, ir::Value origin, int depth);
+  void add(Gaps& gaps, const Gap& gap, DType dtype);
+  Term term(ir::Value value) const { return {value, gaps_[value]}; }
+  Fill fill_of(const Term& term, Mask mask);
+  bool may_be_missing(const Gap& gap) const { return gap.is_padding() && !masks[gap.mask].is_always_true; }
+  DType dtype_of(ir::Value value) const { return function_.type(value).dtype; }
+
+  // elementwise.cpp
+  Gaps of_elementwise(const ir::Op& op);
+  Gaps join(const ir::Op& op, OpCode code, std::vector<Term> terms);
+  std::vector<Gap> counterparts(const ir::Op& op, OpCode code, const std::vector<Term>& terms, int index, Gap gap);
+  Gaps choose(const std::vector<Term>& terms, ir::Value result);
+  Gaps accumulate(const ir::Op& op, std::vector<Term>& terms);
+  bool is_skipped_by(const ir::Op& op, const Gap& gap) const;
+
+  // reductions.cpp
+  void visit_combination(const ir::Op& op);
+  Gaps of_product(const ir::Op& op);
+  void mask_writes(const ir::Op& op);
+  bool is_neutral(OpCode combiner, ir::Value value, const Fill& fill) const;
+  void neutralise(const ir::Op& op, int operand, OpCode combiner, const Gap& gap);
+  void repair(const ir::Op& op, int operand, const Gap& gap, ir::Bits neutral, bool is_ambiguous = false);
+
+  const ir::Function& function_;
+  const ir::Uses& uses_;
+  std::unordered_map<ir::Value, Accumulation> accumulations_;
+  Slice reduced_, picked_;  // what leads to a reduction, and to an `extract` or `where`
+  std::vector<Gaps> gaps_;
+  std::unordered_map<ir::Value, std::vector<Mask>> given_up_;  // by a loop's argument
+  std::size_t visits_ = 0;
+};
+
+}  // namespace tegula::detail::passes::padding

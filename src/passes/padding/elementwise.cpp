@@ -1,0 +1,226 @@
+// Which elements exist in the result of an element-wise operation. Mostly those that exist in every operand, but an
+// accumulator keeps its value where a tile has no element, and a stencil's border counts as zeros.
+#include "ir/evaluate.hpp"
+#include "ir/op_table.hpp"
+#include "passes/padding/analysis.hpp"
+
+namespace tegula::detail::passes::padding {
+namespace {
+
+bool adds(OpCode code) { return code == OpCode::add || code == OpCode::subtract; }
+
+/// The combiner whose identity, as operand `index` of `code`, leaves the other operand as it is.
+std::optional<OpCode> combiner_for(OpCode code, DType dtype, int index) {
+  switch (code) {
+    case OpCode::add:
+    case OpCode::multiply:
+    case OpCode::minimum:
+    case OpCode::maximum: return code;
+    case OpCode::subtract: return index == 1 ? std::optional(OpCode::add) : std::nullopt;
+    case OpCode::divide: return index == 1 ? std::optional(OpCode::multiply) : std::nullopt;
+    case OpCode::bit_and: return dtype == DType::boolean ? std::optional(OpCode::minimum) : std::nullopt;
+    case OpCode::bit_or: return dtype == DType::boolean ? OpCode::maximum : OpCode::add;
+    case OpCode::bit_xor: return dtype == DType::boolean ? OpCode::maximum : OpCode::add;
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Gaps Analysis::of_elementwise(const ir::Op& op) {
+  std::vector<Term> terms;
+  for (const ir::Value operand : op.operands) terms.push_back(term(operand));
+  const DType dtype = dtype_of(op.result());
+  const Gaps set_aside = accumulate(op, terms);
+  Gaps gaps = op.code == OpCode::select ? choose(terms, op.result()) : join(op, op.code, std::move(terms));
+  for (const Gap& gap : set_aside) add(gaps, gap, dtype);
+  if (op.code == OpCode::cast && dtype_of(op.operands[0]) == DType::boolean && dtype != DType::e8m0)
+    add(gaps, {masks.of(op.operands[0]), Gap::Kind::choice, Fill::of(dtype, 0)}, dtype);
+  return gaps;
+}
+
+/// Whether `op` is an accumulation that must leave out these elements of what it takes in.
+bool Analysis::is_skipped_by(const ir::Op& op, const Gap& gap) const {
+  if (!may_be_missing(gap)) return false;
+  // A loop over shifted tiles is a stencil, unless it is the first step of a reduction.
+  const bool is_sum = adds(op.code) || op.code == OpCode::fma || ir::is_product(op.code);
+  return gap.kind == Gap::Kind::edge || reduced_.has(op.result()) || (gap.kind == Gap::Kind::gather && !is_sum);
+}
+
+/// Takes from `terms` the gaps that move from one iteration to the next, and gives what stands for them in the result.
+Gaps Analysis::accumulate(const ir::Op& op, std::vector<Term>& terms) {
+  const auto found = accumulations_.find(op.result());
+  if (found == accumulations_.end()) return {};
+  const auto [old, depth] = found->second;
+  const DType dtype = dtype_of(op.result());
+  const bool is_select = op.code == OpCode::select, is_fma = op.code == OpCode::fma;
+  const std::vector<Term> given = terms;
+  Gaps set_aside;
+  for (int index = 0; index < count_of(terms); ++index) {
+    const bool is_factor = is_fma && index < 2;
+    const auto combiner = !is_fma                 ? combiner_for(op.code, dtype, index)
+                          : is_factor && old != 2 ? OpCode::multiply
+                                                  : OpCode::add;
+    if (index == old || (!combiner && !is_select)) continue;
+    for (const Gap& gap : given[index].gaps) {
+      if (masks[gap.mask].depth < depth || gap.kind > Gap::Kind::stated) continue;
+      std::erase_if(terms[index].gaps, [&](const Gap& other) { return other.mask == gap.mask; });
+      const Shape shape = masks[gap.mask].shape;
+      add(set_aside, {masks.throughout(shape), Gap::Kind::accumulated, {}, gap.tensors}, dtype);
+
+      const ir::Bits keeps_old = old == 1 ? 1 : 0;
+      if (is_skipped_by(op, gap) && is_select) {
+        if (fill_of(given[0], gap.mask).constant != keeps_old) repair(op, 0, gap, keeps_old);
+      } else if (is_skipped_by(op, gap)) {
+        const bool vanishes =
+            is_factor && old == 2 && gap.fill.is_finite && fill_of(given[1 - index], gap.mask).is_zero(dtype);
+        if (!vanishes) neutralise(op, index, combiner.value(), gap);
+      }
+
+      // The accumulator may have started as a tile with gaps, which this one now fills in part.
+      std::erase_if(terms[old].gaps, [&](Gap own) {
+        if (!may_be_missing(own) || (masks.axes(own.mask) & masks.axes(gap.mask)) == 0) return false;
+        if (masks.implies(gap.mask, own.mask)) return false;
+        own.fill = {std::nullopt, own.fill.is_finite, true, combiner == OpCode::add && own.fill.adds_no_padding(dtype)};
+        add(set_aside, forgotten(own, op.result(), depth), dtype);
+        return true;
+      });
+    }
+  }
+  return set_aside;
+}
+
+/// What one operand's gap becomes beside the other operands: itself, nothing, or the elements that two of them lack.
+Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Term>& terms, int index, Gap gap) {
+  if (terms.size() > 1) gap.joined_by = std::nullopt;
+  if (!gap.is_padding()) return {gap};
+  const Axes axes = masks.axes(gap.mask);
+  const DType dtype = dtype_of(op.operands.back());
+  const bool is_product = code == OpCode::multiply || (code == OpCode::fma && index < 2);
+  const auto combiner =
+      code == OpCode::subtract || code == OpCode::divide ? std::nullopt : combiner_for(code, dtype, 1);
+  Gaps unions;
+  for (const Term& other : terms) {
+    if (&other == &terms[index] || contains_mask(other.gaps, gap)) continue;
+    if (gap.is_border() && axes == 0 && (other.value < 0 || !uses_.constant(other.value))) return {};
+    for (const Gap& beside : other.gaps) {
+      const Axes shared = masks.axes(beside.mask) & axes;
+      if (beside.kind == Gap::Kind::choice && is_product && gap.is_scanned && shared != 0) return {};
+      Gap both = gap;
+      both.tensors |= beside.tensors;
+      if (gap.is_border()) {
+        if (shared == 0 || (gap.kind == Gap::Kind::gather && is_product)) continue;
+        if (beside.marks_data() && !(beside.kind == Gap::Kind::stated && beside.mask == gap.mask)) return {};
+        if (!beside.is_border() || contains_mask(terms[index].gaps, beside)) continue;
+      } else {
+        if (!beside.marks_data() || masks.axes(beside.mask) != axes || beside.mask == gap.mask) continue;
+        const bool goes_further = may_be_missing(gap) && !(beside.is_padding() && masks.implies(beside.mask, gap.mask));
+        // Two tiles of one tensor are steps of a reduction that the host has unrolled.
+        if (!combiner || is_product || (beside.tensors & gap.tensors) == 0 ||
+            contains_mask(terms[index].gaps, beside)) {
+          if (goes_further && !masks.implies(beside.mask, gap.mask)) gap.joined_by = combiner_for(code, dtype, 1);
+          continue;
+        }
+        if (goes_further && !is_neutral(*combiner, terms[index].value, gap.fill)) {
+          repair(op, ir::is_product(op.code) ? 2 : index, gap, ir::identity_of(*combiner, dtype_of(op.result())),
+                 terms[index].value < 0);
+        }
+        if (!beside.is_padding()) return {};
+      }
+      both.mask = masks.either(gap.mask, beside.mask);
+      unions.push_back(both);
+    }
+  }
+  return unions.empty() ? Gaps{gap} : unions;
+}
+
+/// `code` is that of `op`, or an addition for a product and its accumulator.
+Gaps Analysis::join(const ir::Op& op, OpCode code, std::vector<Term> terms) {
+  const DType to = dtype_of(op.result()), from = ir::is_product(op.code) ? to : dtype_of(op.operands.back());
+  Gaps gaps;
+  for (int index = 0; index < count_of(terms); ++index) {
+    for (const Gap& own : terms[index].gaps) {
+      for (Gap gap : counterparts(op, code, terms, index, own)) {
+        if (terms.size() == 1 && code != OpCode::cast) gap.joined_by = std::nullopt;
+        if (masks[gap.mask].is_always_true) {
+          if (gap.kind != Gap::Kind::choice) add(gaps, gap, to);
+          continue;
+        }
+        std::vector<Fill> fills;
+        for (const Term& operand : terms) fills.push_back(fill_of(operand, gap.mask));
+        gap.fill = apply(code, from, to, fills);
+        if (gap.is_padding() && adds(code) && fills[index].adds_no_padding(from)) {
+          const Term& other = terms[1 - index];
+          const Fill& beside = fills[1 - index];
+          for (const Gap& data : other.gaps) {
+            if (data.kind > Gap::Kind::stated || (masks.axes(data.mask) & masks.axes(gap.mask)) == 0) continue;
+            gap.fill.is_other_data = !beside.is_padding || beside.adds_no_padding(from);
+            // Where the kernel has stated the other operand's padding, that is the sum's too.
+            if (!beside.is_padding && !data.is_padding() && masks.implies(data.mask, gap.mask))
+              gap.fill.is_padding = false;
+          }
+        }
+        if (gap.is_padding() && !gap.fill.is_padding) gap.kind = Gap::Kind::stated;
+        if (!gap.is_padding() && (gap.fill.is_padding || !gap.fill.constant)) gap.fill = {};
+        if (gap.kind != Gap::Kind::choice || gap.fill.constant) add(gaps, gap, to);
+      }
+    }
+  }
+  return gaps;
+}
+
+/// For a `where`, or for one result of a branch. `terms` are the condition and the two choices.
+Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result) {
+  const DType dtype = dtype_of(result);
+  const Mask condition = masks.of(terms[0].value);
+  const std::array<Mask, 3> is_chosen{condition, condition, masks.negation(condition)};
+  const auto varies_along = [&](ir::Value value) {
+    const ir::Op* broadcast = uses_.defined_by(value, OpCode::broadcast);
+    return axes_above_one(function_.type(broadcast != nullptr ? broadcast->operands[0] : value).shape);
+  };
+  Gaps gaps;
+  std::vector<Mask> covered;
+  for (int index = 0; index < 3; ++index) {
+    for (Gap gap : terms[index].gaps) {
+      const Axes axes = masks.axes(gap.mask);
+      gap.joined_by = std::nullopt;
+      if (masks[gap.mask].is_always_true) {
+        if (gap.kind != Gap::Kind::choice) add(gaps, gap, dtype);
+        continue;
+      }
+      std::array fills{fill_of(terms[0], gap.mask), fill_of(terms[1], gap.mask), fill_of(terms[2], gap.mask)};
+      const bool is_kernels_choice =
+          gap.is_padding() && index > 0 && !fills[0].is_padding && !fills[0].constant && !fills[3 - index].is_padding;
+      // A causal mask cuts the keys past the edge only for the queries that exist.
+      for (const Gap& other : is_kernels_choice ? terms[index].gaps : Gaps()) {
+        if (other.kind != Gap::Kind::edge || other.mask == gap.mask || contains(covered, other.mask)) continue;
+        if (!masks.implies(is_chosen[index], gap.mask, other.mask)) continue;
+        fills[0] = Fill::of(DType::boolean, index == 1 ? 0 : 1);
+        covered.push_back(gap.mask);
+        break;
+      }
+      gap.fill = apply(OpCode::select, dtype, dtype, fills);
+      if (is_kernels_choice && gap.fill.is_padding) {
+        const bool picks = (masks.axes(condition) & axes) != 0;
+        // Where the compiler cannot tell which elements exist, a mask of the kernel's own is trusted.
+        if (picks && (gap.is_scanned || !masks[gap.mask].is_known)) continue;
+        const bool is_exact =
+            (masks.axes(condition) & ~axes) == 0 || (varies_along(terms[3 - index].value) & axes) != 0;
+        if (is_exact && !accumulations_.contains(result)) {
+          gap.mask = masks.either(gap.mask, is_chosen[3 - index]);
+          gap.fill = fills[index];
+        }
+      }
+      if (gap.is_padding() && !gap.fill.is_padding) gap.kind = Gap::Kind::stated;
+      if (!gap.is_padding() && (gap.fill.is_padding || !gap.fill.constant)) gap.fill = {};
+      if (gap.kind != Gap::Kind::choice || gap.fill.constant) add(gaps, gap, dtype);
+    }
+  }
+  for (const int index : {1, 2}) {
+    if (const auto bits = uses_.constant(terms[3 - index].value); bits && masks.axes(condition) != 0)
+      add(gaps, {is_chosen[index], Gap::Kind::choice, Fill::of(dtype, *bits)}, dtype);
+  }
+  return gaps;
+}
+
+}  // namespace tegula::detail::passes::padding

@@ -1,0 +1,67 @@
+#include "passes/padding/mask_padding.hpp"
+
+#include "ir/op_table.hpp"
+#include "passes/padding/analysis.hpp"
+#include "passes/padding/rewrite.hpp"
+#include "passes/pipeline.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail::passes {
+namespace {
+
+bool has_unstated_padding(const ir::Function& function) {
+  bool found = false;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    found = found || ((op.code == OpCode::load || op.code == OpCode::gather) && !op.is_padding_stated);
+  });
+  return found;
+}
+
+std::string_view name_for_users(const ir::Op& op) {
+  if (op.code == OpCode::check_lanes) return "scatter or atomic";
+  return op.code == OpCode::reduce ? "reduction" : ir::info(op.code).name;
+}
+
+}  // namespace
+
+PaddingMasks::PaddingMasks(const ir::Function& function) : function_(function), uses_(function) {
+  if (!has_unstated_padding(function)) return;
+  const padding::Analysis analysis(function, uses_, nullptr);
+  if (analysis.repairs.empty()) return;
+  masked_ = padding::rewrite(function, uses_, analysis);
+  verify_after_passes(*masked_);
+  for (const auto& [op, repairs] : analysis.repairs) {
+    const auto is_known = [&](const padding::Repair& repair) { return analysis.masks[repair.mask].is_known; };
+    if (!std::ranges::all_of(repairs, is_known)) beyond_repair_.push_back(op);
+  }
+  scalars_in_masks_ = scalars_in(backward_slice(function, [&](const ir::Op& op) {
+    return ir::is_comparison(op.code) && !function.type(op.result()).is_scalar() &&
+           ir::is_integer(function.type(op.operands[0]).dtype);
+  }));
+}
+
+PaddingMasks::Need PaddingMasks::need_of(LaunchSizes launch) const {
+  if (!masked_) return {};
+  // A launch's plan is kept for each value of the Scalars that it looked at, so they are the last resort.
+  launch.known_scalars = 0;
+  std::optional<padding::Analysis> analysis(std::in_place, function_, uses_, &launch);
+  if (!analysis->repairs.empty() && scalars_in_masks_ != 0) {
+    launch.known_scalars = scalars_in_masks_;
+    analysis.emplace(function_, uses_, &launch);
+  }
+  ir::walk(function_.body, [&](const ir::Op& op) {
+    if (!analysis->repairs.contains(&op)) return;
+    for (const padding::Repair& repair : analysis->repairs.at(&op)) {
+      if (!repair.is_ambiguous && analysis->masks[repair.mask].is_known && !contains(beyond_repair_, &op)) continue;
+      fail_at(op.where,
+              "cannot launch {}: with these sizes, padding from the load at {} may reach this {}, and {}; state a "
+              "padding in that load, or choose the elements with tg::where and `valid`",
+              quote(function_.name), describe(repair.load), name_for_users(op),
+              repair.is_ambiguous ? "it stands beside elements of a longer tile, which may or may not be meant to count"
+                                  : "the compiler cannot tell which elements exist there");
+    }
+  });
+  return {!analysis->repairs.empty(), launch.known_scalars};
+}
+
+}  // namespace tegula::detail::passes

@@ -1,0 +1,32 @@
+// Keeps a padding that the kernel did not state out of its results. Elements past an edge, and all that is computed
+// from them, do not exist: reductions, scans, products, accumulations and atomics leave them out.
+#pragma once
+
+#include "passes/intervals.hpp"
+
+namespace tegula::detail::passes {
+
+class PaddingMasks {
+ public:
+  /// It points into the function, which is optimised.
+  explicit PaddingMasks(const ir::Function& function);
+
+  /// The function with every mask that some launch may need, if there are any. It has the same checks.
+  const std::optional<ir::Function>& masked() const { return masked_; }
+
+  struct Need {
+    bool is_needed = false;
+    std::uint32_t scalars = 0;  // a bit for each Scalar whose value decided that
+  };
+  /// Whether this launch needs those masks. Throws an Error if it needs one that cannot be made.
+  Need need_of(LaunchSizes launch) const;
+
+ private:
+  const ir::Function& function_;
+  ir::Uses uses_;
+  std::optional<ir::Function> masked_;
+  std::vector<const ir::Op*> beyond_repair_;
+  std::uint32_t scalars_in_masks_ = 0;
+};
+
+}  // namespace tegula::detail::passes

@@ -1,0 +1,138 @@
+// The operations that combine many elements, and so would count padding: reductions, scans, products and atomics.
+#include "ir/evaluate.hpp"
+#include "ir/op_table.hpp"
+#include "passes/padding/analysis.hpp"
+
+namespace tegula::detail::passes::padding {
+namespace {
+
+bool is_never_negative(const ir::Function& function, const ir::Uses& uses, ir::Value value, int depth = 0) {
+  const ir::Op* op = uses.definition(value);
+  const DType dtype = function.type(value).dtype;
+  if (op == nullptr || depth == 8 || !ir::is_float(dtype)) return false;
+  const auto holds_of = [&](ir::Value operand) { return is_never_negative(function, uses, operand, depth + 1); };
+  switch (op->code) {
+    case OpCode::constant: return ir::float_value(dtype, op->bits) >= 0;
+    case OpCode::abs: return true;
+    case OpCode::maximum: return std::ranges::any_of(op->operands, holds_of);
+    case OpCode::multiply: return op->operands[0] == op->operands[1] || std::ranges::all_of(op->operands, holds_of);
+    case OpCode::add: return std::ranges::all_of(op->operands, holds_of);
+    case OpCode::reduce: return op->regions.empty() && holds_of(op->operands[0]);
+    case OpCode::sqrt:
+    case OpCode::cast: return holds_of(op->operands[0]);
+    default: return ir::is_rearrangement(op->code) && holds_of(op->operands[0]);
+  }
+}
+
+}  // namespace
+
+bool Analysis::is_neutral(OpCode combiner, ir::Value value, const Fill& fill) const {
+  const DType dtype = value >= 0 ? dtype_of(value) : DType::f32;
+  if (combiner == OpCode::add) return fill.adds_no_padding(dtype);
+  if (combiner == OpCode::maximum && fill.is_zero(dtype) && is_never_negative(function_, uses_, value)) return true;
+  return fill.constant == ir::identity_of(combiner, dtype);
+}
+
+void Analysis::repair(const ir::Op& op, int operand, const Gap& gap, ir::Bits neutral, bool is_ambiguous) {
+  repairs[&op].push_back({operand, gap.mask, neutral, gap.load, is_ambiguous});
+}
+
+void Analysis::neutralise(const ir::Op& op, int operand, OpCode combiner, const Gap& gap) {
+  const ir::Value value = op.operands[operand];
+  if (is_neutral(combiner, value, gap.fill)) return;
+  const bool is_bitwise = combiner == OpCode::add && !ir::is_float(dtype_of(value));
+  repair(op, operand, gap, is_bitwise ? 0 : ir::identity_of(combiner, dtype_of(value)), gap.joined_by == combiner);
+}
+
+void Analysis::visit_combination(const ir::Op& op) {
+  const std::span<const ir::Value> tiles = ir::combined_tiles(op);
+  const bool is_scan = op.code == OpCode::scan, has_function = !op.regions.empty();
+  const bool is_picked = std::ranges::any_of(op.results, [&](ir::Value result) { return picked_.has(result); });
+  const DType dtype = dtype_of(tiles[0]);
+  Gaps gaps;
+  for (const ir::Value tile : tiles) {
+    for (Gap gap : gaps_[tile]) {
+      const bool is_crossed = (masks.axes(gap.mask) >> op.axis & 1) != 0;
+      // In a scan, what comes last affects nothing that exists.
+      const bool is_harmless = is_scan && !is_picked && masks.is_false_only_at_the_end(gap.mask, op.axis);
+      for (int index = 0; is_crossed && may_be_missing(gap) && !is_harmless && index < count_of(tiles); ++index) {
+        if (!has_function) {
+          neutralise(op, index, op.combiner, gap);
+        } else if (is_scan) {
+          repair(op, index, gap, 0);
+        } else if (const auto identity = uses_.constant(op.operands[count_of(tiles) + index]);
+                   fill_of(term(tiles[index]), gap.mask).constant != identity) {
+          repair(op, index, gap, identity.value());
+        }
+      }
+      if (is_crossed && !is_scan) continue;
+      const bool is_sum = !has_function && op.combiner == OpCode::add;
+      const bool is_extreme = !has_function && !is_sum && op.combiner != OpCode::multiply;
+      const bool keeps_fill = !is_crossed && (is_extreme || (is_sum && gap.fill.is_zero(dtype)));
+      gap.fill = {keeps_fill ? gap.fill.constant : std::nullopt, gap.fill.is_finite && (is_sum || is_extreme),
+                  gap.is_padding(), !is_crossed && is_sum && gap.fill.is_other_data};
+      gap.is_scanned = gap.is_scanned || is_crossed;
+      if (gap.kind != Gap::Kind::choice || gap.fill.constant) add(gaps, gap, dtype);
+    }
+  }
+  for (const ir::Value result : op.results) gaps_[result] = gaps;
+}
+
+Gaps Analysis::of_product(const ir::Op& op) {
+  const int rank = function_.type(op.result()).shape.rank();
+  const DType sums = dtype_of(op.result());
+  const auto accumulation = accumulations_.find(op.result());
+  Gaps product, set_aside;
+  for (const int side : {0, 1}) {
+    const DType own = dtype_of(op.operands[side]);
+    const int k_axis = rank - 1 - side, outer_axis = rank - 2 + side;
+    for (Gap gap : gaps_[op.operands[side]]) {
+      const Axes axes = masks.axes(gap.mask);
+      const bool moves = accumulation != accumulations_.end() && masks[gap.mask].depth >= accumulation->second.depth;
+      const bool is_crossed = (axes >> k_axis & 1) != 0;
+      if (is_crossed ? may_be_missing(gap) : moves && is_skipped_by(op, gap)) {
+        const Fill other = (axes >> outer_axis & 1) != 0
+                               ? Fill()
+                               : fill_of(term(op.operands[1 - side]), masks.swapped(gap.mask, k_axis, outer_axis));
+        const bool vanishes = gap.fill.is_finite && other.is_zero(dtype_of(op.operands[1 - side]));
+        if (!gap.fill.adds_no_padding(own) && !vanishes) repair(op, side, gap, 0);
+      }
+      if (is_crossed || gap.kind == Gap::Kind::choice) continue;
+      if (moves) {
+        const Mask everywhere = masks.throughout(Shape(masks[gap.mask].shape));
+        add(set_aside, {everywhere, Gap::Kind::accumulated, {}, gap.tensors}, sums);
+        continue;
+      }
+      gap.fill = {gap.fill.is_zero(own) ? std::optional<ir::Bits>(0) : std::nullopt, gap.fill.is_finite,
+                  gap.is_padding(), gap.fill.is_other_data};
+      add(product, gap, sums);
+    }
+  }
+  Gaps gaps = join(op, OpCode::add, {term(op.operands[2]), {-1, product}});
+  for (const Gap& gap : set_aside) add(gaps, gap, sums);
+  return gaps;
+}
+
+/// A scatter or atomic leaves out an element whose index does not exist, and an atomic one whose operand does not.
+void Analysis::mask_writes(const ir::Op& op) {
+  const ir::LaneOperands lanes = ir::lane_operands(function_, op);
+  const auto combiner = op.code == OpCode::atomic ? ir::combiner_of(op.atomic) : std::nullopt;
+  // The verifier wants the mask to come straight from the checks of the indices, so the first of those gets the repair.
+  const ir::Op* taker = &op;
+  for (const ir::Op* check = uses_.defined_by(lanes.mask, OpCode::check_lanes); check != nullptr;
+       check = uses_.defined_by(check->operands[2], OpCode::check_lanes)) {
+    taker = check;
+  }
+  for (int index = 0; index < count_of(op.operands); ++index) {
+    if (index > count_of(lanes.indices) && !combiner) break;
+    for (const Gap& gap : gaps_[op.operands[index]]) {
+      if (!may_be_missing(gap) || (index == 0 && gap.is_border())) continue;
+      if (fill_of(term(lanes.mask), gap.mask).constant == 0) continue;
+      const bool adds = combiner == OpCode::add || combiner == OpCode::bit_or || combiner == OpCode::bit_xor;
+      if (adds && fill_of(term(lanes.values[0]), gap.mask).adds_no_padding(dtype_of(lanes.values[0]))) continue;
+      repair(*taker, taker == &op ? 0 : 2, gap, 0);
+    }
+  }
+}
+
+}  // namespace tegula::detail::passes::padding

@@ -1,0 +1,205 @@
+// Elements past an edge do not exist unless the kernel states a padding for them.
+#include <cmath>
+#include <numeric>
+
+#include "harness/array.hpp"
+#include "runtime/launch.hpp"
+
+namespace tests {
+namespace {
+
+using Row = tg::Tile<float, 1>;
+using Z = tg::Out<float, 1>;
+using X = tg::In<float, 1>;
+
+bool is_masked(const tg::Launch& launch) { return tg::detail::prepare(launch).kernel->is_masked(); }
+
+class RaggedRows : public OnEveryBackend {
+ protected:
+  /// One program, whose output has `count` elements in a piece of `piece`.
+  static Numbers result_of(void (*body)(Z, X), const Numbers& input, i64 count = 1, i64 piece = 1) {
+    const Array<float> z(device(), {count});
+    run(tg::Kernel("rows", body)(z.partition({piece}), Array<float>(device(), {input.size()}, input).view()), {1e-5});
+    return z.values();
+  }
+  static double number_of(void (*body)(Z, X), const Numbers& input) { return result_of(body, input)[0]; }
+};
+class Padding : public RaggedRows {};
+INSTANTIATE_TEST_SUITE_P(On, Padding, testing::Values("check", "nvrtc", "cpu", "cuda", "tilesim", "tileir"),
+                         [](const auto& instance) { return instance.param; });
+
+Row first_four(const X& x) { return x.tiled({4}).load(0); }
+
+TEST_P(Padding, ReductionsLeaveItOut) {
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::max(first_four(x))); }, {-3, -1, -2}), -1);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::min(first_four(x))); }, {3, 1, 2}), 1);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::prod(first_four(x))); }, {3, 4, 2}), 24);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::cast<float>(tg::argmax(first_four(x)))); }, {-3, -1, -2}), 1);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::cast<float>(tg::argmin(first_four(x)))); }, {3, 2, 1}), 2);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::cast<float>(tg::all(first_four(x) > 0))); }, {3, 2, 1}), 1);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::cast<float>(tg::any(first_four(x) == 0))); }, {3, 2, 1}), 0);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::cast<float>(tg::sum(first_four(x) < 2))); }, {3, 2, 1}), 1);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(first_four(x) + 1)); }, {3, 2, 1}), 9);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(1 / first_four(x))); }, {1, 2, 4}), 1.75);
+  const auto largest = [](Z z, X x) {
+    z.store(tg::reduce(first_four(x), 0, -infinity, [](auto a, auto b) { return tg::maximum(a, b); }));
+  };
+  EXPECT_EQ(number_of(largest, {-3, -1, -2}), -1);
+}
+
+TEST_P(Padding, ASoftmaxAndAVarianceAsNumPyWritesThemAreRight) {
+  const auto softmax = [](Z z, X x) {
+    const auto row = x.load_like(z);
+    const auto e = tg::exp(row - tg::max(row));
+    z.store(e / tg::sum(e));
+  };
+  EXPECT_TRUE(agree(result_of(softmax, {-5, -5, -5}, 3, 4), Numbers(3, 1.0 / 3), {1e-6}));
+  const auto variance = [](Z z, X x) {
+    const auto count = tg::cast<float>(x.extent(0));
+    const auto centred = first_four(x) - tg::sum(first_four(x)) / count;
+    z.store(tg::sum(centred * centred) / count);
+  };
+  EXPECT_EQ(number_of(variance, {7, 10, 13}), 6);
+}
+
+TEST_P(Padding, AnAccumulatorKeepsItsValueWhereATileHasNoElement) {
+  const auto by_element = [](Z z, X x) {
+    auto top = tg::full<float>({4}, -infinity);
+    for (auto k : tg::range(x.tiled({4}).tiles(0))) top = tg::maximum(top, x.tiled({4}).load(k));
+    z.store(tg::max(top));
+  };
+  const auto by_tile = [](Z z, X x) {
+    tg::Scalar<float> top = -infinity;
+    for (auto k : tg::range(x.tiled({4}).tiles(0))) top = tg::maximum(top, tg::max(x.tiled({4}).load(k)));
+    z.store(top);
+  };
+  const auto from_the_first_tile = [](Z z, X x) {
+    auto top = first_four(x);
+    for (auto k : tg::range(1, x.tiled({4}).tiles(0))) top = tg::maximum(top, x.tiled({4}).load(k));
+    z.store(tg::max(top));
+  };
+  const auto at_offsets = [](Z z, X x) {
+    auto top = tg::full<float>({4}, -infinity);
+    for (auto at : tg::range(0, x.extent(0), 4)) top = tg::maximum(top, x.tiled({4}).load_at(at));
+    z.store(tg::max(top));
+  };
+  for (const auto body : {+by_element, +by_tile, +at_offsets}) {
+    EXPECT_EQ(number_of(body, {-3, -4, -5, -1, -2}), -1);
+    EXPECT_EQ(number_of(body, {-3, -2}), -2);
+  }
+  EXPECT_EQ(number_of(from_the_first_tile, {-3, -4, -5, -1, -2}), -1);
+  const auto sum_of_exp = [](Z z, X x) {
+    auto total = tg::zeros<float>({4});
+    for (auto k : tg::range(x.tiled({4}).tiles(0))) total += tg::exp(x.tiled({4}).load(k));
+    z.store(tg::sum(total));
+  };
+  EXPECT_EQ(number_of(sum_of_exp, Numbers(6, 0)), 6);
+}
+
+TEST_P(Padding, ItIsFollowedThroughRearrangementsAndBranches) {
+  const auto reshaped = [](Z z, X x) { z.store(tg::max(tg::transpose(tg::reshape(x.tiled({8}).load(0), {2, 4})))); };
+  const auto joined = [](Z z, X x) { z.store(tg::max(tg::concatenate(first_four(x), x.tiled({4}).load(1), 0))); };
+  const auto half = [](Z z, X x) { z.store(tg::max(tg::extract(x.tiled({8}).load(0), {4}, 1))); };
+  const auto unrolled = [](Z z, X x) { z.store(tg::max(tg::maximum(first_four(x), x.tiled({4}).load(1)))); };
+  const auto scaled = [](Z z, X x) {
+    auto row = x.tiled({8}).load(0);
+    tg::when(x.extent(0) > 100, [&] { row = row * 2; });
+    z.store(tg::max(row));
+  };
+  const Numbers input{-3, -4, -5, -1, -6, -2};
+  for (const auto body : {+reshaped, +joined, +unrolled, +scaled}) EXPECT_EQ(number_of(body, input), -1);
+  EXPECT_EQ(number_of(half, input), -2);
+}
+
+TEST_P(Padding, AGatherThatIsTurnedOffGivesNoElement) {
+  const auto body = [](Z z, X x) { z.store(tg::max(x.gather(tg::iota(4), tg::iota(4) < x.extent(0)))); };
+  EXPECT_EQ(number_of(body, {-3, -1, -2}), -1);
+}
+
+TEST_P(Padding, AStatedPaddingCountsAndAStencilSeesZeros) {
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::max(x.tiled({4}, 0).load(0))); }, {-3, -1, -2}), 0);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(x.tiled({4}, 5).load(0))); }, {3, 1, 2}), 11);
+  const auto stencil = [](Z z, X x) {
+    const auto tiles = x.tiled(z.tile_shape());
+    z.store(tiles.load_at(z.offset(0) - 1) + tiles.load_at(z.offset(0)) + tiles.load_at(z.offset(0) + 1));
+  };
+  EXPECT_EQ(result_of(stencil, {1, 2, 4}, 3, 4), (Numbers{3, 7, 6}));
+  EXPECT_EQ(result_of([](Z z, X x) { z.store(first_four(x) + 1); }, {1, 2, 4}, 4, 4), (Numbers{2, 3, 5, 1}));
+}
+
+TEST_P(Padding, AttentionOverRaggedKeysNeedsNoMask) {
+  const tg::Kernel kernel{"attend",
+                          [](tg::Out<float, 2> o, tg::In<float, 2> q, tg::In<float, 2> k, tg::In<float, 2> v) {
+                            const auto keys = k.tiled({16, 16}), values = v.tiled({16, 16});
+                            auto top = tg::full<float>({16, 1}, -infinity), total = tg::zeros<float>({16, 1});
+                            auto sums = tg::zeros<float>({16, 16});
+                            for (auto j : tg::range(keys.tiles(0))) {
+                              const auto scores = tg::mma(q.load_like(o), tg::transpose(keys.load(j, 0)));
+                              const auto next = tg::maximum(top, tg::max(scores, 1, tg::keepdims));
+                              const auto weights = tg::exp(scores - next), decay = tg::exp(top - next);
+                              total = total * decay + tg::sum(weights, 1, tg::keepdims);
+                              sums = tg::mma(weights, values.load(j, 0), sums * decay);
+                              top = next;
+                            }
+                            o.store(sums / total);
+                          }};
+  // Every score is -160, so a key of zeros would take all the weight.
+  const Array<float> o(device(), {5, 16}), q(device(), {5, 16}, Numbers(80, 10));
+  const Array<float> k(device(), {19, 16}, Numbers(304, -1)), v(device(), {19, 16}, counting(304));
+  run(kernel(o.partition({16, 16}), q.view(), k.view(), v.view()), {1e-5});
+  Numbers expected(80);
+  for (std::size_t index = 0; index < expected.size(); ++index) expected[index] = 144 + static_cast<double>(index % 16);
+  EXPECT_TRUE(agree(o.values(), expected, {1e-5}));
+}
+
+TEST_P(Padding, AnMmaLeavesOutTermsThatDoNotExist) {
+  const tg::Kernel kernel{"shifted", [](tg::Out<float, 2> c, tg::In<float, 2> a) {
+                            const auto tile = a.tiled({16, 16}).load(0, 0) + 1;
+                            c.store(tg::mma(tile, tg::transpose(tile)));
+                          }};
+  const Array<float> c(device(), {2, 2});
+  run(kernel(c.partition({16, 16}), Array<float>(device(), {2, 3}, counting(6)).view()));
+  EXPECT_EQ(c.values(), (Numbers{14, 32, 32, 77}));
+}
+
+TEST_P(Padding, AnAtomicLeavesOutIndicesThatDoNotExist) {
+  const tg::Kernel kernel{"count", [](tg::Atomic<int, 1> bins, tg::In<int, 1> x) {
+                            bins.add(x.tiled({4}).load(tg::program_id(0)), 1, true);
+                          }};
+  const Array<int> bins(device(), {3}, {0, 0, 0});
+  run(kernel(bins.view(), Array<int>(device(), {5}, {1, 2, 1, 0, 2}).view()).grid({2}));
+  EXPECT_EQ(bins.values(), (Numbers{1, 2, 2}));
+}
+
+tg::Launch launch_on(void (*body)(Z, X), i64 length) {
+  const auto tensor = [](i64 size) { return tg::Tensor<float>::zeros(tg::Device::check(), {size}); };
+  return tg::Kernel("rows", body)(tensor(1).partition({1}), tensor(length));
+}
+
+TEST(PaddingMasks, AreAddedOnlyToTheLaunchesThatNeedThem) {
+  const auto largest = [](Z z, X x) { z.store(tg::max(first_four(x))); };
+  EXPECT_TRUE(is_masked(launch_on(largest, 3)));
+  EXPECT_FALSE(is_masked(launch_on(largest, 4)));
+  const auto sum = [](Z z, X x) { z.store(tg::sum(first_four(x) * first_four(x))); };
+  const auto magnitude = [](Z z, X x) { z.store(tg::max(tg::abs(first_four(x)))); };
+  const auto stated = [](Z z, X x) { z.store(tg::max(x.tiled({4}, -infinity).load(0))); };
+  const auto valid = [](Z z, X x) { z.store(tg::max(tg::where(x.tiled({4}).valid(0), first_four(x), -infinity))); };
+  const auto by_hand = [](Z z, X x) { z.store(tg::max(tg::where(tg::iota(4) < x.extent(0), first_four(x), -9))); };
+  const auto running = [](Z z, X x) { z.store(tg::sum(first_four(x) * tg::cumsum(first_four(x), 0))); };
+  for (const auto body : {+sum, +magnitude, +stated, +valid, +by_hand, +running})
+    EXPECT_FALSE(is_masked(launch_on(body, 3))) << launch_on(body, 3).ir();
+}
+
+TEST(PaddingMasks, ThatCannotBeMadeRefuseTheLaunchesThatNeedThem) {
+  const auto last_tile = [](Z z, X x) {
+    auto row = tg::zeros<float>({4});
+    for (auto k : tg::range(x.tiled({4}).tiles(0))) row = x.tiled({4}).load(k);
+    z.store(tg::max(row));
+  };
+  EXPECT_NO_THROW(launch_on(last_tile, 8).sync());
+  EXPECT_THAT(error_of([&] { launch_on(last_tile, 7).sync(); }),
+              testing::AllOf(testing::StartsWith("padding_test.cpp:"), testing::HasSubstr("state a padding")));
+}
+
+}  // namespace
+}  // namespace tests

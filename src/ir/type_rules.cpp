@@ -30,6 +30,7 @@ class Rules {
       case Family::statement:
         expect(op_.results.empty(), "it has no result");
         return op_.code == OpCode::assume ? expect_type(operand(0), condition_type) : void();
+      case Family::extension: return expect(false, "it belongs to a later layer");
       case Family::control: return check_control();
     }
   }

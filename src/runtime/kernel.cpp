@@ -2,6 +2,7 @@
 
 #include "passes/liveness.hpp"
 #include "passes/round_once.hpp"
+#include "support/float_environment.hpp"
 
 namespace tegula::detail {
 namespace {
@@ -57,7 +58,10 @@ TracedKernel::Choice TracedKernel::variant_for(const passes::LaunchSizes& sizes)
   return {is_needed ? masked_.get() : this, scalars | checked_scalars_};
 }
 
-void TracedKernel::retrace() const { trace::retrace(source_->signature, source_->body, source_->trace.transcript); }
+void TracedKernel::retrace() const {
+  const DefaultFloatEnvironment arithmetic;  // as the first trace had
+  trace::retrace(source_->signature, source_->body, source_->trace.transcript);
+}
 
 const TracedKernel& KernelState::traced(std::span<const Argument> arguments, std::span<const ir::Bits> numbers) {
   std::string key;

@@ -216,8 +216,8 @@ Variable Generator::combined(const Shape& shape, int depth) {
   extents.insert(extents.begin() + axis, dice_.shape(1, std::max<i64>(max_elements / element_count(shape), 1))[0]);
   std::array source{tile(dtype, extents, depth - 1)};
   switch (dice_.below(4)) {
-    case 0: return trace::reduce(add, tamed(source[0], dtype), axis, false, here());
-    case 1: return trace::reduce(dice_.pick({minimum, maximum}), source[0], axis, false, here());
+    case 0: return trace::reduce(add, tamed(source[0], dtype), {&axis, 1}, false, here());
+    case 1: return trace::reduce(dice_.pick({minimum, maximum}), source[0], {&axis, 1}, false, here());
     case 2: return trace::find_extreme(dice_.pick({minimum, maximum}), source[0], &axis, false, here());
     default:
       source[0] = cast(source[0], DType::i32);
@@ -234,7 +234,7 @@ Variable Generator::product(Variable sums, const Shape& shape, int depth) {
     return dice_.chance(70) ? cast(load(matrix, extents), dtype) : tamed(tile(dtype, extents, depth - 1), dtype);
   };
   const Variable a = factor({shape[0], inner});
-  return trace::mma(a, factor({inner, shape[1]}), sums, ir::accumulator_of(dtype), here());
+  return trace::mma(a, factor({inner, shape[1]}), sums, ir::accumulator_of(dtype), false, here());
 }
 
 Variable Generator::tile(DType dtype, const Shape& shape, int depth) {

@@ -50,6 +50,7 @@ class Generator {
   // statements.cpp
   void block(int depth, int statements);
   void scope(const std::function<void()>& body);
+  void isolated(u64 seed, const std::function<void()>& body);
   void repeat(u64 loop, const std::function<void()>& body);
   void statement(int depth);
   void write();

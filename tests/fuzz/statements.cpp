@@ -51,13 +51,16 @@ void Generator::block(int depth, int statements) {
   });
 }
 
-/// The `check` device traces a loop's body twice, and it must be the same both times.
+/// The tracer runs a region any number of times, which must change nothing after it, and it must be the same each time.
+void Generator::isolated(u64 seed, const std::function<void()>& body) {
+  const std::pair before(std::exchange(dice_, Dice(seed)), std::exchange(gathers_left_, 2));
+  scope(body);
+  std::tie(dice_, gathers_left_) = before;
+}
+
 void Generator::repeat(u64 loop, const std::function<void()>& body) {
-  const std::pair before(dice_, gathers_left_);
-  do {
-    std::tie(dice_, gathers_left_) = before;
-    scope(body);
-  } while (trace::finish_pass(loop));
+  const u64 seed = dice_.below(INT32_MAX);
+  while (trace::next_pass(loop)) isolated(seed, body);
 }
 
 void Generator::write() {
@@ -153,11 +156,19 @@ void Generator::branch(int depth) {
   const auto use_guarded = [&] {
     keep({trace::load_tile(tiles, std::array{Operand(guarded)}, here()), dtype_of(vector), tiles.tile});
   };
-  if (guards) use_guarded();
-  block(depth - 1, 1);
-  trace::open_else(arms);
-  if (dice_.chance(recipe_.hostility)) use_guarded();
-  block(depth - 1, dice_.below(2));
+  const u64 seed = dice_.below(INT32_MAX);
+  if (trace::next_arm(arms)) {
+    isolated(seed, [&] {
+      if (guards) use_guarded();
+      block(depth - 1, 1);
+    });
+  }
+  if (trace::next_arm(arms)) {
+    isolated(~seed, [&] {
+      if (dice_.chance(recipe_.hostility)) use_guarded();
+      block(depth - 1, dice_.below(2));
+    });
+  }
   trace::close_branch(arms);
 }
 

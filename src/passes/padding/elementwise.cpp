@@ -97,8 +97,8 @@ Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Ter
   const Axes axes = masks.axes(gap.mask);
   const DType dtype = dtype_of(op.operands.back());
   const bool is_product = code == OpCode::multiply || (code == OpCode::fma && index < 2);
-  const auto combiner =
-      code == OpCode::subtract || code == OpCode::divide ? std::nullopt : combiner_for(code, dtype, 1);
+  const bool combines = code != OpCode::subtract && code != OpCode::divide && combiner_for(code, dtype, 1);
+  const OpCode combiner = combiner_for(code, dtype, 1).value_or(code);
   Gaps unions;
   for (const Term& other : terms) {
     if (&other == &terms[index] || contains_mask(other.gaps, gap)) continue;
@@ -116,13 +116,13 @@ Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Ter
         if (!beside.marks_data() || masks.axes(beside.mask) != axes || beside.mask == gap.mask) continue;
         const bool goes_further = may_be_missing(gap) && !(beside.is_padding() && masks.implies(beside.mask, gap.mask));
         // Two tiles of one tensor are steps of a reduction that the host has unrolled.
-        if (!combiner || is_product || (beside.tensors & gap.tensors) == 0 ||
+        if (!combines || is_product || (beside.tensors & gap.tensors) == 0 ||
             contains_mask(terms[index].gaps, beside)) {
           if (goes_further && !masks.implies(beside.mask, gap.mask)) gap.joined_by = combiner_for(code, dtype, 1);
           continue;
         }
-        if (goes_further && !is_neutral(*combiner, terms[index].value, gap.fill)) {
-          repair(op, ir::is_product(op.code) ? 2 : index, gap, ir::identity_of(*combiner, dtype_of(op.result())),
+        if (goes_further && !is_neutral(combiner, terms[index].value, gap.fill)) {
+          repair(op, ir::is_product(op.code) ? 2 : index, gap, ir::identity_of(combiner, dtype_of(op.result())),
                  terms[index].value < 0);
         }
         if (!beside.is_padding()) return {};

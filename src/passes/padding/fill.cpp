@@ -41,7 +41,8 @@ Fill Fill::of(DType dtype, ir::Bits bits, bool is_padding) {
 }
 
 bool Fill::is_zero(DType dtype) const {
-  return constant && (ir::is_float(dtype) ? ir::float_value(dtype, *constant) == 0 : *constant == 0);
+  const ir::Bits bits = constant.value_or(0);
+  return constant && (ir::is_float(dtype) ? ir::float_value(dtype, bits) == 0 : bits == 0);
 }
 
 Fill merge(const Fill& a, const Fill& b, DType dtype) {

@@ -181,6 +181,7 @@ void lower_operation(Lowering& lowering, const ir::Op& op) {
     case ir::Family::check: return lower_check(lowering, op);
     // Tile IR takes no assumption of a general form. The proofs have already used it.
     case ir::Family::statement: return op.code == OpCode::print ? lower_print(lowering, op) : void();
+    case ir::Family::extension: bug("an extended operation has reached the lowering to Tile IR");
     case ir::Family::control: return op.code == OpCode::loop ? lower_loop(lowering, op) : lower_branch(lowering, op);
   }
 }

@@ -31,7 +31,7 @@ std::vector<int> release() {
   Dl_info own{};
   dladdr(reinterpret_cast<void*>(&release), &own);
   std::ifstream file(std::filesystem::path(own.dli_fname).replace_filename("release"));
-  if (!file) return {std::stoi(setting("FAKE_NVRTC_MAJOR", "12")), 99, 80, 90};
+  if (!file) return {std::stoi(setting("FAKE_NVRTC_MAJOR", "12")), 99, 80, 90, 100};
   return {std::istream_iterator<int>(file), {}};
 }
 

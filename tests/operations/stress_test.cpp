@@ -181,6 +181,28 @@ DEVICE_TEST(Stress, ACrowdBehindOneSlowStepTakesAFixedNumberOfThreads) {
   }
 }
 
+DEVICE_TEST(Stress, ContinuationsGetMoreThreadsOnlyIfTheyWaitForOneAnother) {
+  const int spare = std::max(2, static_cast<int>(std::thread::hardware_concurrency())) + 12;
+  const auto run_crowd = [](int count, const std::function<void()>& body) {
+    WordTensor flag = filled(0);
+    const Gate gate(device());
+    const tg::Operation<> work = gate.before({tg::unsafe::writes(flag)}).finished().share().map(body);
+    std::vector<tg::Future<>> futures;
+    for (int index = 0; index < count; ++index) futures.push_back(work.submit());
+    gate.open();
+    for (tg::Future<>& future : futures) future.get();
+  };
+  const int before = thread_count();
+  run_crowd(4 * spare, [] { std::this_thread::sleep_for(std::chrono::milliseconds(50)); });
+  EXPECT_LE(thread_count(), before + spare + 4);
+
+  std::atomic<int> begun = 0;
+  run_crowd(2 * spare, [&] {
+    ++begun;
+    EXPECT_TRUE(eventually([&] { return begun == 2 * spare; }));
+  });
+}
+
 std::size_t heap_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 
 DEVICE_TEST(Stress, AMillionLaunchesLeaveMemoryFlat) {

@@ -24,6 +24,7 @@ class HostLane final : public Lane {
 
   bool poll(u64 step) noexcept override { return finished() >= step; }
   void wait(u64 step) noexcept override {
+    if (poll(step)) return;
     const FiniteWait wait;
     std::unique_lock lock(queue_->mutex);
     queue_->advanced.wait(lock, [&] { return finished() >= step; });

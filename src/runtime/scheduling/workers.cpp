@@ -2,7 +2,7 @@
 //
 // In each pool, one thread at a time polls, and runs what it finds ready itself, so that a loop of co_await crosses no
 // threads. Another stands by, and steps in when jobs have held things up for a tick, since they may be blocked on one
-// that is queued. While any of them only waits for a step or a compiler, the pool grows no further than a fixed size.
+// that is queued. The pool passes a fixed size only when it has stopped for so long that they seem to be.
 #include "runtime/scheduling/workers.hpp"
 
 #include <cfenv>
@@ -24,9 +24,11 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto spin_time = 200us;
 constexpr auto tick = 1ms;
-/// Beyond one for each core, while jobs wait for steps.
+/// Beyond one for each core.
 constexpr int spare_threads = 8;
-/// A step may itself be blocked on a queued job. Only a standstill of this length suggests so.
+/// If no job ends for this long, they are blocked, and not just short of a core or of a lock.
+constexpr auto blockage = 100ms;
+/// Jobs that wait for a step get longer, though that step may itself be blocked on a queued job.
 constexpr auto standstill = 1s;
 
 class Pool;
@@ -34,6 +36,8 @@ thread_local const Pool* home_pool = nullptr;
 
 class Pool {
  public:
+  explicit Pool(std::mutex& mutex) : mutex_(mutex) {}
+
   void post(Job job) {
     const std::lock_guard lock(mutex_);
     ready_.push_back(std::move(job));
@@ -51,8 +55,8 @@ class Pool {
     }
   }
 
+  /// It needs the mutex.
   void nudge() {
-    const std::lock_guard lock(mutex_);
     is_nudged_ = true;
     ++events_;
     if (has_poller_) poller_wakes_.notify_one();
@@ -87,7 +91,8 @@ class Pool {
       idle_wake_.notify_one();
     } else if (has_standby_) {
       standby_wakes_.notify_one();
-    } else if (!is_starting_) {
+    } else if (!is_starting_ && threads_ < most_running_ + 2) {
+      // The two are to poll and to stand by. If they exist, one is awake already, and only waits for a core.
       try {
         std::thread([this] { work(); }).detach();
         ++threads_;
@@ -128,8 +133,11 @@ class Pool {
                             started_ == started_at_tick_ && !ready_.empty() && running_ >= most_running_;
     has_standby_ = false;
     still_ticks_ = is_held_up && events == events_ ? still_ticks_ + 1 : 0;
-    const bool is_full = finite_waits_ > 0 && running_ >= cores_ + spare_threads;
-    if (!is_held_up || (is_full && still_ticks_ * tick < standstill)) return;
+    if (!is_held_up) return;
+    ++ticks_since_an_end_;
+    const bool is_stuck =
+        finite_waits_ > 0 ? still_ticks_ * tick >= standstill : ticks_since_an_end_ * tick >= blockage;
+    if (running_ >= cores_ + spare_threads && !is_stuck) return;
     most_running_ = running_ + 1;
     last_in_the_way_ = started_;
     still_ticks_ = 0;
@@ -146,6 +154,7 @@ class Pool {
     job = nullptr;
     lock.lock();
     --running_;
+    ticks_since_an_end_ = 0;
     if (number <= last_in_the_way_) most_running_ = std::max(cores_, most_running_ - 1);
   }
 
@@ -191,7 +200,7 @@ class Pool {
   }
 
   const int cores_ = std::max(2, static_cast<int>(std::thread::hardware_concurrency()));
-  std::mutex mutex_;
+  std::mutex& mutex_;
   std::condition_variable idle_wake_;
   std::condition_variable standby_wakes_;
   std::condition_variable poller_wakes_;
@@ -202,6 +211,7 @@ class Pool {
   int most_running_ = cores_;
   std::atomic<int> finite_waits_{0};
   int still_ticks_ = 0;
+  int ticks_since_an_end_ = 0;
   int idle_ = 0;
   int wakes_ = 0;  // of idle threads, not yet taken up
   u64 started_ = 0;
@@ -215,8 +225,9 @@ class Pool {
 };
 
 struct Pools {
-  Pool steps;
-  Pool continuations;
+  std::mutex mutex;  // one for both, since every host step nudges both
+  Pool steps{mutex};
+  Pool continuations{mutex};
 };
 
 /// They are never destroyed, since their threads never end.
@@ -232,8 +243,10 @@ void post_after(const Tickets& tickets, Job job) { pools()->continuations.post_a
 void post_step_after(const Tickets& tickets, Job job) { pools()->steps.post_after(tickets, std::move(job)); }
 
 void nudge() {
-  pools()->steps.nudge();
-  pools()->continuations.nudge();
+  Pools& both = *pools();
+  const std::lock_guard lock(both.mutex);
+  both.steps.nudge();
+  both.continuations.nudge();
 }
 
 bool is_this_thread() { return home_pool != nullptr; }

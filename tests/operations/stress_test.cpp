@@ -148,6 +148,7 @@ DEVICE_TEST(Stress, EightThreadsGetTheResultsOfASerialReplay) {
 DEVICE_TEST(Stress, ACrowdBehindOneSlowStepTakesAFixedNumberOfThreads) {
   // Each kind blocks its thread: when the stream is too far ahead, on a graph's lock meanwhile, or for its own result.
   enum class Kind : std::uint8_t { launch, replay, sync };
+  constexpr int count = 1500;  // more than a stream may be ahead
   WordTensor z = filled(0);
   WordTensor flag = filled(0);
   const WordTensor x = filled(0);
@@ -155,7 +156,6 @@ DEVICE_TEST(Stress, ACrowdBehindOneSlowStepTakesAFixedNumberOfThreads) {
   const int most = thread_count() + 2 * std::max(2, static_cast<int>(std::thread::hardware_concurrency())) + 24;
   u32 expected = 0;
   for (const Kind kind : {Kind::launch, Kind::replay, Kind::sync}) {
-    const int count = kind == Kind::launch ? 10'000 : 1500;
     const Gate first(device());
     const Gate second(device());
     const tg::Operation<> slow = first.before({tg::unsafe::writes(flag)}).finished().share();

@@ -27,7 +27,10 @@ class HostLane final : public Lane {
     if (poll(step)) return;
     const FiniteWait wait;
     std::unique_lock lock(queue_->mutex);
-    queue_->advanced.wait(lock, [&] { return finished() >= step; });
+    while (finished() < step) {
+      queue_->first_awaited = std::min(queue_->first_awaited, step);
+      queue_->advanced.wait(lock);
+    }
   }
   /// Each step waits for its own tickets.
   void follow(Ticket ticket) override { ticket.lane->watch(ticket.step); }
@@ -62,6 +65,7 @@ class HostLane final : public Lane {
   struct Queue {
     std::mutex mutex;
     std::condition_variable advanced;
+    u64 first_awaited = UINT64_MAX;  // so that the steps before it wake nobody
     std::deque<HostStep> steps;
   };
 
@@ -100,8 +104,10 @@ class HostLane final : public Lane {
     queue_->steps.pop_front();
     const bool has_more = !queue_->steps.empty();
     note_finished(number);
+    const bool is_awaited = number >= queue_->first_awaited;
+    if (is_awaited) queue_->first_awaited = UINT64_MAX;
     lock.unlock();
-    queue_->advanced.notify_all();
+    if (is_awaited) queue_->advanced.notify_all();
     workers::nudge();
     return has_more;
   }

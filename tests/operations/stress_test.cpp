@@ -192,6 +192,7 @@ DEVICE_TEST(Stress, ContinuationsGetMoreThreadsOnlyIfTheyWaitForOneAnother) {
     gate.open();
     for (tg::Future<>& future : futures) future.get();
   };
+  run_crowd(1, [] {});  // a driver starts threads of its own
   const int before = thread_count();
   run_crowd(4 * spare, [] { std::this_thread::sleep_for(std::chrono::milliseconds(50)); });
   EXPECT_LE(thread_count(), before + spare + 4);

@@ -20,11 +20,6 @@ include(cmake/targets.cmake)
 include(cmake/tegula-bundle.cmake)
 include(cmake/tegula-python.cmake)
 
-# Programs in the tree find the NVRTC that scripts/setup fetches on their run path, from which installing removes it.
-if(PROJECT_IS_TOP_LEVEL AND NOT TEGULA_BUILD_PYTHON)
-  list(APPEND CMAKE_BUILD_RPATH ${PROJECT_SOURCE_DIR}/build/nvrtc/nvidia/cuda_nvrtc/lib)
-endif()
-
 if(TEGULA_BUILD_TESTS)
   enable_testing()
 endif()

@@ -49,6 +49,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(support/text.cpp PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
 endif()
 set_source_files_properties(command/command.cpp PROPERTIES COMPILE_DEFINITIONS TEGULA_VERSION="${PROJECT_VERSION}")
+# A checkout's own programs use the NVRTC that scripts/setup fetches. A library for others does not.
+if(PROJECT_IS_TOP_LEVEL AND (TEGULA_BUILD_TESTS OR TEGULA_BUILD_TOOLS OR TEGULA_BUILD_LLM))
+  set_source_files_properties(backends/cuda/find_nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS
+                              TEGULA_FETCHED_PACKAGES="${PROJECT_SOURCE_DIR}/build/nvrtc")
+endif()
 set_target_properties(tegula PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION})
 tegula_use_internals(tegula)
 tegula_set_warnings(tegula)

@@ -17,7 +17,11 @@ std::vector<std::string> nvrtc_paths(int major) {
   for (fs::directory_iterator at("/usr/local", error); !error && at != fs::directory_iterator(); at.increment(error)) {
     if (at->path().filename().string().starts_with("cuda-")) folders.push_back(at->path() / "lib64");
   }
-  for (const fs::path& folder : python_package_folders())
+  std::vector<fs::path> packages = python_package_folders();
+#ifdef TEGULA_FETCHED_PACKAGES
+  packages.emplace_back(TEGULA_FETCHED_PACKAGES);
+#endif
+  for (const fs::path& folder : packages)
     folders.push_back(folder / "nvidia" / (major == 12 ? "cuda_nvrtc" : "cu13") / "lib");
 
   const std::string file = text("libnvrtc.so.{}", major);

@@ -7,7 +7,7 @@
 namespace tegula::detail::cuda {
 
 /// What to give the loader for each NVRTC of that major version: its bare name, then every such file on the program's
-/// library path, in a toolkit or among Python's packages. Some may be the same library.
+/// library path, in a toolkit, among Python's packages or from set-up. Some may be the same library.
 std::vector<std::string> nvrtc_paths(int major);
 
 }  // namespace tegula::detail::cuda

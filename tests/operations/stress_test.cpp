@@ -148,6 +148,7 @@ DEVICE_TEST(Stress, EightThreadsGetTheResultsOfASerialReplay) {
 DEVICE_TEST(Stress, ACrowdBehindOneSlowStepTakesAFixedNumberOfThreads) {
   // Each kind blocks its thread: when the stream is too far ahead, on a graph's lock meanwhile, or for its own result.
   enum class Kind : std::uint8_t { launch, replay, sync };
+  constexpr int count = 1500;  // more than a stream may be ahead
   WordTensor z = filled(0);
   WordTensor flag = filled(0);
   const WordTensor x = filled(0);
@@ -155,7 +156,6 @@ DEVICE_TEST(Stress, ACrowdBehindOneSlowStepTakesAFixedNumberOfThreads) {
   const int most = thread_count() + 2 * std::max(2, static_cast<int>(std::thread::hardware_concurrency())) + 24;
   u32 expected = 0;
   for (const Kind kind : {Kind::launch, Kind::replay, Kind::sync}) {
-    const int count = kind == Kind::launch ? 10'000 : 1500;
     const Gate first(device());
     const Gate second(device());
     const tg::Operation<> slow = first.before({tg::unsafe::writes(flag)}).finished().share();
@@ -179,6 +179,29 @@ DEVICE_TEST(Stress, ACrowdBehindOneSlowStepTakesAFixedNumberOfThreads) {
     EXPECT_LE(thread_count(), most);
     EXPECT_EQ(z.to_vector(), Words(4, expected));
   }
+}
+
+DEVICE_TEST(Stress, ContinuationsGetMoreThreadsOnlyIfTheyWaitForOneAnother) {
+  const int spare = std::max(2, static_cast<int>(std::thread::hardware_concurrency())) + 12;
+  const auto run_crowd = [](int count, const std::function<void()>& body) {
+    WordTensor flag = filled(0);
+    const Gate gate(device());
+    const tg::Operation<> work = gate.before({tg::unsafe::writes(flag)}).finished().share().map(body);
+    std::vector<tg::Future<>> futures;
+    for (int index = 0; index < count; ++index) futures.push_back(work.submit());
+    gate.open();
+    for (tg::Future<>& future : futures) future.get();
+  };
+  run_crowd(1, [] {});  // a driver starts threads of its own
+  const int before = thread_count();
+  run_crowd(4 * spare, [] { std::this_thread::sleep_for(std::chrono::milliseconds(50)); });
+  EXPECT_LE(thread_count(), before + spare + 4);
+
+  std::atomic<int> begun = 0;
+  run_crowd(2 * spare, [&] {
+    ++begun;
+    EXPECT_TRUE(eventually([&] { return begun == 2 * spare; }));
+  });
 }
 
 std::size_t heap_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }

@@ -24,7 +24,7 @@ add_executable(tegula-bench main.cpp cpu_library_suite.cpp cpu_race.cpp cpu_suit
 add_dependencies(tegula-bench tegula-commit)
 target_include_directories(tegula-bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tegula-bench PRIVATE tegula-bench-parts CLI11::CLI11)
-set_target_properties(tegula-bench PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+tegula_find_library_when_installed(tegula-bench)
 
 if(TEGULA_BUILD_LLM)
   target_sources(tegula-bench PRIVATE llm_suites.cpp)

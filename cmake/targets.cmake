@@ -6,6 +6,13 @@ function(tegula_set_warnings target)
                          $<$<BOOL:${TEGULA_WARNINGS_AS_ERRORS}>:-Werror>)
 endfunction()
 
+# Only where it is needed: CMake reserves room for the path with empty entries, which mean the current folder.
+function(tegula_find_library_when_installed target)
+  if(BUILD_SHARED_LIBS)
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+  endif()
+endfunction()
+
 # With TEGULA_UNITY_BUILD, each folder's sources are compiled as one, so their private names must differ.
 function(tegula_unite_folders target)
   get_target_property(sources ${target} SOURCES)

@@ -54,7 +54,7 @@ target_link_libraries(tegula-llm PRIVATE tegula-llm-engine tegula-llm-hub tegula
 target_compile_definitions(tegula-llm PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
 # It only parses flags and prints, and CLI11 builds several times faster unoptimised.
 target_compile_options(tegula-llm PRIVATE -O0)
-set_target_properties(tegula-llm PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+tegula_find_library_when_installed(tegula-llm)
 
 set(TEGULA_LLM_BUNDLE "" CACHE STRING "A model's folder, or a shape such as Qwen3-4B, whose kernels tegula-llm embeds")
 set(TEGULA_LLM_BUNDLE_TARGETS sm_90 CACHE STRING "The GPUs for which they are compiled")

@@ -116,7 +116,8 @@ Gaps Analysis::of_product(const ir::Op& op) {
 /// A scatter or atomic leaves out an element whose index does not exist, and an atomic one whose operand does not.
 void Analysis::mask_writes(const ir::Op& op) {
   const ir::LaneOperands lanes = ir::lane_operands(function_, op);
-  const auto combiner = op.code == OpCode::atomic ? ir::combiner_of(op.atomic) : std::nullopt;
+  const bool combines = op.code == OpCode::atomic && ir::combiner_of(op.atomic);
+  const bool adds = combines && contains(std::array{AtomicKind::add, AtomicKind::bit_or, AtomicKind::bit_xor}, op.atomic);
   // The verifier wants the mask to come straight from the checks of the indices, so the first of those gets the repair.
   const ir::Op* taker = &op;
   for (const ir::Op* check = uses_.defined_by(lanes.mask, OpCode::check_lanes); check != nullptr;
@@ -124,11 +125,10 @@ void Analysis::mask_writes(const ir::Op& op) {
     taker = check;
   }
   for (int index = 0; index < count_of(op.operands); ++index) {
-    if (index > count_of(lanes.indices) && !combiner) break;
+    if (index > count_of(lanes.indices) && !combines) break;
     for (const Gap& gap : gaps_[op.operands[index]]) {
       if (!may_be_missing(gap) || (index == 0 && gap.is_border())) continue;
       if (fill_of(term(lanes.mask), gap.mask).constant == 0) continue;
-      const bool adds = combiner == OpCode::add || combiner == OpCode::bit_or || combiner == OpCode::bit_xor;
       if (adds && fill_of(term(lanes.values[0]), gap.mask).adds_no_padding(dtype_of(lanes.values[0]))) continue;
       repair(*taker, taker == &op ? 0 : 2, gap, 0);
     }

@@ -136,6 +136,7 @@ TEST(TraceErrors, AHandleCannotOutliveItsKernel) {
   static std::vector<Z> outputs;
   static std::vector<Tile> tiles;
   const Body keep = [](Z z, X) {
+    outputs.clear(), tiles.clear();
     outputs.push_back(z);
     tiles.push_back(z.load());
   };

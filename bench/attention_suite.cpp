@@ -78,7 +78,8 @@ void check_result(const Gpu& gpu, const Case& test, const Tensors& tensors) {
   }
 }
 
-Row time_attention(const Gpu& gpu, const PythonPeer& python, const Case& test) {
+/// It has run once, and its result has been checked.
+Work checked_attention(const Gpu& gpu, const Case& test) {
   Tensors tensors(gpu, test);
   tg::kernels::AttentionOptions options{.causal = test.causal};
   if (test.force_mma_sync) options.launch = {.force_mma_sync = true, .schedule = tg::Schedule::folded};
@@ -87,14 +88,31 @@ Row time_attention(const Gpu& gpu, const PythonPeer& python, const Case& test) {
     return tg::where(place.rows() - place.columns() < width, scores, -INFINITY);
   };
   auto& [q, k, v, out] = tensors;
-  const Work ours = gpu.work(test.has_mask_function ? tg::kernels::attention(out, q, k, v, options, window, test.length)
-                                                    : tg::kernels::attention(out, q, k, v, options));
+  Work ours = gpu.work(test.has_mask_function ? tg::kernels::attention(out, q, k, v, options, window, test.length)
+                                              : tg::kernels::attention(out, q, k, v, options));
   ours();
   check_result(gpu, test, tensors);
-  const nlohmann::json request{{"peer", "cuDNN"},           {"batch", batch},        {"heads", heads},
-                               {"kv_heads", test.kv_heads}, {"length", test.length}, {"size", test.size},
-                               {"causal", test.causal},     {"spread", test.spread}};
-  return row_of(test.name(), "cuDNN", "TFLOP/s", python.compare(ours, request), test.teraflop(), test.teraflop());
+  return ours;
+}
+
+Row time_attention(const Gpu& gpu, const PythonPeer& python, const Case& test, const std::string& peer = "cuDNN",
+                   int bursts = usual_bursts) {
+  const Work ours = checked_attention(gpu, test);
+  const nlohmann::json request{
+      {"peer", peer},          {"batch", batch},    {"heads", heads},        {"kv_heads", test.kv_heads},
+      {"length", test.length}, {"size", test.size}, {"causal", test.causal}, {"spread", test.spread}};
+  return row_of(test.name(), peer, "TFLOP/s", python.compare(ours, request, bursts), test.teraflop(), test.teraflop());
+}
+
+std::vector<Case> usual_attentions() {
+  std::vector<Case> cases;
+  for (const i64 size : {64, 128}) {
+    for (const i64 length : {2048, 8192}) {
+      for (const bool causal : {false, true}) cases.push_back({size, length, causal});
+    }
+  }
+  cases.push_back({128, 4096, true, 8});
+  return cases;
 }
 
 /// It checks no index and masks no edge, of the tensors or of the keys.
@@ -122,12 +140,21 @@ void unchecked_attention(tg::Out<bf16, 4> out, tg::Out<bool, 4> redo, tg::In<bf1
 
 void attention_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   const PythonPeer python(gpu);
-  for (const i64 size : {64, 128}) {
-    for (const i64 length : {2048, 8192}) {
-      for (const bool causal : {false, true}) add(time_attention(gpu, python, {size, length, causal}));
-    }
+  for (const Case& test : usual_attentions()) add(time_attention(gpu, python, test));
+}
+
+void mma_sync_suite(const Gpu& gpu, Session& session, const std::function<void(Row)>& add) {
+  std::optional<PythonPeer> python;
+  for (Case test : usual_attentions()) {
+    test.force_mma_sync = true;
+    if (!session.wants(test.name())) continue;
+    if (session.has_peer && !python) python.emplace(gpu);
+    session.attempt(test.name(), [&] {
+      if (python) return add(time_attention(gpu, *python, test, "FlashAttn-2", few_bursts));
+      const double seconds = median(gpu.time(checked_attention(gpu, test), 8));
+      session.show(test.name(), text("{:.1f} us, {:.1f} TFLOP/s", 1e6 * seconds, test.teraflop() / seconds));
+    });
   }
-  add(time_attention(gpu, python, {128, 4096, true, 8}));
 }
 
 void add_extra_attentions(const Gpu& gpu, const PythonPeer& python, const std::function<void(Row)>& add) {

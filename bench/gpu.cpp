@@ -81,4 +81,10 @@ Timings Gpu::compare(const Work& ours, const Work& theirs, int pairs) const {
   return timings;
 }
 
+std::vector<double> Gpu::time(const Work& work, int turns) const {
+  Timings halves = compare(work, work, turns / 2);
+  halves.ours.insert(halves.ours.end(), halves.theirs.begin(), halves.theirs.end());
+  return halves.ours;
+}
+
 }  // namespace bench

@@ -29,6 +29,8 @@ class Gpu {
 
   tg::Device device() const { return device_; }
   tg::detail::cuda::Target target() const { return backend_.gpu().target; }
+  /// As text, for a peer's command line.
+  std::string ordinal() const { return device_.name().substr(device_.name().find(':') + 1); }
   void* stream() const { return handle_; }
   /// While it is on, as at first, all of Tegula's work goes to that stream, in order with the peers', and without
   /// dependent launch, which they lack.
@@ -43,6 +45,8 @@ class Gpu {
   /// Runs the two in ABBA order, so that a drifting clock treats them alike, and evicts L2 before each turn. A quarter
   /// as many turns again run first and are not counted.
   Timings compare(const Work& ours, const Work& theirs, int pairs) const;
+  /// The seconds of an even number of turns of one side alone.
+  std::vector<double> time(const Work& work, int turns) const;
 
  private:
   using Event = tg::detail::cuda::EventHandle;

@@ -6,6 +6,7 @@
 #include "bench/block_scaled_cases.hpp"
 #include "bench/cases.hpp"
 #include "bench/cpu_suite.hpp"
+#include "bench/general/suites.hpp"
 #include "bench/launch_suite.hpp"
 #include "bench/llm_suites.hpp"
 #include "bench/memory_suite.hpp"
@@ -38,16 +39,23 @@ void extra_suite(const Gpu& gpu, const Add& add) {
 
 struct Suite {
   std::string name;
-  void (*on_gpu)(const Gpu&, const Add&);
+  std::function<void(const Gpu&, const Add&)> on_gpu;
   void (*on_cpu)(const Wanted&, const Add&) = nullptr;
 };
 
 int run(int argc, char** argv) {
+  Session session;
+  const auto in_session = [&](auto suite) {
+    return [&session, suite](const Gpu& gpu, const Add& add) { suite(gpu, session, add); };
+  };
   std::vector<Suite> suites{
       {"memory", memory_suite},     {"gemm", gemm_suite},        {"attention", attention_suite},
       {"products", products_suite}, {"safety", safety_suite},    {"launch", launch_suite},
       {"library", library_suite},   {"extra", extra_suite},      {"tileir", tileir_suite},
       {"python", python_suite},     {"cpu", nullptr, cpu_suite}, {"cpu-library", nullptr, cpu_library_suite}};
+  suites.insert(suites.end(), {{"general", in_session(general_suite)},
+                               {"spellings", in_session(spellings_suite)},
+                               {"mma-sync", in_session(mma_sync_suite)}});
 #ifdef TEGULA_HAS_LLM
   suites.insert(suites.end(),
                 {{"decode", decode_suite}, {"prefill", prefill_suite}, {"cpu-decode", nullptr, cpu_decode_suite}});
@@ -61,8 +69,13 @@ int run(int argc, char** argv) {
   app.add_option("--suite", chosen, "A suite to run; repeat it for several. By default, all that are for the device")
       ->check(CLI::IsMember(names));
   app.add_option("--json", json_path, "Also write the results to this file");
-  std::vector<std::string> kernels;
-  app.add_option("--kernel", kernels, "In the CPU's suites, time only this kernel; repeat it for several");
+  std::vector<std::string>& kernels = session.kernels;
+  app.add_option("--kernel", kernels,
+                 "Time only this kernel of the CPU's suites, or the cases of general, spellings and mma-sync whose "
+                 "names contain this; repeat it for several");
+  app.add_flag(
+      "!--without-peer", session.has_peer,
+      "In general and mma-sync, start no Python: print Tegula's times, and check its tile sizes against each other");
   bool first_launch = false;
   app.add_flag("--first-launch", first_launch, "Only time the first matmul of a process, with its compilation");
   CLI11_PARSE(app, argc, argv);
@@ -106,10 +119,12 @@ int run(int argc, char** argv) {
     if (std::ssize(rows) == first) continue;
     std::cout << table_summary({rows.begin() + first, rows.end()}) << std::endl;
   }
-  if (rows.empty()) tg::detail::fail("these suites time no kernel of such a name: {}", tg::detail::join(kernels, ", "));
+  if (rows.empty() && session.lines_shown == 0 && session.failed.empty())
+    tg::detail::fail("these suites time no kernel of such a name: {}", tg::detail::join(kernels, ", "));
   if (!json_path.empty() && !(std::ofstream(json_path) << to_json(commit, device.description(), rows) << std::flush)) {
     refuse_file();
   }
+  if (!session.failed.empty()) tg::detail::fail("these failed: {}", tg::detail::join(session.failed, "; "));
   return 0;
 }
 

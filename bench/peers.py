@@ -7,6 +7,7 @@ Each line of input is a JSON request, answered by one line. {"peer": name, ...} 
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 import torch
@@ -23,12 +24,14 @@ def normal(*shape: int) -> torch.Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
 
 
-def cudnn_attention(batch: int, heads: int, kv_heads: int, length: int, size: int, causal: bool, spread: float) -> Work:
+def attention(
+    backend: SDPBackend, batch: int, heads: int, kv_heads: int, length: int, size: int, causal: bool, spread: float
+) -> Work:
     q = normal(batch, heads, length, size) * spread
     k, v = (normal(batch, kv_heads, length, size) for _ in range(2))
 
     def work() -> torch.Tensor:
-        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        with sdpa_kernel(backend):
             return torch.nn.functional.scaled_dot_product_attention(
                 q, k, v, is_causal=causal, enable_gqa=kv_heads != heads
             )
@@ -94,7 +97,11 @@ def time_turns(work: Work, turns: int, warm_up: int) -> list[float]:
 
 def main() -> None:
     torch.cuda.set_device(int(sys.argv[1]))
-    peers: dict[str, Callable[..., Work]] = {"cuDNN": cudnn_attention, "Triton": triton_matmul}
+    peers: dict[str, Callable[..., Work]] = {
+        "cuDNN": partial(attention, SDPBackend.CUDNN_ATTENTION),
+        "FlashAttn-2": partial(attention, SDPBackend.FLASH_ATTENTION),
+        "Triton": triton_matmul,
+    }
     work: Work = torch.cuda.synchronize
     for line in sys.stdin:
         request = json.loads(line)

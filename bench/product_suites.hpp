@@ -3,11 +3,14 @@
 
 #include "bench/python_peer.hpp"
 #include "bench/report.hpp"
+#include "bench/session.hpp"
 
 namespace bench {
 
 void gemm_suite(const Gpu& gpu, const std::function<void(Row)>& add);
 void attention_suite(const Gpu& gpu, const std::function<void(Row)>& add);
+/// The attention suite's cases on the path of GPUs other than Hopper, beside PyTorch's FlashAttention-2.
+void mma_sync_suite(const Gpu& gpu, Session& session, const std::function<void(Row)>& add);
 Row time_attention_against_twin(const Gpu& gpu);
 
 void add_extra_matmuls(const Gpu& gpu, const PythonPeer& python, const std::function<void(Row)>& add);

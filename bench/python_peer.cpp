@@ -52,32 +52,28 @@ nlohmann::json PythonProcess::ask(const nlohmann::json& request) const {
   return answer;
 }
 
-PythonPeer::PythonPeer(const Gpu& gpu)
-    : PythonProcess("tegula-bench-peers.py", gpu.device().name().substr(gpu.device().name().find(':') + 1),
-                    "PyTorch with CUDA and Triton"),
-      gpu_(gpu) {}
-
-Timings PythonPeer::compare(const Work& ours, const nlohmann::json& request) const {
-  constexpr int bursts = 20;
+Timings take_bursts(const Gpu& gpu, const Work& ours, const PythonProcess& theirs, int bursts) {
   constexpr int uncounted_bursts = 4;
   constexpr int turns = 8;
-  constexpr int warm_up = 4;  // what Gpu::compare adds to so many turns
-  ask(request);
+  constexpr int warm_up = 4;  // what Gpu::time adds to so many turns
   Timings timings;
   for (int burst = 0; burst < bursts; ++burst) {
     const bool is_ours = (burst + 1) / 2 % 2 == 0;
-    std::vector<double> seconds;
-    if (is_ours) {
-      const Timings halves = gpu_.compare(ours, ours, turns / 2);
-      seconds = halves.ours;
-      seconds.insert(seconds.end(), halves.theirs.begin(), halves.theirs.end());
-    } else {
-      seconds = ask({{"turns", turns}, {"warm_up", warm_up}}).at("seconds").get<std::vector<double>>();
-    }
+    const std::vector<double> seconds =
+        is_ours ? gpu.time(ours, turns)
+                : theirs.ask({{"turns", turns}, {"warm_up", warm_up}}).at("seconds").get<std::vector<double>>();
     std::vector<double>& side = is_ours ? timings.ours : timings.theirs;
     if (burst >= uncounted_bursts) side.insert(side.end(), seconds.begin(), seconds.end());
   }
   return timings;
+}
+
+PythonPeer::PythonPeer(const Gpu& gpu)
+    : PythonProcess("tegula-bench-peers.py", gpu.ordinal(), "PyTorch with CUDA and Triton"), gpu_(gpu) {}
+
+Timings PythonPeer::compare(const Work& ours, const nlohmann::json& request, int bursts) const {
+  ask(request);
+  return take_bursts(gpu_, ours, *this, bursts);
 }
 
 }  // namespace bench

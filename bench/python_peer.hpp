@@ -26,13 +26,17 @@ class PythonProcess {
   int socket_ = -1;
 };
 
+inline constexpr int usual_bursts = 20, few_bursts = 12;
+
+/// The two sides take bursts of turns in ABBA order, each timing its own as Gpu::compare does.
+Timings take_bursts(const Gpu& gpu, const Work& ours, const PythonProcess& theirs, int bursts);
+
 class PythonPeer : private PythonProcess {
  public:
   explicit PythonPeer(const Gpu& gpu);
 
-  /// Has the script prepare the case that `request` describes. Then the two sides take bursts of turns in ABBA order,
-  /// each timing its own as Gpu::compare does.
-  Timings compare(const Work& ours, const nlohmann::json& request) const;
+  /// Has the script prepare the case that `request` describes, and then takes bursts with it.
+  Timings compare(const Work& ours, const nlohmann::json& request, int bursts = usual_bursts) const;
 
  private:
   const Gpu& gpu_;

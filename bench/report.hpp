@@ -18,6 +18,7 @@ struct Row {
   double theirs = 0;
   std::array<double, 2> interval{};  // of the ratio, at 95%
   std::optional<bool> same_code{};   // against a twin: whether the two are the same instructions
+  std::vector<std::string> notes{};  // lines under the row, such as the tile sizes that won
 
   double ratio() const { return ours / theirs; }
 };

@@ -1,0 +1,15 @@
+// The suites that time kernels as users write them.
+#pragma once
+
+#include "bench/gpu.hpp"
+#include "bench/report.hpp"
+#include "bench/session.hpp"
+
+namespace bench {
+
+/// Each kernel beside its Triton twin, both at their best tile size.
+void general_suite(const Gpu& gpu, Session& session, const std::function<void(Row)>& add);
+/// The slowest spelling of each computation beside the fastest.
+void spellings_suite(const Gpu& gpu, Session& session, const std::function<void(Row)>& add);
+
+}  // namespace bench

@@ -1,11 +1,10 @@
-"""Triton twins of the kernels in attention.hpp. They mask only the blocks that need it, and take powers of two."""
+"""Triton twins of the kernels in attention.hpp. They mask only the blocks that need it."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 from twin_calls import Calls, Tile, call, tma
 
-Descriptor = tl.tensor_descriptor
 SIZE = tl.constexpr(128)
 SCALE = tl.constexpr(128**-0.5)
 LOG2_E = tl.constexpr(1.4426950408889634)
@@ -17,8 +16,8 @@ def dk_dv_steps(
     value_sum: tl.tensor,
     key: tl.tensor,
     value: tl.tensor,
-    q: Descriptor,
-    dy: Descriptor,
+    q: tl.tensor_descriptor,
+    dy: tl.tensor_descriptor,
     lse: tl.tensor,
     delta: tl.tensor,
     key_at: tl.tensor,
@@ -41,12 +40,12 @@ def dk_dv_steps(
 
 @triton.jit
 def dk_dv(
-    dk: Descriptor,
-    dv: Descriptor,
-    q: Descriptor,
-    k: Descriptor,
-    v: Descriptor,
-    dy: Descriptor,
+    dk: tl.tensor_descriptor,
+    dv: tl.tensor_descriptor,
+    q: tl.tensor_descriptor,
+    k: tl.tensor_descriptor,
+    v: tl.tensor_descriptor,
+    dy: tl.tensor_descriptor,
     lse: tl.tensor,
     delta: tl.tensor,
     length: tl.constexpr,
@@ -79,8 +78,8 @@ def dq_steps(
     total: tl.tensor,
     query: tl.tensor,
     above: tl.tensor,
-    k: Descriptor,
-    v: Descriptor,
+    k: tl.tensor_descriptor,
+    v: tl.tensor_descriptor,
     lse: tl.tensor,
     delta: tl.tensor,
     query_at: tl.tensor,
@@ -100,11 +99,11 @@ def dq_steps(
 
 @triton.jit
 def dq_rows(
-    dq: Descriptor,
-    q: Descriptor,
-    k: Descriptor,
-    v: Descriptor,
-    dy: Descriptor,
+    dq: tl.tensor_descriptor,
+    q: tl.tensor_descriptor,
+    k: tl.tensor_descriptor,
+    v: tl.tensor_descriptor,
+    dy: tl.tensor_descriptor,
     lse: tl.tensor,
     delta: tl.tensor,
     length: tl.constexpr,
@@ -178,7 +177,7 @@ def paged_decode(tile: Tile, q: Tensor, k: Tensor, v: Tensor, table: Tensor, len
     sequences, heads, group, _ = q.shape
     arguments = (y, q, k, v, table, lengths, heads, group, table.shape[1], k.shape[2], *tile)
     # The table's load takes half of the stages.
-    for warps, stages in [(4, 3), (4, 5), (8, 3)] if tile[0] > 16 else [(4, 7)]:
+    for warps, stages in {16: [(4, 7)], 64: [(4, 5), (4, 7), (8, 5)], 128: [(4, 3), (4, 5), (8, 3)]}[tile[0]]:
         yield call(paged, (heads, sequences), *arguments, num_warps=warps, num_stages=stages)
 
 
@@ -188,8 +187,8 @@ def window_steps(
     total: tl.tensor,
     result: tl.tensor,
     query: tl.tensor,
-    k: Descriptor,
-    v: Descriptor,
+    k: tl.tensor_descriptor,
+    v: tl.tensor_descriptor,
     slope: tl.tensor,
     first: tl.tensor,
     begin: tl.tensor,
@@ -212,10 +211,10 @@ def window_steps(
 
 @triton.jit
 def windowed(
-    y: Descriptor,
-    q: Descriptor,
-    k: Descriptor,
-    v: Descriptor,
+    y: tl.tensor_descriptor,
+    q: tl.tensor_descriptor,
+    k: tl.tensor_descriptor,
+    v: tl.tensor_descriptor,
     slopes: tl.tensor,
     length: tl.constexpr,
     window: tl.constexpr,
@@ -244,10 +243,10 @@ def window_attention(tile: Tile, q: Tensor, k: Tensor, v: Tensor, slopes: Tensor
 
 @triton.jit
 def chunked(
-    y: Descriptor,
-    q: Descriptor,
-    k: Descriptor,
-    v: Descriptor,
+    y: tl.tensor_descriptor,
+    q: tl.tensor_descriptor,
+    k: tl.tensor_descriptor,
+    v: tl.tensor_descriptor,
     length: tl.constexpr,
     chunk: tl.constexpr,
     bn: tl.constexpr,
@@ -266,5 +265,5 @@ def chunked(
 def linear_attention(tile: Tile, q: Tensor, k: Tensor, v: Tensor, y: Tensor) -> Calls:
     (heads, length, size), (chunk, bn) = q.shape, tile
     maps = (tma(y, chunk, bn), tma(q, chunk, size), tma(k, chunk, size), tma(v, chunk, bn))
-    for warps, stages in [(4, 2), (4, 3), (8, 3)] if chunk < 128 else [(8, 1), (8, 2)]:
+    for warps, stages in [(4, 2), (4, 3), (8, 3)] if chunk < 128 else [(8, 1)]:
         yield call(chunked, (size // bn, heads), *maps, length, *tile, num_warps=warps, num_stages=stages)

@@ -115,8 +115,8 @@ def compile_all(cases: list[Case], capability: int) -> None:
 def time_turns(call: Call, turns: int, warm_up: int) -> list[float]:
     flush = torch.empty(FLUSH_BYTES // 4, device="cuda", dtype=torch.int32)
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(warm_up + turns)]
-    # The GPU starts late, so that it never waits for Python, which is slow to encode descriptors, between two events.
-    torch.cuda._sleep(400_000 * len(events))
+    # The GPU starts late, so that it never waits for Python between two events.
+    torch.cuda._sleep(2_000_000)
     for start, end in events:
         flush.fill_(-1)
         start.record()

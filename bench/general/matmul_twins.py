@@ -5,8 +5,6 @@ import triton.language as tl
 from torch import Tensor
 from twin_calls import Calls, Card, Tile, call, tma
 
-Descriptor = tl.tensor_descriptor
-
 
 @triton.jit
 def corner(tile: tl.tensor, m: tl.constexpr, n: tl.constexpr, bm: tl.constexpr, bn: tl.constexpr) -> tl.tuple:
@@ -20,6 +18,12 @@ def block(
     x: tl.tensor, row: tl.tensor, column: tl.tensor, stride: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr
 ) -> tl.tensor:
     return x + (row + tl.arange(0, rows))[:, None] * stride + (column + tl.arange(0, columns))[None, :]
+
+
+@triton.jit
+def turns(tiles: tl.constexpr, persistent: tl.constexpr) -> tl.tensor:
+    """How many tiles a program takes. A constant 1 removes the loop, so that the result reuses the stages' memory."""
+    return tl.cdiv(tiles - tl.program_id(0), tl.num_programs(0)) if persistent else 1
 
 
 def grid_of(c: Tensor, tile: Tile, persistent: bool = False) -> tuple[int]:
@@ -64,8 +68,8 @@ def matmul(tile: Tile, a: Tensor, b: Tensor, c: Tensor) -> Calls:
 @triton.jit
 def tf32_by_tma(
     c: tl.tensor,
-    a: Descriptor,
-    b: Descriptor,
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
     m: tl.constexpr,
     n: tl.constexpr,
     k: tl.constexpr,
@@ -77,7 +81,8 @@ def tf32_by_tma(
     persistent: tl.constexpr,
 ) -> None:
     """Triton truncates to tf32, where a cast rounds. Only wgmma's left operand may be K x N, hence `swapped`."""
-    for tile in tl.range(tl.program_id(0), (m // bm) * (n // bn), tl.num_programs(0), flatten=persistent):
+    for turn in tl.range(turns((m // bm) * (n // bn), persistent), flatten=persistent):
+        tile = tl.program_id(0) + turn * tl.num_programs(0)
         row, column = corner(tile, m, n, bm, bn)
         total = tl.zeros((bn, bm) if swapped else (bm, bn), tl.float32)
         for step in range(k // bk):
@@ -110,9 +115,9 @@ def tf32_matmul_kn(tile: Tile, a: Tensor, b: Tensor, c: Tensor) -> Calls:
 
 @triton.jit
 def experts_by_token(
-    c: Descriptor,
+    c: tl.tensor_descriptor,
     a: tl.tensor,
-    weights: Descriptor,
+    weights: tl.tensor_descriptor,
     tokens: tl.tensor,
     experts: tl.tensor,
     m: tl.constexpr,
@@ -186,9 +191,9 @@ def int4_matmul(tile: Tile, a: Tensor, packed: Tensor, scales: Tensor, c: Tensor
 
 @triton.jit
 def with_gelu(
-    c: Descriptor,
-    a: Descriptor,
-    b: Descriptor,
+    c: tl.tensor_descriptor,
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
     bias: tl.tensor,
     m: tl.constexpr,
     n: tl.constexpr,
@@ -198,7 +203,8 @@ def with_gelu(
     bk: tl.constexpr,
     persistent: tl.constexpr,
 ) -> None:
-    for tile in tl.range(tl.program_id(0), (m // bm) * (n // bn), tl.num_programs(0), flatten=persistent):
+    for turn in tl.range(turns((m // bm) * (n // bn), persistent), flatten=persistent):
+        tile = tl.program_id(0) + turn * tl.num_programs(0)
         row, column = corner(tile, m, n, bm, bn)
         total = tl.zeros((bm, bn), tl.float32)
         for step in range(k // bk):
@@ -217,10 +223,10 @@ def linear_gelu(tile: Tile, a: Tensor, b: Tensor, bias: Tensor, c: Tensor) -> Ca
 
 @triton.jit
 def gated(
-    c: Descriptor,
-    a: Descriptor,
-    gate: Descriptor,
-    up: Descriptor,
+    c: tl.tensor_descriptor,
+    a: tl.tensor_descriptor,
+    gate: tl.tensor_descriptor,
+    up: tl.tensor_descriptor,
     m: tl.constexpr,
     n: tl.constexpr,
     k: tl.constexpr,
@@ -229,7 +235,8 @@ def gated(
     bk: tl.constexpr,
     persistent: tl.constexpr,
 ) -> None:
-    for tile in tl.range(tl.program_id(0), (m // bm) * (n // bn), tl.num_programs(0), flatten=persistent):
+    for turn in tl.range(turns((m // bm) * (n // bn), persistent), flatten=persistent):
+        tile = tl.program_id(0) + turn * tl.num_programs(0)
         row, column = corner(tile, m, n, bm, bn)
         gates, ups = tl.zeros((bm, bn), tl.float32), tl.zeros((bm, bn), tl.float32)
         for step in range(k // bk):
@@ -249,9 +256,9 @@ def gated_matmul(tile: Tile, a: Tensor, gate: Tensor, up: Tensor, c: Tensor) -> 
 
 @triton.jit
 def int8_scaled(
-    c: Descriptor,
-    a: Descriptor,
-    b: Descriptor,
+    c: tl.tensor_descriptor,
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
     a_scales: tl.tensor,
     b_scales: tl.tensor,
     m: tl.constexpr,
@@ -262,7 +269,8 @@ def int8_scaled(
     bk: tl.constexpr,
     persistent: tl.constexpr,
 ) -> None:
-    for tile in tl.range(tl.program_id(0), (m // bm) * (n // bn), tl.num_programs(0), flatten=persistent):
+    for turn in tl.range(turns((m // bm) * (n // bn), persistent), flatten=persistent):
+        tile = tl.program_id(0) + turn * tl.num_programs(0)
         row, column = corner(tile, m, n, bm, bn)
         total = tl.zeros((bm, bn), tl.int32)
         for step in range(k // bk):
@@ -281,9 +289,9 @@ def int8_matmul(tile: Tile, a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Te
 
 @triton.jit
 def fp8_scaled(
-    c: Descriptor,
-    a: Descriptor,
-    b: Descriptor,
+    c: tl.tensor_descriptor,
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
     a_scales: tl.tensor,
     b_scales: tl.tensor,
     m: tl.constexpr,
@@ -313,8 +321,8 @@ def fp8_matmul(tile: Tile, a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Ten
 @triton.jit
 def split_k(
     c: tl.tensor,
-    a: Descriptor,
-    b: Descriptor,
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
     m: tl.constexpr,
     n: tl.constexpr,
     k: tl.constexpr,
@@ -338,9 +346,9 @@ def split_k_matmul(tile: Tile, a: Tensor, b: Tensor, c: Tensor) -> Calls:
 
 @triton.jit
 def implicit_matmul(
-    y: Descriptor,
-    x: Descriptor,
-    weights: Descriptor,
+    y: tl.tensor_descriptor,
+    x: tl.tensor_descriptor,
+    weights: tl.tensor_descriptor,
     images: tl.constexpr,
     height: tl.constexpr,
     width: tl.constexpr,
@@ -356,7 +364,8 @@ def implicit_matmul(
     across: tl.constexpr = width // bw
     down: tl.constexpr = height // bh
     deep: tl.constexpr = filters // bn
-    for tile in tl.range(tl.program_id(0), images * down * across * deep, tl.num_programs(0), flatten=persistent):
+    for turn in tl.range(turns(images * down * across * deep, persistent), flatten=persistent):
+        tile = tl.program_id(0) + turn * tl.num_programs(0)
         first, column = tile % deep * bn, tile // deep % across * bw
         row, image = tile // (deep * across) % down * bh, tile // (deep * across * down)
         total = tl.zeros((bh * bw, bn), tl.float32)

@@ -73,8 +73,8 @@ int run(int argc, char** argv) {
   app.add_option("--kernel", kernels,
                  "Time only this kernel of the CPU's suites, or the cases of general, spellings and mma-sync whose "
                  "names contain this; repeat it for several");
-  app.add_flag(
-      "!--without-peer", session.has_peer,
+  app.add_flag_callback(
+      "--without-peer", [&] { session.has_peer = false; },
       "In general and mma-sync, start no Python: print Tegula's times, and check its tile sizes against each other");
   bool first_launch = false;
   app.add_flag("--first-launch", first_launch, "Only time the first matmul of a process, with its compilation");

@@ -1,5 +1,5 @@
 # The CUDA prelude is compiled by NVRTC, so it goes into the library as text.
-set(prelude "#include \"backends/cuda/codegen/prelude.hpp\"\nnamespace tegula::detail::cuda::prelude {\n")
+set(prelude "#include \"backends/cuda/printer/prelude.hpp\"\nnamespace tegula::detail::cuda::prelude {\n")
 file(GLOB prelude_files CONFIGURE_DEPENDS backends/cuda/prelude/*.cuh)
 foreach(path IN LISTS prelude_files)
   cmake_path(GET path STEM name)
@@ -23,7 +23,7 @@ string(APPEND prelude "}\n")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_files})
 file(CONFIGURE OUTPUT cpu_prelude.cpp CONTENT "@prelude@" @ONLY)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp runtime/*.cpp backends/*.cpp
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp gpu/*.cpp runtime/*.cpp backends/*.cpp
      tuning/*.cpp command/*.cpp)
 add_library(tegula ${sources} ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp ${CMAKE_CURRENT_BINARY_DIR}/cpu_prelude.cpp)
 add_library(tegula::tegula ALIAS tegula)

@@ -96,7 +96,7 @@ class Problem {
   std::vector<int> random_indices(i64 count, i64 end);
   template <class T>
   tg::TensorView<T> input(std::string name, const tg::Shape& shape, const std::vector<T>& elements) {
-    const auto tensor = add_tensor<T>(std::move(name), Operand::Role::input, shape, exact);
+    auto tensor = add_tensor<T>(std::move(name), Operand::Role::input, shape, exact);
     if (inputs_ == Inputs::filled) fill_last(elements.data(), std::ssize(elements));
     return tensor;
   }
@@ -121,7 +121,7 @@ class Problem {
 
   template <class T, class Distribution>
   tg::TensorView<T> drawn(std::string name, const tg::Shape& shape, Distribution distribution) {
-    const auto tensor = add_tensor<T>(std::move(name), Operand::Role::input, shape, exact);
+    auto tensor = add_tensor<T>(std::move(name), Operand::Role::input, shape, exact);
     if (inputs_ == Inputs::unset) return tensor;
     std::vector<T> elements(std::min(tensor.size(), period));
     for (T& element : elements) element = static_cast<T>(distribution(engine_));

@@ -99,16 +99,18 @@ void race_twin(const Gpu& gpu, Session& session, const Twins& twins, const Twins
   const std::string& name = entry.which->name;
   const Problem& problem = *entry.problem;
   const Twins::Choice theirs = twins.prepare(entry);
-  for (const std::string& failure : theirs.failures) session.fail(name + ", Triton", failure);
   const std::vector<Timed> timed = time_variants(gpu, session, entry, 2, [&] { twins.check(problem); });
   if (timed.empty() || theirs.name.empty()) {
-    tg::detail::fail("one side has no time; Tegula: {}; Triton: {}", times_of(timed), theirs.times);
+    tg::detail::fail("one side has no time; Tegula: {}; Triton: {} {}", times_of(timed), theirs.times,
+                     tg::detail::join(theirs.failures, "; "));
   }
   const Variant& ours = *std::ranges::min_element(timed, {}, typical)->variant;
   const Timings seconds = take_bursts(gpu, gpu.work(ours.launch), twins.process(), few_bursts);
   Row row = row_of(name, "Triton", problem.unit(), seconds, problem.amount(), problem.amount());
   row.notes = {text("Tegula {:.1f} us at {}; of {}", 1e6 * median(seconds.ours), ours.name, times_of(timed)),
                text("Triton {:.1f} us at {}; of {}", 1e6 * median(seconds.theirs), theirs.name, theirs.times)};
+  for (const std::string& failure : theirs.failures)
+    row.notes.push_back("Left out, since Triton gets it wrong: " + failure);
   add(std::move(row));
 }
 

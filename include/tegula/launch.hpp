@@ -11,7 +11,7 @@ namespace tegula {
 
 /// The order in which a GPU takes a launch's programs.
 enum class Schedule : std::uint8_t {
-  automatic,  // `banded` if the kernel streams operands to the tensor cores, and else `row_major`
+  automatic,  // `banded` or `folded` if the kernel has a pipeline, and else `row_major`
   row_major,
   /// The grid's last two axes go in bands of rows, so that the programs in flight share their inputs through L2.
   banded,
@@ -43,16 +43,18 @@ struct LaunchOptions {
   Schedule schedule = Schedule::automatic;
   /// The height of a band, in programs, from 1 to 1024.
   int band_rows = 16;
-  /// In a kernel that streams, each block runs many programs, and fetches for the next while it finishes one.
+  /// In a kernel with producer warps, each block runs many programs, and fetches for the next while it finishes one.
   bool persistent = true;
   /// On Hopper, two programs, one above the other in a band, form a cluster and fetch the tiles that they share once.
   /// It needs persistence, and an even number of rows in the grid and in a band; otherwise it does nothing.
   bool clustered = false;
   /// How many warps, up to 32, run each program of a kernel that uses no tensor cores. With 0, the compiler chooses.
   int warps = 0;
-  /// The most slots, up to 16, in the ring of a streamed operand. With 0, the compiler chooses.
+  /// The most stages, up to 16, in a pipeline. With 0, the compiler chooses.
   int stages = 0;
   TileIrHints tileir{};
+  /// On Hopper, warps of their own fill the pipelines. Otherwise the warps that compute also issue the copies.
+  bool producer_warps = true;
 
   friend bool operator==(const LaunchOptions&, const LaunchOptions&) = default;
 };
@@ -119,11 +121,14 @@ class [[nodiscard]] Launch : public detail::Composable<Launch, void> {
   /// Where each bounds check goes for these arguments, and why.
   std::vector<BoundsCheck> bounds_report() const;
 
-  // These three describe the code for these very arguments. They need no GPU, and the tensors may be on any device.
-  // `target` is an architecture such as "sm_80" or "sm_90". Only `cuda_resources` needs NVRTC.
+  // These describe the code for these very arguments. They need no GPU, and the tensors may be on any device.
+  // `target` is an architecture such as "sm_80" or "sm_90". Only the last two need NVRTC.
   std::string ir() const;
   std::string cuda_source(std::string_view target) const;
   KernelResources cuda_resources(std::string_view target) const;
+  /// How each load, store and mma is lowered; why any faster way was missed, and the remedy; and the resources. With no
+  /// target, it is for the tensors' GPU, or else for sm_90.
+  std::string explain(std::string_view target = "") const;
 
  private:
   friend struct detail::LaunchAccess;

@@ -1,10 +1,12 @@
 #include "backends/dump.hpp"
 
 #include "backends/cuda/compile.hpp"
+#include "backends/cuda/explain.hpp"
 #include "backends/gpu_code.hpp"
 #include "backends/tileir/bytecode.hpp"
 #include "backends/tileir/lowering/lower.hpp"
 #include "ir/printer.hpp"
+#include "runtime/backend.hpp"
 #include "support/hash.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
@@ -39,6 +41,15 @@ KernelResources Launch::cuda_resources(std::string_view target) const {
   return cuda::compile(cuda::generate(function, launch.facts, chosen), chosen, function.name).resources;
 }
 
+std::string Launch::explain(std::string_view target) const {
+  const PreparedLaunch launch = prepare(*this);
+  const ir::Function& function = launch.kernel->function();
+  const int own = launch.backend->is_gpu() ? launch.backend->compute_capability() : cuda::Target().sm;
+  const cuda::Target chosen = target.empty() ? cuda::Target{own} : cuda::Target::named(target);
+  const cuda::GeneratedKernel kernel = cuda::generate(function, launch.facts, chosen);
+  return cuda::explain(function, kernel, cuda::compile(kernel, chosen, function.name).resources, chosen);
+}
+
 void detail::dump_host_source(const PreparedLaunch& launch, std::string_view target, std::string_view source) {
   if (const auto folder = environment("TEGULA_DUMP_DIR")) write_dump(*folder, launch, text(".{}.cpp", target), source);
 }
@@ -67,7 +78,12 @@ void detail::dump_if_asked(const PreparedLaunch& launch, const std::string& targ
       write(text(".{}.cubin", chosen.name()), compile_for_gpu(function, launch.facts, chosen).cubin);
       return true;
     }
-    const cuda::GeneratedKernel generated = cuda::generate(function, launch.facts, chosen);
+    std::string passes;
+    const auto note = [&](std::string_view pass, const std::string& printed) {
+      passes += text("// After {}\n{}\n", pass, printed);
+    };
+    const cuda::GeneratedKernel generated = cuda::generate(function, launch.facts, chosen, note);
+    write(text(".{}.passes", chosen.name()), passes);
     write(text(".{}.cu", chosen.name()), generated.source);
     const cuda::CompiledKernel& compiled = cuda::compile(generated, chosen, function.name);
     const KernelResources& used = compiled.resources;

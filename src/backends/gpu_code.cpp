@@ -1,6 +1,9 @@
 #include "backends/gpu_code.hpp"
 
+#include <cstdio>
+
 #include "backends/cuda/compile.hpp"
+#include "backends/cuda/explain.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/tileir/assembler.hpp"
 #include "backends/tileir/lowering/lower.hpp"
@@ -51,8 +54,12 @@ GpuCode compile_for_gpu(const ir::Function& function, const Facts& facts, cuda::
     compile_tile_ir(code, function, facts, target);
   } else {
     code.generated = cuda::generate(function, facts, target);
-    code.cubin = cuda::compile(code.generated, target, function.name).cubin;
+    const cuda::CompiledKernel& compiled = cuda::compile(code.generated, target, function.name);
+    code.cubin = compiled.cubin;
+    if (environment("TEGULA_EXPLAIN").value_or("0") != "0")
+      std::fputs(cuda::explain(function, code.generated, compiled.resources, target).c_str(), stderr);
     code.generated.source = {};
+    code.generated.remarks = {};
   }
   return code;
 }

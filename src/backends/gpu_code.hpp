@@ -1,7 +1,7 @@
 // A kernel compiled for one GPU architecture, by either generator.
 #pragma once
 
-#include "backends/cuda/codegen/generate.hpp"
+#include "backends/cuda/generate.hpp"
 #include "backends/tileir/inputs.hpp"
 
 namespace tegula::detail {

@@ -106,14 +106,15 @@ std::uint32_t scalars_in(const Slice& slice) {
   return scalars;
 }
 
+bool has_effect(const Function& function, const Op& op) {
+  // A read through a pointer stays too, for the `check` device to judge and since it may acquire.
+  const bool reads_unsafely = info(op.code).family == Family::memory && is_unsafe(op);
+  return (op.extension && op.extension->has_effect()) || writes_memory(op.code) || reads_unsafely ||
+         info(op.code).family == Family::statement || (op.check >= 0 && !function.checks[op.check].is_settled());
+}
+
 void remove_dead_code(Function& function) {
-  const auto has_effect = [&](const Op& op) {
-    // A read through a pointer stays too, for the `check` device to judge and since it may acquire.
-    const bool reads_unsafely = info(op.code).family == Family::memory && is_unsafe(op);
-    return (op.extension && op.extension->has_effect()) || writes_memory(op.code) || reads_unsafely ||
-           info(op.code).family == Family::statement || (op.check >= 0 && !function.checks[op.check].is_settled());
-  };
-  keep_slice(function, has_effect);
+  keep_slice(function, [&](const Op& op) { return has_effect(function, op); });
 }
 
 void keep_slice(Function& function, const std::function<bool(const Op&)>& is_root) {

@@ -23,6 +23,8 @@ Slice backward_slice(const ir::Function& function, const std::function<bool(cons
 /// A bit for each Scalar parameter that the slice reads.
 std::uint32_t scalars_in(const Slice& slice);
 
+/// Whether the operation must run though nothing uses its results.
+bool has_effect(const ir::Function& function, const ir::Op& op);
 /// Removes all that is not in the roots' slice.
 void keep_slice(ir::Function& function, const std::function<bool(const ir::Op&)>& is_root);
 /// Removes all that no write, statement or check that can fail depends on.

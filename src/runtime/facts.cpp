@@ -20,6 +20,11 @@ void check_hints(const TileIrHints& hints) {
 
 }  // namespace
 
+bool Facts::assumes_even_axes() const {
+  const auto is_even = [](const TensorFacts& tensor) { return tensor.even_axes == UINT8_MAX; };
+  return generator == Generator::own && !can_fail() && (late_inputs != 0 || std::ranges::all_of(tensors, is_even));
+}
+
 std::string Facts::key() const {
   static_assert(sizeof(TensorFacts) == 16, "a new fact must join the key");
   std::string key{is_small_grid ? 's' : 'l', has_few_programs ? 'f' : 'm', static_cast<char>(generator),
@@ -40,6 +45,7 @@ std::string Facts::key() const {
     }
     append_bytes(key, tensor.even_axes);
   }
+  if (!options.producer_warps) key += 'p';
   for (const bool remains : checks) key += remains ? '1' : '0';
   return key;
 }

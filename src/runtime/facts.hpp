@@ -40,8 +40,9 @@ struct Facts {
 
   bool can_fail() const { return contains(checks, true); }
   bool is_late(int parameter) const { return (late_inputs >> parameter & 1) != 0; }
-  /// Only the forms for chains of launches, which repeat, are worth compiling apart for their shapes.
-  bool assumes_even_axes() const { return late_inputs != 0 && !can_fail(); }
+  /// Code without masks is worth compiling apart if it has none at all, or is for a chain of launches, which repeats. A
+  /// failed check would move a tile outside.
+  bool assumes_even_axes() const;
 
   std::string key() const;
 };

@@ -17,7 +17,8 @@ i64 nanoseconds_on(clockid_t clock) {
 GlobalWatch::GlobalWatch(const trace::Transcript& transcript)
     : watched_(transcript.watched), early_launches_(std::max<i64>(4096 / std::ssize(transcript.events), 3)) {
   std::ranges::sort(watched_, {}, &trace::WatchedNumber::address);
-  watched_.erase(std::ranges::unique(watched_, {}, &trace::WatchedNumber::address).begin(), watched_.end());
+  const auto are_same = [](const auto& a, const auto& b) { return a.address == b.address; };
+  watched_.erase(std::unique(watched_.begin(), watched_.end(), are_same), watched_.end());
 }
 
 bool GlobalWatch::is_retrace_due() const {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "support/hash.hpp"
+#include "support/shapes.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
 
@@ -15,7 +16,10 @@ constexpr int format_version = 1;
 
 /// How each generator's kernels take their arguments, as cuda/arguments.cpp passes them. A release that changes one
 /// gives it a new name, and goes on launching the old.
-constexpr std::array<std::string_view, 2> conventions{"cuda-1", "tileir-1"};
+// The first two are by generator. The third is as the first, but its tensor maps may have any box.
+constexpr std::array<std::string_view, 3> conventions{"cuda-1", "tileir-1", "cuda-2"};
+
+std::string_view box_field(int axis) { return axis == 0 ? "box_columns" : axis == 1 ? "box_rows" : "box_extent"; }
 
 /// A SourceLocation owns no text.
 const char* kept_for_ever(const std::string& file) {
@@ -47,7 +51,15 @@ class FieldWriter {
     return items;
   }
 
+  void box(const gpu::thread::TensorMap& map) {
+    for (int axis = 0; axis < (has_any_box ? map.box.rank() : 2); ++axis) field(box_field(axis), map.box[axis], 1, 256);
+    if (!has_any_box) return;
+    field("is_swizzled", map.is_swizzled, 0, 1);
+    field("rounds_to_tf32", map.rounds_to_tf32, 0, 1);
+  }
+
   std::string bytes;
+  bool has_any_box = false;
 };
 
 class FieldReader {
@@ -92,6 +104,16 @@ class FieldReader {
     items.resize(count);
     return items;
   }
+  void box(gpu::thread::TensorMap& map) {
+    map.box = filled_shape(map.axes.rank(), 1);
+    require(map.axes.rank() >= (has_any_box ? 1 : 2), "axes");
+    for (int axis = 0; axis < (has_any_box ? map.box.rank() : 2); ++axis) field(box_field(axis), map.box[axis], 1, 256);
+    if (!has_any_box) return;
+    field("is_swizzled", map.is_swizzled, 0, 1);
+    field("rounds_to_tf32", map.rounds_to_tf32, 0, 1);
+  }
+
+  bool has_any_box = false;
 
  private:
   static void require(bool holds, std::string_view name) {
@@ -145,8 +167,7 @@ void each_field(Fields& fields, AnyEntry& entry) {
   for (auto& map : fields.list("tensor_maps", code.generated.tensor_maps, INT32_MAX)) {
     fields.field("parameter", map.parameter, 0, last_parameter);
     fields.field("axes", map.axes);
-    fields.field("box_columns", map.box_columns, 1, 256);
-    fields.field("box_rows", map.box_rows, 1, 256);
+    fields.box(map);
   }
   for (auto& input : fields.list("inputs", code.inputs, tileir::max_inputs)) {
     const auto last_kind = facts.can_fail() ? tileir::Input::Kind::failure_node : tileir::Input::Kind::programs;
@@ -165,7 +186,9 @@ std::string write_bundle(const std::vector<Entry>& entries) {
   FieldWriter body;
   for (const Entry& entry : entries) {
     FieldWriter fields;
-    fields.field("convention", std::string(conventions.at(static_cast<std::size_t>(entry.code.generator))));
+    fields.has_any_box = !entry.code.generated.tensor_maps.empty();
+    fields.field("convention",
+                 std::string(conventions.at(fields.has_any_box ? 2 : static_cast<std::size_t>(entry.code.generator))));
     each_field(fields, entry);
     body.field("entry", fields.bytes);
   }
@@ -189,8 +212,9 @@ std::vector<Entry> read_bundle(std::string_view bytes) {
     const auto* const convention = std::ranges::find(conventions, fields.next("convention"));
     if (convention == conventions.end()) continue;
     Entry& entry = entries.emplace_back();
+    fields.has_any_box = *convention == conventions[2];
     each_field(fields, entry);
-    entry.code.generator = entry.facts.generator = static_cast<Generator>(convention - conventions.begin());
+    entry.code.generator = entry.facts.generator = *convention == conventions[1] ? Generator::tile_ir : Generator::own;
     entry.code.can_fail = entry.facts.can_fail();
     entry.code.wording.name = entry.identity.name;
   }

@@ -8,7 +8,7 @@
 namespace tegula::detail::cuda {
 namespace {
 
-TensorMap encode(const Driver& driver, const TensorMapSpec& spec, const TensorData& tensor) {
+TensorMap encode(const Driver& driver, const gpu::thread::TensorMap& spec, const TensorData& tensor) {
   const int size = size_of(tensor.dtype);
   std::array<u64, max_rank> extents{};
   std::array<u64, max_rank> strides{};
@@ -19,13 +19,14 @@ TensorMap encode(const Driver& driver, const TensorMapSpec& spec, const TensorDa
   }
   const std::array<std::uint32_t, max_rank> steps{1, 1, 1, 1, 1, 1};
   std::array<std::uint32_t, max_rank> box = steps;
-  box[0] = spec.box_columns;
-  box[1] = spec.box_rows;
+  std::ranges::transform(spec.box, box.begin(), [](i64 extent) { return static_cast<std::uint32_t>(extent); });
   TensorMap map{};
-  driver.check(driver.tensor_map_encode(&map, tensor_map_type(size), spec.axes.rank(), address_of(tensor),
-                                        extents.data(), &strides[1], box.data(), steps.data(), 0,
-                                        tensor_map_swizzle(spec.box_columns * size), tensor_map_l2_promotion_128, 0),
-               "describe a tensor to the GPU's copy engine");
+  driver.check(
+      driver.tensor_map_encode(&map, spec.rounds_to_tf32 ? tensor_map_tf32 : tensor_map_type(size), spec.axes.rank(),
+                               address_of(tensor), extents.data(), &strides[1], box.data(), steps.data(), 0,
+                               spec.is_swizzled ? tensor_map_swizzle(static_cast<int>(spec.box[0]) * size) : 0,
+                               tensor_map_l2_promotion_128, 0),
+      "describe a tensor to the GPU's copy engine");
   return map;
 }
 
@@ -66,7 +67,7 @@ KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch
           words_[index] = value_of(kernel.inputs[index], launch.prepared(), launch.arguments, launch.numbers, failure));
     return;
   }
-  const std::vector<TensorMapSpec>& tensor_maps = kernel.generated.tensor_maps;
+  const std::vector<gpu::thread::TensorMap>& tensor_maps = kernel.generated.tensor_maps;
   const PreparedLaunch& prepared = launch.prepared();
   const ir::Function& function = prepared.kernel->function();
   u64* word = words_.data();
@@ -103,7 +104,7 @@ KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch
   }
   if (tensor_maps.empty()) return;
   maps_.reserve(tensor_maps.size());
-  for (const TensorMapSpec& spec : tensor_maps) {
+  for (const gpu::thread::TensorMap& spec : tensor_maps) {
     *pointer++ = &maps_.emplace_back(encode(driver, spec, launch.arguments[spec.parameter].tensor));
   }
 }

@@ -2,11 +2,11 @@
 
 #include <atomic>
 
-#include "backends/cuda/codegen/source_writer.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "runtime/disk_cache.hpp"
 #include "support/hash.hpp"
 #include "support/once_map.hpp"
+#include "support/source_writer.hpp"
 
 namespace tegula::detail::cuda {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <tegula/launch.hpp>
 
-#include "backends/cuda/codegen/generate.hpp"
+#include "backends/cuda/generate.hpp"
 
 namespace tegula::detail::cuda {
 

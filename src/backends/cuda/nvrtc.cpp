@@ -125,7 +125,7 @@ std::vector<std::string> Nvrtc::options(Target target) const {
                                 "--std=c++17",
                                 "--generate-line-info",
                                 "--ptxas-options=-v",
-                                "--diag-suppress=177,550",
+                                "--diag-suppress=39,177,550",
                                 "--fmad=false"};
   // From 12.9 NVRTC has a cache of its own, and a hit in it comes without ptxas's report.
   if (major_ > 12 || minor_ >= 9) list.emplace_back("--no-cache");

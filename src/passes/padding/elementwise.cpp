@@ -78,11 +78,11 @@ Gaps Analysis::accumulate(const ir::Op& op, std::vector<Term>& terms) {
       }
 
       // The accumulator may have started as a tile with gaps, which this one now fills in part.
-      std::erase_if(terms[old].gaps, [&](Gap own) {
+      std::erase_if(terms[old].gaps, [&, own_depth = depth](Gap own) {
         if (!may_be_missing(own) || (masks.axes(own.mask) & masks.axes(gap.mask)) == 0) return false;
         if (masks.implies(gap.mask, own.mask)) return false;
         own.fill = {std::nullopt, own.fill.is_finite, true, combiner == OpCode::add && own.fill.adds_no_padding(dtype)};
-        add(set_aside, forgotten(own, op.result(), depth), dtype);
+        add(set_aside, forgotten(own, op.result(), own_depth), dtype);
         return true;
       });
     }

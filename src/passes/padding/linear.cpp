@@ -82,6 +82,21 @@ LinearForms::LinearForms(const ir::Function& function, const ir::Uses& uses, con
   });
 }
 
+bool LinearForms::is_exact(ir::Value value, i64 programs) const {
+  const ir::Type& type = function_.type(value);
+  if (!forms_[value]) return false;
+  Linear rest = *forms_[value];
+  i128 spread = 0;
+  for (int axis = 0; axis < max_rank; ++axis) {
+    const i128 factor = rest.factor_of(position_in_grid(axis));
+    spread += std::max(factor, -factor) * programs;
+    rest.terms.erase(position_in_grid(axis));
+  }
+  auto [low, high] = bounds(rest, type.shape);
+  low -= spread, high += spread;
+  return low >= ir::lowest_integer(type.dtype) && high <= ir::highest_integer(type.dtype);
+}
+
 std::optional<Linear> LinearForms::derive(const ir::Op& op) const {
   const ir::Type& type = function_.type(op.result());
   switch (op.code) {

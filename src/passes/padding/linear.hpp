@@ -38,6 +38,8 @@ class LinearForms {
 
   /// Every integer scalar has a form, if only its own symbol.
   const std::optional<Linear>& of(ir::Value value) const { return forms_[value]; }
+  /// Whether the value has a form, and equals it with no wrapping in every launch of at most so many programs.
+  bool is_exact(ir::Value value, i64 programs) const;
   /// The form of `op`'s result, given that of the tile that it rearranges.
   std::optional<Linear> rearranged(const Linear& form, const ir::Op& op) const;
 

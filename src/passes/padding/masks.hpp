@@ -47,6 +47,10 @@ class Masks {
   const Formula& operator[](Mask mask) const { return formulas_[mask]; }
   Axes axes(Mask mask) const { return axes_above_one(formulas_[mask].shape); }
 
+  const LinearForms& forms() const { return forms_; }
+
+  /// Where `linear <= 0` in a tile of that shape.
+  Mask inequality(const Linear& linear, const Shape& tile);
   /// Where a bool tile is true.
   Mask of(ir::Value condition) const { return of_values_[condition]; }
   /// Where a load's elements lie inside its tensor and its piece, along one axis.
@@ -74,7 +78,6 @@ class Masks {
 
  private:
   Mask add(Formula formula, ir::Value origin = -1);
-  Mask inequality(const Linear& linear, const Shape& tile);
   Mask combine(OpCode code, Mask a, Mask b);
   Mask derive(const ir::Op& op);
   Mask compare(const ir::Op& op);

@@ -117,7 +117,8 @@ Gaps Analysis::of_product(const ir::Op& op) {
 void Analysis::mask_writes(const ir::Op& op) {
   const ir::LaneOperands lanes = ir::lane_operands(function_, op);
   const bool combines = op.code == OpCode::atomic && ir::combiner_of(op.atomic);
-  const bool adds = combines && contains(std::array{AtomicKind::add, AtomicKind::bit_or, AtomicKind::bit_xor}, op.atomic);
+  const bool adds =
+      combines && contains(std::array{AtomicKind::add, AtomicKind::bit_or, AtomicKind::bit_xor}, op.atomic);
   // The verifier wants the mask to come straight from the checks of the indices, so the first of those gets the repair.
   const ir::Op* taker = &op;
   for (const ir::Op* check = uses_.defined_by(lanes.mask, OpCode::check_lanes); check != nullptr;

@@ -6,15 +6,12 @@
 
 #include "backends/cpu/codegen/generate.hpp"
 #include "backends/cpu/codegen/storage_plan.hpp"
-#include "backends/cuda/codegen/source_writer.hpp"
 #include "ir/op_table.hpp"
 #include "support/shapes.hpp"
+#include "support/source_writer.hpp"
 
 namespace tegula::detail::cpu {
 
-using cuda::all_of;
-using cuda::product_of;
-using cuda::sum_of;
 using ir::Op;
 using ir::Region;
 using ir::Value;
@@ -216,7 +213,7 @@ class Emitter {
   Target target_;
   ir::Uses uses_;
   std::vector<TilePlan> plans_;
-  cuda::SourceWriter out_;
+  SourceWriter out_;
   GeneratedKernel kernel_;
   std::vector<Block> blocks_;
   std::map<Value, View> views_;

@@ -121,55 +121,62 @@ DEVICE u32 permute_bytes(u32 low, u32 high, u32 selectors) {
   asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selectors));
   return low;
 }
-// A tile of e2m1 that is still packed.
-template <int Count>
-struct Nibbles {
-  u32 words[(Count + 7) / 8];
+// With two constants, ptxas would make two instructions of it.
+DEVICE u32 and_or(u32 a, u32 b, u32 c) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+DEVICE u32 pack(u16 low, u16 high) {
+  u32 pair;
+  asm("mov.b32 %0, {%1, %2};" : "=r"(pair) : "h"(low), "h"(high));
+  return pair;
+}
+template <int Half>
+DEVICE u16 half_of(u32 pair) {
+  u16 low, high;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+  return Half ? high : low;
+}
 
-  DEVICE e2m1 operator[](int i) const { return e2m1(words[i / 8] >> i % 8 * 4 & 15); }
-  // As f16, each has a low byte of 0, and one instruction looks up four high bytes. Neighbours share all but the last
-  // step.
-  DEVICE f32 widened(int i) const {
-    const u32 word = words[i / 8], is_upper = i % 8 / 4;
-    const u32 magnitudes = permute_bytes(0x3e3c3800, 0x46444240, (word & 0x77777777) >> 16 * is_upper);
-    const u32 signs = permute_bytes(word << 4, word, is_upper ? 0x7362 : 0x5140) & 0x80808080;
-    const u32 pair = permute_bytes(magnitudes | signs, 0, i % 4 / 2 ? 0x3424 : 0x1404);
-    u16 low, high;
-    asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
-    return widen(f16(i % 2 ? high : low));
+// Before sm_90, pairs of bf16 have only an fma.
+#define ON_PAIRS(name, type, ...)                                \
+  DEVICE u32 name##_pair(type, u32 a, u32 b) {                   \
+    asm("{ .reg .b32 c; " __VA_ARGS__ "; }" : "+r"(a) : "r"(b)); \
+    return a;                                                    \
   }
-};
+ON_PAIRS(add, f16, "add.rn.f16x2 %0, %0, %1")
+ON_PAIRS(subtract, f16, "sub.rn.f16x2 %0, %0, %1")
+ON_PAIRS(multiply, f16, "mul.rn.f16x2 %0, %0, %1")
+ON_PAIRS(add, bf16, "mov.b32 c, 0x3f803f80; fma.rn.bf16x2 %0, %1, c, %0")
+ON_PAIRS(subtract, bf16, "mov.b32 c, 0xbf80bf80; fma.rn.bf16x2 %0, %1, c, %0")
+ON_PAIRS(multiply, bf16, "mov.b32 c, 0x80008000; fma.rn.bf16x2 %0, %0, %1, c")
 
 // Two conversions take one instruction. Each rounds to nearest even, and the 8-bit ones saturate.
-DEVICE void narrow(bf16& first, bf16& second, f32 a, f32 b) {
-  u16 low, high;
-  asm("{ .reg .b32 r; cvt.rn.bf16x2.f32 r, %3, %2; mov.b32 {%0, %1}, r; }" : "=h"(low), "=h"(high) : "f"(a), "f"(b));
-  first = bf16(low), second = bf16(high);
+DEVICE u32 narrow_pair(bf16, f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
 }
-DEVICE void narrow(f16& first, f16& second, f32 a, f32 b) {
-  u16 low, high;
-  asm("{ .reg .b32 r; cvt.rn.f16x2.f32 r, %3, %2; mov.b32 {%0, %1}, r; }" : "=h"(low), "=h"(high) : "f"(a), "f"(b));
-  first = f16(low), second = f16(high);
+DEVICE u32 narrow_pair(f16, f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
 }
 DEVICE u32 round_low_bits(u32 bits, int count) {
   return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
 }
-DEVICE void narrow(tf32& first, tf32& second, f32 a, f32 b) {
-  first = tf32(a != a ? 0x7fffe000 : round_low_bits(__float_as_uint(a), 13) << 13);
-  second = tf32(b != b ? 0x7fffe000 : round_low_bits(__float_as_uint(b), 13) << 13);
-}
 #if CONVERTS_8_BIT_FLOATS
 // The pair leaves the asm in 32 bits. Given 16, ptxas 13.0 may fuse two conversions into one packed register, and then
 // take the wrong byte of it for an element that is also used alone.
-DEVICE void narrow(e4m3& first, e4m3& second, f32 a, f32 b) {
+DEVICE u32 narrow_pair(e4m3, f32 a, f32 b) {
   u32 pair;
   asm("{ .reg .b16 h; cvt.rn.satfinite.e4m3x2.f32 h, %2, %1; cvt.u32.u16 %0, h; }" : "=r"(pair) : "f"(a), "f"(b));
-  first = e4m3(pair), second = e4m3(pair >> 8);
+  return pair;
 }
-DEVICE void narrow(e5m2& first, e5m2& second, f32 a, f32 b) {
+DEVICE u32 narrow_pair(e5m2, f32 a, f32 b) {
   u32 pair;
   asm("{ .reg .b16 h; cvt.rn.satfinite.e5m2x2.f32 h, %2, %1; cvt.u32.u16 %0, h; }" : "=r"(pair) : "f"(a), "f"(b));
-  first = e5m2(pair), second = e5m2(pair >> 8);
+  return pair;
 }
 #else
 template <int Mantissa, int Bias, u32 Largest>
@@ -180,11 +187,9 @@ DEVICE u8 to_eight_bits(f32 x) {
   const u32 subnormal = __float2uint_rn(fabsf(x) * f32(1 << (Bias - 1 + Mantissa)));
   return min(bits >> 23 > 127 - Bias ? normal : subnormal, Largest) | (__float_as_uint(x) >> 31 << 7);
 }
-DEVICE void narrow(e4m3& first, e4m3& second, f32 a, f32 b) {
-  first = e4m3(to_eight_bits<3, 7, 0x7e>(a)), second = e4m3(to_eight_bits<3, 7, 0x7e>(b));
-}
-DEVICE void narrow(e5m2& first, e5m2& second, f32 a, f32 b) {
-  first = e5m2(to_eight_bits<2, 15, 0x7b>(a)), second = e5m2(to_eight_bits<2, 15, 0x7b>(b));
+DEVICE u32 narrow_pair(e4m3, f32 a, f32 b) { return to_eight_bits<3, 7, 0x7e>(a) | to_eight_bits<3, 7, 0x7e>(b) << 8; }
+DEVICE u32 narrow_pair(e5m2, f32 a, f32 b) {
+  return to_eight_bits<2, 15, 0x7b>(a) | to_eight_bits<2, 15, 0x7b>(b) << 8;
 }
 #endif
 DEVICE e2m1 to_e2m1(f32 x) {
@@ -197,13 +202,22 @@ DEVICE e8m0 to_e8m0(f32 x) {
   const u32 bits = __float_as_uint(x) & 0x7fffffff;
   return e8m0(x != x ? 0xff : bits < 0x600000 ? 0 : min((bits + 0x400000) >> 23, 0xfeu));
 }
-DEVICE void narrow(e2m1& first, e2m1& second, f32 a, f32 b) { first = to_e2m1(a), second = to_e2m1(b); }
-DEVICE void narrow(e8m0& first, e8m0& second, f32 a, f32 b) { first = to_e8m0(a), second = to_e8m0(b); }
 template <class T>
 DEVICE T narrow(f32 x) {
-  T result, unused;
-  narrow(result, unused, x, x);
-  return result;
+  if constexpr (sizeof(T) == 2) return T(half_of<0>(narrow_pair(T(), x, x)));
+  return T(narrow_pair(T(), x, x));
+}
+template <>
+DEVICE tf32 narrow<tf32>(f32 x) {
+  return tf32(x != x ? 0x7fffe000 : round_low_bits(__float_as_uint(x), 13) << 13);
+}
+template <>
+DEVICE e2m1 narrow<e2m1>(f32 x) {
+  return to_e2m1(x);
+}
+template <>
+DEVICE e8m0 narrow<e8m0>(f32 x) {
+  return to_e8m0(x);
 }
 
 // These flush subnormal numbers to zero.

@@ -1,4 +1,4 @@
-// ---- Types, the grid and run-time checks. No header is needed. ----
+// ---- Types, arguments and synchronisation. No header is needed. ----
 using i8 = signed char;
 using i16 = short;
 using i32 = int;
@@ -19,9 +19,6 @@ enum class bf16 : u16 {};
 enum class tf32 : u32 {};
 
 #define DEVICE __device__ __forceinline__
-// An array stays in registers only if every index into it is a constant.
-#define UNROLL _Pragma("unroll")
-#define NO_UNROLL _Pragma("unroll 1")
 
 template <class To, class From>
 DEVICE To bitcast(From from) {
@@ -77,6 +74,13 @@ struct FailureSlot {
   Failure* record;
   u64 tag;
   u64 node;  // which of a graph's launches this is
+
+  DEVICE void report(int check, i64 index, i64 count) const {
+    if (atomicExch(claim, tag) != tag) *record = {u64(check + 1), index, count, node};
+  }
+};
+struct alignas(64) TensorMap {
+  u64 opaque[16];
 };
 
 // Programmatic dependent launch. The first publishes no data: it lets the next kernel's blocks take SM slots as these
@@ -87,143 +91,109 @@ DEVICE void let_later_kernels_start() {
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
-// A kernel's first use of a tensor misses in the cache of its arguments, which costs 0.2 us. This takes the miss before
-// the wait. It brings no data nearer than L2, so none goes stale. Later blocks find the cache warm.
-DEVICE void touch(const void* tensor) {
-  if (threadIdx.x == 0 && blockIdx.x < 256) asm volatile("prefetch.global.L2 [%0];" ::"l"(tensor));
-}
 DEVICE void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-template <int Rank>
-struct Position {
-  i64 on[Rank > 0 ? Rank : 1];
-};
+extern __shared__ __align__(1024) char shared[];
+DEVICE u32 shared_address(int offset) { return u32(__cvta_generic_to_shared(shared)) + offset; }
 
-// Programs are numbered in row-major order. With Band > 1, the last two axes are walked in bands of that many rows,
-// column by column and to and fro, so that the programs in flight form a block that shares its inputs through L2.
-template <int Rank, int Band, class Count>
-DEVICE Position<Rank> locate(Count program, const Grid& grid) {
-  Position<Rank> position = {};
-  constexpr bool banded = Band > 1 && Rank >= 2;
-  if constexpr (banded) {
-    const Count rows = grid.extent[Rank - 2], columns = grid.extent[Rank - 1];
-    const Count within = Rank > 2 ? program % (rows * columns) : program;
-    const Count full_height = min(rows, Count(Band));
-    const Count band = within / (full_height * columns), step = within % (full_height * columns);
-    const Count height = min(full_height, rows - band * full_height);
-    position.on[Rank - 2] = band * full_height + step % height;
-    position.on[Rank - 1] = band % 2 ? columns - 1 - step / height : step / height;
-    program /= rows * columns;
-  }
-  UNROLL for (int axis = Rank - (banded ? 3 : 1); axis >= 0; --axis) {
-    position.on[axis] = axis > 0 ? program % Count(grid.extent[axis]) : program;
-    program /= Count(grid.extent[axis]);
-  }
-  return position;
+// The shuffle tells ptxas that all lanes hold one value, which can then stay in a uniform register.
+DEVICE u32 warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+// TMA takes uniform registers. This tells ptxas what it cannot prove: that one lane runs, always the same one.
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+DEVICE u32 multiprocessors() {
+  u32 count;
+  asm("mov.u32 %0, %%nsmid;" : "=r"(count));
+  return count;
 }
 
-// The folded schedule. Along the last axis with several programs, the order is last, first, last but one, second...
-template <int Rank>
-DEVICE Position<Rank> folded(Position<Rank> position, const Grid& grid) {
-  bool is_last = true;
-  UNROLL for (int axis = Rank - 1; axis >= 0; --axis) {
-    const i64 at = position.on[axis];
-    if (is_last) position.on[axis] = at & 1 ? at >> 1 : grid.extent[axis] - 1 - (at >> 1);
-    is_last = is_last && grid.extent[axis] == 1;
-  }
-  return position;
-}
-// Renumbers a persistent block's programs so that it runs two neighbours in each two waves. Where the last waves are
-// short, only the blocks that run in both take two.
-template <class Count>
-DEVICE Count in_pairs(Count program, const Grid& grid) {
-  const Count block = blockIdx.x, blocks = gridDim.x, wave = program / blocks;
-  const Count first = (wave - wave % 2) * blocks, left = Count(grid.programs) - first;
-  return first + block + min(block, left - min(left, blocks)) + wave % 2;
-}
-
-DEVICE u64 trip_count(i64 begin, i64 end, i64 step) {
-  if (step > 0 && begin < end) return (u64(end) - u64(begin) - 1) / u64(step) + 1;
-  if (step < 0 && begin > end) return (u64(begin) - u64(end) - 1) / (0 - u64(step)) + 1;
-  return 0;
-}
-
-DEVICE i64 count_tiles(i64 extent, u64 tile) { return (u64(extent) + tile - 1) / tile; }
-
-// A bad index becomes `count`: that tile lies wholly outside, so all its lanes are masked.
-DEVICE i64 confine(i64 index, i64 count) { return min(u64(index), u64(count)); }
-
-// One thread's checks in one program. After a failure the program carries on, so that every barrier completes.
-struct Checks {
-  const FailureSlot& slot;
-  bool failed = false;
-  bool all_know = false;  // a check has failed that every thread makes alike
-
-  DEVICE void fail(int check, i64 index = 0, i64 count = 0) {
-    all_know = true;
-    fail_in_lane(check, index, count);
-  }
-  DEVICE void fail_in_lane(int check, i64 index, i64 count) {
-    failed = true;
-    if (atomicExch(slot.claim, slot.tag) != slot.tag) *slot.record = {u64(check + 1), index, count, slot.node};
-  }
-  DEVICE i64 check_index(int check, i64 index, i64 count) {
-    if (u64(index) >= u64(count)) fail(check, index, count);
-    return confine(index, count);
-  }
-};
-
-// Remembers a bad lane, so that the code to report it stands once and not for every register.
-struct LaneCheck {
-  i64 count;
-  bool failed = false;
-  i64 bad_index = 0;
-
-  DEVICE bool admit(i64 index, bool is_on) {
-    if (is_on && u64(index) >= u64(count)) failed = true, bad_index = index;
-    return is_on && u64(index) < u64(count);
-  }
-};
-
-// The threads that hold tiles meet here. A producer warp does not, so this cannot be __syncthreads.
-template <int Threads>
-DEVICE void barrier() {
-  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
-}
-
-template <int Threads>
-DEVICE bool in_any_thread(bool holds) {
-  u32 any;
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, 1, %2, p; selp.u32 %0, 1, 0, p; }"
-               : "=r"(any)
-               : "r"(u32(holds)), "n"(Threads)
-               : "memory");
-  return any;
-}
-
-DEVICE bool in_any_lane(bool holds) { return __any_sync(~0u, holds); }
-
-// By value: choosing between two elements of an array by reference could put the array in memory.
 template <class T>
-DEVICE T pick(bool is_first, T first, T second) {
-  return is_first ? first : second;
+DEVICE T shuffle(T value, u32 lane) {
+  return from_word<T>(__shfl_sync(~0u, to_word(value), lane));
 }
-
 template <class T>
 DEVICE T shuffle_xor(T value, int lanes) {
   return from_word<T>(__shfl_xor_sync(~0u, to_word(value), lanes));
 }
-template <class T>
-DEVICE T shuffle_up(T value, int lanes) {
-  return from_word<T>(__shfl_up_sync(~0u, to_word(value), lanes));
+
+template <int Barrier, int Threads>
+DEVICE bool in_any_thread(bool holds) {
+  u32 any;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, %2, %3, p; selp.u32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(u32(holds)), "n"(Barrier), "n"(Threads)
+               : "memory");
+  return any;
+}
+DEVICE void meet_in_cluster() {
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+// Freeing a stage publishes no data. With .release.cluster, each would cost a barrier across the whole GPU.
+DEVICE void arrive_in_block(u32 barrier, u32 block) {
+  asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }"
+               :
+               : "r"(barrier), "r"(block)
+               : "memory");
+}
+#define ENDLESS_WAIT(test, tries, barrier, phase)                                 \
+  asm volatile("{ .reg .pred p; AGAIN: mbarrier." test                            \
+               ".parity.shared.b64 p, [%0], %1; @!p bra AGAIN; }" ::"r"(barrier), \
+               "r"(phase)                                                         \
+               : "memory")
+// The loop and the trap are in one asm block because a C++ loop around __trap() makes ptxas ignore setmaxnreg.
+#define BOUNDED_WAIT(test, tries, barrier, phase)                    \
+  asm volatile(                                                      \
+      "{ .reg .pred p; .reg .u32 n;\n"                               \
+      "  mbarrier." test                                             \
+      ".parity.shared.b64 p, [%0], %1; @p bra DONE; mov.u32 n, 0;\n" \
+      "AGAIN: mbarrier." test                                        \
+      ".parity.shared.b64 p, [%0], %1; @p bra DONE;\n"               \
+      "  add.u32 n, n, 1; setp.lt.u32 p, n, " tries                  \
+      "; @p bra AGAIN; trap;\n"                                      \
+      "DONE: }" ::"r"(barrier),                                      \
+      "r"(phase)                                                     \
+      : "memory")
+
+DEVICE u64 evict_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+// Holds later loads back until this one has arrived, by a branch on its value that is rare, and harmless if taken.
+DEVICE void await_load(u32 word) {
+  if (word == 0x7fc17fc1) asm volatile("fence.acq_rel.cta;" ::: "memory");
 }
 
-extern __shared__ __align__(1024) char shared[];
+// A wgmma operand that starts `offset` past `address`. Groups of 8 rows lie 8 * Bytes apart. `SlabStride` is the
+// distance to the next `Bytes` of a row, which only an operand that is contiguous along M or N needs. In a cluster, the
+// top byte of an address is the block's rank.
+template <int Bytes, int SlabStride>
+DEVICE u64 descriptor(u32 address, u32 offset) {
+  constexpr u32 mode = Bytes == 128 ? 1 : Bytes == 64 ? 2 : 3;
+  return u64(mode << 30 | 8 * Bytes >> 4) << 32 |
+         (((address & 0x3ffff) >> 4) + (SlabStride >> 4 << 16) + (offset >> 4));
+}
+// A wgmma owns its registers from the fence to the wait, but neither names them. This keeps other uses out.
+DEVICE void pin(f32& value) { asm volatile("" : "+f"(value)::"memory"); }
+DEVICE void pin(i32& value) { asm volatile("" : "+r"(value)::"memory"); }
+DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
+// ptxas would fold a move away.
+DEVICE void pin_a_copy(u32& value) { asm volatile("prmt.b32 %0, %0, %0, 0x3210;" : "+r"(value)::"memory"); }
 template <class T>
-DEVICE T* shared_at(int offset) {
-  return reinterpret_cast<T*>(shared + offset);
+DEVICE T undefined() {
+  T value;
+  if constexpr (T(0.5f) != 0) {
+    asm volatile("" : "=f"(value));
+  } else {
+    asm volatile("" : "=r"(value));
+  }
+  return value;
 }

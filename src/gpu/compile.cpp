@@ -1,0 +1,87 @@
+// Every pass, in order.
+#include "gpu/compile.hpp"
+
+#include "gpu/lower/lowering.hpp"
+#include "gpu/passes/passes.hpp"
+#include "support/text.hpp"
+
+namespace tegula::detail::gpu {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  void (*run)(Kernel&);
+};
+
+constexpr auto block_passes = std::to_array<Pass>({
+    {"canonicalise", canonicalise},
+    {"plan_matmuls", plan_matmuls},
+    {"stage_loads", stage_loads},
+    {"count_stages", count_stages},
+    {"specialise_warps", specialise_warps},
+    {"schedule_programs", schedule_programs},
+    {"pipeline_loops", pipeline_loops},
+    {"prefetch_into_registers", prefetch_into_registers},
+    {"form_clusters", form_clusters},
+    {"prefetch_before_wait", prefetch_before_wait},
+    {"assign_layouts", assign_layouts},
+    {"defer_reductions", defer_reductions},
+    {"overlap_matmuls", overlap_matmuls},
+    {"stagger_warpgroups", stagger_warpgroups},
+    {"place_wait", place_wait},
+});
+
+thread::Program run_passes(Kernel& kernel, const Observer& observe) {
+  for (const auto& [name, run] : block_passes) {
+    run(kernel);
+    verify(kernel, name);
+    if (observe) observe(name, print(kernel));
+  }
+  thread::Program program = lower_to_threads(kernel);
+  const auto after = [&](std::string_view name) {
+    verify(program, name);
+    if (observe) observe(name, print(program));
+  };
+  remove_dead_code(program), after("lower_to_threads");
+  copy_invariant_operands(program), after("copy_invariant_operands");
+  batch_exchanges(program), after("batch_exchanges");
+  allocate_shared_memory(program, kernel.target.max_shared_bytes);
+  insert_barriers(program), after("insert_barriers");
+  return program;
+}
+
+}  // namespace
+
+Compiled compile(const ir::Function& function, const Facts& facts, const Target& target, const Observer& observe) {
+  int bytes = 0;
+  for (const Ambition ambition : {Ambition::overlapped, Ambition::staged, Ambition::plain}) {
+    // How much shared memory the rest needs is known only at the end. If the pipelines have left too little, it starts
+    // again.
+    for (int reserved = 0;;) {
+      Kernel kernel{facts, target, ambition, reserved, {Role{function}}};
+      thread::Program program = run_passes(kernel, observe);
+      bytes = program.shared_bytes;
+      int rest = bytes;
+      for (const Pipeline& pipeline : kernel.pipelines) rest -= pipeline.stages * (pipeline.stage_bytes + 16);
+      const auto is_starved = [&](const Pipeline& pipeline) {
+        return pipeline.stages == 1 && pipeline.depth > 0 && facts.options.stages != 1;
+      };
+      const bool has_spent_too_much =
+          ambition == Ambition::overlapped && rest > 0 && std::ranges::any_of(kernel.pipelines, is_starved);
+      if (bytes <= kernel.shared_budget && !has_spent_too_much) return {std::move(program), std::move(kernel.remarks)};
+      if (kernel.pipelines.empty() || rest <= reserved) {
+        if (bytes <= target.max_shared_bytes && !has_spent_too_much)
+          return {std::move(program), std::move(kernel.remarks)};
+        break;
+      }
+      reserved = rest;
+    }
+  }
+  fail_at(
+      function.where,
+      "kernel {}: its tiles are too large for {}: they need {} bytes of shared memory, and a block can have {}; use "
+      "smaller tiles",
+      quote(function.name), target.name, bytes, target.max_shared_bytes);
+}
+
+}  // namespace tegula::detail::gpu

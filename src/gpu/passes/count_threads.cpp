@@ -1,0 +1,78 @@
+#include "gpu/passes/count_threads.hpp"
+
+#include <set>
+
+#include "ir/op_table.hpp"
+#include "support/shapes.hpp"
+
+namespace tegula::detail::gpu {
+namespace {
+
+/// Past so many words that last through an iteration, few blocks fit on a multiprocessor.
+constexpr i64 max_lasting_words = 96;
+
+/// For each value, whether it is computed only from smaller ones. Its elements then never need registers all at once.
+std::vector<bool> find_expansions(const ir::Function& function) {
+  std::vector<bool> is_expansion(function.types.size());
+  ir::walk(function.body, [&](const ir::Op& op) {
+    const bool passes_on = ir::is_elementwise(op.code) || op.code == OpCode::reshape || op.code == OpCode::permute;
+    if (op.code == OpCode::broadcast || op.code == OpCode::iota ||
+        (passes_on && std::ranges::all_of(op.operands, [&](ir::Value value) { return is_expansion[value]; }))) {
+      is_expansion[op.result()] = true;
+    }
+  });
+  return is_expansion;
+}
+
+/// Of what a loop with a reduction carries, loads, and takes from outside.
+i64 lasting_words(const ir::Function& function, const ir::Uses& uses, const std::vector<bool>& is_expansion,
+                  const ir::Op& loop) {
+  const ir::Region& body = loop.regions[0];
+  if (std::ranges::none_of(body.ops, [](const ir::Op& op) { return op.code == OpCode::reduce; })) return 0;
+  std::set<ir::Value> values;
+  for (const ir::Op& op : body.ops) {
+    if (op.code == OpCode::load || op.code == OpCode::gather) values.insert(op.result());
+    for (const ir::Value operand : op.operands) {
+      if (!is_expansion[operand] && (uses.definition(operand) == nullptr || &uses.region(operand) != &body))
+        values.insert(operand);
+    }
+  }
+  i64 words = 0;
+  for (const ir::Value value : values) words += element_count(function.type(value).shape);
+  return words;
+}
+
+}  // namespace
+
+/// Few threads with several loads each in flight beat many, and make reductions cheaper.
+int count_threads(const Kernel& kernel) {
+  const int warp_size = kernel.target.warp_size;
+  if (kernel.facts.options.warps > 0) return kernel.facts.options.warps * warp_size;
+  const ir::Function& function = kernel.main().function;
+  const ir::Uses uses(function);
+  const std::vector<bool> is_expansion = find_expansions(function);
+  i64 largest = 1, held = 1, lasting = 0, carried = 1;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    for (const ir::Value value : op.results) {
+      const i64 count = element_count(function.type(value).shape);
+      largest = std::max(largest, count), held = std::max(held, is_expansion[value] ? count / 4 : count);
+    }
+    if (ir::writes_memory(op.code) && !op.operands.empty())
+      held = std::max(held, element_count(function.type(op.operands[0]).shape));
+    if (op.code != OpCode::loop) return;
+    lasting = std::max(lasting, lasting_words(function, uses, is_expansion, op));
+    for (const ir::Value value : op.results) carried = std::max(carried, element_count(function.type(value).shape));
+  });
+  const int elements = next_power_of_two(static_cast<int>(held)), spread = next_power_of_two(static_cast<int>(largest));
+  // A matmul needs the registers that more threads would take.
+  const int most = holds_within(function.body, is_mma) ? std::clamp(elements / 128, 256, 1024) : 1024;
+  // Each warp repeats a loop's scalar work. But a program that reduces an expansion to many results is one of few.
+  const bool loops = holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::loop; });
+  const int results = spread > elements ? next_power_of_two(static_cast<int>(carried)) : 1;
+  const int least =
+      loops ? std::min(std::max({std::min(elements / 8, 64), elements / 16, results}), 128) : std::min(spread / 8, 128);
+  const int threads = std::clamp(std::max(elements / 32, least), warp_size, most);
+  return lasting > max_lasting_words * threads && threads < 512 && threads < most ? 2 * threads : threads;
+}
+
+}  // namespace tegula::detail::gpu

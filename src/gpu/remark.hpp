@@ -1,0 +1,18 @@
+// How one of the kernel's operations was lowered, for its author.
+#pragma once
+
+#include <string>
+#include <tegula/source_location.hpp>
+
+namespace tegula::detail::gpu {
+
+struct Remark {
+  SourceLocation where;
+  std::string subject;
+  std::string how;
+  /// If a faster way was missed.
+  std::string reason;
+  std::string remedy;
+};
+
+}  // namespace tegula::detail::gpu

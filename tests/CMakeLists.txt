@@ -6,6 +6,7 @@ set(test_environment TEGULA_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
 add_subdirectory(fakes)
 add_subdirectory(simulator)
+add_subdirectory(threads)
 add_subdirectory(operations)
 add_subdirectory(compile_fail)
 add_subdirectory(manual)
@@ -17,11 +18,11 @@ if(TEGULA_BUILD_LLM)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp fuzz/*.cpp language/*.cpp support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp
-     runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cpu/*.cpp backends/cuda/*.cpp
+     gpu/*.cpp     runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cpu/*.cpp backends/cuda/*.cpp
      backends/tileir/*.cpp backends/bundles/*.cpp bench/*.cpp kernels/*.cpp tuning/*.cpp examples/*.cpp)
 add_executable(tegula-tests ${sources})
 target_include_directories(tegula-tests PRIVATE . ${PROJECT_SOURCE_DIR})
-target_link_libraries(tegula-tests PRIVATE tegula::tegula tegula-bench-parts tegula-simulator GTest::gmock_main)
+target_link_libraries(tegula-tests PRIVATE tegula::tegula tegula-bench-parts tegula-simulator tegula-threads GTest::gmock_main)
 # The library does the work, and tests build several times faster unoptimised.
 target_compile_options(tegula-tests PRIVATE -O0)
 target_compile_definitions(tegula-tests PRIVATE TEGULA_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")

@@ -75,11 +75,12 @@ TEST_F(Dump, ATargetAddsSourceCubinAndResourcesWithoutAGpu) {
   const tg::Launch launch = fill(pieces_of(128));
   launch.sync();
   const std::vector<std::string> names = names_in(folder_);
-  ASSERT_THAT(names,
-              ElementsAre(EndsWith(".ir"), EndsWith(".sm_80.cu"), EndsWith(".sm_80.cubin"), EndsWith(".sm_80.txt")));
+  ASSERT_THAT(names, ElementsAre(EndsWith(".ir"), EndsWith(".sm_80.cu"), EndsWith(".sm_80.cubin"),
+                                 EndsWith(".sm_80.passes"), EndsWith(".sm_80.txt")));
   EXPECT_EQ(contents_of(folder_ / names[1]), launch.cuda_source("sm_80"));
   EXPECT_THAT(contents_of(folder_ / names[2]), StartsWith("\177ELF"));
-  EXPECT_THAT(contents_of(folder_ / names[3]),
+  EXPECT_THAT(contents_of(folder_ / names[3]), HasSubstr("// After assign_layouts"));
+  EXPECT_THAT(contents_of(folder_ / names[4]),
               HasSubstr("\nregisters " + std::to_string(launch.cuda_resources("sm_80").registers) + "\n"));
 }
 

@@ -2,6 +2,8 @@
 #include "bench/general/problem.hpp"
 #include "bench/session.hpp"
 #include "harness/harness.hpp"
+#include "support/text.hpp"
+#include "threads/device.hpp"
 
 namespace tests {
 namespace {
@@ -28,6 +30,40 @@ TEST(BenchGeneral, EveryTileSizeWritesAllOfTheSameResult) {
 
 TEST(BenchGeneral, EverySpellingWritesAllOfTheSameResult) {
   for (const general::Case& which : general::spelling_cases()) expect_variants_to_agree(which);
+}
+
+/// A case, a size, and a card for which it is compiled.
+class CompiledCases : public testing::TestWithParam<std::tuple<int, general::Size, const char*>> {};
+const general::Case& case_numbered(int index) {
+  const auto count = static_cast<int>(general::general_cases().size());
+  return index < count ? general::general_cases()[index] : general::spelling_cases()[index - count];
+}
+std::string name_of_case(const testing::TestParamInfo<CompiledCases::ParamType>& instance) {
+  const auto [index, size, card] = instance.param;
+  return tg::detail::identifier(case_numbered(index).name) + (size == general::Size::even ? "_even_" : "_ragged_") +
+         card;
+}
+INSTANTIATE_TEST_SUITE_P(Bench, CompiledCases,
+                         testing::Combine(testing::Range<int>(0, static_cast<int>(general::general_cases().size() +
+                                                                                  general::spelling_cases().size())),
+                                          testing::Values(general::Size::ragged, general::Size::even),
+                                          testing::Values("sm_90", "sm_80")),
+                         name_of_case);
+
+TEST_P(CompiledCases, AgreeWithTheInterpreter) {
+  const auto [index, size, card] = GetParam();
+  const general::Problem reference(case_numbered(index), tg::Device::check(), size);
+  const general::Results expected = reference.run(reference.variants()[0].launch);
+  const general::Problem problem(case_numbered(index), threads::device(card), size);
+  for (const general::Variant& variant : problem.variants()) {
+    SCOPED_TRACE(variant.name);
+    try {
+      problem.compare(problem.run(variant.launch), expected);
+    } catch (const tg::Error& error) {
+      // The tile sizes were chosen for Hopper.
+      EXPECT_THAT(error.what(), testing::HasSubstr("its tiles are too large for sm_80"));
+    }
+  }
 }
 
 TEST(BenchGeneral, AWrongOrUnwrittenElementIsFound) {

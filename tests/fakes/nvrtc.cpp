@@ -75,7 +75,9 @@ int nvrtcCompileProgram(Program* program, int count, const char* const* options)
   program->log =
       "ptxas info    : Function properties for kernel\n"
       "    8 bytes stack frame, 12 bytes spill stores, 20 bytes spill loads\n"
-      "ptxas info    : Used 24 registers\n";
+      "ptxas info    : Used ";
+  // Warps that hand registers to each other must start with many.
+  program->log += program->source.find("setmaxnreg.inc") != std::string::npos ? "168 registers\n" : "24 registers\n";
   for (int index = 0; index < count; ++index) {
     if (std::string_view(options[index]).starts_with("--gpu-architecture="))
       program->cubin = options[index] + ("\n" + program->source) + "Cuda compilation tools, release " +

@@ -8,6 +8,7 @@
 #include "runtime/launch.hpp"
 #include "support/shapes.hpp"
 #include "support/system.hpp"
+#include "threads/device.hpp"
 
 namespace tests::fuzz {
 namespace {
@@ -42,7 +43,8 @@ class Trial {
   Trial(i64 seed, tg::Device device, passes::Pipeline pipeline) : recipe_(seed), arguments_(recipe_.parameters.size()) {
     Dice dice(~seed);
     Shape grid;
-    for (int axis = 0; axis < recipe_.pieces[0].rank(); ++axis) grid.push_back(dice.pick({1, 1, 2, 3}));
+    for (int axis = 0; axis < recipe_.pieces[0].rank(); ++axis)
+      grid.push_back(recipe_.is_matmul ? dice.pick({1, 2, 2}) : dice.pick({1, 1, 2, 3}));
     for (int slot = 0; slot <= twin; ++slot) {
       const ParameterType& type = recipe_.parameters[slot];
       Shape shape = dice.shape(type.rank, 20000);
@@ -55,16 +57,22 @@ class Trial {
                           ? 1 + dice.below(20)
                           : grid[axis] * piece - (dice.chance(50) ? dice.below(static_cast<int>(piece)) : 0);
       }
+      if (slot == matrix && recipe_.is_matmul)
+        shape = {dice.pick({200, 384, 384}), dice.pick({192, 400, 400, 402, 403})};
       if (slot == twin) shape = arguments_[first_output].tensor.shape;
       if (slot <= second_output) arguments_[slot].piece = recipe_.pieces[slot];
       UntypedArray& array = arrays_.emplace_back(
-          device, type.dtype, shape, dice.chance(40) ? Arrangement::aligned : every_arrangement[dice.below(4)]);
+          device, type.dtype, shape,
+          dice.chance(recipe_.is_matmul ? 80 : 40) ? Arrangement::aligned : every_arrangement[dice.below(4)]);
       array.fill(random_integers(element_count(shape), dice.below(1000), -3, 3));
       arguments_[slot].tensor = array.data();
     }
     arguments_[small_scalar].number = dice.below(6) - 1;
     arguments_[any_scalar].number = dice.chance(50) ? dice.hostile_number() : dice.below(9);
     arguments_[seed_constant].number = seed;
+    options_.force_mma_sync = dice.chance(10), options_.clustered = dice.chance(40),
+    options_.producer_warps = dice.chance(80);
+    options_.stages = dice.pick({0, 0, 0, 1, 2, 3});
     ir::Function signature;
     signature.name = "random";
     for (const ParameterType& type : recipe_.parameters)
@@ -123,10 +131,13 @@ class Trial {
 struct Tally {
   int right = 0;
   int failed = 0;
+  int too_large = 0;
 };
 
 AssertionResult behave_alike(const Trial& tested, const Trial& reference, Tally& tally) {
   const auto failure = tested.run();
+  if (failure && failure->find("too large for sm_") != std::string::npos)
+    return ++tally.too_large, testing::AssertionSuccess();
   const auto expected = reference.run();
   const auto is_a_check = testing::Matches(testing::ContainsRegex("out of range|step is 0|assertion failed"));
   for (const auto& error : {failure, expected}) {
@@ -139,11 +150,13 @@ AssertionResult behave_alike(const Trial& tested, const Trial& reference, Tally&
 }
 
 auto is_refused_for_a_check() {
-  return testing::ContainsRegex("is always out of range|: (assertion failed|range: the step is 0)");
+  return testing::ContainsRegex("is always out of range|too large for sm_|: (assertion failed|range: the step is 0)");
 }
 
 void report(const Tally& tally) {
-  std::printf("%d kernels agreed in value, and %d in failing\n", tally.right, tally.failed);
+  std::printf("%d kernels agreed in value, and %d in failing; %d were too large\n", tally.right, tally.failed,
+              tally.too_large);
+  EXPECT_LE(tally.too_large, 1 + tally.right / 50) << "the generator has drifted";
   if (tally.right + tally.failed < 100) return;
   EXPECT_GT(tally.right, tally.failed) << "the generator has drifted";
   EXPECT_GT(tally.failed, tally.right / 20) << "the generator has drifted";
@@ -173,6 +186,7 @@ TEST(Proofs, AWrongOneIsCaught) {
 }
 
 TEST_P(RandomKernels, AgreeWithTheInterpreter) {
+  if (is_thread_ir()) GTEST_SKIP() << "RandomKernelsAsThreads runs them";
   Tally tally;
   for (auto [seed, end] = seeds(GetParam() == "cuda" || is_tile_ir() ? 40 : 12); seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
@@ -187,6 +201,24 @@ TEST_P(RandomKernels, AgreeWithTheInterpreter) {
     }
   }
   report(tally);
+}
+
+TEST(RandomKernelsAsThreads, AgreeWithTheInterpreterAndReachEveryLowering) {
+  Tally tally;
+  threads::lowerings_reached().clear();
+  for (auto [seed, end] = seeds(200); seed < end; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const Trial trial(seed, threads::device(seed % 4 == 0 ? "sm_80" : "sm_90"), passes::optimise);
+    EXPECT_TRUE(behave_alike(trial, {seed, tg::Device::check(), without_proofs}, tally));
+  }
+  report(tally);
+  if (environment("TEGULA_FUZZ_SEEDS")) return;
+  for (const auto& [lowering, count] : threads::lowerings_reached()) {
+    std::printf("%4d %s\n", count, lowering.c_str());
+    // Random kernels are safe, and print nothing.
+    const bool is_expected = !contains(std::array<std::string, 3>{"inline_ptx", "assume", "print"}, lowering);
+    EXPECT_EQ(count > 0, is_expected) << lowering;
+  }
 }
 
 TEST(ChainedRandomKernels, CompileForAGpu) {

@@ -47,6 +47,11 @@ class Generator {
   Variable combined(const Shape& shape, int depth);
   Variable product(Variable sums, const Shape& shape, int depth);
 
+  // matmuls.cpp
+  /// An operand for iteration `step` of a loop along its axis `inner`.
+  Variable factor(const Shape& shape, int inner, Variable step);
+  void matmul_loop();
+
   // statements.cpp
   void block(int depth, int statements);
   void scope(const std::function<void()>& body);

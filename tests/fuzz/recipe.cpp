@@ -23,17 +23,21 @@ i64 Dice::hostile_number() {
       {-1, -2, 127, 256, 2'000'000'000, INT32_MAX, INT32_MIN, i64{1} << 32, i64{1} << 58, INT64_MAX, INT64_MIN});
 }
 
-Recipe::Recipe(u64 seed) : dice(seed), hostility(dice.pick({0, 0, 3, 20})) {
-  const int rank = dice.pick({1, 2, 2, 3});
+Recipe::Recipe(u64 seed) : dice(seed), hostility(dice.pick({0, 0, 3, 20})), is_matmul(seed % 3 == 2) {
+  const int rank = is_matmul ? 2 : dice.pick({1, 2, 2, 3});
   pieces[0] = dice.shape(rank, dice.chance(10) ? 2048 : 512);
+  if (is_matmul)
+    pieces[0] = {dice.pick({16, 32, 40, 64, 64, 128, 128, 128, 192}), dice.pick({8, 24, 64, 64, 128, 128, 192})};
   pieces[1] = dice.shape(rank, 256);
   if (dice.chance(50)) pieces[1].push_back(tegula::whole);
   const DType sums = dice.pick({DType::i32, DType::u64, DType::f32, DType::i16, DType::f64});
   DType factors = dice.chance(70) ? dice.pick({DType::bf16, DType::f16}) : dice.dtype();
   if (factors == DType::e2m1 || factors == DType::e8m0) factors = DType::e4m3;  // mma takes neither
-  parameters = {{ParameterKind::out, dice.dtype(), rank},
+  if (is_matmul && dice.chance(40)) factors = dice.pick({DType::f32, DType::f32, DType::i8, DType::e4m3, DType::f64});
+  parameters = {{ParameterKind::out,
+                 is_matmul ? dice.pick({DType::f32, DType::bf16, DType::bf16, DType::i32}) : dice.dtype(), rank},
                 {ParameterKind::out, dice.dtype(), pieces[1].rank()},
-                {ParameterKind::atomic, sums, 1 + dice.below(2)},
+                {ParameterKind::atomic, is_matmul ? DType::f32 : sums, is_matmul ? 2 : 1 + dice.below(2)},
                 {ParameterKind::in, dice.dtype(), 1},
                 {ParameterKind::in, factors, 2},
                 {ParameterKind::in, dice.dtype(), 3},

@@ -20,6 +20,19 @@ Generator::Generator(std::span<const u64> numbers)
 
 void Generator::kernel() {
   const Shape& piece = recipe_.pieces[0];
+  if (recipe_.is_matmul) {
+    tiles_.push_back({trace::full(DType::i32, piece, Literal(0), here()), DType::i32, piece});
+    matmul_loop();
+    Variable result = tiles_.back().variable;
+    if (dice_.chance(15)) {
+      const trace::Tiling tiles = trace::tiled(trace::parameter(shared_sums), piece, 0, here());
+      trace::atomic_tile(atomic_, tiles, tamed(result, DType::f32), position(tiles), here());
+    }
+    if (dice_.chance(30) && element_count(piece) <= 4096)
+      result = apply(OpCode::add, DType::i32, {result, tile(DType::i32, piece, 1)});
+    if (dice_.chance(20)) block(1, 1);
+    return trace::store_piece(trace::parameter(first_output), cast(result, dtype_of(first_output)), here());
+  }
   const DType dtype = dice_.dtype();
   tiles_.push_back({tile(dtype, piece, 1), dtype, piece});
   block(2, 1 + dice_.below(2));
@@ -81,7 +94,7 @@ void Generator::write() {
 void Generator::update() {
   const trace::Parameter parameter = trace::parameter(shared_sums);
   const DType dtype = dtype_of(shared_sums);
-  const Shape shape = dice_.shape(rank_of(shared_sums), 256);
+  const Shape shape = dice_.shape(rank_of(shared_sums), 1024);
   const Variable value = tamed(tile(DType::i32, shape, 1), dtype);
   if (dice_.chance(50)) {
     const trace::Tiling tiles = tiling(shared_sums, shape);
@@ -105,18 +118,7 @@ void Generator::loop(int depth) {
           running, apply(OpCode::bit_and, DType::boolean, {on_indices(OpCode::less, trips, Literal(3)), condition(1)}));
     });
   }
-  if (form == 1) {  // the loop that a matrix product has
-    const Shape shape{dice_.pick({5, 32, 64, 64, 128}), dice_.pick({8, 16, 24, 32})};
-    const DType dtype = ir::accumulator_of(dtype_of(matrix) == DType::boolean ? DType::f16 : dtype_of(matrix));
-    Variable sums = trace::full(dtype, shape, Literal(0), here());
-    const u64 scope =
-        trace::open_loop(Literal(0), on_indices(OpCode::remainder, integer(1), Literal(11)), Literal(1), here());
-    repeat(scope, [&] {
-      integers_.push_back(trace::loop_index(scope));
-      trace::assign(sums, product(sums, shape, 1));
-    });
-    return tiles_.push_back({cast(sums, DType::i32), DType::i32, shape});
-  }
+  if (form == 1) return matmul_loop();
   // The loop's own index picks tiles, between bounds that are often just inside or outside the tensor.
   const trace::Tiling tiles = trace::tiled(trace::parameter(vector), dice_.shape(1, 64), 0, here());
   const Variable count = trace::tile_count(tiles, 0, here());
@@ -133,14 +135,19 @@ void Generator::loop(int depth) {
                    on_indices(OpCode::minimum, begin, on_indices(OpCode::subtract, begin, Literal(4))));
   end =
       on_indices(OpCode::minimum, end, on_indices(OpCode::maximum, begin, on_indices(OpCode::add, begin, Literal(4))));
+  const OpCode combiner = dice_.pick({OpCode::add, OpCode::maximum});
+  Variable total = trace::declare(DType::i32, Literal(1), here());
   const u64 scope = trace::open_loop(begin, end, step, here());
   repeat(scope, [&] {
     integers_.push_back(trace::loop_index(scope));
-    if (dice_.chance(70))
-      tiles_.push_back(
-          {trace::load_tile(tiles, std::array{Operand(integers_.back())}, here()), dtype_of(vector), tiles.tile});
+    const Variable loaded = trace::load_tile(tiles, std::array{Operand(integers_.back())}, here());
+    if (dice_.chance(70)) tiles_.push_back({loaded, dtype_of(vector), tiles.tile});
+    const int axis = 0;
+    trace::assign(total, apply(combiner, DType::i32,
+                               {total, trace::reduce(combiner, cast(loaded, DType::i32), {&axis, 1}, false, here())}));
     statement(depth - 1);
   });
+  if (dice_.chance(50)) tiles_.push_back({total, DType::i32, {}});
 }
 
 void Generator::branch(int depth) {

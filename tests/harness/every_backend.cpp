@@ -2,12 +2,14 @@
 #include "harness/harness.hpp"
 #include "simulator/device.hpp"
 #include "support/system.hpp"
+#include "threads/device.hpp"
 
 namespace tests {
 
 bool has_tileiras() { return tg::detail::tileir::Assembler::is_present(); }
 
 tg::Device OnEveryBackend::device() {
+  if (is_thread_ir()) return threads::device("sm" + GetParam().substr(GetParam().find('_')));
   if (GetParam().starts_with("tilesim_")) return simulator::device("sm" + GetParam().substr(GetParam().find('_')));
   return GetParam() == "tilesim" ? simulator::device()
                                  : tg::Device::named(GetParam() == "nvrtc" ? "check" : GetParam());

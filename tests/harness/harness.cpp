@@ -4,9 +4,11 @@
 #include <map>
 #include <random>
 
+#include "backends/cuda/generate.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "ir/number.hpp"
 #include "runtime/buffer.hpp"
+#include "runtime/launch.hpp"
 
 namespace tests {
 namespace {
@@ -31,6 +33,19 @@ std::vector<std::byte> bytes_of(const std::shared_ptr<Buffer>& buffer) {
 void overwrite(const std::shared_ptr<Buffer>& buffer, const std::vector<std::byte>& bytes) {
   const TensorData to = all_of(buffer);
   tg::detail::sync(transfer::copy(to, all_of(buffer_of(to.device(), bytes))));
+}
+
+std::string gpu_ir_after(std::string_view pass, const tg::Launch& launch, std::string_view target,
+                         std::initializer_list<int> late) {
+  PreparedLaunch prepared = prepare(launch);
+  for (const int argument : late) prepared.facts.late_inputs |= 1U << (argument - 1);
+  std::string found;
+  cuda::generate(prepared.kernel->function(), prepared.facts, cuda::Target::named(target),
+                 [&](std::string_view name, const std::string& printed) {
+                   if (name == pass) found = printed;
+                 });
+  EXPECT_FALSE(found.empty()) << "there is no pass " << pass;
+  return found;
 }
 
 bool has_nvrtc() {

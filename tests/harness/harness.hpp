@@ -43,27 +43,34 @@ std::string error_of(const std::function<void()>& action);
 Numbers random_numbers(i64 count, int seed, double low = -1, double high = 1);
 Numbers random_integers(i64 count, int seed, int low, int high);
 
-/// Each test runs six times. `check` interprets. `nvrtc` also compiles each kernel for sm_90 and sm_80, and needs no
-/// GPU. `tilesim` lowers it to Tile IR and simulates that. It, `cpu`, `cuda` and `tileir` run there, and again on a
-/// copy on `check`, and compare every byte of the tensors' buffers.
+#define TEGULA_EVERY_BACKEND "check", "nvrtc", "cpu", "cuda", "threads_90", "threads_80", "tilesim", "tileir"
+
+/// Each test runs once for each of those. `check` interprets. `nvrtc` also compiles each kernel for sm_90 and sm_80,
+/// and needs no GPU. `threads_90` and `threads_80` interpret what the GPU compiler makes for those cards, and `tilesim`
+/// simulates Tile IR. All but the first two run again on a copy on `check`, and compare every byte of the buffers.
 class OnEveryBackend : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
   static tg::Device device();
+  static bool is_thread_ir() { return GetParam().starts_with("threads"); }
   static bool is_tile_ir() { return GetParam().starts_with("tile"); }
   /// `tolerance` is for the comparison between back ends.
   static void run(const tg::Launch& launch, Tolerance tolerance = {});
 };
 
-#define SUITE_ON_EVERY_BACKEND(Suite)                                                                        \
-  class Suite : public tests::OnEveryBackend {};                                                             \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("check", "nvrtc", "cpu", "cuda", "tilesim", "tileir"), \
+#define SUITE_ON_EVERY_BACKEND(Suite)                                        \
+  class Suite : public tests::OnEveryBackend {};                             \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values(TEGULA_EVERY_BACKEND), \
                            [](const auto& instance) { return instance.param; })
 
 /// Runs a suite once more, on the Tile IR of a card for which it is lowered otherwise.
 #define ALSO_SIMULATED_FOR(sm, Suite)                                      \
   INSTANTIATE_TEST_SUITE_P(Sm##sm, Suite, testing::Values("tilesim_" #sm), \
                            [](const auto& instance) { return instance.param; })
+
+/// The GPU compiler's IR after that pass. `late` counts from 1 the inputs that earlier kernels may still be writing.
+std::string gpu_ir_after(std::string_view pass, const tg::Launch& launch, std::string_view target = "sm_90",
+                         std::initializer_list<int> late = {});
 
 /// A new buffer with these bytes, and all of a buffer's bytes.
 std::shared_ptr<tg::detail::Buffer> buffer_of(tg::Device device, const std::vector<std::byte>& bytes);

@@ -16,9 +16,9 @@ class LibraryTest : public OnEveryBackend {
   static void run(const tg::Operation<>& operation);
 };
 
-#define LIBRARY_SUITE(Suite)                                                                                 \
-  class Suite : public tests::LibraryTest {};                                                                \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("check", "nvrtc", "cpu", "cuda", "tilesim", "tileir"), \
+#define LIBRARY_SUITE(Suite)                                                 \
+  class Suite : public tests::LibraryTest {};                                \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values(TEGULA_EVERY_BACKEND), \
                            [](const auto& instance) { return instance.param; })
 
 /// One rounding to the type, and what f32 arithmetic loses on the way.

@@ -13,7 +13,7 @@ using enum Arrangement;
 class Mma : public OnEveryBackend {
  protected:
   static void run(const tg::Launch& launch, Tolerance tolerance = {}) {
-    if (GetParam() == "cuda") {
+    if (GetParam() == "cuda" || GetParam() == "threads_90") {
       for (const tg::LaunchOptions options : {tg::LaunchOptions{.force_mma_sync = true}, {.clustered = true}}) {
         SCOPED_TRACE(options.clustered ? "clustered" : "mma.sync");
         OnEveryBackend::run(copy_to(device(), launch).with(options), tolerance);
@@ -22,7 +22,7 @@ class Mma : public OnEveryBackend {
     OnEveryBackend::run(launch, tolerance);
   }
 };
-INSTANTIATE_TEST_SUITE_P(On, Mma, testing::Values("check", "nvrtc", "cpu", "cuda", "tilesim", "tileir"),
+INSTANTIATE_TEST_SUITE_P(On, Mma, testing::Values(TEGULA_EVERY_BACKEND),
                          [](const auto& instance) { return instance.param; });
 
 Numbers product(const Numbers& a, const Numbers& b, i64 rows, i64 columns) {
@@ -97,7 +97,7 @@ TEST_P(Mma, TilesOfAnyExtentWork) {
 }
 
 TEST_P(Mma, ABlockRunsSeveralProgramsAndReusesItsRing) {
-  if (GetParam() == "tilesim") GTEST_SKIP() << "too large to simulate";
+  if (GetParam() == "tilesim" || is_thread_ir()) GTEST_SKIP() << "too large to simulate";
   if (GetParam() == "tileir" && !has_tileiras()) GTEST_SKIP() << "what is not simulated is not bundled";
   check_matmul<bf16, bf16>(device(), {{2500, 1100, 80}, {64, 32, 16}}, run);
   check_matmul<bf16, bf16>(device(), {{2300, 1096, 24}, {128, 64, 64}}, run);
@@ -106,7 +106,7 @@ TEST_P(Mma, ABlockRunsSeveralProgramsAndReusesItsRing) {
 TEST_P(Mma, ATileThatFillsSharedMemoryRunsWithoutOverlap) {
   check_matmul<bf16, bf16>(device(), {{130, 260, 600}, {128, 128, 256}}, [](const tg::Launch& launch, Tolerance) {
     if (GetParam() == "nvrtc") {
-      EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr("Ring<1,"));
+      EXPECT_THAT(launch.explain("sm_90"), testing::HasSubstr("a pipeline of 1 stage"));
     }
     run(launch);
   });
@@ -343,7 +343,7 @@ TEST_P(Mma, ABatchOfOneGoesToTheTensorCores) {
   const tg::Launch launch = square(c.partition({1, 64, 64}), x.view());
   run(launch);
   EXPECT_THAT(c.values(), testing::Each(257));
-  EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr("wgmma_f16_n64"));
+  EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr("wgmma.mma_async"));
 }
 
 TEST_P(Mma, AMaskIsSkippedOnlyWhereItCutsNothingThoughItsSumsWrap) {
@@ -370,7 +370,7 @@ TEST_P(Mma, AMaskIsSkippedOnlyWhereItCutsNothingThoughItsSumsWrap) {
     }
   }
   EXPECT_TRUE(agree(c.values(), expected));
-  EXPECT_THAT(launch.cuda_source("sm_90"), testing::ContainsRegex("if \\(s[0-9]+\\) \\{"));
+  EXPECT_THAT(gpu_ir_after("canonicalise", launch), testing::HasSubstr("branch"));
 }
 
 TEST_P(Mma, AWarpSkipsAChoiceThatNoneOfItsRowsMakesUnlessWarpsMustMeet) {
@@ -393,7 +393,7 @@ TEST_P(Mma, AWarpSkipsAChoiceThatNoneOfItsRowsMakesUnlessWarpsMustMeet) {
     std::fill_n(expected.begin(), 64, 64 * 64);
     std::fill_n(expected.begin() + i64{40} * 64, 64, axis == 1 ? 63 * 128 : 62 * 128 + 64 * 64);
     EXPECT_TRUE(agree(c.values(), expected));
-    EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr(axis == 1 ? "if (in_any_lane(" : "if (true)"));
+    EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr(axis == 1 ? "= __any_sync(" : "if (true)"));
   }
 }
 
@@ -426,6 +426,52 @@ TEST_P(Mma, FlashAttentionComesFromTheSameRules) {
     run(examples::attention<bf16>(out.partition({1, block, size}), q.view(), k.view(), v.view(), block), tolerance);
     EXPECT_TRUE(agree(out.values(), attend(q.values(), k.values(), v.values(), 300, size), tolerance));
   }
+}
+
+TEST_P(Mma, ACastToTf32RoundsAlikeWhetherACopyOrAThreadDoesIt) {
+  const tg::Kernel rounded{
+      "rounded", [](tg::Out<float, 2> c, tg::In<float, 2> a, tg::In<float, 2> b) {
+        c.store(tg::mma(tg::cast<tg::tf32>(a.load_like(c)), tg::transpose(tg::cast<tg::tf32>(b.load_like(c)))));
+      }};
+  // Ties that go down and up to even, their neighbours, and what rounds to infinity.
+  const std::vector<std::pair<double, double>> roundings{
+      {0x1.002p0, 1},         {0x1.006p0, 0x1.008p0},      {0x1.002002p0, 0x1.004p0},
+      {-0x1.002p0, -1},       {0x1.005ffep0, 0x1.004p0},   {0x1.fffffep127, infinity},
+      {-infinity, -infinity}, {not_a_number, not_a_number}};
+  Numbers left(64 * 64), right(64 * 64);
+  for (std::size_t row = 0; row < roundings.size(); ++row) left[64 * row] = roundings[row].first;
+  for (int row = 0; row < 64; ++row) right[64 * row] = 1;
+  const Array<float> c(device(), {64, 64}), a(device(), {64, 64}, left), b(device(), {64, 64}, right);
+  run(rounded(c.partition({64, 64}), a.view(), b.view()));
+  for (std::size_t row = 0; row < roundings.size(); ++row)
+    EXPECT_TRUE(agree({c.values()[64 * row]}, {roundings[row].second})) << row;
+}
+
+TEST_P(Mma, AnOperandInRegistersLastsThroughALoopWithAnotherMatmul) {
+  const tg::Kernel chain{
+      "chain", [](tg::Out<float, 2> c, tg::In<float, 2> q, tg::In<float, 2> k, tg::In<float, 2> v) {
+        const auto query = tg::cast<tg::tf32>(tg::transpose(q.tiled({32, 64}).load(0, 0)));
+        auto sum = tg::zeros<float>(c.tile_shape());
+        for (auto j : tg::range(3)) {
+          const auto scores = tg::mma(query, tg::cast<tg::tf32>(tg::transpose(k.tiled({64, 32}).load(j, 0))));
+          sum = tg::mma(tg::cast<tg::tf32>(scores), tg::cast<tg::tf32>(v.tiled({64, 128}).load(j, 0)), sum);
+        }
+        c.store(sum);
+      }};
+  const Numbers queries = random_integers(32 * 64, 1, -2, 2), keys = random_integers(192 * 32, 2, -2, 2),
+                values = random_integers(192 * 128, 3, -2, 2);
+  Numbers scores(64 * 192);
+  for (int at = 0; at < 64 * 192 * 32; ++at)
+    scores[at / 32] += queries[at % 32 * 64 + at / 32 / 192] * keys[at % (192 * 32)];
+  const Array<float> c(device(), {64, 128}), q(device(), {32, 64}, queries), k(device(), {192, 32}, keys),
+      v(device(), {192, 128}, values);
+  const tg::Launch launch = chain(c.partition({64, 128}), q.view(), k.view(), v.view());
+  run(launch);
+  EXPECT_TRUE(agree(c.values(), product(scores, values, 64, 128)));
+  const std::string copied = gpu_ir_after("copy_invariant_operands", launch),
+                    before = gpu_ir_after("lower_to_threads", launch);
+  EXPECT_THAT(copied, testing::ContainsRegex("pin %[0-9]+ count 1"));
+  EXPECT_THAT(before, testing::Not(testing::ContainsRegex("pin %[0-9]+ count 1")));
 }
 
 }  // namespace

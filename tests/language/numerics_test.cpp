@@ -132,5 +132,28 @@ TEST_P(Numerics, RandomNumbersArePhiloxOfTheSeedAndCounter) {
   EXPECT_TRUE(agree({moment(1), moment(2), moment(4) / 3}, {0, 1, 1}, {0.05, 0.03}));
 }
 
+TEST_P(Numerics, ARowDividedByOneNumberIsExactlyRounded) {
+  const tg::Kernel share{"share", [](tg::Out<float, 2> z, tg::In<float, 2> x, tg::In<float, 2> by) {
+                           z.store(x.load_like(z) / by.tiled({1, 1}).load(z.index(0), 0));
+                         }};
+  Numbers divisors = random_numbers(40, 1, 0.5, 100);
+  divisors.insert(divisors.end(), {3, -3, 0x1.fffffep0, 0x1.000002p0, 0x1p-40, 0x1.8p39, 1e-38, 1e-42, 3e38, 0,
+                                   infinity, not_a_number});
+  const i64 rows = std::ssize(divisors), width = 1024;
+  Numbers dividends = random_numbers(rows * width, 2, -4, 4), expected;
+  const Numbers odd{0.0, -0.0, 0x1.3p-78, 0x1.fffffep77, 1e-30, 1e-44, 3e38, infinity, not_a_number};
+  for (i64 i = 0; i < rows * width; ++i) {
+    if (i % 101 == 0) dividends[i] = odd[i % odd.size()];
+    expected.push_back(static_cast<float>(dividends[i]) / static_cast<float>(divisors[i / width]));
+  }
+  const Array<float> z(device(), {rows, width}), x(device(), {rows, width}, dividends),
+      by(device(), {rows, 1}, divisors);
+  run(share(z.partition({1, width}), x.view(), by.view()));
+  const Numbers got = z.values();
+  EXPECT_TRUE(agree(got, expected));
+  for (std::size_t i = 0; i < got.size(); ++i)
+    ASSERT_TRUE(got[i] != 0 || std::signbit(got[i]) == std::signbit(expected[i])) << i;
+}
+
 }  // namespace
 }  // namespace tests

@@ -25,7 +25,7 @@ class RaggedRows : public OnEveryBackend {
   static double number_of(void (*body)(Z, X), const Numbers& input) { return result_of(body, input)[0]; }
 };
 class Padding : public RaggedRows {};
-INSTANTIATE_TEST_SUITE_P(On, Padding, testing::Values("check", "nvrtc", "cpu", "cuda", "tilesim", "tileir"),
+INSTANTIATE_TEST_SUITE_P(On, Padding, testing::Values(TEGULA_EVERY_BACKEND),
                          [](const auto& instance) { return instance.param; });
 
 Row first_four(const X& x) { return x.tiled({4}).load(0); }

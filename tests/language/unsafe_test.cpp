@@ -192,7 +192,7 @@ TEST_P(Unsafe, InlinePtxRunsOnAGpuAndItsEquivalentElsewhere) {
   run(launch);
   EXPECT_TRUE(agree(z.values(), {3, -6, 1.5}));
   EXPECT_THAT(launch.cuda_source("sm_90"), testing::HasSubstr("cvt.f32.f16 wide"));
-  if (GetParam() == "check" || GetParam() == "cpu") return;
+  if (GetParam() == "check" || GetParam() == "cpu" || is_thread_ir()) return;
   const tg::Kernel hostile{
       "hostile", [](tg::Out<float, 1> out) {
         out.store(unsafe::inline_ptx(

@@ -2,11 +2,13 @@
 #include <atomic>
 #include <latch>
 #include <list>
+#include <set>
 #include <thread>
 
 #include "backends/cuda/compile.hpp"
 #include "fakes/surroundings.hpp"
 #include "runtime/disk_cache.hpp"
+#include "runtime/launch.hpp"
 #include "support/hash.hpp"
 #include "support/once_map.hpp"
 
@@ -240,29 +242,34 @@ TEST_F(DiskCacheFolder, ABadSizeIsAnError) {
 
 class Compiling : public WithFakes {};
 
-std::atomic<int> traces = 0;
 const tg::Kernel counted{"counted", [](tg::Out<float, 1> z, tg::Const<int> value, tg::Scalar<int> extra) {
-                           ++traces;
                            std::this_thread::sleep_for(20ms);
                            z.store(tg::cast<float>(extra + value));
                          }};
 
 TEST_F(Compiling, ManyThreadsShareOneTraceAndOneCompile) {
   if (passed_to_child({{"TEGULA_CACHE_MB", "0"}})) return;
-  on_many_threads([](int thread) {
+  std::mutex mutex;
+  std::set<const void*> traces;
+  const auto run = [&](const tg::Launch& launch) {
+    launch.sync();
+    const std::scoped_lock lock(mutex);
+    traces.insert(tg::detail::prepare(launch).kernel);
+  };
+  on_many_threads([&](int thread) {
     // Neither the tensor's length nor a Scalar is part of the key.
     auto z = tg::Tensor<float>::zeros(tg::Device::cuda(), {128 * (thread + 1)});
-    counted(z.partition({128}), 1, thread).sync();
+    run(counted(z.partition({128}), 1, thread));
   });
-  EXPECT_EQ(traces, 1);
+  EXPECT_EQ(traces.size(), 1);
   EXPECT_EQ(compilation_count(), 1);
   EXPECT_THAT(names_in(std::getenv("TEGULA_CACHE_DIR")), IsEmpty());
 
   auto z = tg::Tensor<float>::zeros(tg::Device::cuda(), {128});
-  counted(z.partition({128}), 2, 0).sync();
-  counted(z.partition({64}), 2, 0).sync();
-  counted(z.partition({128}), 1, 0).sync();
-  EXPECT_EQ(traces, 3);
+  run(counted(z.partition({128}), 2, 0));
+  run(counted(z.partition({64}), 2, 0));
+  run(counted(z.partition({128}), 1, 0));
+  EXPECT_EQ(traces.size(), 3);
   EXPECT_EQ(compilation_count(), 3);
 }
 

@@ -37,16 +37,25 @@ TEST_F(Codegen, AddMovesSixteenBytesAtATimeUnlessAViewIsUnaligned) {
   const auto x = tensor({4097});
   const auto aligned = x.slice(0, 0, 4096);
   const std::string wide = clean_kernel(examples::add<bf16>(z.partition({1024}), aligned, aligned));
-  EXPECT_THAT(wide, testing::AllOf(HasSubstr("load<8>"), HasSubstr("store<8>"), Not(HasSubstr("load<1>"))));
+  EXPECT_THAT(wide,
+              testing::AllOf(HasSubstr("ld.global.nc.v4.u32"), HasSubstr("st.global.v4.u32"), Not(HasSubstr(".u16"))));
   EXPECT_THAT(wide, testing::ContainsRegex("#line [0-9]+ \".*kernels.hpp\""));
   EXPECT_THAT(clean_kernel(examples::add<bf16>(z.partition({1024}), aligned, x.slice(0, 1, 4097))),
-              HasSubstr("load<1>"));
+              HasSubstr("ld.global.nc.u16"));
+}
+
+TEST_F(Codegen, AccessesAreMaskedOnlyIfSomeTileCrossesAnEdge) {
+  const auto add = [](i64 count) {
+    return clean_kernel(examples::add<bf16>(tensor({count}).partition({1024}), tensor({count}), tensor({count})));
+  };
+  EXPECT_THAT(add(4096), Not(HasSubstr("@p")));
+  EXPECT_THAT(add(4000), HasSubstr("@p"));
 }
 
 TEST_F(Codegen, SoftmaxKeepsItsRowInRegisters) {
   auto y = tensor({8, 4096});
   const tg::Launch launch = examples::softmax<bf16>(y.partition({1, 4096}), tensor({8, 4096}));
-  EXPECT_THAT(clean_kernel(launch), testing::AllOf(HasSubstr("load<8>"), HasSubstr("shuffle_xor")));
+  EXPECT_THAT(clean_kernel(launch), testing::AllOf(HasSubstr("ld.global.nc.v4.u32"), HasSubstr("shuffle_xor")));
   EXPECT_LE(launch.cuda_resources("sm_90").shared_bytes, 1024);
 }
 
@@ -54,32 +63,56 @@ TEST_F(Codegen, MatmulIsAPipelineOfTmaAndWgmmaWithBStoredEitherWay) {
   auto c = tensor({512, 512});
   const auto operand = tensor({512, 512});
   for (const auto& b : {operand.view(), operand.permute({1, 0})}) {
-    const tg::Launch launch = examples::matmul<bf16>(c.partition({128, 256}), operand, b, 64);
-    const std::string kernel = clean_kernel(launch);
-    for (const char* part : {"Ring<4,", "tma_load(", "wgmma_bf16_n256", "wgmma_wait<1>", "epilogue.store<64>"}) {
+    const std::string kernel = clean_kernel(examples::matmul<bf16>(c.partition({128, 256}), operand, b, 64));
+    for (const char* part : {"tensor.2d.shared::cluster.global", "m64n256k16.f32.bf16.bf16",
+                             "wait_group.sync.aligned 1", "tensor.2d.global.shared"})
       EXPECT_THAT(kernel, HasSubstr(part));
-    }
-    for (const char* part : {"check_index", "barrier<", " load<"}) EXPECT_THAT(kernel, Not(HasSubstr(part)));
-    EXPECT_THAT(launch.cuda_source("sm_90"), HasSubstr("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16"));
+    for (const char* part : {"failure", "bar.sync 1,", "ld.global"}) EXPECT_THAT(kernel, Not(HasSubstr(part)));
   }
 }
 
-TEST_F(Codegen, AnOperandThatTmaCannotAddressStillReachesTheTensorCores) {
-  auto c = tensor({255, 255});
-  const auto operand = tensor({255, 255});
-  const std::string kernel = clean_kernel(examples::matmul<bf16>(c.partition({128, 128}), operand, operand, 64));
-  EXPECT_THAT(kernel, testing::AllOf(HasSubstr("wgmma_bf16"), Not(HasSubstr("tma_load"))));
+TEST_F(Codegen, AnOperandThatTmaCannotAddressStillReachesTheTensorCoresAndTheUserIsToldWhy) {
+  auto c = tensor({254, 254});
+  const auto operand = tensor({254, 254});
+  const tg::Launch launch = examples::matmul<bf16>(c.partition({128, 128}), operand, operand, 64);
+  EXPECT_THAT(launch.cuda_source("sm_90"),
+              testing::AllOf(HasSubstr("wgmma.mma_async"), Not(HasSubstr("cp.async.bulk"))));
+  const std::string told = launch.explain("sm_90");
+  EXPECT_THAT(told, testing::ContainsRegex(
+                        "kernels.hpp:[0-9]+: load of bf16.128, 64., argument 2: asynchronous copies, 4 bytes"));
+  EXPECT_THAT(told, testing::ContainsRegex("kernels.hpp:[0-9]+: mma of [^\n]*tensor cores"));
+  EXPECT_THAT(told, HasSubstr("To mend that, pad the tensor's rows"));
+  EXPECT_THAT(told,
+              testing::ContainsRegex("[0-9]+ registers each, [0-9]+ bytes spilled, [0-9]+ bytes of shared memory"));
+  const auto even = tensor({256, 256});
+  EXPECT_THAT(examples::matmul<bf16>(tensor({256, 256}).partition({128, 128}), even, even, 64).explain("sm_90"),
+              Not(HasSubstr("Slower")));
 }
 
-TEST_F(Codegen, AttentionPassesItsWeightsFromOneProductToTheNextInRegisters) {
+TEST_F(Codegen, AttentionPassesItsWeightsFromOneMatmulToTheNextInRegisters) {
   auto out = tensor({2, 512, 128});
   const auto x = tensor({2, 512, 128});
   const std::string kernel = clean_kernel(examples::attention<bf16>(out.partition({1, 128, 128}), x, x, x, 128));
-  for (const char* part :
-       {"wgmma_bf16_n128_nn", "wgmma_bf16_n128_rt", "ring2.wait()", "turns.take()", "epilogue.store"}) {
-    EXPECT_THAT(kernel, HasSubstr(part));
-  }
-  EXPECT_THAT(kernel, Not(HasSubstr("barrier<")));
+  EXPECT_THAT(kernel,
+              testing::AllOf(HasSubstr("bar.arrive"), Not(HasSubstr("bar.sync 1,")), Not(HasSubstr("ld.shared"))));
+}
+
+TEST_F(Codegen, NeitherASumOfMatmulsNorItsHalvesNorALongLoopSpill) {
+  const tg::Kernel halves{"halves", [](tg::Out<bf16, 2> c, tg::In<bf16, 2> a) {
+                            auto sum = tg::zeros<float>({128, 256});
+                            for (auto k : tg::range(8))
+                              sum += tg::mma(a.tiled({128, 64}).load(0, k), a.tiled({64, 256}).load(k, 0));
+                            c.store(tg::cast<bf16>(tg::extract(sum, {128, 128}, tg::indices(0, 0)) *
+                                                   tg::extract(sum, {128, 128}, tg::indices(0, 1))));
+                          }};
+  EXPECT_THAT(clean_kernel(halves(tensor({128, 128}).partition({128, 128}), tensor({512, 512}))),
+              Not(HasSubstr("ld.shared")));
+  const tg::Kernel scalars{"scalars", [](tg::Out<float, 1> z, tg::In<float, 1> x) {
+                             auto value = z.load();
+                             for (auto i : tg::range(500)) value = value * x.gather(i) + 1;
+                             z.store(value);
+                           }};
+  clean_kernel(scalars(tensor<float>({1024}).partition({1024}), tensor<float>({500})));
 }
 
 TEST_F(Codegen, OtherArchitecturesGetCodeOfTheirOwn) {
@@ -87,25 +120,21 @@ TEST_F(Codegen, OtherArchitecturesGetCodeOfTheirOwn) {
   const auto x = tensor({256, 256});
   for (const char* target : {"sm_80", "sm_86", "sm_89", "sm_100", "sm_120"}) {
     EXPECT_THAT(clean_kernel(examples::matmul<bf16>(c.partition({128, 128}), x, x, 32), target),
-                testing::AllOf(HasSubstr("copy_tile<"), HasSubstr("mma_sync_bf16"), Not(HasSubstr("wgmma"))));
-    EXPECT_THAT(clean_kernel(examples::softmax<bf16>(c.partition({4, 256}), x), target), HasSubstr("load<8>"));
+                testing::AllOf(HasSubstr("cp.async.cg"), HasSubstr("mma.sync"), Not(HasSubstr("wgmma"))));
+    EXPECT_THAT(clean_kernel(examples::softmax<bf16>(c.partition({4, 256}), x), target),
+                HasSubstr("ld.global.nc.v4.u32"));
   }
 }
 
 TEST_F(Codegen, OptionsChooseThePipelineAndAClusterWhereTheGridAllowsOne) {
   const auto x = tensor({512, 512});
   const auto source = [&](i64 rows, const tg::LaunchOptions& options) {
-    const std::string all =
-        examples::matmul<bf16>(tensor({rows, 512}).partition({128, 256}), x, x, 64).with(options).cuda_source("sm_90");
-    return all.substr(all.find("extern \"C\""));
+    return clean_kernel(examples::matmul<bf16>(tensor({rows, 512}).partition({128, 256}), x, x, 64).with(options));
   };
-  EXPECT_THAT(source(512, {.force_mma_sync = true}),
-              testing::AllOf(HasSubstr("mma_sync_bf16"), Not(HasSubstr("wgmma"))));
+  EXPECT_THAT(source(512, {.force_mma_sync = true}), testing::AllOf(HasSubstr("mma.sync"), Not(HasSubstr("wgmma"))));
   EXPECT_THAT(source(512, {.clustered = true}),
-              testing::AllOf(HasSubstr("__cluster_dims__(2"), HasSubstr("tma_load("), HasSubstr("tma_load<true>(")));
+              testing::AllOf(HasSubstr("__cluster_dims__(2"), HasSubstr("multicast::cluster")));
   EXPECT_THAT(source(384, {.clustered = true}), Not(HasSubstr("__cluster_dims__")));
-  EXPECT_THAT(source(512, {.band_rows = 4, .stages = 2}),
-              testing::AllOf(HasSubstr("locate<2, 4>"), HasSubstr("Ring<2,")));
 }
 
 TEST_F(Codegen, ATileTooLargeForTheCardIsRefusedWithTheLimit) {

@@ -1,5 +1,5 @@
 // 8-bit floats under an NVRTC that lacks their instructions for sm_89. Name one in TEGULA_NVRTC to try it.
-#include "backends/cuda/codegen/prelude.hpp"
+#include "backends/cuda/printer/prelude.hpp"
 #include "harness/harness.hpp"
 
 namespace tests {
@@ -15,7 +15,7 @@ TEST(CodegenForAda, SmallFloatsCompile) {
   const tg::Launch launch =
       mixed(tg::Tensor<tg::e4m3>::zeros(device, {64, 64}).partition({64, 64}),
             tg::Tensor<tg::e4m3>::zeros(device, {64, 64}), tg::Tensor<tg::e2m1>::zeros(device, {64, 64}));
-  ASSERT_THAT(launch.cuda_source("sm_89"), testing::HasSubstr("mma_sync_by_f16<e4m3, e5m2>"));
+  ASSERT_THAT(launch.cuda_source("sm_89"), testing::HasSubstr("mma_by_f16<e4m3, e5m2>"));
   EXPECT_GT(launch.cuda_resources("sm_89").registers, 0);
 }
 
@@ -26,7 +26,7 @@ extern "C" __global__ void multiply(f32* c, const u32* rows, const u32* columns)
   const u32 a[4]{rows[first], rows[first + 64], rows[first + 4], rows[first + 68]};
   const u32 b[2]{columns[first], columns[first + 4]};
   f32 d[4]{1, 1, 1, 1};
-  mma_sync_by_f16<e4m3, e5m2>(d, a, b);
+  mma_by_f16<e4m3, e5m2>(d[0], d[1], d[2], d[3], a, b);
   for (int i = 0; i < 4; ++i) c[(group + i / 2 * 8) * 8 + at * 2 + i % 2] = d[i];
 })";
 
@@ -42,9 +42,7 @@ TEST(CodegenForAda, TheMmaByWayOfF16IsExact) {
   const auto b = tg::Tensor<tg::e5m2>::from(device, std::vector<tg::e5m2>(right.begin(), right.end()), {8, 32});
   auto c = tg::Tensor<float>::zeros(device, {16, 8});
   std::string source;
-  for (const std::string_view part :
-       {prelude::base, prelude::arithmetic, prelude::memory, prelude::products, prelude::ampere})
-    source += part;
+  for (const std::string_view part : {prelude::base, prelude::arithmetic, prelude::matrices}) source += part;
   using namespace tg::unsafe;
   ForeignKernel::from_source(source + one_mma, "multiply")({{1}, {32}}, writes(c), reads(a), reads(b)).sync();
   EXPECT_EQ(c.to_vector(), expected);

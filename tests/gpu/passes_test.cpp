@@ -1,0 +1,199 @@
+// Each pass on the block IR: what goes in, and what comes out.
+#include "tests/gpu/fixture.hpp"
+
+namespace tests {
+namespace {
+
+using Matrix = tg::In<bf16, 2>;
+using Result = tg::Out<float, 2>;
+
+tg::Launch launch_of(void (*body)(Result, Matrix), const tg::Shape& piece = {128, 128}) {
+  return tg::Kernel("body", body)(zeros<float>({piece[0] * 2, piece[1] * 2}).partition(piece), zeros({512, 512}));
+}
+
+tg::Tile<bf16, 2> left(const Result& c, const Matrix& a, const tg::Scalar<i64>& k) {
+  return a.tiled({c.tile_extent(0), 64}).load(c.index(0), k);
+}
+tg::Tile<bf16, 2> right(const Result& c, const Matrix& a, const tg::Scalar<i64>& k) {
+  return a.tiled({64, c.tile_extent(1)}).load(k, c.index(1));
+}
+
+TEST(Canonicalise, AGatherOfABoxBecomesALoad) {
+  const tg::Launch launch = launch_of([](Result c, Matrix a) {
+    const auto rows = c.offset(0) + tg::iota({128, 1}, 0), columns = tg::iota({1, 128}, 1);
+    c.store(tg::cast<float>(a.gather(tg::indices(rows, columns), (rows < a.extent(0)) & (columns < a.extent(1)))));
+  });
+  EXPECT_EQ(outline(launch.ir(), {"gather", "load"}), "gather");
+  EXPECT_EQ(outline(gpu_ir_after("canonicalise", launch), {"gather", "load"}), "load");
+}
+
+TEST(Canonicalise, ASumOfAMatmulBecomesItsAccumulatorAndAnyOtherProductAnFma) {
+  const tg::Launch launch = launch_of([](Result c, Matrix a) {
+    const auto old = c.load();
+    c.store(old * old + (old + tg::mma(left(c, a, 0), right(c, a, 0))));
+  });
+  EXPECT_THAT(outline(launch.ir(), {"add", "fma"}), "add add");
+  EXPECT_EQ(outline(gpu_ir_after("canonicalise", launch), {"mma", "add", "multiply", "fma"}), "mma fma");
+}
+
+TEST(PlanMatmuls, TheTargetGivesTheInstructionAndAComputedOperandChangesSides) {
+  EXPECT_THAT(gpu_ir_after("plan_matmuls", square_matmul({128, 256})),
+              AllOf(HasSubstr("of 256 threads"), HasSubstr("by warpgroup "), Not(HasSubstr("swapped"))));
+  EXPECT_THAT(gpu_ir_after("plan_matmuls",
+                           launch_of([](Result c, Matrix a) { c.store(tg::mma(left(c, a, 0), right(c, a, 0) * 2)); })),
+              HasSubstr("by warpgroup swapped"));
+  EXPECT_THAT(gpu_ir_after("plan_matmuls", square_matmul({128, 128}), "sm_80"), HasSubstr("by warp "));
+}
+
+TEST(PlanMatmuls, ABatchAndAWidthPastTheInstructionsStayOnTensorCores) {
+  EXPECT_THAT(gpu_ir_after("plan_matmuls", square_matmul({64, 320})), HasSubstr("by warpgroup"));
+  const tg::Kernel batched{
+      "batched", [](tg::Out<float, 3> c, tg::In<bf16, 3> a) { c.store(tg::mma(a.load_like(c), a.load_like(c))); }};
+  EXPECT_THAT(
+      gpu_ir_after("plan_matmuls", batched(zeros<float>({2, 64, 64}).partition({2, 64, 64}), zeros({2, 64, 64}))),
+      HasSubstr("by warpgroup"));
+}
+
+TEST(StageLoads, EveryLoadInAMatmulsLoopBecomesACopy) {
+  const tg::Launch launch = launch_of([](Result c, Matrix a) {
+    auto sum = tg::zeros<float>(c.tile_shape());
+    for (auto k : tg::range(8)) sum = tg::mma(left(c, a, k) * 2, right(c, a, k), sum);
+    c.store(sum);
+  });
+  const std::vector<std::string> steps{"acquire", "copy", "commit", "wait", "read", "mma", "release"};
+  EXPECT_EQ(outline(gpu_ir_after("plan_matmuls", launch), steps), "mma");
+  EXPECT_THAT(outline(gpu_ir_after("stage_loads", launch), steps),
+              ContainsRegex("^acquire copy.* commit.* wait.* read.* mma release$"));
+}
+
+TEST(CountStages, PipelinesTakeWhatSharedMemoryThereIsUnlessToldOtherwise) {
+  EXPECT_THAT(gpu_ir_after("count_stages", square_matmul({128, 256})), HasSubstr("pipeline0: 4 stages"));
+  EXPECT_THAT(gpu_ir_after("count_stages", square_matmul({128, 256}), "sm_86"), HasSubstr("pipeline0: 2 stages"));
+  EXPECT_THAT(gpu_ir_after("count_stages", square_matmul({128, 256}, {.stages = 3})), HasSubstr("pipeline0: 3 stages"));
+}
+
+TEST(SpecialiseWarps, AProducerTakesTheCopiesUnlessItIsSwitchedOff) {
+  const std::vector<std::string> steps{"producer", "copy", "mma"};
+  EXPECT_EQ(outline(gpu_ir_after("specialise_warps", square_matmul({128, 128})), steps), "mma producer copy copy");
+  EXPECT_EQ(outline(gpu_ir_after("specialise_warps", square_matmul({128, 128}, {.producer_warps = false})), steps),
+            "copy copy mma");
+}
+
+TEST(SchedulePrograms, UnequalProgramsAreFoldedOrLeftToTheHardware) {
+  const auto schedule_of = [](const tg::Launch& launch) {
+    return outline(gpu_ir_after("schedule_programs", launch), {"banded", "folded", "persistent"});
+  };
+  EXPECT_EQ(schedule_of(square_matmul({128, 128})), "banded persistent");
+  EXPECT_EQ(schedule_of(launch_of([](Result c, Matrix a) {
+              auto sum = tg::zeros<float>(c.tile_shape());
+              for (auto k : tg::range(c.index(0) + 1)) sum = tg::mma(left(c, a, k), right(c, a, k), sum);
+              c.store(sum);
+            })),
+            "folded persistent");
+  EXPECT_EQ(schedule_of(launch_of([](Result c, Matrix a) {
+              auto sum = tg::zeros<float>(c.tile_shape());
+              for (auto k : tg::range(tg::cast<i64>(a.gather(tg::indices(0, c.index(0))))))
+                sum = tg::mma(left(c, a, k), right(c, a, k), sum);
+              c.store(sum);
+            })),
+            "banded");
+}
+
+TEST(PipelineLoops, WithoutProducersTheFirstCopiesGoBeforeTheLoop) {
+  const std::vector<std::string> steps{"loop", "branch", "copy", "mma"};
+  EXPECT_EQ(outline(gpu_ir_after("specialise_warps", square_matmul({128, 128}), "sm_80"), steps), "loop copy copy mma");
+  EXPECT_EQ(outline(gpu_ir_after("pipeline_loops", square_matmul({128, 128}), "sm_80"), steps),
+            "loop copy copy loop branch copy copy mma");
+}
+
+void sum_rows(Result c, Matrix a) {
+  const auto tiles = a.tiled({c.tile_extent(0), 128});
+  auto total = tg::zeros<float>(c.tile_shape());
+  for (auto k : tg::range(tiles.tiles(1)))
+    total += tg::sum(tg::cast<float>(tiles.load(c.index(0), k)), 1, tg::keepdims);
+  c.store(total);
+}
+
+TEST(StageLoads, ALoopThatReducesIsPipelinedToo) {
+  const std::vector<std::string> steps{"loop", "copy", "read"};
+  EXPECT_EQ(outline(gpu_ir_after("plan_matmuls", launch_of(sum_rows, {4, 1})), steps), "loop");
+  EXPECT_EQ(outline(gpu_ir_after("stage_loads", launch_of(sum_rows, {4, 1})), steps), "loop copy read");
+}
+
+TEST(PrefetchIntoRegisters, AMatmulsScaleIsLoadedAnIterationAhead) {
+  const tg::Launch launch = launch_of([](Result c, Matrix a) {
+    auto sum = tg::zeros<float>(c.tile_shape());
+    for (auto k : tg::range(8))
+      sum += tg::mma(left(c, a, k), right(c, a, k)) * tg::cast<float>(a.gather(tg::indices(0, k)));
+    c.store(sum);
+  });
+  const std::vector<std::string> steps{"loop", "gather", "mma"};
+  EXPECT_EQ(outline(gpu_ir_after("pipeline_loops", launch), steps), "loop gather mma loop");
+  EXPECT_EQ(outline(gpu_ir_after("prefetch_into_registers", launch), steps), "gather loop gather mma loop");
+}
+
+TEST(DeferReductions, ThreadsMeetOnlyAfterTheLoop) {
+  const std::vector<std::string> steps{"accumulate", "reduce", "yield"};
+  EXPECT_EQ(outline(gpu_ir_after("assign_layouts", launch_of(sum_rows, {4, 1})), steps), "reduce yield");
+  EXPECT_EQ(outline(gpu_ir_after("defer_reductions", launch_of(sum_rows, {4, 1})), steps), "accumulate yield reduce");
+}
+
+TEST(FormClusters, OnlyTheTileThatBothProgramsNeedIsShared) {
+  EXPECT_EQ(outline(gpu_ir_after("form_clusters", square_matmul({128, 128})), {"multicast"}), "");
+  EXPECT_EQ(outline(gpu_ir_after("form_clusters", square_matmul({128, 128}, {.clustered = true})), {"multicast"}),
+            "multicast");
+}
+
+TEST(AssignLayouts, OnlyATileThatIsWantedBothWaysIsConverted) {
+  const auto conversions = [](void (*body)(Result, Matrix)) {
+    return outline(gpu_ir_after("assign_layouts", launch_of(body, {64, 64})), {"convert"});
+  };
+  EXPECT_EQ(conversions([](Result c, Matrix) {
+              const auto positions = tg::iota<float>({64, 64}, 0);
+              c.store(c.load() + positions + tg::transpose(positions));
+            }),
+            "");
+  EXPECT_EQ(conversions([](Result c, Matrix) { c.store(tg::transpose(c.load())); }), "convert");
+}
+
+TEST(OverlapMatmuls, OneIsStillInFlightWhenTheNextIterationIssuesItsOwn) {
+  const std::vector<std::string> steps{"mma", "await", "release", "hold", "release_held", "yield"};
+  EXPECT_EQ(outline(gpu_ir_after("assign_layouts", square_matmul({128, 128})), steps), "mma release yield");
+  EXPECT_EQ(outline(gpu_ir_after("overlap_matmuls", square_matmul({128, 128})), steps),
+            "mma await release_held hold yield await release_held");
+}
+
+TEST(OverlapMatmuls, AComputedOperandGetsASecondSetOfRegisters) {
+  const tg::Launch launch = launch_of([](Result c, Matrix a) {
+    auto sum = tg::zeros<float>(c.tile_shape());
+    for (auto k : tg::range(8)) sum = tg::mma(left(c, a, k) * 2, right(c, a, k), sum);
+    c.store(sum);
+  });
+  EXPECT_EQ(outline(gpu_ir_after("overlap_matmuls", launch), {"unrolled", "mma", "hold"}), "unrolled mma hold");
+}
+
+TEST(StaggerWarpgroups, AttentionPingPongsAndALargeMatmulPauses) {
+  const std::vector<std::string> steps{"mma", "take_turn", "pass_turn", "pause", "resume"};
+  const auto x = zeros({2, 512, 128});
+  EXPECT_EQ(
+      outline(gpu_ir_after("stagger_warpgroups",
+                           examples::attention<bf16>(zeros({2, 512, 128}).partition({1, 128, 128}), x, x, x, 128)),
+              steps),
+      "take_turn mma pass_turn take_turn mma pass_turn");
+  EXPECT_EQ(outline(gpu_ir_after("stagger_warpgroups", square_matmul({128, 256})), steps), "pause mma resume");
+}
+
+TEST(InsertBarriers, ReductionsThatDoNotDependOnEachOtherShareOne) {
+  const tg::Launch launch = launch_of(
+      [](Result c, Matrix) {
+        const auto x = c.load();
+        c.store(x * tg::sum(x) + tg::max(x));
+      },
+      {32, 128});
+  EXPECT_EQ(outline(gpu_ir_after("batch_exchanges", launch), {"barrier"}), "");
+  EXPECT_THAT(outline(gpu_ir_after("insert_barriers", launch), {"store_shared", "barrier"}),
+              HasSubstr("store_shared store_shared barrier"));
+}
+
+}  // namespace
+}  // namespace tests

@@ -1,0 +1,110 @@
+#include "threads/device.hpp"
+
+#include "backends/bundles/stand_in.hpp"
+#include "backends/cuda/generate.hpp"
+#include "backends/dump.hpp"
+#include "ir/printer.hpp"
+#include "support/float_environment.hpp"
+#include "support/text.hpp"
+#include "threads/machine.hpp"
+
+namespace tests::threads {
+namespace {
+
+void count_lowerings(const gpu::thread::Program& program) {
+  std::map<std::string, bool> reached;
+  const auto note = [&](bool is_reached, const std::string& name) { reached[name] |= is_reached; };
+  for (int code = 0; code <= static_cast<int>(Code::pin); ++code)
+    note(false, std::string(name_of(static_cast<Code>(code))));
+  gpu::thread::walk(program.body, [&](const Op& op) {
+    const auto note_form = [&](Code code, bool holds, std::string_view form) {
+      if (op.code == code) note(holds, text("{}, {}", name_of(code), form));
+    };
+    note(true, std::string(name_of(op.code)));
+    for (const Code code : {Code::load_matrices, Code::store_matrices}) note_form(code, op.is_transposed, "transposed");
+    note_form(Code::group_mma, op.descriptors[0].is_transposed, "A transposed");
+    note_form(Code::group_mma, op.descriptors[1].is_transposed, "B transposed");
+    note_form(Code::group_mma, op.descriptors[0].swizzle_bytes == 0, "A in registers");
+    note_form(Code::group_wait, op.count > 0, "with others in flight");
+    note_form(Code::bulk_load, op.count > 1, "for a cluster");
+    note_form(Code::atomic, op.count > 1, "of a vector");
+    note_form(Code::copy, op.count < widest_access_bytes, "narrow");
+    note_form(Code::role, op.index > 1 && op.count > 1, "of producer warps");
+    note_form(Code::role, op.count == 1, "of one producer thread");
+    note_form(Code::load, op.is_streaming, "streaming");
+  });
+  note(std::ranges::any_of(program.tensor_maps, &gpu::thread::TensorMap::rounds_to_tf32), "bulk_load, rounding");
+  note(program.is_persistent, "persistent");
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  for (const auto& [name, is_reached] : reached) lowerings_reached()[name] += is_reached ? 1 : 0;
+}
+
+class InterpretedGpu final : public bundles::StandIn {
+ public:
+  using StandIn::StandIn;
+
+  void get_ready(const PreparedLaunch& launch) override {
+    dump_if_asked(launch, target().name());
+    compiled(launch);
+  }
+
+  std::optional<Failure> run(const PreparedLaunch& launch) override {
+    const Variant& variant = compiled(launch);
+    const DefaultFloatEnvironment arithmetic;
+    return Machine(variant.program, description_for(launch), launch, variant.facts, variant.seed).run();
+  }
+
+ private:
+  struct Variant {
+    Facts facts;
+    u64 seed;
+    gpu::thread::Program program;
+  };
+
+  const gpu::Target& description_for(const PreparedLaunch& launch) const {
+    return cuda::describe(target(), launch.facts.options.force_mma_sync);
+  }
+
+  const Variant& compiled(const PreparedLaunch& launch) const {
+    return launch.kernel->built<Variant>(name() + launch.facts.key(), [&] {
+      const DefaultFloatEnvironment arithmetic;
+      const ir::Function& function = launch.kernel->function();
+      Variant variant{
+          launch.facts,
+          std::hash<std::string>()(text("{} {} {}", function.name, function.types.size(), launch.facts.key())),
+          {}};
+      for (int index = 0; target().sm >= 90 && variant.seed % 2 == 1 && index < count_of(function.parameters);
+           ++index) {
+        if (function.parameters[index].kind == ParameterKind::in && (variant.seed >> index & 2) != 0)
+          variant.facts.late_inputs |= 1U << index;
+      }
+      variant.program = gpu::compile(function, variant.facts, description_for(launch)).program;
+      count_lowerings(variant.program);
+      return variant;
+    });
+  }
+};
+
+}  // namespace
+
+tegula::Device device(const std::string& target) {
+  static auto* const gpus = new OnceMap<InterpretedGpu*>;
+  return gpus->get(target, [&] { return new InterpretedGpu(target); })->device();
+}
+
+void run_changed(const tegula::Launch& launch, const std::string& target, std::uint64_t seed,
+                 const std::function<void(gpu::thread::Program&)>& change) {
+  const PreparedLaunch prepared = prepare(launch);
+  const gpu::Target& described = cuda::describe(cuda::Target::named(target), prepared.facts.options.force_mma_sync);
+  gpu::thread::Program program = gpu::compile(prepared.kernel->function(), prepared.facts, described).program;
+  change(program);
+  Machine(program, described, prepared, prepared.facts, seed).run();
+}
+
+std::map<std::string, int>& lowerings_reached() {
+  static std::map<std::string, int> counts;
+  return counts;
+}
+
+}  // namespace tests::threads

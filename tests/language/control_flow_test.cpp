@@ -257,5 +257,17 @@ TEST_P(ControlFlow, PrintWritesALineForEachElement) {
   }
 }
 
+TEST_P(ControlFlow, AFailedCheckEndsALoopThatReducesThoughItsBoundIsWild) {
+  const tg::Kernel total{"total", [](tg::Out<float, 1> z, tg::In<float, 1> x, tg::Scalar<i64> count) {
+                           tg::Scalar<float> sum = 0;
+                           for (auto k : tg::range(count)) sum += tg::sum(x.tiled({1024}).load(k * k));
+                           z.store(sum);
+                         }};
+  const Array<float> z(device(), {1}), x(device(), {2048}, Numbers(2048, 1));
+  run(total(z.partition({1}), x.view(), 2));
+  EXPECT_TRUE(agree(z.values(), {2048}));
+  EXPECT_ERROR(total(z.partition({1}), x.view(), i64{1} << 60).sync(), "index 4 is out of range");
+}
+
 }  // namespace
 }  // namespace tests

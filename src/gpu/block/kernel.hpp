@@ -160,6 +160,7 @@ bool holds_within(const ir::Region& region, const Test& test) {
   return std::ranges::any_of(region.ops, [&](const ir::Op& op) { return holds_within(op, test); });
 }
 inline bool is_mma(const ir::Op& op) { return op.code == OpCode::mma; }
+inline bool is_scalar_check(const ir::Op& op) { return op.check >= 0 && op.code != OpCode::check_lanes; }
 /// Whether `op`, or anything inside it, takes or yields one of the values.
 bool uses_any(const ir::Op& op, std::span<const ir::Value> values);
 

@@ -231,9 +231,7 @@ void Lowering::lower_loop(const ir::Op& op) {
   // step.
   const bool is_pipelined =
       holds_within(op, [](const ir::Op& inner) { return inner.extension && note_of(inner)->pipeline >= 0; });
-  const bool may_leave = !is_pipelined && holds_within(op, [](const ir::Op& inner) {
-    return inner.check >= 0 && inner.code != OpCode::check_lanes;
-  });
+  const bool may_leave = !is_pipelined && holds_within(op, is_scalar_check);
   const auto iteration = [&](Expr index) {
     bind(body.arguments[0], {index});
     read_back(variables, std::span(body.arguments).subspan(1));

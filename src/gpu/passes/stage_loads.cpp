@@ -49,11 +49,16 @@ std::vector<const ir::Op*> choose_loads(const Kernel& kernel, const ir::Uses& us
   ir::walk(function.body, [&](const ir::Op& op) {
     for (int operand = 0; is_mma(op) && operand < 2; ++operand) consider(copies.source_of(op.operands[operand]));
   });
+  // A failed check must be able to end a loop with a wild bound, and a pipeline's loops run to their ends.
+  const bool may_leave_early = holds_within(function.body, [](const ir::Op& loop) {
+    return loop.code == OpCode::loop && holds_within(loop, is_scalar_check);
+  });
   ir::walk(function.body, [&](const ir::Op& loop) {
     if (loop.code != OpCode::loop) return;
     if (!holds_within(loop, is_mma)) {
       // In a chain of launches, such a loop prefetches before the wait instead.
-      if (kernel.facts.late_inputs == 0) std::ranges::for_each(loads_that_would_stall(function, loop), consider);
+      if (kernel.facts.late_inputs == 0 && !may_leave_early)
+        std::ranges::for_each(loads_that_would_stall(function, loop), consider);
       return;
     }
     ir::walk(loop.regions[0], [&](const ir::Op& op) {

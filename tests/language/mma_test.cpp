@@ -474,5 +474,20 @@ TEST_P(Mma, AnOperandInRegistersLastsThroughALoopWithAnotherMatmul) {
   EXPECT_THAT(before, testing::Not(testing::ContainsRegex("pin %[0-9]+ count 1")));
 }
 
+TEST_P(Mma, AHostLoopOfManyMatmulsFitsInSharedMemory) {
+  constexpr int steps = 20;
+  const tg::Kernel unrolled{"unrolled", [](tg::Out<float, 2> c, tg::In<bf16, 2> a, tg::In<bf16, 2> b) {
+                              auto sum = tg::zeros<float>(c.tile_shape());
+                              for (int k = 0; k < steps; ++k)
+                                sum = tg::mma(a.tiled({64, 64}).load(0, k), b.tiled({64, 64}).load(k, 0), sum);
+                              c.store(sum);
+                            }};
+  const Numbers left = random_integers(64 * 64 * steps, 1, -2, 2), right = random_integers(64 * 64 * steps, 2, -2, 2);
+  const Array<float> c(device(), {64, 64});
+  const Array<bf16> a(device(), {64, 64 * steps}, left), b(device(), {64 * steps, 64}, right);
+  run(unrolled(c.partition({64, 64}), a.view(), b.view()));
+  EXPECT_TRUE(agree(c.values(), product(left, right, 64, 64)));
+}
+
 }  // namespace
 }  // namespace tests

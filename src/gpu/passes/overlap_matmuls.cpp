@@ -87,6 +87,8 @@ class Overlapper {
   int needed_by(const ir::Op& op, Queue& queue) const {
     // The assembler would serialise matmuls that are in flight across a branch.
     if (!op.regions.empty() && ir::is_control(op.code)) return count_of(queue);
+    // Where shared memory is short, an operand takes the place of those before it.
+    if (is(op, Note::Kind::write) && kernel_.ambition != Ambition::overlapped) return count_of(queue);
     int needed = 0;
     for (int index = 0; index < count_of(queue); ++index) {
       const ir::Value value = queue[index].value;

@@ -123,8 +123,10 @@ TEST(StageLoads, ALoopThatReducesIsPipelinedToo) {
 TEST(PrefetchIntoRegisters, AMatmulsScaleIsLoadedAnIterationAhead) {
   const tg::Launch launch = launch_of([](Result c, Matrix a) {
     auto sum = tg::zeros<float>(c.tile_shape());
-    for (auto k : tg::range(8))
-      sum += tg::mma(left(c, a, k), right(c, a, k)) * tg::cast<float>(a.gather(tg::indices(0, k)));
+    for (auto k : tg::range(8)) {
+      const auto scale = tg::cast<float>(a.gather(tg::indices(0, k)));
+      sum += tg::mma(left(c, a, k), right(c, a, k)) * scale;
+    }
     c.store(sum);
   });
   const std::vector<std::string> steps{"loop", "gather", "mma"};

@@ -3,16 +3,16 @@
 #include <fstream>
 #include <iostream>
 
-#include "bench/block_scaled_cases.hpp"
-#include "bench/cases.hpp"
-#include "bench/cpu_suite.hpp"
 #include "bench/general/suites.hpp"
-#include "bench/launch_suite.hpp"
-#include "bench/llm_suites.hpp"
-#include "bench/memory_suite.hpp"
-#include "bench/product_suites.hpp"
-#include "bench/python_suite.hpp"
-#include "bench/tileir_suite.hpp"
+#include "bench/harness/cases.hpp"
+#include "bench/suites/block_scaled_cases.hpp"
+#include "bench/suites/cpu_suite.hpp"
+#include "bench/suites/launch_suite.hpp"
+#include "bench/suites/llm_suites.hpp"
+#include "bench/suites/matmul_suites.hpp"
+#include "bench/suites/memory_suite.hpp"
+#include "bench/suites/python_suite.hpp"
+#include "bench/suites/tileir_suite.hpp"
 #include "commit.hpp"
 #include "support/text.hpp"
 

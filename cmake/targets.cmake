@@ -13,7 +13,8 @@ function(tegula_find_library_when_installed target)
   endif()
 endfunction()
 
-# With TEGULA_UNITY_BUILD, each folder's sources are compiled as one, so their private names must differ.
+# With TEGULA_UNITY_BUILD, each part's sources are compiled as one, so their private names must differ. A part is a
+# folder with its subfolders, such as src/runtime or src/backends/cpu. Those of src/gpu stay apart, to rebuild quickly.
 function(tegula_unite_folders target)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
@@ -22,7 +23,8 @@ function(tegula_unite_folders target)
     cmake_path(IS_PREFIX PROJECT_BINARY_DIR ${folder} is_generated)
     if(NOT is_generated)
       cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
-      string(MAKE_C_IDENTIFIER ${folder} group)
+      string(REGEX MATCH "^(src/(backends/|gpu/)?[^/]+|tests/[^/]+|python/native/?[^/]*|[^/]+)" part ${folder})
+      string(MAKE_C_IDENTIFIER ${part} group)
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endif()
   endforeach()

@@ -24,7 +24,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_files})
 file(CONFIGURE OUTPUT cpu_prelude.cpp CONTENT "@prelude@" @ONLY)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp gpu/*.cpp runtime/*.cpp backends/*.cpp
-     tuning/*.cpp command/*.cpp)
+     devices/*.cpp tuning/*.cpp command/*.cpp)
 add_library(tegula ${sources} ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp ${CMAKE_CURRENT_BINARY_DIR}/cpu_prelude.cpp)
 add_library(tegula::tegula ALIAS tegula)
 

@@ -5,6 +5,7 @@ include(GoogleTest)
 set(test_environment TEGULA_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
 add_subdirectory(fakes)
+add_subdirectory(layers)
 add_subdirectory(simulator)
 add_subdirectory(threads)
 add_subdirectory(operations)
@@ -17,15 +18,16 @@ if(TEGULA_BUILD_LLM)
   add_subdirectory(llm)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp fuzz/*.cpp language/*.cpp support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp
-     gpu/*.cpp     runtime/*.cpp backends/*.cpp backends/check/*.cpp backends/cpu/*.cpp backends/cuda/*.cpp
-     backends/tileir/*.cpp backends/bundles/*.cpp bench/*.cpp kernels/*.cpp tuning/*.cpp examples/*.cpp)
+set(folders harness fuzz language ir trace passes gpu runtime backends bench kernels tuning examples)
+list(TRANSFORM folders APPEND /*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 add_executable(tegula-tests ${sources})
 target_include_directories(tegula-tests PRIVATE . ${PROJECT_SOURCE_DIR})
 target_link_libraries(tegula-tests PRIVATE tegula::tegula tegula-bench-parts tegula-simulator tegula-threads GTest::gmock_main)
 # The library does the work, and tests build several times faster unoptimised.
 target_compile_options(tegula-tests PRIVATE -O0)
 target_compile_definitions(tegula-tests PRIVATE TEGULA_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_precompile_headers(tegula-tests PRIVATE harness/array.hpp)
 tegula_use_internals(tegula-tests)
 tegula_set_warnings(tegula-tests)
 add_dependencies(tegula-tests fake-cuda fake-nvrtc)

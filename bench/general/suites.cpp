@@ -6,8 +6,8 @@
 #include <list>
 #include <thread>
 
-#include "bench/cases.hpp"
 #include "bench/general/twins.hpp"
+#include "bench/harness/cases.hpp"
 #include "support/text.hpp"
 
 namespace bench::general {

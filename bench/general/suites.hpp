@@ -1,9 +1,9 @@
 // The suites that time kernels as users write them.
 #pragma once
 
-#include "bench/gpu.hpp"
-#include "bench/report.hpp"
-#include "bench/session.hpp"
+#include "bench/harness/gpu.hpp"
+#include "bench/harness/report.hpp"
+#include "bench/harness/session.hpp"
 
 namespace bench {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "bench/general/problem.hpp"
-#include "bench/python_peer.hpp"
+#include "bench/peers/python_peer.hpp"
 
 namespace bench::general {
 

@@ -37,14 +37,14 @@ class TileUpdater<T, Rank, std::integer_sequence<int, Each...>> : public TileGri
 
 }  // namespace detail
 
-/// An Atomic seen as a grid of tiles: `add(value, index...)` and its like. Lanes past a ragged edge are dropped.
+/// An Atomic seen as a grid of tiles: `add(value, index...)` and its like. Elements past a ragged edge are dropped.
 template <class T, int Rank>
 class AtomicTiles : public detail::TileUpdater<T, Rank> {
  public:
   using detail::TileUpdater<T, Rank>::TileUpdater;
 };
 
-/// Each operation is `add(index, value, mask)` or its like, with `index` as for `gather`. It updates the lanes that
+/// Each operation is `add(index, value, mask)` or its like, with `index` as for `gather`. It updates the elements that
 /// `mask` turns on, each in one indivisible step, and returns what they held before; 0 in the others. The order among
 /// programs is unspecified, and no program may wait for another.
 template <class T, int Rank>
@@ -52,13 +52,13 @@ class Atomic : public detail::TensorParameter<T, Rank> {
  public:
   using detail::TensorParameter<T, Rank>::TensorParameter;
 
-#define TEGULA_ATOMIC_ON_LANES(name)                                                                         \
+#define TEGULA_ATOMIC_ON_ELEMENTS(name)                                                                      \
   template <class Value, class Index, class Mask>                                                            \
   auto name(const Index& index, const Value& value, const Mask& mask, SourceLocation where = here()) const { \
     return update<detail::AtomicKind::name>(index, mask, where, value);                                      \
   }
-  TEGULA_DETAIL_EACH_ATOMIC(TEGULA_ATOMIC_ON_LANES)
-#undef TEGULA_ATOMIC_ON_LANES
+  TEGULA_DETAIL_EACH_ATOMIC(TEGULA_ATOMIC_ON_ELEMENTS)
+#undef TEGULA_ATOMIC_ON_ELEMENTS
 
   /// Stores `value` where the element has the very bits of `expected`.
   template <class Expected, class Value, class Index, class Mask>
@@ -78,9 +78,9 @@ class Atomic : public detail::TensorParameter<T, Rank> {
     check_atomic<Kind, T>();
     const auto position = as_indices<Rank>(index);
     const trace::Parameter tensor = parameter_of(*this);
-    const trace::Lanes lanes{&tensor, dtype_of<T>, position.operands, mask_operand(mask), unsafe::Order::relaxed};
-    return adopt<T, lanes_rank<decltype(position), Mask, Values...>>(
-        trace::atomic(Kind, lanes, {operand_of_type<T>(values)...}, where));
+    const trace::Indexed indexed{&tensor, dtype_of<T>, position.operands, mask_operand(mask), unsafe::Order::relaxed};
+    return adopt<T, indexed_rank<decltype(position), Mask, Values...>>(
+        trace::atomic(Kind, indexed, {operand_of_type<T>(values)...}, where));
   }
 };
 

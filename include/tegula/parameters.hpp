@@ -75,11 +75,11 @@ class TileReader<T, Rank, std::integer_sequence<int, Each...>> : public TileGrid
  public:
   using TileGrid<Rank>::TileGrid;
 
-  /// Lanes past a ragged edge read as the padding. A tile wholly outside is a bounds error.
+  /// Elements past a ragged edge read as the padding. A tile wholly outside is a bounds error.
   Tile<T, Rank> load(IndexOnAxis<Each>... index, SourceLocation where = here()) const {
     return adopt<T, Rank>(trace::load_tile(tiling_of(*this), operands_of(index...), where));
   }
-  /// True in the lanes of that tile that are not padding.
+  /// True in the elements of that tile that are not padding.
   Tile<bool, Rank> valid(IndexOnAxis<Each>... index, SourceLocation where = here()) const {
     return adopt<bool, Rank>(trace::valid_in_tile(tiling_of(*this), operands_of(index...), where));
   }
@@ -101,12 +101,12 @@ class TileWriter<T, Rank, std::integer_sequence<int, Each...>> : public TileRead
  public:
   using TileReader<T, Rank>::TileReader;
 
-  /// Lanes outside the piece are dropped. A tile wholly outside it, or past the tensor's edge, is a bounds error.
+  /// Elements outside the piece are dropped. A tile wholly outside it, or past the tensor's edge, is a bounds error.
   template <class Value>
   void store(const Value& value, IndexOnAxis<Each>... index, SourceLocation where = here()) const {
     trace::store_tile(tiling_of(*this), stored_operand<T, Rank>(value), operands_of(index...), where);
   }
-  /// Stores with the first element at `offset` in the piece. Lanes outside the piece are dropped.
+  /// Stores with the first element at `offset` in the piece. Elements outside the piece are dropped.
   template <class Value>
   void store_at(const Value& value, IndexOnAxis<Each>... offset, SourceLocation where = here()) const {
     trace::store_tile(by_element(tiling_of(*this)), stored_operand<T, Rank>(value), operands_of(offset...), where);
@@ -141,14 +141,14 @@ class ReadableParameter : public TensorParameter<T, Rank> {
   using TensorParameter<T, Rank>::TensorParameter;
 
   /// The elements at `index`: an integer tile, or `tg::indices(...)` of one for each axis. In an Out they count from
-  /// the start of the piece. A lane that `mask` turns off reads as the padding; any other out of range is a bounds
+  /// the start of the piece. An element that `mask` turns off reads as the padding; any other out of range is a bounds
   /// error.
   template <class Index, class Mask = bool>
   auto gather(const Index& index, const Mask& mask = true, trace::Padding padding = {},
               SourceLocation where = here()) const {
     const auto position = as_indices<Rank>(index);
     const trace::Parameter tensor = parameter_of(*this);
-    return adopt<T, lanes_rank<decltype(position), Mask>>(
+    return adopt<T, indexed_rank<decltype(position), Mask>>(
         trace::gather({&tensor, dtype_of<T>, position.operands, mask_operand(mask)}, padding, where));
   }
 };
@@ -234,7 +234,7 @@ class Out : public detail::ReadableParameter<T, Rank> {
   Tile<T, Rank> load(detail::trace::Padding padding = {}, SourceLocation where = here()) const {
     return detail::adopt<T, Rank>(detail::trace::load_piece(parameter_of(*this), parameter_of(*this), padding, where));
   }
-  /// Writes the piece. `value` broadcasts to its shape, and lanes past a ragged edge are dropped.
+  /// Writes the piece. `value` broadcasts to its shape, and elements past a ragged edge are dropped.
   template <class Value>
   void store(const Value& value, SourceLocation where = here()) const {
     detail::trace::store_piece(parameter_of(*this), detail::stored_operand<T, Rank>(value), where);
@@ -245,7 +245,8 @@ class Out : public detail::ReadableParameter<T, Rank> {
                   "tegula: Out::store takes no index, since a program can name only its own piece; to store part of "
                   "the piece, use tiled(...).store(value, index...)");
   }
-  /// Stores the lanes that `mask` turns on at `index`, counted as for `gather`. Where indices repeat, one value wins.
+  /// Stores the elements that `mask` turns on at `index`, counted as for `gather`. Where indices repeat, one value
+  /// wins.
   template <class Index, class Value, class Mask>
   void scatter(const Index& index, const Value& value, const Mask& mask, SourceLocation where = here()) const {
     using namespace detail;
@@ -253,7 +254,7 @@ class Out : public detail::ReadableParameter<T, Rank> {
     const trace::Parameter tensor = parameter_of(*this);
     trace::scatter({&tensor, dtype_of<T>, position.operands, mask_operand(mask)}, operand_of_type<T>(value), where);
   }
-  /// True in the lanes of the piece that lie inside the tensor.
+  /// True in the elements of the piece that lie inside the tensor.
   Tile<bool, Rank> valid(SourceLocation where = here()) const {
     return detail::adopt<bool, Rank>(detail::trace::valid_in_piece(parameter_of(*this), where));
   }

@@ -34,7 +34,7 @@ struct Semantics {
   Scope scope = Scope::device;
 };
 
-/// A tile of addresses. Adding integers moves them by elements. Every lane that a mask turns on must point at an
+/// A tile of addresses. Adding integers moves them by elements. Every element that a mask turns on must point at an
 /// element of one of the launch's tensors.
 template <class T, int Rank>
 class Pointer {
@@ -61,7 +61,7 @@ class Pointer {
             SourceLocation where = here()) const {
     const detail::trace::Operand index = detail::operand(addresses_);
     return detail::adopt<Element, rank_with<Mask>>(
-        detail::trace::gather(lanes(index, mask, semantics), padding, where));
+        detail::trace::gather(indexed(index, mask, semantics), padding, where));
   }
 
   template <class Value, class Mask = bool>
@@ -69,7 +69,7 @@ class Pointer {
              SourceLocation where = here()) const {
     static_assert(!std::is_const_v<T>, "tegula: an In is read-only; declare the parameter as tg::Out");
     const detail::trace::Operand index = detail::operand(addresses_);
-    detail::trace::scatter(lanes(index, mask, semantics), detail::operand_of_type<Element>(value), where);
+    detail::trace::scatter(indexed(index, mask, semantics), detail::operand_of_type<Element>(value), where);
   }
 
 #define TEGULA_ATOMIC_ON_POINTER(name)                                                                    \
@@ -89,7 +89,7 @@ class Pointer {
 
  private:
   template <class Mask>
-  static detail::trace::Lanes lanes(const detail::trace::Operand& index, const Mask& mask, Semantics semantics) {
+  static detail::trace::Indexed indexed(const detail::trace::Operand& index, const Mask& mask, Semantics semantics) {
     return {nullptr, dtype_of<T>, {&index, 1}, detail::mask_operand(mask), semantics.order, semantics.scope};
   }
 
@@ -99,7 +99,7 @@ class Pointer {
     detail::check_atomic<Kind, Element>();
     const detail::trace::Operand index = detail::operand(addresses_);
     return detail::adopt<Element, rank_with<Mask, Values...>>(detail::trace::atomic(
-        Kind, lanes(index, mask, semantics), {detail::operand_of_type<Element>(values)...}, where));
+        Kind, indexed(index, mask, semantics), {detail::operand_of_type<Element>(values)...}, where));
   }
 
   Tile<std::uint64_t, Rank> addresses_;

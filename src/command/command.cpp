@@ -5,9 +5,9 @@
 #include "backends/cpu/cpu_backend.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/nvrtc.hpp"
-#include "backends/gpu_code.hpp"
+#include "backends/generators/gpu_code.hpp"
 #include "backends/tileir/assembler.hpp"
-#include "runtime/disk_cache.hpp"
+#include "support/disk_cache.hpp"
 #include "support/subprocess.hpp"
 #include "support/text.hpp"
 

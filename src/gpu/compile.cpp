@@ -52,19 +52,20 @@ thread::Program run_passes(Kernel& kernel, const Observer& observe) {
 
 }  // namespace
 
-Compiled compile(const ir::Function& function, const Facts& facts, const Target& target, const Observer& observe) {
+Compiled compile(const ir::Function& function, const Specialization& specialization, const Target& target,
+                 const Observer& observe) {
   int bytes = 0;
   for (const Ambition ambition : {Ambition::overlapped, Ambition::staged, Ambition::plain}) {
     // How much shared memory the rest needs is known only at the end. If the pipelines have left too little, it starts
     // again.
     for (int reserved = 0;;) {
-      Kernel kernel{facts, target, ambition, reserved, {Role{function}}};
+      Kernel kernel{specialization, target, ambition, reserved, {Role{function}}};
       thread::Program program = run_passes(kernel, observe);
       bytes = program.shared_bytes;
       int rest = bytes;
       for (const Pipeline& pipeline : kernel.pipelines) rest -= pipeline.stages * (pipeline.stage_bytes + 16);
       const auto is_starved = [&](const Pipeline& pipeline) {
-        return pipeline.stages == 1 && pipeline.depth > 0 && facts.options.stages != 1;
+        return pipeline.stages == 1 && pipeline.depth > 0 && specialization.options.stages != 1;
       };
       const bool has_spent_too_much =
           ambition == Ambition::overlapped && rest > 0 && std::ranges::any_of(kernel.pipelines, is_starved);

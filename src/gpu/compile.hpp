@@ -5,7 +5,7 @@
 
 #include "gpu/remark.hpp"
 #include "gpu/thread/ir.hpp"
-#include "runtime/facts.hpp"
+#include "ir/specialization.hpp"
 
 namespace tegula::detail::gpu {
 
@@ -18,6 +18,7 @@ struct Compiled {
 using Observer = std::function<void(std::string_view pass, const std::string& printed)>;
 
 /// The program points into the target. Throws an Error if the kernel's tiles do not fit it.
-Compiled compile(const ir::Function& function, const Facts& facts, const Target& target, const Observer& observe = {});
+Compiled compile(const ir::Function& function, const Specialization& specialization, const Target& target,
+                 const Observer& observe = {});
 
 }  // namespace tegula::detail::gpu

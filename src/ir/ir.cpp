@@ -13,7 +13,7 @@ int Function::grid_rank() const {
   return rank;
 }
 
-LaneOperands lane_operands(const Function& function, const Op& op) {
+IndexedOperands indexed_operands(const Function& function, const Op& op) {
   const std::size_t count = op.parameter >= 0 ? function.parameters[op.parameter].rank : 1;
   const std::span operands(op.operands);
   return {operands[0], operands.subspan(1, count), operands.subspan(1 + count)};

@@ -170,12 +170,12 @@ inline std::span<const Value> access_indices(const Op& op) {
 inline Value accessed_value(const Op& op) { return op.code == OpCode::store ? op.operands.front() : op.result(); }
 
 /// The operands of a gather, scatter or atomic. With no parameter, the one index is an address.
-struct LaneOperands {
+struct IndexedOperands {
   Value mask;
   std::span<const Value> indices;
   std::span<const Value> values;
 };
-LaneOperands lane_operands(const Function& function, const Op& op);
+IndexedOperands indexed_operands(const Function& function, const Op& op);
 
 /// The tiles that a reduce or scan combines. A reduce with a region has their identities after them.
 inline std::span<const Value> combined_tiles(const Op& op) { return std::span(op.operands).first(op.results.size()); }

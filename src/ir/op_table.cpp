@@ -92,10 +92,10 @@ constexpr auto table = std::to_array<OpInfo>({
     {OpCode::unpack, "unpack", tile, 1, numbers},
 
     // The tile of `parameter` at indices that count by `addressing`, from the start of piece `piece_of` if there is
-    // one. Lanes outside the tensor or that piece touch no memory; a load gives `bits` for them.
+    // one. Elements outside the tensor or that piece touch no memory; a load gives `bits` for them.
     {OpCode::load, "load", memory, -1},
     {OpCode::store, "store", memory, -1},  // the value, then the indices
-    // A mask, indices and values, all of one shape. Lanes that are off touch no memory and
+    // A mask, indices and values, all of one shape. Elements that are off touch no memory and
     // give `bits`. Without a parameter they go by address, with `memory_order` and `scope`.
     {OpCode::gather, "gather", memory, -1},
     {OpCode::scatter, "scatter", memory, -1},
@@ -105,9 +105,9 @@ constexpr auto table = std::to_array<OpInfo>({
     // Given an index and a count: the index if it is in range. Otherwise `check` fails, and the result is the count,
     // which names a tile that lies wholly outside.
     {OpCode::check_index, "check_index", check, 2},
-    // Given indices, a count and a mask: `check` fails if a lane that is on is out of range, and the result turns it
-    // off.
-    {OpCode::check_lanes, "check_lanes", check, 3},
+    // Given indices, a count and a mask: `check` fails if an element that is on is out of range, and the result turns
+    // it off. Bundles store digests of these names, so none can change.
+    {OpCode::check_elements, "check_lanes", check, 3},
     {OpCode::check, "check", check, 1},  // `check` fails unless the operand is true
 
     {OpCode::assume, "assume", statement, 1},

@@ -30,7 +30,7 @@ bool accepts(Domain domain, DType dtype);
 inline bool is_elementwise(OpCode code) { return info(code).family == Family::elementwise; }
 inline bool is_control(OpCode code) { return info(code).family == Family::control; }
 constexpr bool is_tile_access(OpCode code) { return code == OpCode::load || code == OpCode::store; }
-constexpr bool is_lane_access(OpCode code) { return code >= OpCode::gather && code <= OpCode::atomic; }
+constexpr bool is_indexed_access(OpCode code) { return code >= OpCode::gather && code <= OpCode::atomic; }
 constexpr bool writes_memory(OpCode code) {
   return code == OpCode::store || code == OpCode::scatter || code == OpCode::atomic;
 }

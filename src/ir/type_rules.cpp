@@ -25,7 +25,7 @@ class Rules {
       case Family::source: return check_source();
       case Family::elementwise: return check_elementwise();
       case Family::tile: return check_tile_operation();
-      case Family::memory: return is_tile_access(op_.code) ? check_access() : check_lane_access();
+      case Family::memory: return is_tile_access(op_.code) ? check_access() : check_indexed_access();
       case Family::check: return check_check();
       case Family::statement:
         expect(op_.results.empty(), "it has no result");
@@ -273,19 +273,19 @@ class Rules {
     }
   }
 
-  void check_lane_access() const {
+  void check_indexed_access() const {
     const bool by_address = op_.parameter < 0;
     const int value_count = op_.code == OpCode::gather                                                 ? 0
                             : op_.code == OpCode::atomic && op_.atomic == AtomicKind::compare_exchange ? 2
                                                                                                        : 1;
     expect(count_of(op_.operands) == 1 + (by_address ? 1 : tensor().rank) + value_count, "wrong number of operands");
-    const LaneOperands lanes = lane_operands(function_, op_);
+    const IndexedOperands indexed = indexed_operands(function_, op_);
     const Shape& shape = operand(0).shape;
-    const Type element{op_.code == OpCode::scatter ? function_.type(lanes.values[0]).dtype : result().dtype, shape};
+    const Type element{op_.code == OpCode::scatter ? function_.type(indexed.values[0]).dtype : result().dtype, shape};
     expect_type(operand(0), {DType::boolean, shape});
-    for (const Value index : lanes.indices)
+    for (const Value index : indexed.indices)
       expect_type(function_.type(index), {by_address ? DType::u64 : DType::i64, shape});
-    for (const Value value : lanes.values) expect_type(function_.type(value), element);
+    for (const Value value : indexed.values) expect_type(function_.type(value), element);
     for (const Value value : op_.results) expect_type(function_.type(value), element);
     if (op_.code == OpCode::atomic) {
       expect(size_of(element.dtype) > 1, "it does not take {}", element.dtype);
@@ -312,7 +312,7 @@ class Rules {
   void check_check() const {
     expect(op_.check >= 0 && op_.check < count_of(function_.checks), "it has no record");
     if (op_.code == OpCode::check) return expect_type(operand(0), condition_type);
-    if (op_.code == OpCode::check_lanes) {
+    if (op_.code == OpCode::check_elements) {
       expect_type(operand(0), {DType::i64, result().shape});
       expect_type(operand(1), index_type);
       expect_type(operand(2), {DType::boolean, result().shape});

@@ -62,12 +62,12 @@ bool counts_tiles(const Uses& uses, Value count, const Op& access, int axis, i64
 }
 
 /// The mask must have passed through a check of each index, the last axis's last.
-void check_lane_obligations(const Function& function, const Uses& uses, const Op& access) {
-  const LaneOperands lanes = lane_operands(function, access);
-  Value mask = lanes.mask;
-  for (int axis = count_of(lanes.indices) - 1; axis >= 0; --axis) {
-    const Op* check = uses.defined_by(mask, OpCode::check_lanes);
-    if (check == nullptr || check->operands[0] != lanes.indices[axis] ||
+void check_indexed_obligations(const Function& function, const Uses& uses, const Op& access) {
+  const IndexedOperands indexed = indexed_operands(function, access);
+  Value mask = indexed.mask;
+  for (int axis = count_of(indexed.indices) - 1; axis >= 0; --axis) {
+    const Op* check = uses.defined_by(mask, OpCode::check_elements);
+    if (check == nullptr || check->operands[0] != indexed.indices[axis] ||
         !counts_tiles(uses, check->operands[1], access, axis, 1)) {
       refuse_index(access, axis);
     }
@@ -116,7 +116,7 @@ void verify(const Function& function) {
   const Uses uses(function);
   walk(function.body, [&](const Op& op) {
     if (is_tile_access(op.code)) check_obligations(function, uses, op);
-    if (is_lane_access(op.code) && op.parameter >= 0) check_lane_obligations(function, uses, op);
+    if (is_indexed_access(op.code) && op.parameter >= 0) check_indexed_obligations(function, uses, op);
     if (op.code == OpCode::extract) check_extract_obligations(function, uses, op);
   });
 }

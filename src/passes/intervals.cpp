@@ -228,7 +228,7 @@ bool Intervals::cannot_fail(const Op& check) const {
 
 bool Intervals::must_fail(const Op& check) const {
   const Interval subject = of(check.operands[0]);
-  if (subject.is_empty() || check.code == OpCode::check_lanes) return false;  // every lane may be off
+  if (subject.is_empty() || check.code == OpCode::check_elements) return false;  // every element may be off
   return check.code == OpCode::check ? subject.high == 0
                                      : subject.high < 0 || subject.low >= of(check.operands[1]).high;
 }

@@ -62,7 +62,8 @@ class Accessor : public Builder {
     access.piece_of = is_output() ? index_ : -1;
     Value& mask = access.operands[0];
     for (int axis = 0; axis < tensor_.rank; ++axis) {
-      ir::Op check = op(OpCode::check_lanes, {access.operands.at(1 + axis), query(OpCode::tile_count, axis, 1), mask});
+      ir::Op check =
+          op(OpCode::check_elements, {access.operands.at(1 + axis), query(OpCode::tile_count, axis, 1), mask});
       check.check = tracer().add_check(where(), subject(axis), ir::CheckKind::element_index);
       mask = tracer().append(std::move(check), type(mask));
     }
@@ -87,7 +88,7 @@ class Accessor : public Builder {
     tracer().append(std::move(store));
   }
 
-  /// Which lanes of a tile exist. With no indices, the tile is the whole piece.
+  /// Which elements of a tile exist. With no indices, the tile is the whole piece.
   Value valid(const Shape& tile, const std::vector<Value>& indices, Addressing addressing) const {
     Value mask = broadcast(constant(DType::boolean, 1), tile);
     for (int axis = 0; axis < tensor_.rank; ++axis) {
@@ -103,15 +104,15 @@ class Accessor : public Builder {
       } else {
         offset = apply(OpCode::multiply, offset, tile[axis]);
       }
-      // Clamped to the tile, a limit fits in 32 bits, which makes the comparison in each lane cheap.
-      const auto lanes_before = [&](Value end) {
-        const Value lanes = apply(OpCode::subtract, {end, offset});
-        return cast(apply(OpCode::maximum, apply(OpCode::minimum, lanes, tile[axis]), 0), DType::i32);
+      // Clamped to the tile, a limit fits in 32 bits, which makes the comparison in each element cheap.
+      const auto elements_before = [&](Value end) {
+        const Value elements = apply(OpCode::subtract, {end, offset});
+        return cast(apply(OpCode::maximum, apply(OpCode::minimum, elements, tile[axis]), 0), DType::i32);
       };
-      const Value lane = iota(DType::i32, tile, axis);
-      Value inside = apply(OpCode::less, {lane, lanes_before(room)});
+      const Value position = iota(DType::i32, tile, axis);
+      Value inside = apply(OpCode::less, {position, elements_before(room)});
       if (addressing == Addressing::element) {
-        inside = apply(OpCode::bit_and, {inside, apply(OpCode::less_equal, {lanes_before(index(0)), lane})});
+        inside = apply(OpCode::bit_and, {inside, apply(OpCode::less_equal, {elements_before(index(0)), position})});
       }
       mask = axis == 0 ? inside : apply(OpCode::bit_and, {mask, inside});
     }
@@ -124,20 +125,21 @@ class Accessor : public Builder {
 };
 
 /// A gather, scatter or atomic, with its operands broadcast against each other.
-ir::Op lane_access(const Builder& build, OpCode code, const Lanes& lanes, std::initializer_list<Operand> values) {
-  ir::Op access = build.op(code, {build.read(lanes.mask, DType::boolean)});
-  for (const Operand& index : lanes.index) {
-    access.operands.push_back(build.read(index, lanes.tensor != nullptr ? DType::i64 : DType::u64));
+ir::Op indexed_access(const Builder& build, OpCode code, const Indexed& indexed,
+                      std::initializer_list<Operand> values) {
+  ir::Op access = build.op(code, {build.read(indexed.mask, DType::boolean)});
+  for (const Operand& index : indexed.index) {
+    access.operands.push_back(build.read(index, indexed.tensor != nullptr ? DType::i64 : DType::u64));
   }
-  for (const Operand& value : values) access.operands.push_back(build.read(value, lanes.dtype));
+  for (const Operand& value : values) access.operands.push_back(build.read(value, indexed.dtype));
   build.align(access.operands);
-  access.memory_order = lanes.order;
-  access.scope = lanes.scope;
-  if (lanes.tensor != nullptr) Accessor(build.operation(), *lanes.tensor, build.where()).confine(access);
+  access.memory_order = indexed.order;
+  access.scope = indexed.scope;
+  if (indexed.tensor != nullptr) Accessor(build.operation(), *indexed.tensor, build.where()).confine(access);
   return access;
 }
 
-Variable lane_result(const Builder& build, ir::Op access, DType dtype) {
+Variable element_result(const Builder& build, ir::Op access, DType dtype) {
   const Shape shape = build.type(access.operands[0]).shape;
   return build.declare(build.tracer().append(std::move(access), {dtype, shape}));
 }
@@ -233,24 +235,24 @@ Variable valid_in_piece(Parameter output, SourceLocation where) {
   return access.declare(access.valid(access.piece_shape(), {}, Addressing::tile));
 }
 
-Variable gather(const Lanes& lanes, Padding padding, SourceLocation where) {
+Variable gather(const Indexed& indexed, Padding padding, SourceLocation where) {
   const Builder build("gather", where);
-  ir::Op access = lane_access(build, OpCode::gather, lanes, {});
-  access.bits = build.fit(padding.value, lanes.dtype);
+  ir::Op access = indexed_access(build, OpCode::gather, indexed, {});
+  access.bits = build.fit(padding.value, indexed.dtype);
   access.is_padding_stated = padding.is_stated;
-  return lane_result(build, std::move(access), lanes.dtype);
+  return element_result(build, std::move(access), indexed.dtype);
 }
 
-void scatter(const Lanes& lanes, const Operand& value, SourceLocation where) {
+void scatter(const Indexed& indexed, const Operand& value, SourceLocation where) {
   const Builder build("scatter", where);
-  build.tracer().append(lane_access(build, OpCode::scatter, lanes, {value}));
+  build.tracer().append(indexed_access(build, OpCode::scatter, indexed, {value}));
 }
 
-Variable atomic(AtomicKind kind, const Lanes& lanes, std::initializer_list<Operand> values, SourceLocation where) {
+Variable atomic(AtomicKind kind, const Indexed& indexed, std::initializer_list<Operand> values, SourceLocation where) {
   const Builder build("atomic", where);
-  ir::Op access = lane_access(build, OpCode::atomic, lanes, values);
+  ir::Op access = indexed_access(build, OpCode::atomic, indexed, values);
   access.atomic = kind;
-  return lane_result(build, std::move(access), lanes.dtype);
+  return element_result(build, std::move(access), indexed.dtype);
 }
 
 Variable atomic_tile(AtomicKind kind, const Tiling& tiling, const Operand& value, std::span<const Operand> index,
@@ -262,7 +264,7 @@ Variable atomic_tile(AtomicKind kind, const Tiling& tiling, const Operand& value
   for (int axis = 0; axis < tile.rank(); ++axis) {
     const Value origin = access.apply(OpCode::multiply, indices[axis], tile[axis]);
     const Value element = access.apply(OpCode::add, {origin, access.iota(DType::i64, tile, axis)});
-    // Lanes past the edge are masked anyway. Pulling them inside lets the launch settle the check of each lane.
+    // Elements past the edge are masked anyway. Pulling them inside lets the launch settle the check of each element.
     const Value last = access.apply(OpCode::subtract, access.query(OpCode::extent, axis), 1);
     elements.emplace_back(access.declare(access.apply(OpCode::minimum, {element, last})));
   }

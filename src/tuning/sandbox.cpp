@@ -1,10 +1,10 @@
 #include "tuning/sandbox.hpp"
 
-#include "runtime/backend.hpp"
-#include "runtime/buffer.hpp"
+#include "runtime/device/backend.hpp"
+#include "runtime/device/buffer.hpp"
 #include "runtime/operations/dispatch.hpp"
 #include "runtime/operations/node.hpp"
-#include "runtime/tensor.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/text.hpp"
 
 namespace tegula::detail {

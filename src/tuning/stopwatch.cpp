@@ -3,7 +3,7 @@
 #include <array>
 #include <chrono>
 
-#include "backends/cuda/cuda_backend.hpp"
+#include "backends/driver/cuda_backend.hpp"
 #include "runtime/operations/dispatch.hpp"
 
 namespace tegula::detail {

@@ -1,7 +1,7 @@
 // The public timer.
 #include <algorithm>
 
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
 #include "runtime/operations/run.hpp"
 #include "support/text.hpp"
 #include "tuning/turns.hpp"

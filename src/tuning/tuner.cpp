@@ -5,7 +5,7 @@
 #include <mutex>
 #include <tegula/tuner.hpp>
 
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
 #include "runtime/operations/run.hpp"
 #include "support/text.hpp"
 #include "tuning/search.hpp"

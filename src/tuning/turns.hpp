@@ -3,7 +3,7 @@
 
 #include <tegula/timer.hpp>
 
-#include "runtime/step.hpp"
+#include "runtime/device/step.hpp"
 
 namespace tegula::detail {
 

@@ -9,7 +9,7 @@
 #include <sstream>
 #include <vector>
 
-#include "runtime/disk_cache.hpp"
+#include "support/disk_cache.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
 

@@ -11,7 +11,7 @@ using testing::HasSubstr;
 using testing::Not;
 using testing::StartsWith;
 
-const tg::Kernel fill{"fill", [](tg::Out<float, 1> z) { z.store(1.0f); }};
+const tg::Kernel fill_piece{"fill", [](tg::Out<float, 1> z) { z.store(1.0f); }};
 
 tg::Partition<float> pieces_of(i64 extent) {
   return tg::Tensor<float>::zeros(tg::Device::check(), {256}).partition({extent});
@@ -43,7 +43,7 @@ TEST(Devices, TheEnvironmentOverridesTheBest) {
 }
 
 TEST(Targets, OnlySupportedArchitecturesAreTaken) {
-  const tg::Launch launch = fill(pieces_of(128));
+  const tg::Launch launch = fill_piece(pieces_of(128));
   EXPECT_EQ(launch.cuda_source("sm_90a"), launch.cuda_source("sm_90"));
   EXPECT_ERROR(launch.cuda_source("sm_75"), "target sm_75 is not supported");
   for (const char* name : {"", "90", "sm_", "sm_90b", "sm_-90", "sm_4294967386"}) {
@@ -60,19 +60,19 @@ class Dump : public testing::Test {
 };
 
 TEST_F(Dump, EachTraceOnTheCpuLeavesItsIr) {
-  const tg::Launch launch = fill(pieces_of(128));
+  const tg::Launch launch = fill_piece(pieces_of(128));
   launch.sync();
   launch.sync();
   ASSERT_THAT(names_in(folder_), ElementsAre(AllOf(StartsWith("fill-"), EndsWith(".ir"))));
   EXPECT_EQ(contents_of(folder_ / names_in(folder_)[0]), launch.ir());
-  fill(pieces_of(64)).sync();
+  fill_piece(pieces_of(64)).sync();
   EXPECT_EQ(names_in(folder_).size(), 2U);
 }
 
 TEST_F(Dump, ATargetAddsSourceCubinAndResourcesWithoutAGpu) {
   if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
   const ScopedVariable target("TEGULA_DUMP_TARGET", "sm_80");
-  const tg::Launch launch = fill(pieces_of(128));
+  const tg::Launch launch = fill_piece(pieces_of(128));
   launch.sync();
   const std::vector<std::string> names = names_in(folder_);
   ASSERT_THAT(names, ElementsAre(EndsWith(".ir"), EndsWith(".sm_80.cu"), EndsWith(".sm_80.cubin"),
@@ -86,10 +86,10 @@ TEST_F(Dump, ATargetAddsSourceCubinAndResourcesWithoutAGpu) {
 
 TEST_F(Dump, ABadTargetOrFolderIsAnError) {
   const ScopedVariable target("TEGULA_DUMP_TARGET", "hopper");
-  EXPECT_ERROR(fill(pieces_of(128)).sync(), "\"hopper\" is not a CUDA target");
+  EXPECT_ERROR(fill_piece(pieces_of(128)).sync(), "\"hopper\" is not a CUDA target");
   write_file(scratch_.path() / "file", "");
   const ScopedVariable beneath_a_file("TEGULA_DUMP_DIR", scratch_.path() / "file" / "dump");
-  EXPECT_ERROR(fill(pieces_of(128)).sync(), "TEGULA_DUMP_DIR: cannot write");
+  EXPECT_ERROR(fill_piece(pieces_of(128)).sync(), "TEGULA_DUMP_DIR: cannot write");
 }
 
 TEST_F(Dump, AKernelsNameCannotLeadOutOfTheFolder) {

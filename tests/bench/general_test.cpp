@@ -1,6 +1,6 @@
 // The kernels of the suites `general` and `spellings`, at small sizes. On a GPU the suite checks them against PyTorch.
 #include "bench/general/problem.hpp"
-#include "bench/session.hpp"
+#include "bench/harness/session.hpp"
 #include "harness/harness.hpp"
 #include "support/text.hpp"
 #include "threads/device.hpp"

@@ -1,10 +1,10 @@
 // The benchmark's arithmetic and output. Its timings are never tested.
-#include "bench/report.hpp"
+#include "bench/harness/report.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "bench/data.hpp"
-#include "bench/machine_code.hpp"
+#include "bench/harness/data.hpp"
+#include "bench/harness/machine_code.hpp"
 #include "harness/harness.hpp"
 
 namespace tests {

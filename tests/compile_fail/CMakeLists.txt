@@ -1,10 +1,20 @@
 # Mistakes that the C++ compiler must stop. Each test turns on one macro of cases.cpp and reads the diagnostic.
+set(compile ${CMAKE_CXX_COMPILER} -std=c++20 -fdiagnostics-color=never -I${PROJECT_SOURCE_DIR}/include)
+
+# Most of each test's time would go to reading the library's headers. The compiler finds the .gch file by its name.
+file(CONFIGURE OUTPUT tegula.hpp CONTENT "#include <tegula/tegula.hpp>\n")
+add_test(NAME CompileTime.precompile COMMAND ${compile} -x c++-header tegula.hpp -o tegula.hpp.gch)
+set_tests_properties(CompileTime.precompile PROPERTIES FIXTURES_SETUP precompiled_header)
+
 function(add_compile_test case)
   string(TOUPPER ${case} macro)
+  if(NOT ARGN) # warnings in the headers show only when those are read
+    set(ARGN -include tegula.hpp)
+  endif()
   add_test(NAME CompileTime.${case}
-           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -fdiagnostics-color=never
-                   -I${PROJECT_SOURCE_DIR}/include -D${macro} ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/cases.cpp)
-  set_tests_properties(CompileTime.${case} PROPERTIES ENVIRONMENT LC_ALL=C TIMEOUT 120)
+           COMMAND ${compile} -fsyntax-only -D${macro} ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/cases.cpp)
+  set_tests_properties(CompileTime.${case} PROPERTIES ENVIRONMENT LC_ALL=C TIMEOUT 120
+                       FIXTURES_REQUIRED precompiled_header)
 endfunction()
 
 function(expect_error case pattern)

@@ -78,7 +78,7 @@ Variable Generator::index(Variable count, const Variable* tile) {
   const Variable raw = tile != nullptr ? *tile : integer(2);
   if (dice_.chance(recipe_.hostility)) return raw;
   const Variable natural = on_indices(maximum, raw, Literal(0));
-  switch (tile != nullptr && dice_.chance(70) ? 1 : dice_.below(3)) {  // dividing each lane is slow to compile
+  switch (tile != nullptr && dice_.chance(70) ? 1 : dice_.below(3)) {  // dividing each element is slow to compile
     case 0: return on_indices(remainder, natural, count);
     case 1:
       return on_indices(minimum, natural,
@@ -106,7 +106,7 @@ std::vector<Operand> Generator::position(const trace::Tiling& tiles) {
   return indices;
 }
 
-std::vector<Operand> Generator::lanes(Slot tensor, const Shape& shape) {
+std::vector<Operand> Generator::element_indices(Slot tensor, const Shape& shape) {
   const trace::Tiling elements = trace::tiled(trace::parameter(tensor), filled_shape(rank_of(tensor), 1), 0, here());
   std::vector<Operand> indices;
   for (int axis = 0; axis < rank_of(tensor); ++axis) {
@@ -121,7 +121,7 @@ Variable Generator::load(Slot tensor, const Shape& shape) {
   if (shape.rank() > rank || (gathers_left_ > 0 && dice_.chance(12))) {
     --gathers_left_;
     const trace::Parameter parameter = trace::parameter(tensor);
-    const std::vector<Operand> indices = lanes(tensor, shape);
+    const std::vector<Operand> indices = element_indices(tensor, shape);
     return trace::gather({&parameter, dtype_of(tensor), indices, tile(DType::boolean, shape, 0)}, 1, here());
   }
   std::vector<i64> extents(shape.begin(), shape.end());

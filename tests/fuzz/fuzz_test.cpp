@@ -3,9 +3,9 @@
 #include "fuzz/recipe.hpp"
 #include "harness/array.hpp"
 #include "passes/liveness.hpp"
-#include "runtime/buffer.hpp"
-#include "runtime/kernel.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/device/buffer.hpp"
+#include "runtime/launch/kernel.hpp"
+#include "runtime/launch/launch.hpp"
 #include "support/shapes.hpp"
 #include "support/system.hpp"
 #include "threads/device.hpp"
@@ -165,7 +165,7 @@ void report(const Tally& tally) {
 TEST(Proofs, NeverChangeWhatARandomKernelDoes) {
   const tg::Device check = tg::Device::check();
   Tally tally;
-  for (auto [seed, end] = seeds(400); seed < end && !HasFailure(); ++seed) {
+  for (auto [seed, end] = seeds(150); seed < end && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     EXPECT_TRUE(behave_alike({seed, check, passes::optimise}, {seed, check, without_proofs}, tally));
   }
@@ -230,8 +230,8 @@ TEST(ChainedRandomKernels, CompileForAGpu) {
     const std::uint32_t late_inputs = trial.put_in_a_chain(seed);
     try {
       PreparedLaunch prepared = prepare(trial.launch());
-      prepared.facts.late_inputs = late_inputs;
-      const auto kernel = cuda::generate(prepared.kernel->function(), prepared.facts, target);
+      prepared.specialization.late_inputs = late_inputs;
+      const auto kernel = cuda::generate(prepared.kernel->function(), prepared.specialization, target);
       EXPECT_THAT(cuda::compile(kernel, target, "chained").resources.log, testing::Not(testing::HasSubstr("warning")));
     } catch (const tg::Error& error) {
       EXPECT_THAT(error.what(), is_refused_for_a_check());

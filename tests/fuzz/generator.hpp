@@ -37,7 +37,7 @@ class Generator {
   /// Usually kept below `count`, in one of several ways.
   Variable index(Variable count, const Variable* tile = nullptr);
   std::vector<Operand> position(const trace::Tiling& tiling);
-  std::vector<Operand> lanes(Slot tensor, const Shape& shape);
+  std::vector<Operand> element_indices(Slot tensor, const Shape& shape);
   trace::Tiling tiling(Slot tensor, const Shape& tile);
   Variable load(Slot tensor, const Shape& shape);
   Variable tile(DType dtype, const Shape& shape, int depth);

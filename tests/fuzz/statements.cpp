@@ -84,9 +84,9 @@ void Generator::write() {
     const std::vector<Operand> indices = position(tiles);
     return trace::store_tile(tiles, tile(dtype_of(target), tiles.tile, 2), indices, here());
   }
-  // The value follows from the index, so it does not matter which of several lanes wins.
+  // The value follows from the index, so it does not matter which of several elements wins.
   const Shape shape = dice_.shape(dice_.below(3), 256);
-  const std::vector<Operand> indices = lanes(target, shape);
+  const std::vector<Operand> indices = element_indices(target, shape);
   const Variable value = tamed(on_indices(OpCode::add, indices.back(), integer(0)), dtype_of(target));
   trace::scatter({&parameter, dtype_of(target), indices, tile(DType::boolean, shape, 1)}, value, here());
 }
@@ -101,7 +101,7 @@ void Generator::update() {
     trace::atomic_tile(atomic_, tiles, value, position(tiles), here());
     return;
   }
-  const std::vector<Operand> indices = lanes(shared_sums, shape);
+  const std::vector<Operand> indices = element_indices(shared_sums, shape);
   trace::atomic(atomic_, {&parameter, dtype, indices, tile(DType::boolean, shape, 1), tegula::unsafe::Order::relaxed},
                 {value}, here());
 }

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "ir/number.hpp"
-#include "runtime/buffer.hpp"
+#include "runtime/device/buffer.hpp"
 #include "support/shapes.hpp"
 
 namespace tests {

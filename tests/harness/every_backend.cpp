@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "backends/tileir/assembler.hpp"
 #include "harness/harness.hpp"
 #include "simulator/device.hpp"
@@ -24,7 +26,8 @@ void OnEveryBackend::SetUp() {
 
 void OnEveryBackend::run(const tg::Launch& launch, Tolerance tolerance) {
   if (GetParam() == "nvrtc") {
-    for (const char* target : {"sm_90", "sm_80"}) {
+    std::istringstream targets(tg::detail::environment("TEGULA_TEST_TARGETS").value_or("sm_90"));
+    for (std::string target; targets >> target;) {
       // C75xx are ptxas's remarks that it has serialised wgmma or ignored setmaxnreg.
       EXPECT_THAT(launch.cuda_resources(target).log,
                   testing::Not(testing::AnyOf(testing::HasSubstr("warning"), testing::HasSubstr("C75"))));

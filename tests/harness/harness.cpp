@@ -7,8 +7,8 @@
 #include "backends/cuda/generate.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "ir/number.hpp"
-#include "runtime/buffer.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/device/buffer.hpp"
+#include "runtime/launch/launch.hpp"
 
 namespace tests {
 namespace {
@@ -38,9 +38,9 @@ void overwrite(const std::shared_ptr<Buffer>& buffer, const std::vector<std::byt
 std::string gpu_ir_after(std::string_view pass, const tg::Launch& launch, std::string_view target,
                          std::initializer_list<int> late) {
   PreparedLaunch prepared = prepare(launch);
-  for (const int argument : late) prepared.facts.late_inputs |= 1U << (argument - 1);
+  for (const int argument : late) prepared.specialization.late_inputs |= 1U << (argument - 1);
   std::string found;
-  cuda::generate(prepared.kernel->function(), prepared.facts, cuda::Target::named(target),
+  cuda::generate(prepared.kernel->function(), prepared.specialization, cuda::Target::named(target),
                  [&](std::string_view name, const std::string& printed) {
                    if (name == pass) found = printed;
                  });

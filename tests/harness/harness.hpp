@@ -45,9 +45,10 @@ Numbers random_integers(i64 count, int seed, int low, int high);
 
 #define TEGULA_EVERY_BACKEND "check", "nvrtc", "cpu", "cuda", "threads_90", "threads_80", "tilesim", "tileir"
 
-/// Each test runs once for each of those. `check` interprets. `nvrtc` also compiles each kernel for sm_90 and sm_80,
-/// and needs no GPU. `threads_90` and `threads_80` interpret what the GPU compiler makes for those cards, and `tilesim`
-/// simulates Tile IR. All but the first two run again on a copy on `check`, and compare every byte of the buffers.
+/// Each test runs once for each of those. `check` interprets. `nvrtc` also compiles each kernel for sm_90, or for
+/// the cards in TEGULA_TEST_TARGETS, and needs no GPU. `threads_90` and `threads_80` interpret what the GPU compiler
+/// makes for those cards, and `tilesim` simulates Tile IR. All but the first two run again on a copy on `check`, and
+/// compare every byte of the buffers.
 class OnEveryBackend : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;

@@ -179,21 +179,22 @@ TEST_P(ControlFlow, AWhileLoopRunsUntilItsConditionFails) {
 }
 
 TEST_P(ControlFlow, AFailedCheckEndsAWhileLoopThatWouldNeverEnd) {
-  const tg::Kernel chase{"chase", [](tg::Out<int, 1> z, tg::In<int, 1> next, tg::Const<bool> by_lane) {
+  const tg::Kernel chase{"chase", [](tg::Out<int, 1> z, tg::In<int, 1> next, tg::Const<bool> by_element) {
                            tg::Scalar<int> at = 0;
                            tg::while_loop([&] { return at >= 0; },
                                           [&] {
-                                            // One lane alone fails, so the other threads must hear of it.
-                                            at = by_lane ? tg::min(next.gather(tg::where(tg::iota(1024) == 700, at, 0)))
-                                                         : tg::item(next.tiled({1}).load(at));
+                                            // One element alone fails, so the other threads must hear of it.
+                                            at = by_element
+                                                     ? tg::min(next.gather(tg::where(tg::iota(1024) == 700, at, 0)))
+                                                     : tg::item(next.tiled({1}).load(at));
                                           });
                            z.store(at);
                          }};
   const Array<int> z(device(), {1});
-  for (const bool by_lane : {false, true}) {
-    EXPECT_ERROR(run(chase(z.partition({1}), Array<int>(device(), {2}, {9, 0}).view(), by_lane)),
+  for (const bool by_element : {false, true}) {
+    EXPECT_ERROR(run(chase(z.partition({1}), Array<int>(device(), {2}, {9, 0}).view(), by_element)),
                  "index 9 is out of range");
-    run(chase(z.partition({1}), Array<int>(device(), {2}, {1, -5}).view(), by_lane));
+    run(chase(z.partition({1}), Array<int>(device(), {2}, {1, -5}).view(), by_element));
     EXPECT_TRUE(agree(z.values(), {-5}));
   }
 }

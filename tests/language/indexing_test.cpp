@@ -53,7 +53,7 @@ const tg::Kernel embed{
       z.store(table.gather(tg::indices(rows, tg::iota(z.tile_extent(1))), z.valid() & (rows != -1), 9));
     }};
 
-TEST_P(Indexing, GatherReadsByIndexAndChecksOnlyTheLanesThatAreOn) {
+TEST_P(Indexing, GatherReadsByIndexAndChecksOnlyTheElementsThatAreOn) {
   const Array<tg::f16> table(device(), {4, 3}, counting(12), Arrangement::transposed);
   const Array<tg::f16> z(device(), {3, 3});
   run(embed(z.partition({2, 5}), table.view(), Array<int>(device(), {3}, {3, -1, 0}).view()));
@@ -68,9 +68,9 @@ TEST_P(Indexing, GatherReadsByIndexAndChecksOnlyTheLanesThatAreOn) {
 TEST_P(Indexing, ScatterStaysInsideItsPieceAndIsSeenByLaterReads) {
   const tg::Kernel kernel{"permute", [](tg::Out<int, 2> z, tg::In<int, 2> order) {
                             const auto to = order.tiled({1, 512}).load(z.index(0), 0);
-                            const auto lane = tg::iota<int>({1, 512}, 1);
-                            z.scatter(tg::indices(0, to), lane, lane < 300);
-                            z.tiled({1, 512}).store(z.gather(tg::indices(0, 299 - lane), lane < 300), 0, 0);
+                            const auto position = tg::iota<int>({1, 512}, 1);
+                            z.scatter(tg::indices(0, to), position, position < 300);
+                            z.tiled({1, 512}).store(z.gather(tg::indices(0, 299 - position), position < 300), 0, 0);
                           }};
   Numbers order;
   Numbers expected(600);
@@ -87,23 +87,23 @@ TEST_P(Indexing, ScatterStaysInsideItsPieceAndIsSeenByLaterReads) {
 }
 
 TEST_P(Indexing, APieceEndsWhereItsTensorDoes) {
-  const tg::Kernel append{"append", [](tg::Out<int, 1> z, tg::Scalar<int> at, tg::Const<bool> by_lane) {
-                            by_lane ? z.scatter(at, 7, true) : z.tiled({1}).store(7, at);
+  const tg::Kernel append{"append", [](tg::Out<int, 1> z, tg::Scalar<int> at, tg::Const<bool> by_element) {
+                            by_element ? z.scatter(at, 7, true) : z.tiled({1}).store(7, at);
                           }};
-  for (const bool by_lane : {false, true}) {
+  for (const bool by_element : {false, true}) {
     const Array<int> z(device(), {6}, Numbers(6, 0));
-    run(append(z.partition({4}), 1, by_lane));
+    run(append(z.partition({4}), 1, by_element));
     EXPECT_TRUE(agree(z.values(), {0, 7, 0, 0, 0, 7}));
-    EXPECT_ERROR(run(append(z.partition({4}), 2, by_lane)),
+    EXPECT_ERROR(run(append(z.partition({4}), 2, by_element)),
                  "index 2 is out of range for axis 0 of this program's piece");
   }
 }
 
 TEST_P(Indexing, IndicesKeepTheValuesThatTheyWereMadeWith) {
   const tg::Kernel kernel{"snapshot", [](tg::Out<int, 1> z) {
-                            auto lane = tg::iota(3);
-                            const auto reversed = tg::indices(lane = 2 - lane);
-                            lane = 0;
+                            auto position = tg::iota(3);
+                            const auto reversed = tg::indices(position = 2 - position);
+                            position = 0;
                             z.store(z.gather(reversed));
                           }};
   const Array<int> z(device(), {3}, counting(3));
@@ -193,12 +193,12 @@ TEST_P(Indexing, EveryAtomicWorksOnEveryTypeOfTwoBytesOrMore) {
 }
 
 TEST_P(Indexing, AWarpStaysTogetherThroughAnAtomicThatRetries) {
-  // A few lanes fight over one float, which takes a compare-and-swap loop; shuffles and barriers follow at once.
+  // A few elements fight over one float, which takes a compare-and-swap loop; shuffles and barriers follow at once.
   const tg::Kernel kernel{"retry", [](tg::Out<float, 1> z, tg::Atomic<float, 1> least, tg::Atomic<tg::f16, 1> count) {
-                            const auto lane = tg::iota(1024);
-                            const auto value = tg::cast<float>(lane + z.index(0));
-                            least.min(0, value + 5, lane % 64 < 20);
-                            count.add(0, 1, lane % 512 == 4);
+                            const auto position = tg::iota(1024);
+                            const auto value = tg::cast<float>(position + z.index(0));
+                            least.min(0, value + 5, position % 64 < 20);
+                            count.add(0, 1, position % 512 == 4);
                             z.store(tg::reduce(value, 0, 0, [](auto a, auto b) { return a + b; }));
                           }};
   const Array<float> z(device(), {500});
@@ -270,7 +270,7 @@ TEST_P(Indexing, EachCheckGoesAsFarUpTheLadderAsItCan) {
   EXPECT_ERROR(run(launch({0, 1, 2, 0, 0})), "tile index 4 is out of range");
 }
 
-TEST_P(Indexing, ALaunchSettlesTheLanesOfAHistogramThatHasABinForEveryByte) {
+TEST_P(Indexing, ALaunchSettlesTheElementsOfAHistogramThatHasABinForEveryByte) {
   const auto x = tg::Tensor<std::uint8_t>::zeros(device(), {300});
   auto bins = tg::Tensor<int>::zeros(device(), {256});
   EXPECT_THAT(places(histogram(bins, x).grid({3})), ElementsAre(Place::launch, Place::launch));

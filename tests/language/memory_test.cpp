@@ -125,7 +125,7 @@ TEST_P(Memory, EmptyTensorsWork) {
   EXPECT_TRUE(empty.values().empty());
 }
 
-TEST_P(Memory, LanesPastAnEdgeReadAsThePaddingAndAreNotValid) {
+TEST_P(Memory, ElementsPastAnEdgeReadAsThePaddingAndAreNotValid) {
   const tg::Kernel kernel{"pad", [](tg::Out<float, 2> z, tg::In<float, 2> x) {
                             auto tiles = x.tiled({2, 4}, -7);
                             z.store(tiles.load(1, 1) + tg::where(tiles.valid(1, 1), 100.0f, 0.0f));
@@ -135,7 +135,7 @@ TEST_P(Memory, LanesPastAnEdgeReadAsThePaddingAndAreNotValid) {
   EXPECT_TRUE(agree(z.values(), {116, 117, -7, -7, -7, -7, -7, -7}));
 }
 
-TEST_P(Memory, PaddedLanesMayDivideByZero) {
+TEST_P(Memory, PaddedElementsMayDivideByZero) {
   const tg::Kernel divide{"divide", [](tg::Out<int, 1> z, tg::In<int, 1> y) { z.store(z.load() / y.load_like(z)); }};
   const Array<int> z(device(), {1000}, counting(1000, 1));
   run(divide(z.partition({128}), Array<int>(device(), {1000}, counting(1000, 1)).view()));

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "harness/array.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 
 namespace tests {
 namespace {

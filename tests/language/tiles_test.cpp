@@ -65,7 +65,7 @@ template <class T>
 void check_reductions(tg::Device device, void (*run)(const tg::Launch&, Tolerance), i64 rows, i64 columns,
                       Arrangement how) {
   SCOPED_TRACE(testing::PrintToString(std::tuple(name_of(tg::dtype_of<T>), rows, columns, how)));
-  // All negative, so that a lane that does not exist would win a maximum if it counted as zero.
+  // All negative, so that an element that does not exist would win a maximum if it counted as zero.
   const Numbers values = random_integers(rows * columns, 1, -100, -1);
   const Array<T> sums(device, {rows, 1});
   const Array<T> tops(device, {1, columns});
@@ -140,7 +140,7 @@ TEST_P(Tiles, SumsOfSmallIntegersAndOfBoolWiden) {
   EXPECT_TRUE(agree(z.values(), {400, 400, 5, 299}));
 }
 
-TEST_P(Tiles, SoftmaxIgnoresTheLanesPastARow) {
+TEST_P(Tiles, SoftmaxIgnoresTheElementsPastARow) {
   const Array<float> y(device(), {2, 3});
   run(examples::softmax<float>(y.partition({1, 4}),
                                Array<float>(device(), {2, 3}, {-3, -2, -1, -1e5, -1e5, -infinity}).view()),
@@ -248,7 +248,7 @@ void check_ragged_statistics(tg::Device device, void (*run)(const tg::Launch&, T
   EXPECT_TRUE(agree(softmax.values(), {0.090031, 0.244728, 0.665241}, {epsilon}));
 }
 
-TEST_P(Tiles, StatisticsOfARaggedTileCountOnlyItsValidLanes) {
+TEST_P(Tiles, StatisticsOfARaggedTileCountOnlyItsValidElements) {
   check_ragged_statistics<float>(device(), run, 1e-5);
   check_ragged_statistics<tg::bf16>(device(), run, 0x1p-8);
   check_ragged_statistics<tg::e4m3>(device(), run, 0x1p-4);

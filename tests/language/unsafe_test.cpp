@@ -1,7 +1,7 @@
 // tg::unsafe: that it works, that it must be declared, and that the `check` device catches its misuse.
 #include <numeric>
 
-#include "bench/unchecked.hpp"
+#include "bench/suites/unchecked.hpp"
 #include "examples/one_pass_sum.hpp"
 #include "harness/array.hpp"
 
@@ -18,15 +18,16 @@ SUITE_ON_EVERY_BACKEND(Unsafe);
 /// dst[b, h2, m] = src[b, h1, m], with h2 the mirror of h1. `swapped` exchanges the store's first two indices.
 const tg::Kernel permute_heads{
     "permute_heads", [](tg::Out<float, 3> dst, tg::In<float, 3> src, tg::Const<bool> swapped) {
-      const auto lane = tg::iota(8);
+      const auto position = tg::iota(8);
       const auto offset = [&](const auto& tensor, const auto& batch, const auto& head) {
-        return batch * unsafe::stride(tensor, 0) + head * unsafe::stride(tensor, 1) + lane * unsafe::stride(tensor, 2);
+        return batch * unsafe::stride(tensor, 0) + head * unsafe::stride(tensor, 1) +
+               position * unsafe::stride(tensor, 2);
       };
       const auto batch = dst.index(0);
       const auto head = dst.extent(1) - 1 - dst.index(1);
-      const auto row = (unsafe::pointer(src) + offset(src, batch, dst.index(1))).load(lane < src.extent(2));
+      const auto row = (unsafe::pointer(src) + offset(src, batch, dst.index(1))).load(position < src.extent(2));
       (unsafe::pointer(dst) + (swapped ? offset(dst, head, batch) : offset(dst, batch, head)))
-          .store(row, lane < dst.extent(2));
+          .store(row, position < dst.extent(2));
     }};
 
 TEST_P(Unsafe, PointersReachAnyElementButTheLaunchMustSaySo) {

@@ -1,6 +1,6 @@
 // What only a fake driver can show: which calls are made, several cards, and a context that is lost.
 #include "operations/fixture.hpp"
-#include "runtime/profiler_range.hpp"
+#include "runtime/device/profiler_range.hpp"
 
 namespace tests {
 namespace {

@@ -232,7 +232,7 @@ DEVICE_TEST(Stress, AMillionLaunchesLeaveMemoryFlat) {
   };
   const auto [host_before, device_before] = launch(launches / 10);
   const auto [host_after, device_after] = launch(launches);
-  // Threads, lanes and queues reach their peak sizes at times that depend on the load.
+  // Threads, queues and queues reach their peak sizes at times that depend on the load.
   EXPECT_LE(host_after, host_before + 2 * 1024 * 1024);
   EXPECT_LE(device_after, device_before + 16 * 1024);
   EXPECT_EQ(z.to_vector(), Words(4, 9));

@@ -7,7 +7,7 @@
 #include "ir/printer.hpp"
 #include "ir/verifier.hpp"
 #include "passes/intervals.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 #include "trace/tracer.hpp"
 
 namespace tests {
@@ -165,7 +165,7 @@ TEST(Checks, ThoseOnLoadedOrCarriedValuesStayInTheKernel) {
 TEST(Checks, ALaunchHandsBackOnlyThoseThatItsSizesLeaveInDoubt) {
   const Body body = [](Z z, X x, N n) { copy_tile(z, x, z.index(0) + n); };
   const auto is_checked = [&](i64 n, i64 length) {
-    return prepare(launch_of(body, n, length)).facts.checks.at(0) != 0;
+    return prepare(launch_of(body, n, length)).specialization.checks.at(0) != 0;
   };
   EXPECT_FALSE(is_checked(0, 25));
   EXPECT_TRUE(is_checked(0, 24));

@@ -7,8 +7,8 @@
 
 #include "backends/cuda/compile.hpp"
 #include "fakes/surroundings.hpp"
-#include "runtime/disk_cache.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
+#include "support/disk_cache.hpp"
 #include "support/hash.hpp"
 #include "support/once_map.hpp"
 

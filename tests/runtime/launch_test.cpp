@@ -3,7 +3,7 @@
 #include <set>
 
 #include "harness/array.hpp"
-#include "runtime/overlap.hpp"
+#include "runtime/launch/overlap.hpp"
 #include "support/shapes.hpp"
 
 namespace tests {

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "fakes/surroundings.hpp"
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
 
 namespace tests {
 namespace {

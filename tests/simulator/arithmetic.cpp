@@ -96,7 +96,7 @@ void require_defined(const Step& step, DType from, DType to, const std::array<ir
   }
 }
 
-Lanes elementwise(const Step& step) {
+Elements elementwise(const Step& step) {
   using enum Code;
   const Code code = step.instruction.code;
   const int arity = count_of(step.instruction.operands);
@@ -110,36 +110,36 @@ Lanes elementwise(const Step& step) {
     step.require(last.shape == step.result().shape, "it does not broadcast");
   }
   const OpCode meaning = counterpart(step);
-  Lanes result(step.operand(0).size());
+  Elements result(step.operand(0).size());
   std::array<const u64*, 3> operands{};
   for (int index = 0; index < arity; ++index) operands[index] = step.operand(index).data();
   const Element held = step.result().kind == Type::Kind::pointers ? Element::i64 : step.result().element;
   const u64 mask = low_bits(held, UINT64_MAX);
   std::array<ir::Bits, 3> x{};
-  for (std::size_t lane = 0; lane < result.size(); ++lane) {
+  for (std::size_t position = 0; position < result.size(); ++position) {
     for (int index = 0; index < arity; ++index)
-      x[index] = is_signed ? ir::wrap(from, operands[index][lane]) : operands[index][lane];
+      x[index] = is_signed ? ir::wrap(from, operands[index][position]) : operands[index][position];
     require_defined(step, from, to, x);
-    result[lane] = ir::evaluate(meaning, from, to, x) & mask;
+    result[position] = ir::evaluate(meaning, from, to, x) & mask;
   }
   return result;
 }
 
-Lanes restrided(const u64* source, const Shape& shape, const Shape& strides) {
-  Lanes result{0};
+Elements restrided(const u64* source, const Shape& shape, const Shape& strides) {
+  Elements result{0};
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    Lanes longer;
+    Elements longer;
     longer.reserve(result.size() * shape[axis]);
     for (const u64 start : result) {
       for (i64 at = 0, stride = strides[axis], end = shape[axis]; at < end; ++at) longer.push_back(start + at * stride);
     }
     result = std::move(longer);
   }
-  for (u64& lane : result) lane = source[lane];
+  for (u64& position : result) position = source[position];
   return result;
 }
 
-Lanes rearranged(const Step& step) {
+Elements rearranged(const Step& step) {
   const Shape &from = step.type(0).shape, &to = step.result().shape;
   Shape strides = row_major_strides(from);
   i64 first = 0;
@@ -158,11 +158,11 @@ Lanes rearranged(const Step& step) {
   return restrided(&step.operand(0)[first], to, strides);
 }
 
-Lanes concatenated(const Step& step) {
+Elements concatenated(const Step& step) {
   step.require(step.type(0) == step.type(1), "its operands differ");
   const int axis = static_cast<int>(step.number(0));
   const i64 run = step.type(0).shape[axis] * row_major_strides(step.type(0).shape)[axis];
-  Lanes result;
+  Elements result;
   for (i64 at = 0; at < std::ssize(step.operand(0)); at += run) {
     for (const int side : {0, 1})
       result.insert(result.end(), step.operand(side).begin() + at, step.operand(side).begin() + at + run);
@@ -170,7 +170,7 @@ Lanes concatenated(const Step& step) {
   return result;
 }
 
-Lanes product(const Step& step) {
+Elements product(const Step& step) {
   const bool floats = step.instruction.code != Code::mmai;
   step.require(step.type(0).element == step.type(1).element, "its factors differ");
   std::array<std::vector<double>, 3> numbers;
@@ -196,7 +196,7 @@ Lanes product(const Step& step) {
     double* row = &sums[at / depth * columns];
     for (i64 column = 0; column < columns; ++column) row[column] += a[at] * b_row[column];
   }
-  Lanes result;
+  Elements result;
   for (const double sum : sums) {
     result.push_back(floats
                          ? ir::float_bits(dtype_of(step.result().element), sum)
@@ -205,31 +205,31 @@ Lanes product(const Step& step) {
   return result;
 }
 
-Lanes repacked(const Step& step) {
+Elements repacked(const Step& step) {
   const int from = bits_in(step.type(0).element), to = bits_in(step.result().element);
   step.require(step.type(0).shape.rank() == 1 && step.result().shape.rank() == 1, "it takes one axis");
   step.require(step.type(0).shape[0] * from == step.result().shape[0] * to, "the sizes differ");
-  Lanes result(step.result().shape[0]);
+  Elements result(step.result().shape[0]);
   for (i64 bit = 0; bit < std::ssize(result) * to; bit += 4)
     result[bit / to] |= (step.operand(0)[bit / from] >> bit % from & 15) << bit % to;
   return result;
 }
 
-Lanes offsets(const Step& step) {
-  Lanes result = step.operand(0);
+Elements offsets(const Step& step) {
+  Elements result = step.operand(0);
   step.require(step.type(0).shape == step.type(1).shape, "it does not broadcast");
   const int size = bits_in(step.result().element) / 8;
-  for (std::size_t lane = 0; lane < result.size(); ++lane) {
-    const i128 bytes = i128{signed_value(step.type(1).element, step.operand(1)[lane])} * size,
-               address = result[lane] + bytes;
+  for (std::size_t position = 0; position < result.size(); ++position) {
+    const i128 bytes = i128{signed_value(step.type(1).element, step.operand(1)[position])} * size,
+               address = result[position] + bytes;
     step.require(bytes == static_cast<i64>(bytes) && address == static_cast<u64>(address), "an address overflows");
-    result[lane] = static_cast<u64>(address);
+    result[position] = static_cast<u64>(address);
   }
   return result;
 }
 
-Lanes tensor_view(const Step& step) {
-  Lanes view{step.operand(0)[0]};
+Elements tensor_view(const Step& step) {
+  Elements view{step.operand(0)[0]};
   const int rank = step.result().shape.rank();
   for (int field = 0, next = 1; field < 2 * rank; ++field) {
     const bool is_unit = step.result().unit_axis >= 0 && field == rank + step.result().unit_axis;
@@ -247,22 +247,23 @@ void Step::require(bool holds, std::string_view rule) const {
   if (!holds) bug("{}: {} is undefined: {}", describe(instruction.where), info(instruction.code).name, rule);
 }
 
-Lanes compute(const Step& step) {
+Elements compute(const Step& step) {
   const Type& type = step.result();
   for (const i64 extent : type.shape)
     step.require(std::has_single_bit(static_cast<u64>(extent)), "an extent is no power of two");
   switch (step.instruction.code) {
     case Code::constant:
     case Code::iota: {
-      Lanes lanes(element_count(type.shape));
+      Elements elements(element_count(type.shape));
       const std::string& bytes = step.instruction.text;
       const DType dtype = dtype_of(type.element);
       if (std::ssize(bytes) == size_of(dtype))
-        return Lanes(lanes.size(), low_bits(type.element, ir::read_element(dtype, bytes.data())));
-      for (std::size_t lane = 0; lane < lanes.size(); ++lane)
-        lanes[lane] =
-            bytes.empty() ? lane : low_bits(type.element, ir::read_element(dtype, &bytes.at(lane * size_of(dtype))));
-      return lanes;
+        return Elements(elements.size(), low_bits(type.element, ir::read_element(dtype, bytes.data())));
+      for (std::size_t position = 0; position < elements.size(); ++position)
+        elements[position] =
+            bytes.empty() ? position
+                          : low_bits(type.element, ir::read_element(dtype, &bytes.at(position * size_of(dtype))));
+      return elements;
     }
     case Code::assume: {
       const u64 bits = step.operand(0)[0];

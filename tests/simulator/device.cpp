@@ -6,10 +6,10 @@
 #include "backends/bundles/format.hpp"
 #include "backends/bundles/stand_in.hpp"
 #include "backends/check/interpreter.hpp"
-#include "backends/cuda/arguments.hpp"
-#include "backends/dump.hpp"
+#include "backends/driver/arguments.hpp"
+#include "backends/generators/dump.hpp"
 #include "backends/tileir/lowering/lower.hpp"
-#include "runtime/tensor.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "simulator/simulator.hpp"
 #include "support/system.hpp"
 
@@ -21,15 +21,15 @@ class SimulatedGpu final : public bundles::StandIn {
   using StandIn::StandIn;
 
   void get_ready(const PreparedLaunch& launch) override {
-    if (launch.facts.generator != Generator::tile_ir) return;
+    if (launch.specialization.generator != Generator::tile_ir) return;
     lowered(launch);
     dump_if_asked(launch, target().name());
-    if (environment("TEGULA_TEST_BUNDLE")) add(*launch.kernel, launch.facts);
+    if (environment("TEGULA_TEST_BUNDLE")) add(*launch.kernel, launch.specialization);
     assemble_if_asked(launch);
   }
 
   std::optional<Failure> run(const PreparedLaunch& launch) override {
-    if (launch.facts.generator != Generator::tile_ir) return check::interpret(launch);
+    if (launch.specialization.generator != Generator::tile_ir) return check::interpret(launch);
     Memory memory;
     for (std::size_t index = 0; index < launch.arguments.size(); ++index) {
       const TensorData& tensor = launch.arguments[index].tensor;
@@ -49,7 +49,7 @@ class SimulatedGpu final : public bundles::StandIn {
     memory.allow(reinterpret_cast<u64>(&report), reinterpret_cast<u64>(&report + 1), true);
     const cuda::FailureSlot slot{reinterpret_cast<std::byte*>(&report.claim), &report.record, 1};
     const LoweredKernel& kernel = lowered(launch);
-    Lanes arguments;
+    Elements arguments;
     for (const Input& input : kernel.inputs)
       arguments.push_back(cuda::value_of(input, launch, launch.arguments, launch.numbers, &slot));
     simulate(kernel.module, arguments, kernel.is_persistent ? std::min<i64>(launch.programs, 3) : launch.programs,
@@ -66,7 +66,7 @@ class SimulatedGpu final : public bundles::StandIn {
     for (std::string name; targets >> name;) {
       const bool is_wanted = function.name == "random" || environment("TEGULA_TEST_EVERY_VARIANT");
       const auto assemble = [&] {
-        return !compile_for_gpu(function, launch.facts, cuda::Target::named(name)).cubin.empty();
+        return !compile_for_gpu(function, launch.specialization, cuda::Target::named(name)).cubin.empty();
       };
       // Each block-scaled format has its own instructions on Blackwell.
       std::string key = name + function.name;
@@ -78,8 +78,9 @@ class SimulatedGpu final : public bundles::StandIn {
   }
 
   const LoweredKernel& lowered(const PreparedLaunch& launch) const {
-    return launch.kernel->built<LoweredKernel>(
-        name() + launch.facts.key(), [&] { return lower(launch.kernel->function(), launch.facts, target()); });
+    return launch.kernel->built<LoweredKernel>(name() + launch.specialization.key(), [&] {
+      return lower(launch.kernel->function(), launch.specialization, target());
+    });
   }
 };
 

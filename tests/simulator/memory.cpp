@@ -10,13 +10,13 @@
 namespace tests::simulator {
 namespace {
 
-/// One access, lane by lane.
+/// One access, element by element.
 struct Access {
   Element element = Element::i8;
-  Lanes addresses;  // 0 where the lane is off
-  Lanes padding;
-  const Lanes* operand = nullptr;
-  const Lanes* expected = nullptr;
+  Elements addresses;  // 0 where the element is off
+  Elements padding;
+  const Elements* operand = nullptr;
+  const Elements* expected = nullptr;
   u64 token = 0;
 };
 
@@ -32,7 +32,7 @@ u64 padding_bits(const Type& view) {
 void through_view(const Step& step, Access& access) {
   const int first = step.instruction.code == Code::store_view_tko ? 1 : 0;
   const Type& type = step.type(first);
-  const Lanes& view = step.operand(first);
+  const Elements& view = step.operand(first);
   const int rank = type.shape.rank();
   access.element = type.element;
   access.addresses = {view[0]};
@@ -40,7 +40,7 @@ void through_view(const Step& step, Access& access) {
     const u64 tile = type.shape[axis], start = step.operand(first + 1 + axis)[0] * tile, extent = view[1 + axis];
     const u64 stride = view[1 + rank + axis] * bits_in(type.element) / 8;
     step.require(start < extent, "the tile is wholly outside");
-    Lanes longer;
+    Elements longer;
     for (const u64 address : access.addresses) {
       for (u64 at = start; at < start + tile; ++at)
         longer.push_back(address != 0 && at < extent ? address + at * stride : 0);
@@ -58,14 +58,15 @@ void by_pointers(const Step& step, Access& access) {
   access.element = step.type(0).element;
   access.addresses = step.operand(0);
   step.require(step.type(mask) == step.type(0).with(Element::i1), "its mask has another shape");
-  for (std::size_t lane = 0; lane < access.addresses.size(); ++lane) {
-    step.require(step.operand(mask)[lane] == 0 || access.addresses[lane] != 0, "an address is null");
-    if (step.operand(mask)[lane] == 0) access.addresses[lane] = 0;
+  for (std::size_t position = 0; position < access.addresses.size(); ++position) {
+    step.require(step.operand(mask)[position] == 0 || access.addresses[position] != 0, "an address is null");
+    if (step.operand(mask)[position] == 0) access.addresses[position] = 0;
   }
   const int numbers = code == Code::load_ptr_tko ? 2 : mask - 1;
   step.require(step.type(numbers) == step.type(0).with(access.element), "its values do not match its pointers");
-  access.padding = code == Code::load_ptr_tko ? step.operand(2)
-                                              : Lanes(access.addresses.size(), low_bits(access.element, unspecified));
+  access.padding = code == Code::load_ptr_tko
+                       ? step.operand(2)
+                       : Elements(access.addresses.size(), low_bits(access.element, unspecified));
   if (code != Code::load_ptr_tko) access.operand = &step.operand(numbers);
   if (code == Code::atomic_cas_tko) access.expected = &step.operand(1);
 }
@@ -125,7 +126,7 @@ void Memory::touch(const Step& step, u64 address, int size, u64 token, bool writ
   step.require(is_written || !writes, "it writes to an input");
   if (!is_written) return;
   History& history = histories_[address];
-  step.require(history.writer != token || !is_weak, "two of its lanes store to one place");
+  step.require(history.writer != token || !is_weak, "two of its elements store to one place");
   step.require(follows(token, history.writer), "no token orders it after a write to the same place");
   if (!writes) return history.readers.push_back(token);
   for (const u64 reader : history.readers)
@@ -133,25 +134,25 @@ void Memory::touch(const Step& step, u64 address, int size, u64 token, bool writ
   history = {token, {}};
 }
 
-std::vector<Lanes> Memory::access(const Step& step) {
+std::vector<Elements> Memory::access(const Step& step) {
   const Code code = step.instruction.code;
   Access access;
   code == Code::load_view_tko || code == Code::store_view_tko ? through_view(step, access) : by_pointers(step, access);
   const int last = count_of(step.instruction.operands) - 1;
-  const u64 token = new_token(step.type(last).kind == Type::Kind::token ? step.operand(last) : Lanes());
+  const u64 token = new_token(step.type(last).kind == Type::Kind::token ? step.operand(last) : Elements());
   const DType dtype = dtype_of(access.element);
   const bool is_atomic = code == Code::atomic_rmw_tko || code == Code::atomic_cas_tko;
   step.require(
       !is_atomic || size_of(dtype) >= 4 || step.instruction.numbers.back() == static_cast<u64>(AtomicMode::addf),
       "there is no such atomic");
-  Lanes& loaded = access.padding;
-  for (std::size_t lane = 0; lane < loaded.size(); ++lane) {
-    if (access.addresses[lane] == 0) continue;
-    touch(step, access.addresses[lane], size_of(dtype), token, access.operand != nullptr, step.number(1) == 0);
-    void* const place = reinterpret_cast<void*>(access.addresses[lane]);
-    const u64 old = loaded[lane] = low_bits(access.element, ir::read_element(dtype, place));
-    if (access.operand == nullptr || (access.expected != nullptr && (*access.expected)[lane] != old)) continue;
-    const u64 operand = (*access.operand)[lane];
+  Elements& loaded = access.padding;
+  for (std::size_t position = 0; position < loaded.size(); ++position) {
+    if (access.addresses[position] == 0) continue;
+    touch(step, access.addresses[position], size_of(dtype), token, access.operand != nullptr, step.number(1) == 0);
+    void* const place = reinterpret_cast<void*>(access.addresses[position]);
+    const u64 old = loaded[position] = low_bits(access.element, ir::read_element(dtype, place));
+    if (access.operand == nullptr || (access.expected != nullptr && (*access.expected)[position] != old)) continue;
+    const u64 operand = (*access.operand)[position];
     ir::write_element(dtype, place,
                       code == Code::atomic_rmw_tko
                           ? modified(static_cast<AtomicMode>(step.number(3)), access.element, old, operand)

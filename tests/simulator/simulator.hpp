@@ -19,7 +19,7 @@ using tegula::Shape;
 using tileir::Element;
 
 /// A tile's elements, each extended with zeros. A view has its address, extents and strides, and a token its number.
-using Lanes = std::vector<u64>;
+using Elements = std::vector<u64>;
 
 inline constexpr u64 unspecified = 0x7fd5'7fd5'7fd5'7fd5;
 
@@ -30,9 +30,9 @@ i64 signed_value(Element element, u64 bits);
 struct Step {
   const Module& module;
   const Instruction& instruction;
-  const std::vector<Lanes>& values;
+  const std::vector<Elements>& values;
 
-  const Lanes& operand(int index) const { return values[instruction.operands.at(index)]; }
+  const Elements& operand(int index) const { return values[instruction.operands.at(index)]; }
   const Type& type(int index) const { return module.types[instruction.operands.at(index)]; }
   const Type& result() const { return module.types[instruction.results.at(0)]; }
   u64 number(int index) const { return instruction.numbers.at(index); }
@@ -40,7 +40,7 @@ struct Step {
 };
 
 /// Any instruction with one result that touches no memory and has no block.
-Lanes compute(const Step& step);
+Elements compute(const Step& step);
 
 /// Only tokens order accesses, so two to one place, of which one writes, must be joined by them.
 class Memory {
@@ -51,7 +51,7 @@ class Memory {
 
   u64 new_token(std::vector<u64> earlier);
   /// Gives the results of a load, store or atomic.
-  std::vector<Lanes> access(const Step& step);
+  std::vector<Elements> access(const Step& step);
 
  private:
   struct Region {
@@ -72,6 +72,6 @@ class Memory {
   std::pair<u64, u64> last_ordered_;
 };
 
-void simulate(const Module& module, const Lanes& arguments, i64 blocks, Memory& memory);
+void simulate(const Module& module, const Elements& arguments, i64 blocks, Memory& memory);
 
 }  // namespace tests::simulator

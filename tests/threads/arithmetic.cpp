@@ -2,7 +2,7 @@
 #include <cstdio>
 
 #include "ir/evaluate.hpp"
-#include "runtime/tensor.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/text.hpp"
 #include "threads/machine.hpp"
 

@@ -1,7 +1,7 @@
 // Asynchronous copies. Each moves its bytes only when it completes.
 #include <cstring>
 
-#include "runtime/tensor.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
 #include "threads/machine.hpp"
 

@@ -2,7 +2,7 @@
 
 #include "backends/bundles/stand_in.hpp"
 #include "backends/cuda/generate.hpp"
-#include "backends/dump.hpp"
+#include "backends/generators/dump.hpp"
 #include "ir/printer.hpp"
 #include "support/float_environment.hpp"
 #include "support/text.hpp"
@@ -52,34 +52,34 @@ class InterpretedGpu final : public bundles::StandIn {
   std::optional<Failure> run(const PreparedLaunch& launch) override {
     const Variant& variant = compiled(launch);
     const DefaultFloatEnvironment arithmetic;
-    return Machine(variant.program, description_for(launch), launch, variant.facts, variant.seed).run();
+    return Machine(variant.program, description_for(launch), launch, variant.specialization, variant.seed).run();
   }
 
  private:
   struct Variant {
-    Facts facts;
+    Specialization specialization;
     u64 seed;
     gpu::thread::Program program;
   };
 
   const gpu::Target& description_for(const PreparedLaunch& launch) const {
-    return cuda::describe(target(), launch.facts.options.force_mma_sync);
+    return cuda::describe(target(), launch.specialization.options.force_mma_sync);
   }
 
   const Variant& compiled(const PreparedLaunch& launch) const {
-    return launch.kernel->built<Variant>(name() + launch.facts.key(), [&] {
+    return launch.kernel->built<Variant>(name() + launch.specialization.key(), [&] {
       const DefaultFloatEnvironment arithmetic;
       const ir::Function& function = launch.kernel->function();
       Variant variant{
-          launch.facts,
-          std::hash<std::string>()(text("{} {} {}", function.name, function.types.size(), launch.facts.key())),
+          launch.specialization,
+          std::hash<std::string>()(text("{} {} {}", function.name, function.types.size(), launch.specialization.key())),
           {}};
       for (int index = 0; target().sm >= 90 && variant.seed % 2 == 1 && index < count_of(function.parameters);
            ++index) {
         if (function.parameters[index].kind == ParameterKind::in && (variant.seed >> index & 2) != 0)
-          variant.facts.late_inputs |= 1U << index;
+          variant.specialization.late_inputs |= 1U << index;
       }
-      variant.program = gpu::compile(function, variant.facts, description_for(launch)).program;
+      variant.program = gpu::compile(function, variant.specialization, description_for(launch)).program;
       count_lowerings(variant.program);
       return variant;
     });
@@ -96,10 +96,11 @@ tegula::Device device(const std::string& target) {
 void run_changed(const tegula::Launch& launch, const std::string& target, std::uint64_t seed,
                  const std::function<void(gpu::thread::Program&)>& change) {
   const PreparedLaunch prepared = prepare(launch);
-  const gpu::Target& described = cuda::describe(cuda::Target::named(target), prepared.facts.options.force_mma_sync);
-  gpu::thread::Program program = gpu::compile(prepared.kernel->function(), prepared.facts, described).program;
+  const gpu::Target& described =
+      cuda::describe(cuda::Target::named(target), prepared.specialization.options.force_mma_sync);
+  gpu::thread::Program program = gpu::compile(prepared.kernel->function(), prepared.specialization, described).program;
   change(program);
-  Machine(program, described, prepared, prepared.facts, seed).run();
+  Machine(program, described, prepared, prepared.specialization, seed).run();
 }
 
 std::map<std::string, int>& lowerings_reached() {

@@ -6,10 +6,10 @@
 namespace tests::threads {
 
 Machine::Machine(const gpu::thread::Program& program, const gpu::Target& target, const PreparedLaunch& launch,
-                 const Facts& facts, u64 seed)
+                 const Specialization& specialization, u64 seed)
     : program_(program),
       launch_(launch),
-      facts_(facts),
+      specialization_(specialization),
       lanes_(target.warp_size),
       whole_warp_(~Mask{0} >> (64 - lanes_)),
       dice_(seed),

@@ -7,7 +7,7 @@
 #include <map>
 #include <random>
 
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 #include "threads/shadow.hpp"
 
 namespace tests::threads {
@@ -19,9 +19,9 @@ using tegula::Shape;
 
 class Machine {
  public:
-  /// `facts` are those that the program was compiled for.
+  /// `specialization` are those that the program was compiled for.
   Machine(const gpu::thread::Program& program, const gpu::Target& target, const PreparedLaunch& launch,
-          const Facts& facts, u64 seed);
+          const Specialization& specialization, u64 seed);
 
   std::optional<Failure> run();
 
@@ -140,7 +140,7 @@ class Machine {
 
   const gpu::thread::Program& program_;
   const PreparedLaunch& launch_;
-  const Facts& facts_;
+  const Specialization& specialization_;
   int lanes_;
   Mask whole_warp_;
   std::mt19937_64 dice_;

@@ -3,7 +3,7 @@
 
 #include "ir/evaluate.hpp"
 #include "ir/op_table.hpp"
-#include "runtime/tensor.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/text.hpp"
 #include "threads/machine.hpp"
 
@@ -33,7 +33,7 @@ std::byte* Machine::global(const Warp& warp, const Op& op, int lane, u64 address
     if (address < first || address + bytes > first + span_of(tensor) * size_of(tensor.dtype)) continue;
     is_inside = true;
     is_read_only = is_read_only || !parameters[index].is_written();
-    is_early = is_early || (!parameters[index].is_written() && !facts_.is_late(index));
+    is_early = is_early || (!parameters[index].is_written() && !specialization_.is_late(index));
   }
   if (!is_inside) report(op, "touches memory outside the tensors that it may");
   if (!is_early && (!warp.has_waited_for_earlier_kernels || op.is_constant))

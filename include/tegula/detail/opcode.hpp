@@ -33,7 +33,7 @@ enum class OpCode : std::uint8_t {
   // Whole tiles
   broadcast, reshape, permute, extract, concatenate, reduce, scan, mma, mma_scaled, pack, unpack,
   // Memory, checks and output
-  load, store, gather, scatter, atomic, check_index, check_lanes, check, assume, print,
+  load, store, gather, scatter, atomic, check_index, check_elements, check, assume, print,
   // Control flow
   loop, branch,
   // Never traced

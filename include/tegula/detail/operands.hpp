@@ -172,7 +172,7 @@ auto as_indices(const Value& index) {
 
 /// The rank of a gather, scatter or atomic.
 template <class AnyIndices, class... Operands>
-inline constexpr int lanes_rank = broadcast_rank<Tile<bool, AnyIndices::rank>, Operands...>;
+inline constexpr int indexed_rank = broadcast_rank<Tile<bool, AnyIndices::rank>, Operands...>;
 
 /// The right operand of ==, for a left one with elements of type T.
 template <class T, int Rank>

@@ -61,7 +61,7 @@ struct Tiling {
 
 /// The elements that a gather, scatter or atomic reaches: by one index tile for each axis of a tensor, or with no
 /// tensor, by one tile of addresses.
-struct Lanes {
+struct Indexed {
   const Parameter* tensor;
   DType dtype;
   std::span<const Operand> index;
@@ -106,10 +106,10 @@ Variable load_piece(Parameter tensor, Parameter output, Padding padding, SourceL
 void store_piece(Parameter output, const Operand& value, SourceLocation where);
 Variable valid_in_tile(const Tiling& tiling, std::span<const Operand> index, SourceLocation where);
 Variable valid_in_piece(Parameter output, SourceLocation where);
-Variable gather(const Lanes& lanes, Padding padding, SourceLocation where);
-void scatter(const Lanes& lanes, const Operand& value, SourceLocation where);
+Variable gather(const Indexed& indexed, Padding padding, SourceLocation where);
+void scatter(const Indexed& indexed, const Operand& value, SourceLocation where);
 /// `values` is the operand, followed for compare_exchange by what is expected.
-Variable atomic(AtomicKind kind, const Lanes& lanes, std::initializer_list<Operand> values, SourceLocation where);
+Variable atomic(AtomicKind kind, const Indexed& indexed, std::initializer_list<Operand> values, SourceLocation where);
 Variable atomic_tile(AtomicKind kind, const Tiling& tiling, const Operand& value, std::span<const Operand> index,
                      SourceLocation where);
 

@@ -8,7 +8,7 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// Counts the lanes of this program's tile for which `bin_of` gives true, in the bins that it gives.
+/// Counts the elements of this program's tile for which `bin_of` gives true, in the bins that it gives.
 template <class X, class BinOf>
 void count_tile(const Atomic<std::int64_t, 2>& copies, const In<X, 3>& x, std::int64_t rows, std::int64_t columns,
                 const BinOf& bin_of) {

@@ -27,14 +27,14 @@ std::string numbering_of(ir::Function function) {
   return digest(text("{}{} of {}", ir::print(function), checks, function.checks.size()));
 }
 
-std::string variant_of(Facts facts) {
-  facts.late_inputs = 0;
-  return digest(without_unused(facts).key());
+std::string variant_of(Specialization specialization) {
+  specialization.late_inputs = 0;
+  return digest(without_unused(specialization).key());
 }
 
-std::string options_of(const Facts& facts) {
-  Facts bare;
-  bare.options = facts.options;
+std::string options_of(const Specialization& specialization) {
+  Specialization bare;
+  bare.options = specialization.options;
   return digest(bare.key());
 }
 
@@ -49,7 +49,7 @@ std::vector<bool> open_checks(const ir::Function& function) {
   return open;
 }
 
-bool follows(const TensorFacts& assumed, const TensorFacts& given, int element_size) {
+bool follows(const TensorSpecialization& assumed, const TensorSpecialization& given, int element_size) {
   const auto& [unit_axis, alignment, unit_alignment, is_small, repeats, even_axes] = assumed;
   // Alignment is of the strides off the unit axis, so with another unit axis it says nothing.
   const bool is_aligned = unit_axis == given.unit_axis
@@ -73,63 +73,66 @@ Identity Identity::of(const TracedKernel& kernel) {
   });
 }
 
-Facts without_unused(Facts facts) {
-  if (facts.assumes_even_axes()) return facts;
-  for (TensorFacts& tensor : facts.tensors) tensor.even_axes = 0;
-  return facts;
+Specialization without_unused(Specialization specialization) {
+  if (specialization.assumes_even_axes()) return specialization;
+  for (TensorSpecialization& tensor : specialization.tensors) tensor.even_axes = 0;
+  return specialization;
 }
 
-Entry compile_entry(const TracedKernel& kernel, const Facts& facts, cuda::Target target) {
+Entry compile_entry(const TracedKernel& kernel, const Specialization& specialization, cuda::Target target) {
   return {Identity::of(kernel),
           target.sm,
-          without_unused(facts),
-          variant_of(facts),
-          options_of(facts),
-          facts.checks == open_checks(kernel.function()),
-          compile_for_gpu(kernel.function(), facts, target)};
+          without_unused(specialization),
+          variant_of(specialization),
+          options_of(specialization),
+          specialization.checks == open_checks(kernel.function()),
+          compile_for_gpu(kernel.function(), specialization, target)};
 }
 
-Facts general_facts(const ir::Function& function, Facts facts) {
+Specialization general_specialization(const ir::Function& function, Specialization specialization) {
   for (std::size_t index = 0; index < function.parameters.size(); ++index) {
     const ir::Parameter& parameter = function.parameters[index];
-    if (parameter.is_tensor()) facts.tensors[index] = {.alignment = size_of(parameter.dtype), .repeats = true};
+    if (parameter.is_tensor()) specialization.tensors[index] = {.alignment = size_of(parameter.dtype), .repeats = true};
   }
-  facts.checks = open_checks(function);
-  facts.is_small_grid = facts.has_few_programs = false;
-  facts.options = {};
-  return facts;
+  specialization.checks = open_checks(function);
+  specialization.is_small_grid = specialization.has_few_programs = false;
+  specialization.options = {};
+  return specialization;
 }
 
-bool serves(const Entry& entry, const Identity& identity, const Facts& facts, const ir::Function& function) {
+bool serves(const Entry& entry, const Identity& identity, const Specialization& specialization,
+            const ir::Function& function) {
   // Naming them all makes a new fact an error here, until it is compared.
   const auto& [tensors, checks, grid_rank, is_small_grid, has_few_programs, generator, options, late_inputs] =
-      entry.facts;
-  if (generator != facts.generator || tensors.size() != facts.tensors.size() || grid_rank < facts.grid_rank ||
-      (is_small_grid && !facts.is_small_grid) || (has_few_programs && !facts.has_few_programs) ||
-      (facts.late_inputs & ~late_inputs) != 0) {
+      entry.specialization;
+  if (generator != specialization.generator || tensors.size() != specialization.tensors.size() ||
+      grid_rank < specialization.grid_rank || (is_small_grid && !specialization.is_small_grid) ||
+      (has_few_programs && !specialization.has_few_programs) || (specialization.late_inputs & ~late_inputs) != 0) {
     return false;
   }
   // Our own clusters need an even number of rows.
   const bool pairs_rows = generator == Generator::own && entry.code.generated.cluster_blocks > 1;
-  if (pairs_rows && (!facts.options.clustered || grid_rank != facts.grid_rank)) return false;
+  if (pairs_rows && (!specialization.options.clustered || grid_rank != specialization.grid_rank)) return false;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
-    if (!follows(tensors[index], facts.tensors[index], size_of(function.parameters[index].dtype))) return false;
+    if (!follows(tensors[index], specialization.tensors[index], size_of(function.parameters[index].dtype)))
+      return false;
   }
   // Which axes are even, like which checks remain, is said of one optimised IR.
   if (entry.makes_every_check && !entry.assumes_even_axes()) return true;
   return entry.identity.numbering == identity.numbering &&
-         std::ranges::equal(checks, facts.checks, [](bool is_made, bool is_needed) { return is_made || !is_needed; });
+         std::ranges::equal(checks, specialization.checks,
+                            [](bool is_made, bool is_needed) { return is_made || !is_needed; });
 }
 
-bool is_exact(const Entry& entry, const Identity& identity, const Facts& facts) {
-  return entry.identity.numbering == identity.numbering && entry.variant == variant_of(facts);
+bool is_exact(const Entry& entry, const Identity& identity, const Specialization& specialization) {
+  return entry.identity.numbering == identity.numbering && entry.variant == variant_of(specialization);
 }
 
-int score(const Entry& entry, const Facts& facts) {
+int score(const Entry& entry, const Specialization& specialization) {
   int knowledge = 0;
-  for (const TensorFacts& tensor : entry.facts.tensors)
+  for (const TensorSpecialization& tensor : entry.specialization.tensors)
     knowledge += tensor.alignment + tensor.unit_alignment + (tensor.unit_axis >= 0 ? 1 : 0) + (tensor.is_small ? 1 : 0);
-  return 2 * (2 * knowledge + (entry.code.can_fail ? 0 : 1)) + (entry.options == options_of(facts) ? 1 : 0);
+  return 2 * (2 * knowledge + (entry.code.can_fail ? 0 : 1)) + (entry.options == options_of(specialization) ? 1 : 0);
 }
 
 }  // namespace tegula::detail::bundles

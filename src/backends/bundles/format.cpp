@@ -134,8 +134,8 @@ void each_field(Fields& fields, AnyEntry& entry) {
   fields.field("variant", entry.variant);
   fields.field("options", entry.options);
 
-  auto& facts = entry.facts;
-  for (auto& tensor : fields.list("parameters", facts.tensors, ir::max_parameters)) {
+  auto& specialization = entry.specialization;
+  for (auto& tensor : fields.list("parameters", specialization.tensors, ir::max_parameters)) {
     fields.field("unit_axis", tensor.unit_axis, -1, max_rank - 1);
     fields.field("alignment", tensor.alignment, 1, widest_access_bytes);
     fields.field("unit_alignment", tensor.unit_alignment, 1, widest_access_bytes);
@@ -143,11 +143,11 @@ void each_field(Fields& fields, AnyEntry& entry) {
     fields.field("repeats", tensor.repeats, 0, 1);
     fields.field("even_axes", tensor.even_axes, 0, UINT8_MAX);
   }
-  fields.field("grid_rank", facts.grid_rank, 0, max_rank);
-  fields.field("is_small_grid", facts.is_small_grid, 0, 1);
-  fields.field("has_few_programs", facts.has_few_programs, 0, 1);
-  fields.field("late_inputs", facts.late_inputs, 0, UINT32_MAX);
-  fields.field("checks_made", facts.checks);
+  fields.field("grid_rank", specialization.grid_rank, 0, max_rank);
+  fields.field("is_small_grid", specialization.is_small_grid, 0, 1);
+  fields.field("has_few_programs", specialization.has_few_programs, 0, 1);
+  fields.field("late_inputs", specialization.late_inputs, 0, UINT32_MAX);
+  fields.field("checks_made", specialization.checks);
   fields.field("makes_every_check", entry.makes_every_check, 0, 1);
 
   auto& code = entry.code;
@@ -157,7 +157,7 @@ void each_field(Fields& fields, AnyEntry& entry) {
     fields.field("kind", check.kind, 0, static_cast<i64>(ir::CheckKind::element_index));
     fields.field("subject", check.subject);
   }
-  const i64 last_parameter = std::ssize(facts.tensors) - 1;
+  const i64 last_parameter = std::ssize(specialization.tensors) - 1;
   fields.field("symbol", code.generated.entry);
   fields.field("threads", code.generated.threads, 1, 1024);
   fields.field("shared_bytes", code.generated.shared_bytes, 0, INT32_MAX);
@@ -170,7 +170,8 @@ void each_field(Fields& fields, AnyEntry& entry) {
     fields.box(map);
   }
   for (auto& input : fields.list("inputs", code.inputs, tileir::max_inputs)) {
-    const auto last_kind = facts.can_fail() ? tileir::Input::Kind::failure_node : tileir::Input::Kind::programs;
+    const auto last_kind =
+        specialization.can_fail() ? tileir::Input::Kind::failure_node : tileir::Input::Kind::programs;
     fields.field("kind", input.kind, 0, static_cast<i64>(last_kind));
     fields.field("parameter", input.parameter, 0, last_parameter);
     fields.field("axis", input.axis, 0, max_rank - 1);
@@ -214,8 +215,9 @@ std::vector<Entry> read_bundle(std::string_view bytes) {
     Entry& entry = entries.emplace_back();
     fields.has_any_box = *convention == conventions[2];
     each_field(fields, entry);
-    entry.code.generator = entry.facts.generator = *convention == conventions[1] ? Generator::tile_ir : Generator::own;
-    entry.code.can_fail = entry.facts.can_fail();
+    entry.code.generator = entry.specialization.generator =
+        *convention == conventions[1] ? Generator::tile_ir : Generator::own;
+    entry.code.can_fail = entry.specialization.can_fail();
     entry.code.wording.name = entry.identity.name;
   }
   return entries;

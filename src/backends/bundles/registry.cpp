@@ -9,7 +9,7 @@
 
 #include "backends/bundles/format.hpp"
 #include "backends/cuda/driver.hpp"
-#include "backends/dump.hpp"
+#include "backends/generators/dump.hpp"
 #include "backends/tileir/lowering/lower.hpp"
 #include "support/hash.hpp"
 #include "support/system.hpp"
@@ -107,8 +107,9 @@ std::string narrow(std::vector<const Entry*>& entries, const PreparedLaunch& lau
     std::erase_if(entries, [&](const Entry* entry) { return !is_wanted(*entry); });
     return entries.empty();
   };
-  if (leaves_none(
-          [&](const Entry& entry) { return entry.sm == target.sm && entry.code.generator == launch.facts.generator; }))
+  if (leaves_none([&](const Entry& entry) {
+        return entry.sm == target.sm && entry.code.generator == launch.specialization.generator;
+      }))
     return "the bundles have it only for other targets or for the other GPU device";
   const std::string example = entries[0]->identity.signature;
   if (leaves_none([&](const Entry& entry) { return entry.identity.signature == identity.signature; }))
@@ -123,7 +124,9 @@ std::string narrow(std::vector<const Entry*>& entries, const PreparedLaunch& lau
         "build with an NVRTC no newer than it",
         version, cuda::Driver::find()->version_name());
   }
-  if (leaves_none([&](const Entry& entry) { return serves(entry, identity, launch.facts, launch.kernel->function()); }))
+  if (leaves_none([&](const Entry& entry) {
+        return serves(entry, identity, launch.specialization, launch.kernel->function());
+      }))
     return "each of its bundled variants assumes something that this launch does not give";
   return "";
 }
@@ -138,29 +141,29 @@ GpuCode find_or_compile(const PreparedLaunch& launch, cuda::Target target) {
   const ir::Function& function = launch.kernel->function();
   const auto compile = [&] {
     dump_if_asked(launch, target.name());
-    return compile_for_gpu(function, launch.facts, target);
+    return compile_for_gpu(function, launch.specialization, target);
   };
   auto entries = Registry::get().named(function.name);
   if (!entries) {
     // The compilation comes first, since it has the better words for every obstacle but the driver.
     GpuCode code = compile();
-    if (const auto obstacle = why_no_compiler(launch.facts.generator, target))
+    if (const auto obstacle = why_no_compiler(launch.specialization.generator, target))
       fail("cannot compile kernel {} for {}: {}", quote(function.name), target.name(), *obstacle);
     return code;
   }
   const std::string lack = narrow(*entries, launch, target);
   const Identity identity = Identity::of(*launch.kernel);
   const auto merit = [&](const Entry* entry) {
-    return std::tuple(is_exact(*entry, identity, launch.facts), score(*entry, launch.facts),
-                      -std::popcount(entry->facts.late_inputs), entry->assumes_even_axes());
+    return std::tuple(is_exact(*entry, identity, launch.specialization), score(*entry, launch.specialization),
+                      -std::popcount(entry->specialization.late_inputs), entry->assumes_even_axes());
   };
   const Entry* best = entries->empty() ? nullptr : std::ranges::max(*entries, {}, merit);
-  if (best == nullptr || !is_exact(*best, identity, launch.facts)) {
-    const auto obstacle = why_no_compiler(launch.facts.generator, target);
+  if (best == nullptr || !is_exact(*best, identity, launch.specialization)) {
+    const auto obstacle = why_no_compiler(launch.specialization.generator, target);
     if (!obstacle) return compile();
     if (best == nullptr) {
       // What no compiler could help with is the better reason.
-      if (launch.facts.generator == Generator::tile_ir) tileir::lower(function, launch.facts, target);
+      if (launch.specialization.generator == Generator::tile_ir) tileir::lower(function, launch.specialization, target);
       fail_at(function.where,
               "cannot launch {} on {}: {}. Launch it in tegula_bundle and build the bundle again. It cannot be "
               "compiled here: {}",

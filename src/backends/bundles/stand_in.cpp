@@ -1,6 +1,6 @@
 #include "backends/bundles/stand_in.hpp"
 
-#include "backends/dump.hpp"
+#include "backends/generators/dump.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
 
@@ -28,12 +28,13 @@ void StandIn::get_ready(const PreparedLaunch& launch) {
   dump_if_asked(launch, target_.name());
   // Which inputs are late depends on what runs just before. One variant takes those that any earlier launch wrote, and
   // the others take all. Only that one assumes even axes, so that other sizes still get wide accesses.
-  Facts likely = launch.facts, cautious = launch.facts;
-  for (TensorFacts& tensor : cautious.tensors) tensor.even_axes = 0;
+  Specialization likely = launch.specialization, cautious = launch.specialization;
+  for (TensorSpecialization& tensor : cautious.tensors) tensor.even_axes = 0;
   const ir::Function& function = launch.kernel->function();
   std::unique_lock lock(mutex_);
   for (int index = 0;
-       launch.facts.generator == Generator::own && target_.sm >= 90 && index < count_of(launch.arguments); ++index) {
+       launch.specialization.generator == Generator::own && target_.sm >= 90 && index < count_of(launch.arguments);
+       ++index) {
     const Buffer* buffer = launch.arguments[index].tensor.buffer.get();
     if (function.parameters[index].is_written()) written_.insert(buffer);
     if (function.parameters[index].kind != ParameterKind::in) continue;
@@ -43,7 +44,8 @@ void StandIn::get_ready(const PreparedLaunch& launch) {
   lock.unlock();
   // Other sizes may need masks that these do not, or the reverse.
   for (const TracedKernel* kernel : launch.kernel->variants()) {
-    for (const Facts& facts : {likely, cautious, general_facts(function, cautious)}) add(*kernel, facts);
+    for (const Specialization& specialization : {likely, cautious, general_specialization(function, cautious)})
+      add(*kernel, specialization);
   }
 }
 
@@ -56,13 +58,13 @@ std::unique_ptr<Executable> StandIn::instantiate(const std::shared_ptr<const Rec
   return HostBackend::instantiate(recording, bindings);
 }
 
-void StandIn::add(const TracedKernel& kernel, const Facts& facts) {
+void StandIn::add(const TracedKernel& kernel, const Specialization& specialization) {
   const auto& [name, signature, fingerprint, numbering] = Identity::of(kernel);
-  const std::string key = name + signature + fingerprint + numbering + without_unused(facts).key();
+  const std::string key = name + signature + fingerprint + numbering + without_unused(specialization).key();
   std::unique_lock lock(mutex_);
   if (entries_.contains(key)) return;
   lock.unlock();
-  Entry entry = compile_entry(kernel, facts, target_);
+  Entry entry = compile_entry(kernel, specialization, target_);
   lock.lock();
   entries_.emplace(key, std::move(entry));
 }

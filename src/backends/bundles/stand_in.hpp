@@ -8,7 +8,7 @@
 
 #include "backends/bundles/entry.hpp"
 #include "backends/cuda/driver.hpp"
-#include "runtime/host_backend.hpp"
+#include "runtime/device/host_backend.hpp"
 
 namespace tegula::detail::bundles {
 
@@ -33,7 +33,7 @@ class StandIn : public HostBackend {
   std::vector<Entry> entries() const;
 
  protected:
-  void add(const TracedKernel& kernel, const Facts& facts);
+  void add(const TracedKernel& kernel, const Specialization& specialization);
 
  private:
   cuda::Target target_;

@@ -1,8 +1,8 @@
 #include "backends/check/check_backend.hpp"
 
 #include "backends/check/interpreter.hpp"
-#include "backends/dump.hpp"
-#include "runtime/host_backend.hpp"
+#include "backends/generators/dump.hpp"
+#include "runtime/device/host_backend.hpp"
 
 namespace tegula::detail::check {
 namespace {

@@ -1,7 +1,7 @@
 // The `check` device: host memory, and the reference interpreter.
 #pragma once
 
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
 
 namespace tegula::detail::check {
 

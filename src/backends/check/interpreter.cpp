@@ -4,7 +4,7 @@
 
 #include "backends/check/memory.hpp"
 #include "ir/evaluate.hpp"
-#include "runtime/tensor.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 
@@ -77,7 +77,7 @@ class Interpreter {
       case OpCode::scatter:
       case OpCode::atomic: return memory_.access(op, values_);
       case OpCode::check_index: return check_index(op);
-      case OpCode::check_lanes: return check_lanes(op);
+      case OpCode::check_elements: return check_elements(op);
       case OpCode::check: return scalar(op.operands[0]) != 0 ? void() : fail_check({op.check});
       case OpCode::assume:
         return scalar(op.operands[0]) != 0 ? void() : memory_.refuse(op, "makes an assumption that is false");
@@ -114,7 +114,7 @@ class Interpreter {
   }
 
   void fail_check(const Failure& failure) {
-    if (!launch_.facts.checks[failure.check]) {
+    if (!launch_.specialization.checks[failure.check]) {
       const Check& check = function_.checks[failure.check];
       bug("{}: a check that was proved to pass has failed: {}", describe(check.where), check.subject);
     }
@@ -130,14 +130,14 @@ class Interpreter {
     set_scalar(op, in_range ? index : count);
   }
 
-  void check_lanes(const Op& op) {
+  void check_elements(const Op& op) {
     const i64 count = scalar(op.operands[1]);
     Elements& mask = values_[op.result()] = values_[op.operands[2]];
-    for (std::size_t lane = 0; lane < mask.size(); ++lane) {
-      const auto index = static_cast<i64>(values_[op.operands[0]][lane]);
-      if (mask[lane] == 0 || (index >= 0 && index < count)) continue;
+    for (std::size_t element = 0; element < mask.size(); ++element) {
+      const auto index = static_cast<i64>(values_[op.operands[0]][element]);
+      if (mask[element] == 0 || (index >= 0 && index < count)) continue;
       fail_check({op.check, index, count});
-      mask[lane] = 0;
+      mask[element] = 0;
     }
   }
 

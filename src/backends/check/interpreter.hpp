@@ -1,7 +1,7 @@
 // Runs the IR one program and one element at a time. It is the reference for every other back end.
 #pragma once
 
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 
 namespace tegula::detail::check {
 

@@ -3,8 +3,8 @@
 #include "ir/evaluate.hpp"
 #include "ir/op_table.hpp"
 #include "ir/printer.hpp"
-#include "runtime/overlap.hpp"
-#include "runtime/tensor.hpp"
+#include "runtime/launch/overlap.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 
@@ -34,7 +34,7 @@ void Memory::start_program() {
 }
 
 std::string Memory::describe_position(const Shape& program) const {
-  return text("({})", join(std::span(program.begin(), launch_.facts.grid_rank), ", "));
+  return text("({})", join(std::span(program.begin(), launch_.specialization.grid_rank), ", "));
 }
 
 void Memory::refuse(const Op& op, const std::string& deed) const {
@@ -76,30 +76,30 @@ void Memory::visit_tile(const Op& op, const std::vector<Elements>& values, const
     origin[axis] = static_cast<i64>(start);
     inside[axis] = static_cast<i64>(end - start);
   }
-  const Shape lane_strides = row_major_strides(tile);
+  const Shape element_strides = row_major_strides(tile);
   const i64 size = size_of(data.dtype);
-  const i64 first_lane = dot(skipped, lane_strides);
+  const i64 first_element = dot(skipped, element_strides);
   std::byte* first = address_of(data) + dot(origin, data.strides) * size;
   Shape position = filled_shape(tile.rank(), 0);
   do {
-    visit(first_lane + dot(position, lane_strides), first + dot(position, data.strides) * size);
+    visit(first_element + dot(position, element_strides), first + dot(position, data.strides) * size);
   } while (advance(position, inside));
 }
 
-void Memory::visit_lanes(const Op& op, const std::vector<Elements>& values, const Visit& visit) const {
-  const LaneOperands lanes = lane_operands(function_, op);
-  for (i64 lane = 0; lane < std::ssize(values[lanes.mask]); ++lane) {
-    if (values[lanes.mask][lane] == 0) continue;
+void Memory::visit_elements(const Op& op, const std::vector<Elements>& values, const Visit& visit) const {
+  const IndexedOperands indexed = indexed_operands(function_, op);
+  for (i64 element = 0; element < std::ssize(values[indexed.mask]); ++element) {
+    if (values[indexed.mask][element] == 0) continue;
     if (op.parameter < 0) {
-      visit(lane, reinterpret_cast<std::byte*>(values[lanes.indices[0]][lane]));
+      visit(element, reinterpret_cast<std::byte*>(values[indexed.indices[0]][element]));
       continue;
     }
     const TensorData& data = launch_.arguments[op.parameter].tensor;
     Shape position = data.shape;
     for (int axis = 0; axis < position.rank(); ++axis) {
-      position[axis] = reach(op, axis).start + static_cast<i64>(values[lanes.indices[axis]][lane]);
+      position[axis] = reach(op, axis).start + static_cast<i64>(values[indexed.indices[axis]][element]);
     }
-    visit(lane, address_of(data) + dot(position, data.strides) * size_of(data.dtype));
+    visit(element, address_of(data) + dot(position, data.strides) * size_of(data.dtype));
   }
 }
 
@@ -153,18 +153,19 @@ void Memory::watch(const Op& op, const std::byte* address, DType dtype) {
 
 void Memory::access(const Op& op, std::vector<Elements>& values) {
   const bool by_tile = is_tile_access(op.code);
-  const auto operands = by_tile ? std::span(op.operands) : lane_operands(function_, op).values;
+  const auto operands = by_tile ? std::span(op.operands) : indexed_operands(function_, op).values;
   const Type& type = function_.type(op.results.empty() ? operands[0] : op.result());
   Elements result(op.results.empty() ? 0 : element_count(type.shape), op.bits);
-  const Visit touch = [&](i64 lane, std::byte* address) {
+  const Visit touch = [&](i64 element, std::byte* address) {
     if (races_) watch(op, address, type.dtype);
-    if (!result.empty()) result[lane] = read_element(type.dtype, address);
+    if (!result.empty()) result[element] = read_element(type.dtype, address);
     if (!writes_memory(op.code)) return;
-    Bits bits = values[operands[0]][lane];
-    if (op.code == OpCode::atomic) bits = updated(op, type.dtype, result[lane], bits, values[operands.back()][lane]);
+    Bits bits = values[operands[0]][element];
+    if (op.code == OpCode::atomic)
+      bits = updated(op, type.dtype, result[element], bits, values[operands.back()][element]);
     write_element(type.dtype, address, bits);
   };
-  by_tile ? visit_tile(op, values, touch) : visit_lanes(op, values, touch);
+  by_tile ? visit_tile(op, values, touch) : visit_elements(op, values, touch);
   if (!op.results.empty()) values[op.result()] = std::move(result);
 }
 

@@ -3,7 +3,7 @@
 
 #include "backends/check/race_detector.hpp"
 #include "backends/check/tile_ops.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 
 namespace tegula::detail::check {
 
@@ -24,7 +24,7 @@ class Memory {
   [[noreturn]] void refuse(const ir::Op& op, const std::string& deed) const;
 
  private:
-  using Visit = std::function<void(i64 lane, std::byte* address)>;
+  using Visit = std::function<void(i64 element, std::byte* address)>;
 
   /// The range of an axis that an access may touch.
   struct Reach {
@@ -33,7 +33,7 @@ class Memory {
   };
   Reach reach(const ir::Op& op, int axis) const;
   void visit_tile(const ir::Op& op, const std::vector<Elements>& values, const Visit& visit) const;
-  void visit_lanes(const ir::Op& op, const std::vector<Elements>& values, const Visit& visit) const;
+  void visit_elements(const ir::Op& op, const std::vector<Elements>& values, const Visit& visit) const;
   void watch(const ir::Op& op, const std::byte* address, DType dtype);
   int tensor_at(const ir::Op& op, const std::byte* address, DType dtype) const;
   std::string describe_position(const Shape& program) const;

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <sys/utsname.h>
 
-#include "runtime/disk_cache.hpp"
+#include "support/disk_cache.hpp"
 #include "support/hash.hpp"
 #include "support/private_folder.hpp"
 #include "support/system.hpp"

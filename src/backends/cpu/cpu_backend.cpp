@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "backends/check/interpreter.hpp"
-#include "backends/dump.hpp"
+#include "backends/generators/dump.hpp"
 #include "support/slow_notice.hpp"
 #include "support/subprocess.hpp"
 #include "support/system.hpp"
@@ -70,12 +70,12 @@ std::string CpuBackend::description() const {
 }
 
 const LoadedKernel& CpuBackend::loaded(const PreparedLaunch& launch, Compiler& compiler) {
-  std::string key = "cpu" + launch.facts.key();
+  std::string key = "cpu" + launch.specialization.key();
   append_bytes(key, reinterpret_cast<std::uintptr_t>(&compiler));
   return launch.kernel->built<LoadedKernel>(key, [&] {
     const ir::Function& function = launch.kernel->function();
     const SlowCompileNotice notice(function.name, "the CPU");
-    LoadedKernel kernel{generate(function, launch.facts, target_)};
+    LoadedKernel kernel{generate(function, launch.specialization, target_)};
     const std::string source = std::exchange(kernel.generated.source, {});
     dump_host_source(launch, target_.name(), source);
     kernel.program = reinterpret_cast<void (*)(Call*)>(compiler.load(source, Contraction::off, function.name));

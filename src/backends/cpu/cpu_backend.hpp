@@ -3,7 +3,7 @@
 
 #include "backends/cpu/compiler.hpp"
 #include "backends/cpu/execute.hpp"
-#include "runtime/host_backend.hpp"
+#include "runtime/device/host_backend.hpp"
 
 namespace tegula::detail::cpu {
 

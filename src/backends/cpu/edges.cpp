@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "runtime/tensor.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
 
 namespace tegula::detail::cpu {

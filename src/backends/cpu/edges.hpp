@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/codegen/generate.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 
 namespace tegula::detail::cpu {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backends/cpu/edges.hpp"
-#include "runtime/tensor.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 
@@ -103,7 +103,7 @@ class Execution {
                                    ? text("{:.{}g}", ir::float_value(dtype, bits), ir::printed_digits(dtype))
                                    : ir::describe_number(dtype == DType::boolean ? DType::u8 : dtype, bits);
     const std::string line =
-        text("({}) {}{} = {}\n", join(std::span(call->position, self.launch_.facts.grid_rank), ", "), label,
+        text("({}) {}{} = {}\n", join(std::span(call->position, self.launch_.specialization.grid_rank), ", "), label,
              type.is_scalar() ? "" : to_string(position_in(type.shape, lane)), number);
     std::fputs(line.c_str(), stdout);
   }

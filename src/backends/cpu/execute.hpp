@@ -4,7 +4,7 @@
 #include "backends/cpu/codegen/generate.hpp"
 #include "backends/cpu/prelude/call.hpp"
 #include "backends/cpu/thread_pool.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 
 namespace tegula::detail::cpu {
 

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "backends/cuda/nvrtc.hpp"
-#include "runtime/disk_cache.hpp"
+#include "support/disk_cache.hpp"
 #include "support/hash.hpp"
 #include "support/once_map.hpp"
 #include "support/source_writer.hpp"

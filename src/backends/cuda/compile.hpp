@@ -13,8 +13,9 @@ struct CompiledKernel {
   KernelResources resources;
 };
 
-/// The key is a digest of the source, the options and NVRTC's version. The source follows from the IR, the facts and
-/// the target, so it covers those and the generator's own version too. The result lives as long as the process.
+/// The key is a digest of the source, the options and NVRTC's version. The source follows from the IR, the
+/// specialization and the target, so it covers those and the generator's own version too. The result lives as long as
+/// the process.
 const CompiledKernel& compile(const GeneratedKernel& kernel, Target target, const std::string& name);
 
 /// How many times this process has run NVRTC.

@@ -5,13 +5,13 @@
 
 namespace tegula::detail::cuda {
 
-GeneratedKernel generate(const ir::Function& function, const Facts& facts, Target target,
+GeneratedKernel generate(const ir::Function& function, const Specialization& specialization, Target target,
                          const gpu::Observer& observe) {
-  const gpu::Target& described = describe(target, facts.options.force_mma_sync);
-  auto [program, remarks] = gpu::compile(function, facts, described, observe);
+  const gpu::Target& described = describe(target, specialization.options.force_mma_sync);
+  auto [program, remarks] = gpu::compile(function, specialization, described, observe);
   GeneratedKernel kernel;
   kernel.entry = "tegula_" + identifier(function.name);
-  kernel.source = print(program, function, facts, described, kernel.entry);
+  kernel.source = print(program, function, specialization, described, kernel.entry);
   kernel.threads = program.threads;
   kernel.shared_bytes = program.shared_bytes;
   kernel.least_registers = program.least_registers;

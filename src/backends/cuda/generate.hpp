@@ -28,7 +28,7 @@ struct GeneratedKernel {
 };
 
 /// Throws an Error if the kernel's tiles do not fit the target.
-GeneratedKernel generate(const ir::Function& function, const Facts& facts, Target target,
+GeneratedKernel generate(const ir::Function& function, const Specialization& specialization, Target target,
                          const gpu::Observer& observe = {});
 
 /// With `force_mma_sync`, Hopper is described as if it lacked what the other cards do.

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <sstream>
 
-#include "runtime/disk_cache.hpp"
+#include "support/disk_cache.hpp"
 #include "support/hash.hpp"
 #include "support/once_map.hpp"
 #include "support/private_folder.hpp"

@@ -31,7 +31,7 @@ class AxisAnalysis::Visitor {
  public:
   explicit Visitor(AxisAnalysis& analysis)
       : function_(analysis.function_),
-        facts_(analysis.facts_),
+        specialization_(analysis.specialization_),
         infos_(analysis.infos_),
         uses_(function_),
         intervals_(function_, nullptr),
@@ -91,7 +91,7 @@ class AxisAnalysis::Visitor {
         for (int axis = 0; axis < shape.rank(); ++axis)
           (axis == op.axis ? info.contiguity : info.constancy)[axis] = factor_of(shape[axis]);
         return info;
-      case OpCode::check_lanes:
+      case OpCode::check_elements:
         for (int axis = 0; axis < shape.rank(); ++axis) {
           const int alike =
               std::max(of(op, 0).constancy[axis], std::min(of(op, 0).contiguity[axis], of(op, 1).divisibility));
@@ -115,7 +115,7 @@ class AxisAnalysis::Visitor {
   }
 
   int extent_factor(const ir::Op& op) const {
-    const TensorFacts& tensor = facts_.tensors[op.parameter];
+    const TensorSpecialization& tensor = specialization_.tensors[op.parameter];
     return op.axis == tensor.unit_axis
                ? std::max(tensor.unit_alignment / size_of(function_.parameters[op.parameter].dtype), 1)
                : 1;
@@ -197,15 +197,15 @@ class AxisAnalysis::Visitor {
   }
 
   const ir::Function& function_;
-  const Facts& facts_;
+  const Specialization& specialization_;
   std::vector<AxisInfo>& infos_;
   ir::Uses uses_;
   passes::Intervals intervals_;
   std::vector<bool> is_reached_;
 };
 
-AxisAnalysis::AxisAnalysis(const ir::Function& function, const Facts& facts)
-    : function_(function), facts_(facts), infos_(function.types.size()) {
+AxisAnalysis::AxisAnalysis(const ir::Function& function, const Specialization& specialization)
+    : function_(function), specialization_(specialization), infos_(function.types.size()) {
   Visitor visitor(*this);
   while (visitor.visit(function.body)) {
   }
@@ -217,7 +217,7 @@ const ir::Type& accessed_type(const ir::Function& function, const ir::Op& access
 
 /// Every vector must start at a multiple of its own size, in each piece.
 int AxisAnalysis::aligned_vector(const ir::Op& access, DType dtype) const {
-  const TensorFacts& tensor = facts_.tensors[access.parameter];
+  const TensorSpecialization& tensor = specialization_.tensors[access.parameter];
   const int vector = std::max(tensor.alignment / size_of(dtype), 1);
   const i64 piece = access.piece_of >= 0 ? function_.parameters[access.piece_of].piece[tensor.unit_axis] : whole;
   return piece != whole ? power_of_two_factor(piece, vector) : vector;
@@ -225,7 +225,7 @@ int AxisAnalysis::aligned_vector(const ir::Op& access, DType dtype) const {
 
 Contiguity AxisAnalysis::of_access(const ir::Op& access) const {
   const auto& [dtype, shape] = accessed_type(function_, access);
-  const int unit_axis = access.parameter >= 0 ? facts_.tensors[access.parameter].unit_axis : -1;
+  const int unit_axis = access.parameter >= 0 ? specialization_.tensors[access.parameter].unit_axis : -1;
   if (unit_axis < 0) return {};
   if (ir::is_tile_access(access.code)) {
     if (shape[unit_axis] == 1) return {};
@@ -233,14 +233,14 @@ Contiguity AxisAnalysis::of_access(const ir::Op& access) const {
                                                                : largest_factor;
     return {unit_axis, power_of_two_factor(shape[unit_axis], std::min(aligned_vector(access, dtype), start))};
   }
-  const ir::LaneOperands lanes = ir::lane_operands(function_, access);
-  const AxisInfo& position = of(lanes.indices[unit_axis]);
+  const ir::IndexedOperands indexed = ir::indexed_operands(function_, access);
+  const AxisInfo& position = of(indexed.indices[unit_axis]);
   Contiguity best;
   for (const i64 long_axis : long_axes(shape)) {
     const auto axis = static_cast<int>(long_axis);
-    int vector = std::min({position.contiguity[axis], of(lanes.mask).constancy[axis], aligned_vector(access, dtype)});
-    for (int other = 0; other < count_of(lanes.indices); ++other) {
-      if (other != unit_axis) vector = std::min(vector, of(lanes.indices[other]).constancy[axis]);
+    int vector = std::min({position.contiguity[axis], of(indexed.mask).constancy[axis], aligned_vector(access, dtype)});
+    for (int other = 0; other < count_of(indexed.indices); ++other) {
+      if (other != unit_axis) vector = std::min(vector, of(indexed.indices[other]).constancy[axis]);
     }
     if (position.constancy[axis] == 1 && vector >= best.vector) best = {axis, vector};
   }

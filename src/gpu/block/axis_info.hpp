@@ -4,7 +4,7 @@
 #include <array>
 
 #include "ir/ir.hpp"
-#include "runtime/facts.hpp"
+#include "ir/specialization.hpp"
 
 namespace tegula::detail::gpu {
 
@@ -28,7 +28,7 @@ struct Contiguity {
 
 class AxisAnalysis {
  public:
-  AxisAnalysis(const ir::Function& function, const Facts& facts);
+  AxisAnalysis(const ir::Function& function, const Specialization& specialization);
 
   const AxisInfo& of(ir::Value value) const { return infos_[value]; }
   Contiguity of_access(const ir::Op& access) const;
@@ -38,7 +38,7 @@ class AxisAnalysis {
   int aligned_vector(const ir::Op& access, DType dtype) const;
 
   const ir::Function& function_;
-  const Facts& facts_;
+  const Specialization& specialization_;
   std::vector<AxisInfo> infos_;
 };
 

@@ -4,7 +4,7 @@
 #include "gpu/block/shared_memory.hpp"
 #include "gpu/remark.hpp"
 #include "gpu/target.hpp"
-#include "runtime/facts.hpp"
+#include "ir/specialization.hpp"
 
 namespace tegula::detail::gpu {
 
@@ -119,7 +119,7 @@ enum class Ambition : std::uint8_t {
 };
 
 struct Kernel {
-  const Facts& facts;
+  const Specialization& specialization;
   const Target& target;
   Ambition ambition = Ambition::overlapped;
   /// That the pipelines must leave free.
@@ -160,7 +160,7 @@ bool holds_within(const ir::Region& region, const Test& test) {
   return std::ranges::any_of(region.ops, [&](const ir::Op& op) { return holds_within(op, test); });
 }
 inline bool is_mma(const ir::Op& op) { return op.code == OpCode::mma; }
-inline bool is_scalar_check(const ir::Op& op) { return op.check >= 0 && op.code != OpCode::check_lanes; }
+inline bool is_scalar_check(const ir::Op& op) { return op.check >= 0 && op.code != OpCode::check_elements; }
 /// Whether `op`, or anything inside it, takes or yields one of the values.
 bool uses_any(const ir::Op& op, std::span<const ir::Value> values);
 

@@ -75,7 +75,7 @@ void Lowering::lower_bulk_store(const ir::Op& op) {
   const ir::Type& tile = type(op.operands[0]);
   const Layout& own = layout(op.operands[0]);
   const int rank = tile.shape.rank(), size = size_of(tile.dtype),
-            column_axis = kernel.facts.tensors[op.parameter].unit_axis;
+            column_axis = kernel.specialization.tensors[op.parameter].unit_axis;
   const int row_axis = bulk_store_row_axis(own, tile, column_axis), share = 8 * own.registers()[2].count;
   const int warps = role.threads / target.warp_size;
   const Shape order = contiguous_axis_first(rank, column_axis);

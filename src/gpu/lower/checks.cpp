@@ -54,8 +54,8 @@ void Lowering::lower_check(const ir::Op& op) {
 }
 
 Expr Lowering::has_failed() {
-  if (!kernel.facts.can_fail()) return build.truth(false);
-  if (!holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::check_lanes; }))
+  if (!kernel.specialization.can_fail()) return build.truth(false);
+  if (!holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::check_elements; }))
     return build.get(failed_);
   // Only the thread that holds a bad element knows of it.
   thread::Op any = build.op(Code::barrier_any, {build.get(failed_)});
@@ -70,7 +70,7 @@ void Lowering::lower_print(const ir::Op& op) {
   const auto repeated = [](int count, const std::string& item) { return join(std::vector(count, item), ", "); };
   std::string label;
   for (const char letter : op.text) label.append(letter == '%' ? 2 : 1, letter);
-  const std::string pattern = text("({}) {}{} = {}\n", repeated(kernel.facts.grid_rank, "%lld"), label,
+  const std::string pattern = text("({}) {}{} = {}\n", repeated(kernel.specialization.grid_rank, "%lld"), label,
                                    shape.rank() > 0 ? text("[{}]", repeated(shape.rank(), "%d")) : "",
                                    ir::is_float(dtype)    ? text("%.{}g", ir::printed_digits(dtype))
                                    : ir::is_signed(dtype) ? "%lld"
@@ -79,7 +79,7 @@ void Lowering::lower_print(const ir::Op& op) {
     const int rank = shape.rank();
     const DType shown = ir::is_float(dtype) ? DType::f64 : ir::is_signed(dtype) ? DType::i64 : DType::u64;
     build.branch(is_owner(own) & is_within(own, shape, index), false, [&] {
-      Exprs values(position.begin(), position.begin() + kernel.facts.grid_rank);
+      Exprs values(position.begin(), position.begin() + kernel.specialization.grid_rank);
       for (int axis = 0; axis < rank; ++axis)
         values.push_back(thread_position(own, axis) + position_of(own.registers(), index, rank)[axis]);
       values.push_back(get(op.operands[0])[index].to(shown));

@@ -39,7 +39,7 @@ bool is_free_of_hazards(const Lowering& lowering, const std::vector<const ir::Op
 /// The elements that `steps` along an axis pass over. In a small tensor, steps that do not fit in 32 bits lead only to
 /// elements that are masked.
 Expr offset_along(const Lowering& lowering, int parameter, int axis, Expr steps) {
-  const TensorFacts& tensor = lowering.kernel.facts.tensors[parameter];
+  const TensorSpecialization& tensor = lowering.kernel.specialization.tensors[parameter];
   const auto widened = [&](Expr number) { return (tensor.is_small ? number.to(DType::i32) : number).to(DType::i64); };
   if (axis == tensor.unit_axis) return widened(steps);
   return widened(steps) * widened(lowering.build.query(thread::Query::stride, DType::u64, parameter, axis));
@@ -95,14 +95,15 @@ class Lowering::Box {
  public:
   Box(const Lowering& lowering, const ir::Op& access, const Layout& layout)
       : lowering_(lowering), access_(access), layout_(layout), tile_(lowering.type(ir::accessed_value(access))) {
-    const Facts& facts = lowering.kernel.facts;
-    const TensorFacts& tensor = facts.tensors[access.parameter];
+    const Specialization& specialization = lowering.kernel.specialization;
+    const TensorSpecialization& tensor = specialization.tensors[access.parameter];
     const auto [contiguous, widest] = lowering.axes.of_access(access);
     axis_ = contiguous;
     vector_ = contiguous < 0 ? 1 : std::min(widest, layout.run_along(contiguous));
-    const unsigned unmasked = access.addressing == Addressing::unchecked                           ? ~0U
-                              : access.addressing == Addressing::tile && facts.assumes_even_axes() ? tensor.even_axes
-                                                                                                   : 0U;
+    const unsigned unmasked = access.addressing == Addressing::unchecked ? ~0U
+                              : access.addressing == Addressing::tile && specialization.assumes_even_axes()
+                                  ? tensor.even_axes
+                                  : 0U;
     Expr offset = lowering.build.index(0);
     for (int axis = 0; axis < tile_.shape.rank(); ++axis) {
       const Expr origin = lowering.origin_of(access, axis), own = lowering.thread_position(layout, axis);
@@ -166,12 +167,12 @@ class Lowering::Box {
 };
 
 /// The addresses of a gather, scatter or atomic.
-class Lowering::Lanes {
+class Lowering::Indexed {
  public:
-  Lanes(const Lowering& lowering, const ir::Op& access, int most)
+  Indexed(const Lowering& lowering, const ir::Op& access, int most)
       : lowering_(lowering),
         access_(access),
-        operands_(ir::lane_operands(lowering.function, access)),
+        operands_(ir::indexed_operands(lowering.function, access)),
         layout_(lowering.layout(operands_.mask)),
         shape_(lowering.type(operands_.mask).shape) {
     const auto [contiguous, widest] = lowering.axes.of_access(access);
@@ -205,7 +206,7 @@ class Lowering::Lanes {
  private:
   const Lowering& lowering_;
   const ir::Op& access_;
-  ir::LaneOperands operands_;
+  ir::IndexedOperands operands_;
   const Layout& layout_;
   const Shape& shape_;
   int axis_ = -1, vector_ = 1;
@@ -221,8 +222,8 @@ Exprs Lowering::load(const ir::Op& op, const thread::Access& access, Expr addres
   own.memory_order = op.memory_order;
   own.scope = op.scope;
   own.is_streaming = is(op, Note::Kind::streaming);
-  own.is_constant =
-      op.parameter >= 0 && !function.parameters[op.parameter].is_written() && !kernel.facts.is_late(op.parameter);
+  own.is_constant = op.parameter >= 0 && !function.parameters[op.parameter].is_written() &&
+                    !kernel.specialization.is_late(op.parameter);
   return build.from_words(build.add(std::move(own), types), otherwise[0].dtype(), count_of(otherwise));
 }
 
@@ -317,8 +318,8 @@ void Lowering::explain_access(const ir::Op& op, int bytes) {
       element_count(tile.shape) * size_of(tile.dtype) >= i64{role.threads} * widest_access_bytes &&
       long_axes(tile.shape).rank() > 0 && axes.of_access(op).vector * size_of(tile.dtype) < widest_access_bytes;
   if (!could_be_wider || op.parameter < 0) return kernel.remark(op, describe_width(bytes));
-  if (kernel.facts.tensors[op.parameter].alignment < widest_access_bytes ||
-      kernel.facts.tensors[op.parameter].unit_axis < 0)
+  if (kernel.specialization.tensors[op.parameter].alignment < widest_access_bytes ||
+      kernel.specialization.tensors[op.parameter].unit_axis < 0)
     return kernel.remark(op, describe_width(bytes),
                          "the tensor's rows are not contiguous, or do not start on multiples of 16 bytes",
                          "pad its rows to a multiple of 16 bytes");
@@ -327,28 +328,28 @@ void Lowering::explain_access(const ir::Op& op, int bytes) {
                 "if they are, index the last axis by a multiple of a tg::Const plus tg::iota");
 }
 
-void Lowering::lower_lane_access(const ir::Op& op) {
+void Lowering::lower_indexed_access(const ir::Op& op) {
   const DType dtype = accessed_type(function, op).dtype;
   const bool is_ordered = op.memory_order != unsafe::Order::weak;
   const bool adds_vectors = op.code == OpCode::atomic && op.atomic == AtomicKind::add && target.has_vector_atomics &&
                             contains(std::array{DType::f32, DType::f16, DType::bf16}, dtype);
-  const Lanes lanes(*this, op, !is_ordered || adds_vectors ? widest_access_bytes : 1);
+  const Indexed indexed(*this, op, !is_ordered || adds_vectors ? widest_access_bytes : 1);
   if (op.code != OpCode::atomic || adds_vectors) {
-    explain_access(op, lanes.vector() * size_of(dtype));
+    explain_access(op, indexed.vector() * size_of(dtype));
   } else {
     kernel.remark(op, "one element at a time");
   }
   const thread::Access access = access_of(op);
-  const std::span<const ir::Value> values = ir::lane_operands(function, op).values;
+  const std::span<const ir::Value> values = ir::indexed_operands(function, op).values;
   // Copies of an element could see different values if each made an atomic access of its own.
-  const Expr is_allowed = is_ordered || ir::writes_memory(op.code) ? is_owner(lanes.layout()) : build.truth(true);
-  Exprs elements(lanes.layout().register_count());
-  for (const std::vector<int>& vector : lanes.vectors()) {
+  const Expr is_allowed = is_ordered || ir::writes_memory(op.code) ? is_owner(indexed.layout()) : build.truth(true);
+  Exprs elements(indexed.layout().register_count());
+  for (const std::vector<int>& vector : indexed.vectors()) {
     std::array<Exprs, 2> given;
     for (std::size_t which = 0; which < values.size(); ++which) {
       for (const int index : vector) given.at(which).push_back(get(values[which])[index]);
     }
-    const Expr address = lanes.address(vector[0]), condition = is_allowed & lanes.is_on(vector[0]);
+    const Expr address = indexed.address(vector[0]), condition = is_allowed & indexed.is_on(vector[0]);
     if (op.code == OpCode::scatter) {
       store(op, access, address, condition, given[0]);
       continue;
@@ -359,8 +360,8 @@ void Lowering::lower_lane_access(const ir::Op& op) {
     for (std::size_t index = 0; index < vector.size(); ++index) elements[vector[index]] = got[index];
   }
   if (op.results.empty()) return;
-  const bool must_share = is_ordered && lanes.layout().has_copies() && !uses.users(op.result()).empty();
-  bind(op.result(), must_share ? exchange(type(op.result()), lanes.layout(), lanes.layout(), elements) : elements);
+  const bool must_share = is_ordered && indexed.layout().has_copies() && !uses.users(op.result()).empty();
+  bind(op.result(), must_share ? exchange(type(op.result()), indexed.layout(), indexed.layout(), elements) : elements);
 }
 
 Exprs Lowering::update(const ir::Op& op, const thread::Access& access, Expr address, Expr condition,
@@ -408,24 +409,24 @@ void Lowering::lower_copy(const ir::Op& op) {
   const Shape& shape = type(op.result()).shape;
   const std::optional<Box> box =
       op.code == OpCode::load ? std::optional<Box>(std::in_place, *this, op, own) : std::nullopt;
-  const std::optional<Lanes> lanes =
-      box ? std::nullopt : std::optional<Lanes>(std::in_place, *this, op, widest_access_bytes);
-  const int bytes = box ? box->bytes() : lanes.value().vector() * buffer.element_size;
+  const std::optional<Indexed> indexed =
+      box ? std::nullopt : std::optional<Indexed>(std::in_place, *this, op, widest_access_bytes);
+  const int bytes = box ? box->bytes() : indexed.value().vector() * buffer.element_size;
   if (bytes < 4) bug("a copy's layout gives each thread {} bytes", bytes);
   kernel.remark(op, text("asynchronous copies, {}, to a pipeline of {} stages", describe_width(bytes),
                          kernel.pipelines[buffer.pipeline].stages));
   std::vector<int> firsts;
-  for (const std::vector<int>& vector : box ? box->vectors() : lanes.value().vectors()) firsts.push_back(vector[0]);
+  for (const std::vector<int>& vector : box ? box->vectors() : indexed.value().vectors()) firsts.push_back(vector[0]);
   const Exprs targets =
       addresses({buffer, buffer.view, stage_address(buffer.pipeline) + buffer.offset}, own, shape.rank(), firsts);
   for (std::size_t which = 0; which < firsts.size(); ++which) {
     const int index = firsts[which];
     const Expr inside =
-        box ? box->bytes_inside(index) : build.select(lanes.value().is_on(index), build.u32(bytes), build.u32(0));
+        box ? box->bytes_inside(index) : build.select(indexed.value().is_on(index), build.u32(bytes), build.u32(0));
     const Expr exists = is_owner(own) & is_within(own, shape, index);
     if (!exists.is(0))
-      build.add(Code::copy, {targets[which], box ? box->address(index) : lanes.value().address(index), inside, exists},
-                bytes);
+      build.add(Code::copy,
+                {targets[which], box ? box->address(index) : indexed.value().address(index), inside, exists}, bytes);
   }
 }
 

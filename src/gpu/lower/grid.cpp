@@ -17,10 +17,10 @@ class KernelLowering {
  public:
   explicit KernelLowering(Kernel& kernel)
       : kernel_(kernel),
-        facts_(kernel.facts),
+        specialization_(kernel.specialization),
         target_(kernel.target),
         build_(program_),
-        count_type_(facts_.is_small_grid ? DType::u32 : DType::u64) {
+        count_type_(specialization_.is_small_grid ? DType::u32 : DType::u64) {
     build_.paired_types = target_.paired_arithmetic;
     build_.where = kernel.main().function.where;
   }
@@ -166,14 +166,15 @@ class KernelLowering {
           build_.set(next, program + blocks());
         });
       } else {
-        run(facts_.is_small_grid ? block()
-                                 : build_.query(Query::first_program, DType::i64, -1).to(count_type_) + block());
+        run(specialization_.is_small_grid
+                ? block()
+                : build_.query(Query::first_program, DType::i64, -1).to(count_type_) + block());
       }
       lowering.finish();
     });
   }
 
-  i64 most_programs() const { return facts_.is_small_grid ? small_limit : passes::max_tensor_size; }
+  i64 most_programs() const { return specialization_.is_small_grid ? small_limit : passes::max_tensor_size; }
   Expr count(Query query, int axis = 0) {
     return build_.bounded_query(query, DType::i64, 1, most_programs(), -1, axis).to(count_type_);
   }
@@ -192,8 +193,8 @@ class KernelLowering {
   /// Programs are numbered in row-major order. In bands, the last two axes are walked a few rows at a time, column by
   /// column and to and fro, so that the programs in flight form a block that shares its inputs through L2.
   Exprs locate(Expr program) {
-    const LaunchOptions& options = facts_.options;
-    const int rank = facts_.grid_rank;
+    const LaunchOptions& options = specialization_.options;
+    const int rank = specialization_.grid_rank;
     const bool is_banded = rank >= 2 && options.band_rows > 1 && kernel_.schedule == Schedule::banded;
     Exprs at(max_rank, program.like(0));
     if (is_banded) {
@@ -234,14 +235,14 @@ class KernelLowering {
     i64 last = most_programs() - 1;
     for (int index = 0; index < count_of(parameters); ++index) {
       if (axis < parameters[index].rank && parameters[index].is_split_along(axis))
-        last = std::min(last, (facts_.tensors[index].is_small ? small_limit : passes::max_tensor_size) /
+        last = std::min(last, (specialization_.tensors[index].is_small ? small_limit : passes::max_tensor_size) /
                                   parameters[index].piece[axis]);
     }
     return last;
   }
 
   Kernel& kernel_;
-  const Facts& facts_;
+  const Specialization& specialization_;
   const Target& target_;
   thread::Program program_;
   thread::Builder build_;

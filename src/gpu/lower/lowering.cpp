@@ -17,7 +17,7 @@ Lowering::Lowering(Kernel& whole_kernel, const Role& own_role, thread::Builder& 
       build(builder),
       uses(function),
       shared(function, kernel.buffers, kernel.pipelines),
-      axes(function, kernel.facts),
+      axes(function, kernel.specialization),
       spaces_(pipeline_spaces),
       barrier_(barrier),
       tiles_(function.types.size()) {
@@ -63,7 +63,7 @@ Expr Lowering::is_owner(const Layout& layout) const {
 }
 
 Expr Lowering::extent(int parameter, int axis) const {
-  const bool is_small = kernel.facts.tensors[parameter].is_small;
+  const bool is_small = kernel.specialization.tensors[parameter].is_small;
   return build.bounded_query(thread::Query::extent, DType::i64, is_small ? 1 : 0,
                              is_small ? small_limit : passes::max_tensor_size, parameter, axis);
 }
@@ -89,7 +89,7 @@ int Lowering::first_equal(ir::Value value, int index) const {
 }
 
 void Lowering::lower_program() {
-  if (kernel.facts.can_fail())
+  if (kernel.specialization.can_fail())
     failed_ = build.variable(build.truth(false)), all_know_ = build.variable(build.truth(false));
   lower(function.body);
   build.where = function.where;
@@ -113,8 +113,8 @@ void Lowering::lower(const ir::Op& op) {
     if (note.kind == Kind::wait_for_earlier_kernels) {
       // A kernel's first use of a tensor misses in the cache of its arguments, which costs 0.2 us. This takes the miss
       // early. It brings no data nearer than L2, so none goes stale. Later blocks find the cache warm.
-      for (int index = 0; kernel.facts.late_inputs != 0 && index < count_of(function.parameters); ++index) {
-        if (!kernel.facts.is_late(index) && !function.parameters[index].is_written()) continue;
+      for (int index = 0; kernel.specialization.late_inputs != 0 && index < count_of(function.parameters); ++index) {
+        if (!kernel.specialization.is_late(index) && !function.parameters[index].is_written()) continue;
         const Expr is_early = build.bounded_query(thread::Query::block, DType::u32, 0, INT32_MAX) < 256;
         build.add(Code::prefetch, {build.query(thread::Query::data, DType::u64, index), equal(thread, 0) & is_early});
       }
@@ -134,7 +134,7 @@ void Lowering::lower(const ir::Op& op) {
   if (op.results.size() == 1 && shared.find(op.result()) != nullptr) return;
   if (is(op, Kind::copy)) return kernel.buffers[note_of(op)->buffer].is_bulk ? lower_bulk_load(op) : lower_copy(op);
   if (ir::is_elementwise(op.code)) return lower_elementwise(op);
-  if (ir::is_lane_access(op.code)) return lower_lane_access(op);
+  if (ir::is_indexed_access(op.code)) return lower_indexed_access(op);
   if (ir::is_packing(op.code)) return lower_packing(op);
   if (op.check >= 0) return lower_check(op);
   switch (op.code) {
@@ -170,7 +170,8 @@ Expr Lowering::lower_source(const ir::Op& op) {
     case OpCode::program_id: return position[op.axis];
     case OpCode::grid_extent:
       return build.bounded_query(Query::grid_extent, DType::i64, 1,
-                                 kernel.facts.is_small_grid ? small_limit : passes::max_tensor_size, -1, op.axis);
+                                 kernel.specialization.is_small_grid ? small_limit : passes::max_tensor_size, -1,
+                                 op.axis);
     case OpCode::address: return build.query(Query::data, DType::u64, op.parameter);
     case OpCode::stride: return build.query(Query::stride, DType::u64, op.parameter, op.axis).to(DType::i64);
     case OpCode::extent: return extent(op.parameter, op.axis);

@@ -127,7 +127,7 @@ class Lowering {
 
   // global_memory.cpp
   class Box;
-  class Lanes;
+  class Indexed;
   thread::Access access_of(const ir::Op& op);
   Exprs load(const ir::Op& op, const thread::Access& access, Expr address, Expr condition, const Exprs& otherwise);
   void store(const ir::Op& op, const thread::Access& access, Expr address, Expr condition, const Exprs& elements);
@@ -136,7 +136,7 @@ class Lowering {
   void explain_access(const ir::Op& op, int bytes);
   void lower_load(const ir::Op& op);
   void lower_store(const ir::Op& op);
-  void lower_lane_access(const ir::Op& op);
+  void lower_indexed_access(const ir::Op& op);
   void lower_copy(const ir::Op& op);
   // bulk_copies.cpp
   void lower_bulk_load(const ir::Op& op);

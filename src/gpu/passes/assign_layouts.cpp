@@ -171,7 +171,7 @@ class Materialiser {
   Layout choose_store(Op& store) {
     const Value value = store.operands[0];
     const ir::Type& type = function_.type(value);
-    const TensorFacts& tensor = kernel_.facts.tensors[store.parameter];
+    const TensorSpecialization& tensor = kernel_.specialization.tensors[store.parameter];
     const Shape& piece = function_.parameters[store.parameter].piece;
     bool is_bulk = kernel_.target.has_bulk_copies && kernel_.ambition == Ambition::overlapped &&
                    suits_bulk_copies(tensor, type) && tensor.unit_alignment == widest_access_bytes &&
@@ -217,7 +217,7 @@ LayoutStyle choose_style(const Kernel& kernel, const Role& role, const ir::Uses&
   double least = 0.8 * LayoutInference(kernel, role.function, uses, best).cost();
   const int fewest =
       std::clamp(next_power_of_two(static_cast<int>(elements)) / 32, kernel.target.warp_size, role.threads);
-  for (const int threads : {role.threads, kernel.facts.options.warps > 0 ? role.threads : fewest}) {
+  for (const int threads : {role.threads, kernel.specialization.options.warps > 0 ? role.threads : fewest}) {
     for (const bool has_long_runs : {false, true}) {
       const double cost = LayoutInference(kernel, role.function, uses, {threads, has_long_runs}).cost();
       if (cost < least) least = cost, best = {threads, has_long_runs};

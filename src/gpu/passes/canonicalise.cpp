@@ -61,16 +61,16 @@ void contract(ir::Function& function) {
 /// Reasons about the indices of gathers, scatters and atomics as linear forms.
 class AccessRewriter {
  public:
-  AccessRewriter(ir::Function& function, const Facts& facts)
+  AccessRewriter(ir::Function& function, const Specialization& specialization)
       : function_(function),
-        programs_(facts.is_small_grid ? small_limit : passes::max_tensor_size),
+        programs_(specialization.is_small_grid ? small_limit : passes::max_tensor_size),
         uses_(function),
         masks_(function, uses_, nullptr),
         editor_(function) {}
 
   void rewrite() {
     ir::walk(function_.body, [&](const Op& op) {
-      if (op.code == OpCode::check_lanes && is_checked_by_its_mask(op))
+      if (op.code == OpCode::check_elements && is_checked_by_its_mask(op))
         function_.checks[op.check].place = ir::CheckPlace::proved;
       if (op.code == OpCode::minimum) drop_needless_clamp(op);
       if (op.code == OpCode::gather && op.parameter >= 0 && !function_.parameters[op.parameter].is_written())
@@ -110,9 +110,9 @@ class AccessRewriter {
       return;
     }
     const auto masks_it = [&](const Op* user) {
-      const bool is_access = ir::is_lane_access(user->code);
-      if (!is_access && user->code != OpCode::check_lanes) return false;
-      if (is_access && contains(ir::lane_operands(function_, *user).values, clamp.result())) return false;
+      const bool is_access = ir::is_indexed_access(user->code);
+      if (!is_access && user->code != OpCode::check_elements) return false;
+      if (is_access && contains(ir::indexed_operands(function_, *user).values, clamp.result())) return false;
       return masks_.implies(masks_.of(user->operands[is_access ? 0 : 2]),
                             at_most(*form_of(index), *form_of(clamp.operands[1]), index));
     };
@@ -140,12 +140,12 @@ class AccessRewriter {
   /// A gather of a box, whose mask turns off only what lies outside the tensor, is a load at an offset.
   void make_load(const Op& gather) {
     const ir::Type type = function_.type(gather.result());
-    const ir::LaneOperands lanes = ir::lane_operands(function_, gather);
+    const ir::IndexedOperands indexed = ir::indexed_operands(function_, gather);
     Shape box, followed;  // for each long axis of the box, the tile's
     Mask inside = masks_.throughout({});
-    for (int axis = 0; axis < count_of(lanes.indices); ++axis) {
-      const std::optional<Linear>& form = form_of(lanes.indices[axis]);
-      if (!form || !is_exact(lanes.indices[axis])) return;
+    for (int axis = 0; axis < count_of(indexed.indices); ++axis) {
+      const std::optional<Linear>& form = form_of(indexed.indices[axis]);
+      if (!form || !is_exact(indexed.indices[axis])) return;
       box.push_back(1);
       for (const auto& [symbol, factor] : form->terms) {
         if (!passes::padding::is_coordinate(symbol)) continue;
@@ -154,17 +154,17 @@ class AccessRewriter {
         box[axis] = type.shape[own];
         followed.push_back(own);
       }
-      inside = masks_.both(inside, within(lanes.indices[axis], gather.parameter, axis));
+      inside = masks_.both(inside, within(indexed.indices[axis], gather.parameter, axis));
     }
     if (followed.rank() == 0 || element_count(box) != element_count(type.shape) ||
-        !masks_.implies(inside, masks_.of(lanes.mask)))
+        !masks_.implies(inside, masks_.of(indexed.mask)))
       return;
     OpWriter& write = editor_.before(gather);
     Op load = gather;
     load.code = OpCode::load;
     load.addressing = Addressing::element;
     load.operands = {};
-    for (const Value index : lanes.indices) {
+    for (const Value index : indexed.indices) {
       int budget = 64;
       const auto first = first_of(write, index, budget);
       if (!first) return;
@@ -186,15 +186,15 @@ class AccessRewriter {
   Editor editor_;
 };
 
-void drop_settled_checks(ir::Function& function, const Facts& facts) {
-  for (std::size_t index = 0; index < facts.checks.size(); ++index) {
-    if (!facts.checks[index]) function.checks[index].place = ir::CheckPlace::proved;
+void drop_settled_checks(ir::Function& function, const Specialization& specialization) {
+  for (std::size_t index = 0; index < specialization.checks.size(); ++index) {
+    if (!specialization.checks[index]) function.checks[index].place = ir::CheckPlace::proved;
   }
   Editor editor(function);
   ir::walk(function.body, [&](const Op& op) {
     if (op.check < 0 || !function.checks[op.check].is_settled()) return;
     editor.erase(op);
-    if (!op.results.empty()) editor.replace(op.result(), op.operands[op.code == OpCode::check_lanes ? 2 : 0]);
+    if (!op.results.empty()) editor.replace(op.result(), op.operands[op.code == OpCode::check_elements ? 2 : 0]);
   });
   editor.commit();
 }
@@ -207,9 +207,9 @@ void canonicalise(Kernel& kernel) {
   fuse_accumulations(function);
   passes::remove_dead_code(function);
   if (kernel.target.truncates_8_bit_sums) passes::promote_accumulators(function);
-  if (holds_within(function.body, [](const Op& op) { return ir::is_lane_access(op.code); }))
-    AccessRewriter(function, kernel.facts).rewrite();
-  drop_settled_checks(function, kernel.facts);
+  if (holds_within(function.body, [](const Op& op) { return ir::is_indexed_access(op.code); }))
+    AccessRewriter(function, kernel.specialization).rewrite();
+  drop_settled_checks(function, kernel.specialization);
   passes::widen_narrow_floats(function);
   passes::simplify(function);
   passes::remove_dead_code(function);

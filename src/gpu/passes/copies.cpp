@@ -27,7 +27,7 @@ bool fits_boxes(const Shape& tile, int contiguous_axis) {
 
 }  // namespace
 
-bool suits_bulk_copies(const TensorFacts& tensor, const ir::Type& tile) {
+bool suits_bulk_copies(const TensorSpecialization& tensor, const ir::Type& tile) {
   constexpr int max_bulk_rank = 5;
   return tensor.is_small && tensor.unit_axis >= 0 && tensor.alignment == widest_access_bytes &&
          tile.shape.rank() <= max_bulk_rank &&
@@ -63,7 +63,7 @@ std::optional<bool> is_transposed_for(const MatrixInstruction& instruction, cons
 }
 
 CopyAnalysis::CopyAnalysis(const Kernel& kernel, const ir::Uses& uses)
-    : kernel_(kernel), function_(kernel.main().function), uses_(uses), axes_(function_, kernel.facts) {}
+    : kernel_(kernel), function_(kernel.main().function), uses_(uses), axes_(function_, kernel.specialization) {}
 
 const CopyAnalysis::Copy& CopyAnalysis::of(const ir::Op& load) {
   if (const auto found = copies_.find(&load); found != copies_.end()) return found->second;
@@ -102,7 +102,8 @@ CopyAnalysis::Copy CopyAnalysis::examine(const ir::Op& load) const {
   // Without matmuls, rows are long, and would take many boxes.
   buffer.is_bulk = target.has_bulk_copies && holds_within(function_.body, is_mma) && load.code == OpCode::load &&
                    vector_bytes == widest_access_bytes &&
-                   suits_bulk_copies(kernel_.facts.tensors[load.parameter], type) && fits_boxes(type.shape, axis);
+                   suits_bulk_copies(kernel_.specialization.tensors[load.parameter], type) &&
+                   fits_boxes(type.shape, axis);
   buffer.rounds_to_tf32 = buffer.is_bulk && type.dtype == DType::f32 && is_only_cast_to_tf32(load.result());
   return copy;
 }

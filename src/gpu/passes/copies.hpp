@@ -8,7 +8,7 @@
 namespace tegula::detail::gpu {
 
 /// Whether a copy engine can address the tensor, in boxes that are as wide as `tile`.
-bool suits_bulk_copies(const TensorFacts& tensor, const ir::Type& tile);
+bool suits_bulk_copies(const TensorSpecialization& tensor, const ir::Type& tile);
 
 /// Whether other threads, or the same ones earlier, can run `op` and get the same result.
 bool can_run_ahead(const ir::Function& function, const ir::Op& op);

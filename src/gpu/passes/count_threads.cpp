@@ -47,7 +47,7 @@ i64 lasting_words(const ir::Function& function, const ir::Uses& uses, const std:
 /// Few threads with several loads each in flight beat many, and make reductions cheaper.
 int count_threads(const Kernel& kernel) {
   const int warp_size = kernel.target.warp_size;
-  if (kernel.facts.options.warps > 0) return kernel.facts.options.warps * warp_size;
+  if (kernel.specialization.options.warps > 0) return kernel.specialization.options.warps * warp_size;
   const ir::Function& function = kernel.main().function;
   const ir::Uses uses(function);
   const std::vector<bool> is_expansion = find_expansions(function);

@@ -27,7 +27,7 @@ constexpr int max_prefetches = 16;
 bool is_held_up(const Kernel& kernel, const ir::Op& op) {
   if (ir::info(op.code).family != ir::Family::memory) return op.code == OpCode::print;
   return op.parameter < 0 || kernel.main().function.parameters[op.parameter].is_written() ||
-         kernel.facts.is_late(op.parameter);
+         kernel.specialization.is_late(op.parameter);
 }
 
 bool can_move_up(const Kernel& kernel, const ir::Op& op) {
@@ -37,7 +37,7 @@ bool can_move_up(const Kernel& kernel, const ir::Op& op) {
     case ir::Family::elementwise:
     case ir::Family::memory: return true;
     case ir::Family::tile: return op.code <= OpCode::permute;
-    default: return op.code == OpCode::check_index || op.code == OpCode::check_lanes;
+    default: return op.code == OpCode::check_index || op.code == OpCode::check_elements;
   }
 }
 
@@ -83,7 +83,8 @@ void pace_loads(const Kernel& kernel, const AxisAnalysis& axes, std::vector<ir::
     const Layout& layout = role.layouts[op.result()];
     const auto [axis, widest] = axes.of_access(op);
     const int vector = std::min(widest, layout.run_along(axis)), size = size_of(role.function.type(op.result()).dtype);
-    if (vector * size < 8 || vector * size > kernel.facts.tensors[op.parameter].unit_alignment || layout.has_copies())
+    if (vector * size < 8 || vector * size > kernel.specialization.tensors[op.parameter].unit_alignment ||
+        layout.has_copies())
       continue;
     paced.emplace_back(&op, vectors);
     vectors += layout.register_count() / vector;
@@ -91,7 +92,7 @@ void pace_loads(const Kernel& kernel, const AxisAnalysis& axes, std::vector<ir::
   }
   Note note(Note::Kind::streaming);
   note.pace.vectors = vectors;
-  if (kernel.facts.late_inputs != 0 && bytes >= least_paced_bytes && count_of(paced) <= most_paced_loads)
+  if (kernel.specialization.late_inputs != 0 && bytes >= least_paced_bytes && count_of(paced) <= most_paced_loads)
     note.pace.at_once = divide_up(vectors, round_trips);
   note.pace.resident_blocks =
       std::clamp(kernel.target.registers / role.threads / std::max(bytes / 4 + other_registers, 32), 1, 32);
@@ -101,7 +102,7 @@ void pace_loads(const Kernel& kernel, const AxisAnalysis& axes, std::vector<ir::
 }  // namespace
 
 void prefetch_before_wait(Kernel& kernel) {
-  if (kernel.facts.late_inputs == 0 || !kernel.pipelines.empty()) return;
+  if (kernel.specialization.late_inputs == 0 || !kernel.pipelines.empty()) return;
   ir::Function& function = kernel.main().function;
   for (const ir::Op& loop : function.body.ops) {
     if (loop.code != OpCode::loop || ir::Uses(function).constant(loop.operands[2]) != 1) continue;
@@ -150,7 +151,7 @@ void place_wait(Kernel& kernel) {
   std::vector<ir::Op>& ops = role.function.body.ops;
   const auto waits = [&](const ir::Op& op) { return is_held_up(kernel, op); };
   std::vector<bool> is_early(ops.size()), prefetches = is_early;
-  if (kernel.facts.late_inputs != 0) {
+  if (kernel.specialization.late_inputs != 0) {
     is_early = early_loads(kernel);
     const passes::Slice slice =
         passes::backward_slice(role.function, [](const ir::Op& op) { return is(op, Note::Kind::prefetch); });
@@ -159,18 +160,19 @@ void place_wait(Kernel& kernel) {
     // Only writes are held up, so all the work before the first can overlap with earlier kernels.
     for (std::size_t i = 0; i < ops.size() && !holds_within(ops[i], waits); ++i) is_early[i] = true;
   }
-  const AxisAnalysis axes(role.function, kernel.facts);
+  const AxisAnalysis axes(role.function, kernel.specialization);
   std::vector<ir::Op> first, early, late;
   for (std::size_t i = 0; i < ops.size(); ++i)
     (prefetches[i] ? first : is_early[i] ? early : late).push_back(std::move(ops[i]));
   ops = std::move(first);
   std::ranges::move(early, std::back_inserter(ops));
-  if (kernel.facts.late_inputs != 0) pace_loads(kernel, axes, ops);
+  if (kernel.specialization.late_inputs != 0) pace_loads(kernel, axes, ops);
   ops.push_back(block_op(Note(Note::Kind::wait_for_earlier_kernels), {}, role.function.where));
   std::ranges::move(late, std::back_inserter(ops));
   // A program's own tiles would also push the targets of atomics out of L2.
   const bool updates = holds_within(role.function.body, [](const ir::Op& op) { return op.code == OpCode::atomic; });
-  if (kernel.facts.late_inputs == 0 && kernel.facts.grid_rank == 1 && updates) pace_loads(kernel, axes, ops);
+  if (kernel.specialization.late_inputs == 0 && kernel.specialization.grid_rank == 1 && updates)
+    pace_loads(kernel, axes, ops);
 }
 
 }  // namespace tegula::detail::gpu

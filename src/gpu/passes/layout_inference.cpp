@@ -44,7 +44,7 @@ LayoutInference::LayoutInference(const Kernel& kernel, const ir::Function& funct
       uses_(uses),
       style_(style),
       shared_(function, kernel.buffers, kernel.pipelines),
-      axes_(function, kernel.facts),
+      axes_(function, kernel.specialization),
       layouts_(function.types.size()),
       is_settled_(function.types.size(), true),
       is_loaded_(function.types.size()),
@@ -129,7 +129,7 @@ void LayoutInference::classify(const Op& op) {
   }
   const bool is_small_load = loads && op.parameter >= 0 && !function_.parameters[op.parameter].is_written() &&
                              is_vector(result) && elements * 4 < largest_;
-  if (!is_small_load && op.code != OpCode::iota && op.code != OpCode::check_lanes && !ir::is_elementwise(op.code) &&
+  if (!is_small_load && op.code != OpCode::iota && op.code != OpCode::check_elements && !ir::is_elementwise(op.code) &&
       (op.code < OpCode::broadcast || op.code > OpCode::permute)) {
     return;
   }
@@ -146,7 +146,7 @@ void LayoutInference::classify(const Op& op) {
 void LayoutInference::tie(const Op& op) {
   const auto shape = [&](Value value) -> const Shape& { return function_.type(value).shape; };
   const auto same = [&](Value a, Value b) { links_[a].push_back({b}), links_[b].push_back({a}); };
-  if (ir::is_elementwise(op.code) || ir::is_lane_access(op.code) || op.code == OpCode::check_lanes ||
+  if (ir::is_elementwise(op.code) || ir::is_indexed_access(op.code) || op.code == OpCode::check_elements ||
       op.code == OpCode::scan) {
     // Through a value that has a layout: a flexible one passes nothing on.
     const Value hub = op.results.empty() ? leading_operand(op) : op.result();

@@ -13,7 +13,8 @@ constexpr int barrier_bytes_per_stage = 16;
 /// Beside three warpgroups, a producer leaves each thread 128 registers at the start, and one instruction must fit
 /// there.
 bool can_have_producers(const Kernel& kernel) {
-  if (kernel.pipelines.empty() || !kernel.target.moves_registers || !kernel.facts.options.producer_warps) return false;
+  if (kernel.pipelines.empty() || !kernel.target.moves_registers || !kernel.specialization.options.producer_warps)
+    return false;
   if (!holds_within(kernel.main().function.body, is_mma)) return false;
   const int group = kernel.target.warpgroup_size(), threads = kernel.main().threads;
   if (threads <= 2 * group) return threads % group == 0;
@@ -37,7 +38,7 @@ ir::Function producer_of(const ir::Function& whole_function, const std::vector<i
 
 bool reads_late_input(const Kernel& kernel, const ir::Function& function) {
   return holds_within(function.body, [&](const ir::Op& op) {
-    return ir::info(op.code).family == ir::Family::memory && kernel.facts.is_late(op.parameter);
+    return ir::info(op.code).family == ir::Family::memory && kernel.specialization.is_late(op.parameter);
   });
 }
 
@@ -77,8 +78,8 @@ void count_stages(Kernel& kernel) {
   const bool is_alone = kernel.main().threads <= kernel.target.warpgroup_size() &&
                         !(has_producers && is_large && !std::ranges::all_of(kernel.buffers, &Buffer::is_bulk));
   int stages = has_producers && !is_alone ? 8 : holds_within(kernel.main().function.body, is_mma) ? 4 : 3;
-  if (kernel.facts.options.stages > 0) {
-    stages = kernel.facts.options.stages;
+  if (kernel.specialization.options.stages > 0) {
+    stages = kernel.specialization.options.stages;
   } else if (is_alone && bytes_with(2, outer_stages) <= room / 2 - 1024) {
     room = room / 2 - 1024;
   }
@@ -125,14 +126,14 @@ void specialise_warps(Kernel& kernel) {
 /// A persistent block's programs are dealt out in advance, so they must add up to equal work. Folding sees to that
 /// where the work follows from the position along one axis. Elsewhere the hardware deals better.
 void schedule_programs(Kernel& kernel) {
-  const LaunchOptions& options = kernel.facts.options;
+  const LaunchOptions& options = kernel.specialization.options;
   const bool is_automatic = options.schedule == Schedule::automatic;
   kernel.schedule = !is_automatic              ? options.schedule
                     : kernel.pipelines.empty() ? Schedule::row_major
                                                : Schedule::banded;
   if (!kernel.has_producers()) return;
-  kernel.is_persistent = options.persistent || !kernel.facts.is_small_grid;
-  if (!is_automatic || options.clustered || !kernel.facts.is_small_grid) return;
+  kernel.is_persistent = options.persistent || !kernel.specialization.is_small_grid;
+  if (!is_automatic || options.clustered || !kernel.specialization.is_small_grid) return;
   const ir::Function& function = kernel.main().function;
   const ir::Uses uses(function);
   const passes::padding::Masks masks(function, uses, nullptr);
@@ -145,7 +146,7 @@ void schedule_programs(Kernel& kernel) {
   };
   const passes::Slice steering = passes::backward_slice(function, multiplies);
   std::vector<int> axes;
-  for (int axis = 0; axis < kernel.facts.grid_rank; ++axis) {
+  for (int axis = 0; axis < kernel.specialization.grid_rank; ++axis) {
     const auto is_position = [&](const ir::Op* op) { return op->code == OpCode::program_id && op->axis == axis; };
     if (std::ranges::any_of(steering.ops, is_position)) axes.push_back(axis);
   }
@@ -159,8 +160,8 @@ void schedule_programs(Kernel& kernel) {
 }
 
 void form_clusters(Kernel& kernel) {
-  if (!kernel.target.has_clusters || !kernel.facts.options.clustered || !kernel.has_producers()) return;
-  const int axis = kernel.facts.grid_rank - 2;
+  if (!kernel.target.has_clusters || !kernel.specialization.options.clustered || !kernel.has_producers()) return;
+  const int axis = kernel.specialization.grid_rank - 2;
   const std::span producers = std::span(kernel.roles).subspan(1);
   const auto is_control = [](const ir::Op& op) { return ir::is_control(op.code); };
   if (std::ranges::any_of(producers, [&](const Role& role) { return vary_along(role.function, axis, is_control); }))

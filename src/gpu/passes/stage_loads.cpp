@@ -57,7 +57,7 @@ std::vector<const ir::Op*> choose_loads(const Kernel& kernel, const ir::Uses& us
     if (loop.code != OpCode::loop) return;
     if (!holds_within(loop, is_mma)) {
       // In a chain of launches, such a loop prefetches before the wait instead.
-      if (kernel.facts.late_inputs == 0 && !may_leave_early)
+      if (kernel.specialization.late_inputs == 0 && !may_leave_early)
         std::ranges::for_each(loads_that_would_stall(function, loop), consider);
       return;
     }

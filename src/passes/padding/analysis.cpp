@@ -36,13 +36,13 @@ void Analysis::visit(const ir::Region& region, int depth) {
       gaps_[op.result()] = of_rearrangement(op);
     } else if (ir::is_product(op.code)) {
       gaps_[op.result()] = of_product(op);
-    } else if (ir::is_lane_access(op.code)) {
+    } else if (ir::is_indexed_access(op.code)) {
       if (ir::writes_memory(op.code)) mask_writes(op);
-      if (!op.results.empty()) gaps_[op.result()] = of_lane_access(op);
+      if (!op.results.empty()) gaps_[op.result()] = of_indexed_access(op);
     }
     switch (op.code) {
       case OpCode::load: gaps_[op.result()] = of_load(op); break;
-      case OpCode::check_lanes: gaps_[op.result()] = gaps_[op.operands[2]]; break;
+      case OpCode::check_elements: gaps_[op.result()] = gaps_[op.operands[2]]; break;
       case OpCode::concatenate: gaps_[op.result()] = of_concatenation(op); break;
       case OpCode::reduce:
       case OpCode::scan: visit_combination(op); break;
@@ -104,16 +104,16 @@ Gaps Analysis::of_load(const Op& op) {
   return gaps;
 }
 
-Gaps Analysis::of_lane_access(const Op& op) {
-  const ir::LaneOperands lanes = ir::lane_operands(function_, op);
+Gaps Analysis::of_indexed_access(const Op& op) {
+  const ir::IndexedOperands indexed = ir::indexed_operands(function_, op);
   const DType dtype = dtype_of(op.result());
   const bool is_stated = op.is_padding_stated || op.code == OpCode::atomic;
   const Fill padding = Fill::of(dtype, op.bits, !is_stated);
   Gaps gaps;
-  for (const Value source : std::span(op.operands).first(1 + lanes.indices.size())) {
+  for (const Value source : std::span(op.operands).first(1 + indexed.indices.size())) {
     for (Gap gap : gaps_[source]) {
       if (!gap.is_padding()) continue;
-      const Fill is_on = fill_of(term(lanes.mask), gap.mask);
+      const Fill is_on = fill_of(term(indexed.mask), gap.mask);
       gap.fill = is_on.constant == 0 ? padding : Fill{.is_padding = true};
       gap.fill.is_padding = gap.fill.is_padding || is_on.is_padding || !may_be_missing(gap);
       gap.joined_by = std::nullopt;
@@ -122,7 +122,7 @@ Gaps Analysis::of_lane_access(const Op& op) {
     }
   }
   const std::uint32_t tensors = op.parameter >= 0 ? 1U << op.parameter : 0;
-  for (const Mask mask : masks.factors(masks.of(lanes.mask))) {
+  for (const Mask mask : masks.factors(masks.of(indexed.mask))) {
     if (masks.axes(mask) == 0 && masks[mask].is_always_true) continue;
     add(gaps, {mask, is_stated ? Gap::Kind::stated : Gap::Kind::gather, padding, tensors, op.where}, dtype);
   }

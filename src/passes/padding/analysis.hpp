@@ -69,7 +69,7 @@ class Analysis {
   // analysis.cpp
   void visit(const ir::Region& region, int depth);
   Gaps of_load(const ir::Op& op);
-  Gaps of_lane_access(const ir::Op& op);
+  Gaps of_indexed_access(const ir::Op& op);
   Gaps of_rearrangement(const ir::Op& op);
   Gaps of_concatenation(const ir::Op& op);
   void visit_branch(const ir::Op& op, int depth);

@@ -18,7 +18,7 @@ bool has_unstated_padding(const ir::Function& function) {
 }
 
 std::string_view name_for_users(const ir::Op& op) {
-  if (op.code == OpCode::check_lanes) return "scatter or atomic";
+  if (op.code == OpCode::check_elements) return "scatter or atomic";
   return op.code == OpCode::reduce ? "reduction" : ir::info(op.code).name;
 }
 

@@ -105,7 +105,7 @@ void Masks::scan(const ir::Region& region, int depth) {
 Mask Masks::derive(const ir::Op& op) {
   switch (op.code) {
     case OpCode::constant: return inequality(Linear::number(op.bits != 0 ? 0 : 1), {});
-    case OpCode::check_lanes: return of(op.operands[2]);
+    case OpCode::check_elements: return of(op.operands[2]);
     case OpCode::bit_not: return negation(of(op.operands[0]));
     case OpCode::bit_and:
     case OpCode::bit_or: return combine(op.code, of(op.operands[0]), of(op.operands[1]));

@@ -115,22 +115,22 @@ Gaps Analysis::of_product(const ir::Op& op) {
 
 /// A scatter or atomic leaves out an element whose index does not exist, and an atomic one whose operand does not.
 void Analysis::mask_writes(const ir::Op& op) {
-  const ir::LaneOperands lanes = ir::lane_operands(function_, op);
+  const ir::IndexedOperands indexed = ir::indexed_operands(function_, op);
   const bool combines = op.code == OpCode::atomic && ir::combiner_of(op.atomic);
   const bool adds =
       combines && contains(std::array{AtomicKind::add, AtomicKind::bit_or, AtomicKind::bit_xor}, op.atomic);
   // The verifier wants the mask to come straight from the checks of the indices, so the first of those gets the repair.
   const ir::Op* taker = &op;
-  for (const ir::Op* check = uses_.defined_by(lanes.mask, OpCode::check_lanes); check != nullptr;
-       check = uses_.defined_by(check->operands[2], OpCode::check_lanes)) {
+  for (const ir::Op* check = uses_.defined_by(indexed.mask, OpCode::check_elements); check != nullptr;
+       check = uses_.defined_by(check->operands[2], OpCode::check_elements)) {
     taker = check;
   }
   for (int index = 0; index < count_of(op.operands); ++index) {
-    if (index > count_of(lanes.indices) && !combines) break;
+    if (index > count_of(indexed.indices) && !combines) break;
     for (const Gap& gap : gaps_[op.operands[index]]) {
       if (!may_be_missing(gap) || (index == 0 && gap.is_border())) continue;
-      if (fill_of(term(lanes.mask), gap.mask).constant == 0) continue;
-      if (adds && fill_of(term(lanes.values[0]), gap.mask).adds_no_padding(dtype_of(lanes.values[0]))) continue;
+      if (fill_of(term(indexed.mask), gap.mask).constant == 0) continue;
+      if (adds && fill_of(term(indexed.values[0]), gap.mask).adds_no_padding(dtype_of(indexed.values[0]))) continue;
       repair(*taker, taker == &op ? 0 : 2, gap, 0);
     }
   }

@@ -2,26 +2,26 @@
 
 #include <utility>
 
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
+#include "runtime/device/stream.hpp"
 #include "runtime/operations/node.hpp"
 #include "runtime/operations/outcome.hpp"
 #include "runtime/operations/recorder.hpp"
 #include "runtime/operations/run.hpp"
-#include "runtime/stream.hpp"
 #include "support/text.hpp"
 
 namespace tegula {
 namespace detail {
 namespace {
 
-thread_local Lane* default_lane = nullptr;
+thread_local Queue* default_queue = nullptr;
 
-Lane* lane_for(const Backend& backend, std::span<const Stream> streams) {
+Queue* queue_for(const Backend& backend, std::span<const Stream> streams) {
   for (const Stream& stream : streams) {
-    Lane& lane = StreamState::lane_of(stream);
-    if (&lane.backend() == &backend) return &lane;
+    Queue& queue = StreamState::queue_of(stream);
+    if (&queue.backend() == &backend) return &queue;
   }
-  return default_lane != nullptr && &default_lane->backend() == &backend ? default_lane : nullptr;
+  return default_queue != nullptr && &default_queue->backend() == &backend ? default_queue : nullptr;
 }
 
 Receipt start(const Launch& launch, std::span<const Stream> streams, bool runs_inline) {
@@ -29,18 +29,18 @@ Receipt start(const Launch& launch, std::span<const Stream> streams, bool runs_i
   const BoundLaunch bound(launch);
   if (bound.prepared().programs == 0) return {};
   Backend& backend = *bound.prepared().backend;
-  return backend.launch(launch, bound, {.lane = lane_for(backend, streams), .runs_inline = runs_inline});
+  return backend.launch(launch, bound, {.queue = queue_for(backend, streams), .runs_inline = runs_inline});
 }
 
 void run_and_wait(const Launch& launch, std::span<const Stream> streams) {
   Receipt receipt = start(launch, streams, true);
-  const Ticket ticket = receipt.ticket;
-  if (ticket.lane == nullptr) return;
-  ticket.lane->watch(ticket.step);
-  ticket.lane->wait(ticket.step);
-  if (!ticket.is_finished())
-    ticket.lane->throw_if_lost("finish kernel " + quote(LaunchAccess::kernel(launch).signature().name));
-  if (receipt.doubt.verdict == nullptr) return;
+  const Fence fence = receipt.fence;
+  if (fence.queue == nullptr) return;
+  fence.queue->watch(fence.step);
+  fence.queue->wait(fence.step);
+  if (!fence.is_finished())
+    fence.queue->throw_if_lost("finish kernel " + quote(LaunchAccess::kernel(launch).signature().name));
+  if (receipt.doubt.status == nullptr) return;
   Progress progress;
   progress.add(std::move(receipt));
   progress.finish();
@@ -49,14 +49,14 @@ void run_and_wait(const Launch& launch, std::span<const Stream> streams) {
 }  // namespace
 
 DefaultStream::DefaultStream(const Stream& stream)
-    : outer_(std::exchange(default_lane, &StreamState::lane_of(stream))) {}
-DefaultStream::~DefaultStream() { default_lane = outer_; }
+    : outer_(std::exchange(default_queue, &StreamState::queue_of(stream))) {}
+DefaultStream::~DefaultStream() { default_queue = outer_; }
 
 Placement Dispatch::place(Backend& backend) const {
-  return {lane_for(backend, streams), std::exchange(starts_branch, false), runs_inline};
+  return {queue_for(backend, streams), std::exchange(starts_branch, false), runs_inline};
 }
 
-bool Dispatch::has_stream_on(const Backend& backend) const { return lane_for(backend, streams) != nullptr; }
+bool Dispatch::has_stream_on(const Backend& backend) const { return queue_for(backend, streams) != nullptr; }
 
 void Dispatch::launch(const Launch& launch) const {
   if (recorder != nullptr) return recorder->add(launch);
@@ -66,15 +66,15 @@ void Dispatch::launch(const Launch& launch) const {
   progress.add(backend.launch(launch, bound, place(backend)));
 }
 
-Ticket Dispatch::perform(const Task& task) const {
+Fence Dispatch::perform(const Task& task) const {
   if (recorder != nullptr) {
     recorder->add(task);
     return {};
   }
   Receipt receipt = task.backend->perform(task, place(*task.backend));
-  const Ticket ticket = receipt.ticket;
+  const Fence fence = receipt.fence;
   progress.add(std::move(receipt));
-  return ticket;
+  return fence;
 }
 
 Operation<> operation_of(Task task) {

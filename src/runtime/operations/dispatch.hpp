@@ -1,8 +1,8 @@
 // Where an operation's steps go: to their devices, or into a graph that is being captured.
 #pragma once
 
+#include "runtime/device/step.hpp"
 #include "runtime/scheduling/progress.hpp"
-#include "runtime/step.hpp"
 
 namespace tegula::detail {
 
@@ -19,8 +19,8 @@ struct Dispatch {
   bool runs_inline;
 
   void launch(const Launch& launch) const;
-  /// The ticket is empty in a capture.
-  Ticket perform(const Task& task) const;
+  /// The fence is empty in a capture.
+  Fence perform(const Task& task) const;
   /// For the next step on that device.
   Placement place(Backend& backend) const;
   bool has_stream_on(const Backend& backend) const;
@@ -35,7 +35,7 @@ class DefaultStream {
   ~DefaultStream();
 
  private:
-  Lane* outer_;
+  Queue* outer_;
 };
 
 /// An operation of that one step.

@@ -1,5 +1,5 @@
 // A captured operation, and its replays.
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
 #include "runtime/operations/dispatch.hpp"
 #include "runtime/operations/node.hpp"
 #include "runtime/operations/recorder.hpp"

@@ -83,17 +83,17 @@ void fulfil(Outcome& outcome, Box value, std::exception_ptr error) noexcept {
 
 bool is_ready(const OutcomePtr& outcome) {
   of(outcome).refuse_if_abandoned();
-  return outcome->is_fulfilled() && outcome->progress().tickets().poll();
+  return outcome->is_fulfilled() && outcome->progress().fences().poll();
 }
 
 bool is_known_ready(const OutcomePtr& outcome) {
-  return of(outcome).is_fulfilled() && outcome->progress().tickets().are_finished();
+  return of(outcome).is_fulfilled() && outcome->progress().fences().are_finished();
 }
 
 void wait(const OutcomePtr& outcome) {
   InsideStep::refuse_nesting();
   of(outcome).wait_until_fulfilled();
-  outcome->progress().tickets().wait();
+  outcome->progress().fences().wait();
 }
 
 Box take(const OutcomePtr& outcome, bool has_value) {
@@ -110,7 +110,7 @@ void resume_when_ready(OutcomePtr outcome, std::shared_ptr<std::atomic<void*>> c
     outcome->when_fulfilled([outcome, coroutine] { resume_when_ready(outcome, coroutine); });
     return;
   }
-  workers::post_after(outcome->progress().tickets(), [coroutine = std::move(coroutine)] {
+  workers::post_after(outcome->progress().fences(), [coroutine = std::move(coroutine)] {
     if (void* address = coroutine->exchange(nullptr)) std::coroutine_handle<>::from_address(address).resume();
   });
 }

@@ -1,6 +1,6 @@
 #include "runtime/operations/recorder.hpp"
 
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
 #include "support/text.hpp"
 
 namespace tegula::detail {

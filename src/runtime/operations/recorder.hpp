@@ -1,7 +1,7 @@
 // Collects the steps of a capture, and finds the fewest edges that order those which conflict.
 #pragma once
 
-#include "runtime/step.hpp"
+#include "runtime/device/step.hpp"
 
 namespace tegula::detail {
 

@@ -122,7 +122,7 @@ class Run : public std::enable_shared_from_this<Run> {
   bool resume_any() {
     if (mode_ == Mode::blocking && stopped_.size() == 1 && watched_ == 0) {
       const Fiber& only = *stopped_[0];
-      only.awaited != nullptr ? only.awaited->wait_until_fulfilled() : only.progress.tickets().wait();
+      only.awaited != nullptr ? only.awaited->wait_until_fulfilled() : only.progress.fences().wait();
       runnable_.swap(stopped_);
       return true;
     }
@@ -130,7 +130,7 @@ class Run : public std::enable_shared_from_this<Run> {
     for (Fiber* fiber : std::exchange(stopped_, {})) {
       const auto job = [self = shared_from_this(), fiber] { self->wake(fiber); };
       fiber->awaited != nullptr ? fiber->awaited->when_fulfilled(job)
-                                : workers::post_after(fiber->progress.tickets(), job);
+                                : workers::post_after(fiber->progress.fences(), job);
       ++watched_;
     }
     std::unique_lock lock(mutex_);
@@ -275,7 +275,7 @@ class Run : public std::enable_shared_from_this<Run> {
       fiber.streams = std::move(frame.outer_streams);
     } else if (std::holds_alternative<Node::Finished>(kind)) {
       has_looked_ = true;
-      if (!fiber.progress.tickets().poll()) return stop(fiber);
+      if (!fiber.progress.fences().poll()) return stop(fiber);
       fiber.progress.finish();
       fiber.progress = std::move(*frame.outer_progress);
     } else if (fiber.awaited == nullptr) {

@@ -9,7 +9,7 @@
 #include <thread>
 #include <utility>
 
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
 #include "runtime/scheduling/scheduler.hpp"
 #include "runtime/scheduling/workers.hpp"
 #include "support/threads.hpp"
@@ -36,19 +36,19 @@ void before_fork() {
 void abandon_work_in_flight() {
   workers::start_afresh();
   pending_runs = 0;
-  for (Lane* lane : all_lanes()) {
-    for (const std::shared_ptr<Verdict>& verdict : lane->books.unsettled) {
+  for (Queue* queue : all_queues()) {
+    for (const std::shared_ptr<Status>& status : queue->books.unsettled) {
       // A GPU's record of a failure is in memory that a child must not touch.
-      if (verdict->ticket().is_finished() && !lane->backend().is_gpu()) continue;
-      keep_for_ever(new auto(std::exchange(verdict->read_failure, abandoned_at_fork)));
+      if (status->fence().is_finished() && !queue->backend().is_gpu()) continue;
+      keep_for_ever(new auto(std::exchange(status->read_failure, abandoned_at_fork)));
     }
-    lane->abandon_steps();
+    queue->abandon_steps();
   }
   // What those steps wrote stays tainted, but it is for the parent to report failures that nobody reads.
-  for (Lane* lane : all_lanes()) {
-    for (const std::shared_ptr<Verdict>& verdict : std::exchange(lane->books.unsettled, {})) verdict->fault(0);
+  for (Queue* queue : all_queues()) {
+    for (const std::shared_ptr<Status>& status : std::exchange(queue->books.unsettled, {})) status->fault(0);
   }
-  for (Lane* lane : all_lanes()) keep_for_ever(new auto(std::exchange(lane->books.faults, {})));
+  for (Queue* queue : all_queues()) keep_for_ever(new auto(std::exchange(queue->books.faults, {})));
 }
 
 template <bool IsChild>
@@ -59,7 +59,7 @@ void after_fork() {
   MemoryPool::unlock_all(IsChild);
 }
 
-/// False if time ran out. It leaves alone a lane whose steps cannot fail.
+/// False if time ran out. It leaves alone a queue whose steps cannot fail.
 bool finish_work_in_flight() {
   const auto deadline = std::chrono::steady_clock::now() + longest_wait_at_exit;
   const auto in_time = [&](const auto& is_done) {
@@ -69,10 +69,10 @@ bool finish_work_in_flight() {
     return true;
   };
   if (!in_time([] { return pending_runs <= 0; })) return false;
-  Tickets doubtful;
+  Fences doubtful;
   SchedulerLock lock;
-  for (const Lane* lane : all_lanes()) {
-    if (!lane->books.unsettled.empty()) doubtful.add(lane->books.unsettled.back()->ticket());
+  for (const Queue* queue : all_queues()) {
+    if (!queue->books.unsettled.empty()) doubtful.add(queue->books.unsettled.back()->fence());
   }
   lock.unlock();
   return in_time([&] { return doubtful.poll(); });
@@ -105,9 +105,9 @@ void report_unread_failures() {
   wait_before_exit();
   std::vector<std::string> messages;
   const SchedulerLock lock;
-  for (Lane* lane : all_lanes()) settle_finished(*lane);
-  for (Lane* lane : all_lanes()) {
-    for (const std::shared_ptr<Fault>& fault : lane->books.faults) {
+  for (Queue* queue : all_queues()) settle_finished(*queue);
+  for (Queue* queue : all_queues()) {
+    for (const std::shared_ptr<Fault>& fault : queue->books.faults) {
       if (!fault->is_reported() && !std::exchange(fault->is_printed, true))
         messages.push_back(message_of(fault->error));
     }

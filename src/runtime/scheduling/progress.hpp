@@ -8,18 +8,18 @@ namespace tegula::detail {
 class Progress {
  public:
   void add(Receipt&& receipt) {
-    tickets_.add(receipt.ticket);
-    if (receipt.doubt.verdict != nullptr) add(std::move(receipt.doubt));
+    fences_.add(receipt.fence);
+    if (receipt.doubt.status != nullptr) add(std::move(receipt.doubt));
   }
   void add(const Progress& other);
 
-  const Tickets& tickets() const { return tickets_; }
+  const Fences& fences() const { return fences_; }
   /// Says that someone may wait for these steps, or no longer will.
   void watch() const {
-    for (const auto [lane, step] : tickets_) lane->watch(step);
+    for (const auto [queue, step] : fences_) queue->watch(step);
   }
   void unwatch() const {
-    for (const auto [lane, step] : tickets_) lane->unwatch(step);
+    for (const auto [queue, step] : fences_) queue->unwatch(step);
   }
   /// Waits, and throws the first failure. `doing` words the error if the device is lost.
   void finish(std::string_view doing = "finish work on the GPU") const;
@@ -27,12 +27,12 @@ class Progress {
  private:
   void add(Doubt doubt);
 
-  Tickets tickets_;
+  Fences fences_;
   std::vector<Doubt> doubts_;
   std::size_t doubts_to_prune_ = 64;
 };
 
-/// Waits for the lanes' work so far, and throws the first of their failures that has not been thrown.
-void finish_lanes(const std::vector<Lane*>& lanes);
+/// Waits for the queues' work so far, and throws the first of their failures that has not been thrown.
+void finish_queues(const std::vector<Queue*>& queues);
 
 }  // namespace tegula::detail

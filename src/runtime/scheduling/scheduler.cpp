@@ -1,20 +1,20 @@
 #include "runtime/scheduling/scheduler.hpp"
 
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
 
 namespace tegula::detail {
 
 struct History {
-  Ticket writer;
-  Tickets readers;  // since the writer
-  std::shared_ptr<Verdict> doubt;
+  Fence writer;
+  Fences readers;  // since the writer
+  std::shared_ptr<Status> doubt;
 };
 
 namespace {
 
 constexpr u64 steps_between_marks = max_steps_in_flight / 3;
 
-bool is_in_chain(Ticket ticket) { return ticket.lane != nullptr && ticket.step >= ticket.lane->books.chain_start; }
+bool is_in_chain(Fence fence) { return fence.queue != nullptr && fence.step >= fence.queue->books.chain_start; }
 
 struct Ledger {
   RangeMap<History> memory;
@@ -36,64 +36,64 @@ Ledger& ledger() {
   return *instance;
 }
 
-bool is_held(Lane& lane) { return lane.books.held_until > lane.finished() && !lane.poll(lane.books.held_until); }
+bool is_held(Queue& queue) { return queue.books.held_until > queue.finished() && !queue.poll(queue.books.held_until); }
 
-/// The lane of a needed step, if going elsewhere would gain nothing. Of several, the one that was used last.
-Lane* lane_to_continue(Backend& backend, const Tickets& needs) {
-  Lane* best = nullptr;
-  for (const auto [lane, step] : needs) {
-    if (&lane->backend() != &backend || lane->books.role != LaneBooks::Role::pooled) continue;
-    if (step < lane->issued() && lane->is_apart_from_tail(step)) continue;
-    if (best == nullptr || lane->books.last_turn > best->books.last_turn) best = lane;
+/// The queue of a needed step, if going elsewhere would gain nothing. Of several, the one that was used last.
+Queue* queue_to_continue(Backend& backend, const Fences& needs) {
+  Queue* best = nullptr;
+  for (const auto [queue, step] : needs) {
+    if (&queue->backend() != &backend || queue->books.role != QueueBooks::Role::pooled) continue;
+    if (step < queue->issued() && queue->is_apart_from_tail(step)) continue;
+    if (best == nullptr || queue->books.last_turn > best->books.last_turn) best = queue;
   }
   return best;
 }
 
-Lane& least_busy_lane(Backend& backend) {
-  Lane* stalest = nullptr;
-  Lane* stalest_free = nullptr;
+Queue& least_busy_queue(Backend& backend) {
+  Queue* stalest = nullptr;
+  Queue* stalest_free = nullptr;
   int count = 0;
-  const auto take_if_staler = [](Lane*& best, Lane* lane) {
-    if (best == nullptr || lane->books.last_turn < best->books.last_turn) best = lane;
+  const auto take_if_staler = [](Queue*& best, Queue* queue) {
+    if (best == nullptr || queue->books.last_turn < best->books.last_turn) best = queue;
   };
-  for (Lane* lane : backend.lanes) {
-    if (lane->books.role != LaneBooks::Role::pooled) continue;
-    if (lane->is_drained()) return *lane;
+  for (Queue* queue : backend.queues) {
+    if (queue->books.role != QueueBooks::Role::pooled) continue;
+    if (queue->is_drained()) return *queue;
     ++count;
-    take_if_staler(stalest, lane);
-    if (!is_held(*lane)) take_if_staler(stalest_free, lane);
+    take_if_staler(stalest, queue);
+    if (!is_held(*queue)) take_if_staler(stalest_free, queue);
   }
-  const Backend::LaneCounts counts = backend.lane_counts();
+  const Backend::QueueCounts counts = backend.queue_counts();
   if (stalest_free != nullptr && count >= counts.usual) return *stalest_free;
   if (stalest != nullptr && count >= counts.most) return *stalest;
-  return *backend.lanes.emplace_back(backend.new_lane());
+  return *backend.queues.emplace_back(backend.new_queue());
 }
 
 }  // namespace
 
 Turn::Turn(Backend& backend, Kind kind, std::span<const Claim> claims, const Placement& placement)
     : kind_(kind), claims_(claims) {
-  Tickets needs = gather();
-  const auto is_unfollowable = [&](Ticket need) {
-    return &need.lane->backend() != &backend && backend.is_gpu() && !need.lane->backend().is_gpu() &&
+  Fences needs = gather();
+  const auto is_unfollowable = [&](Fence need) {
+    return &need.queue->backend() != &backend && backend.is_gpu() && !need.queue->backend().is_gpu() &&
            !need.is_finished();
   };
   while (std::any_of(needs.begin(), needs.end(), is_unfollowable)) {
     lock_.unlock();
-    for (const Ticket need : needs) {
-      if (is_unfollowable(need)) need.lane->wait(need.step);
+    for (const Fence need : needs) {
+      if (is_unfollowable(need)) need.queue->wait(need.step);
     }
     lock_.lock();
     needs = gather();
   }
-  lane_ = placement.lane != nullptr ? placement.lane : backend.sole_lane;
-  if (lane_ == nullptr) lane_ = lane_to_continue(backend, needs);
-  if (lane_ == nullptr) lane_ = &least_busy_lane(backend);
-  if (!lane_->books.unsettled.empty()) settle_finished(*lane_);
-  if (lane_->is_drained()) {
-    lane_->books.chain_start = lane_->issued() + 1;
-  } else if (kind == Kind::foreign || placement.starts_branch || lane_->is_tail_watched()) {
-    lane_->mark();
+  queue_ = placement.queue != nullptr ? placement.queue : backend.sole_queue;
+  if (queue_ == nullptr) queue_ = queue_to_continue(backend, needs);
+  if (queue_ == nullptr) queue_ = &least_busy_queue(backend);
+  if (!queue_->books.unsettled.empty()) settle_finished(*queue_);
+  if (queue_->is_drained()) {
+    queue_->books.chain_start = queue_->issued() + 1;
+  } else if (kind == Kind::foreign || placement.starts_branch || queue_->is_tail_watched()) {
+    queue_->mark();
   }
   follow(needs);
 }
@@ -111,14 +111,14 @@ void Turn::take_doubt(History& history) {
   }
 }
 
-Tickets Turn::gather() {
+Fences Turn::gather() {
   RangeMap<History>& memory = ledger().memory;
   has_segments_ = claims_.size() <= segments_.size();
   for (std::size_t claim = 0; has_segments_ && claim < claims_.size(); ++claim) {
     segments_[claim] = memory.find(claims_[claim]);
     has_segments_ = segments_[claim] != nullptr;
   }
-  Tickets needs;
+  Fences needs;
   causes_.clear();
   for (std::size_t claim = 0; claim < claims_.size(); ++claim) {
     visit(claim, [&](History& history) {
@@ -130,60 +130,60 @@ Tickets Turn::gather() {
   return needs;
 }
 
-void Turn::follow(const Tickets& needs) {
-  LaneBooks& books = lane_->books;
-  for (const Ticket need : needs) {
-    const auto covers = [&](Ticket other) { return other.lane == need.lane && other.step >= need.step; };
-    if (need.lane == lane_ || need.is_finished()) continue;
+void Turn::follow(const Fences& needs) {
+  QueueBooks& books = queue_->books;
+  for (const Fence need : needs) {
+    const auto covers = [&](Fence other) { return other.queue == need.queue && other.step >= need.step; };
+    if (need.queue == queue_ || need.is_finished()) continue;
     awaited_.add(need);
     if (std::any_of(books.followed.begin(), books.followed.end(), covers)) continue;
-    lane_->mark();
-    lane_->follow(need);
+    queue_->mark();
+    queue_->follow(need);
     books.followed.add(need);
-    books.chain_start = lane_->issued() + 1;
-    if (need.lane->books.held_until > need.lane->finished()) books.held_until = lane_->issued() + 1;
+    books.chain_start = queue_->issued() + 1;
+    if (need.queue->books.held_until > need.queue->finished()) books.held_until = queue_->issued() + 1;
   }
 }
 
 bool Turn::can_chain() const {
   // With nothing before it to overlap, a kernel can still be launched as a dependent one, which starts sooner.
-  const bool is_alone = lane_->is_drained() && awaited_.empty();
-  return !lane_->is_borrowed() && (is_alone || lane_->books.chain_start <= lane_->issued());
+  const bool is_alone = queue_->is_drained() && awaited_.empty();
+  return !queue_->is_borrowed() && (is_alone || queue_->books.chain_start <= queue_->issued());
 }
 
 bool Turn::is_late(std::size_t claim) const {
   bool is_late = false;
   visit(claim, [&](const History& history) {
-    is_late = is_late || (history.writer.lane == lane_ && is_in_chain(history.writer));
+    is_late = is_late || (history.writer.queue == queue_ && is_in_chain(history.writer));
   });
   return is_late;
 }
 
-const std::shared_ptr<Verdict>& Turn::verdict() {
-  if (verdict_ == nullptr) verdict_ = std::make_shared<Verdict>(Ticket{lane_, lane_->issued() + 1}, causes_);
-  return verdict_;
+const std::shared_ptr<Status>& Turn::status() {
+  if (status_ == nullptr) status_ = std::make_shared<Status>(Fence{queue_, queue_->issued() + 1}, causes_);
+  return status_;
 }
 
 Receipt Turn::record(bool is_chained) {
-  if (causes_.size() > 1) verdict();
-  LaneBooks& books = lane_->books;
-  if (verdict_ != nullptr) books.unsettled.push_back(verdict_);
-  step_ = lane_->count_step();
-  Receipt receipt{{lane_, step_}, {verdict_ != nullptr || causes_.empty() ? verdict_ : causes_[0], reports_so_far()}};
+  if (causes_.size() > 1) status();
+  QueueBooks& books = queue_->books;
+  if (status_ != nullptr) books.unsettled.push_back(status_);
+  step_ = queue_->count_step();
+  Receipt receipt{{queue_, step_}, {status_ != nullptr || causes_.empty() ? status_ : causes_[0], reports_so_far()}};
 
   Ledger& all = ledger();
   for (std::size_t index = 0; index < claims_.size(); ++index) {
     const Claim& claim = claims_[index];
     const auto note = [&](History& history) {
-      if (!claim.writes) return history.readers.add(receipt.ticket);
-      history.writer = receipt.ticket;
+      if (!claim.writes) return history.readers.add(receipt.fence);
+      history.writer = receipt.fence;
       history.readers.clear();
-      history.doubt = receipt.doubt.verdict;
+      history.doubt = receipt.doubt.status;
     };
     if (has_segments_) {
       note(*segments_[index]);
     } else if (claim.writes) {
-      all.memory.assign(claim, {receipt.ticket, {}, receipt.doubt.verdict});
+      all.memory.assign(claim, {receipt.fence, {}, receipt.doubt.status});
     } else {
       all.memory.update(claim, note);
     }
@@ -194,19 +194,19 @@ Receipt Turn::record(bool is_chained) {
   // Ending chains now and then lets what was written long ago be read early again.
   if (kind_ != Kind::kernel || step_ % steps_between_marks == 0) books.chain_start = step_ + 1;
   // The owner of a borrowed stream may add work, or destroy it, at any time.
-  if (lane_->is_borrowed() || step_ % steps_between_marks == 0) lane_->mark();
+  if (queue_->is_borrowed() || step_ % steps_between_marks == 0) queue_->mark();
   all.sweep_if_grown();
   return receipt;
 }
 
 void Turn::end() {
   lock_.unlock();
-  if (step_ % steps_between_marks == 0 && step_ > max_steps_in_flight) lane_->wait(step_ - max_steps_in_flight);
+  if (step_ % steps_between_marks == 0 && step_ > max_steps_in_flight) queue_->wait(step_ - max_steps_in_flight);
 }
 
-Tickets retire(const Claim& memory) {
+Fences retire(const Claim& memory) {
   const SchedulerLock lock;
-  Tickets users;
+  Fences users;
   bool is_doubted = false;
   ledger().memory.visit(memory, [&](const History& history) {
     users.add(history.writer);
@@ -217,9 +217,9 @@ Tickets retire(const Claim& memory) {
   return users;
 }
 
-bool are_held(const Tickets& tickets) {
+bool are_held(const Fences& fences) {
   const SchedulerLock lock;
-  return std::any_of(tickets.begin(), tickets.end(), [](Ticket ticket) { return is_held(*ticket.lane); });
+  return std::any_of(fences.begin(), fences.end(), [](Fence fence) { return is_held(*fence.queue); });
 }
 
 }  // namespace tegula::detail

@@ -12,7 +12,7 @@
 #include <thread>
 #include <utility>
 
-#include "runtime/backend.hpp"
+#include "runtime/device/backend.hpp"
 #include "runtime/scheduling/process.hpp"
 #include "support/threads.hpp"
 
@@ -44,9 +44,9 @@ class Pool {
     summon_for_ready();
   }
 
-  void post_after(const Tickets& tickets, Job job) {
+  void post_after(const Fences& fences, Job job) {
     const std::lock_guard lock(mutex_);
-    if (file({tickets, std::move(job)})) return summon_for_ready();
+    if (file({fences, std::move(job)})) return summon_for_ready();
     is_nudged_ = true;
     if (has_poller_) {
       poller_wakes_.notify_one();
@@ -64,15 +64,15 @@ class Pool {
 
  private:
   struct Waiter {
-    Tickets tickets;
+    Fences fences;
     Job job;
   };
 
   /// Files it under its first step that is not over, or else among the ready, and then gives true.
   bool file(Waiter waiter) {
-    for (const Ticket ticket : waiter.tickets) {
-      if (ticket.is_finished()) continue;
-      waiting_[ticket.lane].emplace(ticket.step, std::move(waiter));
+    for (const Fence fence : waiter.fences) {
+      if (fence.is_finished()) continue;
+      waiting_[fence.queue].emplace(fence.step, std::move(waiter));
       return false;
     }
     ready_.push_back(std::move(waiter.job));
@@ -162,17 +162,17 @@ class Pool {
   void poll(std::unique_lock<std::mutex>& lock) {
     has_poller_ = true;
     const Clock::time_point start = Clock::now();
-    std::vector<Ticket> fronts;
+    std::vector<Fence> fronts;
     while (ready_.empty()) {
       fronts.clear();
-      for (const auto& [lane, waiters] : waiting_) fronts.push_back({lane, waiters.begin()->first});
+      for (const auto& [queue, waiters] : waiting_) fronts.push_back({queue, waiters.begin()->first});
       const bool has_gpu =
-          std::any_of(fronts.begin(), fronts.end(), [](Ticket t) { return t.lane->backend().is_gpu(); });
+          std::any_of(fronts.begin(), fronts.end(), [](Fence t) { return t.queue->backend().is_gpu(); });
       is_nudged_ = false;
       lock.unlock();
-      std::erase_if(fronts, [](Ticket ticket) { return !ticket.lane->poll(ticket.step); });
+      std::erase_if(fronts, [](Fence fence) { return !fence.queue->poll(fence.step); });
       lock.lock();
-      for (const Ticket over : fronts) release(over);
+      for (const Fence over : fronts) release(over);
       if (!fronts.empty() || is_nudged_ || !ready_.empty()) continue;
       const Clock::duration waited = Clock::now() - start;
       if (!has_gpu) {
@@ -184,19 +184,19 @@ class Pool {
     has_poller_ = false;
   }
 
-  void release(Ticket over) {
-    auto& waiters = waiting_.at(over.lane);
-    const u64 last = std::max(over.step, over.lane->finished());
+  void release(Fence over) {
+    auto& waiters = waiting_.at(over.queue);
+    const u64 last = std::max(over.step, over.queue->finished());
     while (!waiters.empty() && waiters.begin()->first <= last) {
       Waiter waiter = std::move(waiters.extract(waiters.begin()).mapped());
       // A lost step is over without having finished.
-      Tickets others;
-      for (const Ticket ticket : waiter.tickets) {
-        if (ticket.lane != over.lane) others.add(ticket);
+      Fences others;
+      for (const Fence fence : waiter.fences) {
+        if (fence.queue != over.queue) others.add(fence);
       }
       file({others, std::move(waiter.job)});
     }
-    if (waiters.empty()) waiting_.erase(over.lane);
+    if (waiters.empty()) waiting_.erase(over.queue);
   }
 
   const int cores_ = std::max(2, static_cast<int>(std::thread::hardware_concurrency()));
@@ -205,7 +205,7 @@ class Pool {
   std::condition_variable standby_wakes_;
   std::condition_variable poller_wakes_;
   std::deque<Job> ready_;
-  std::map<Lane*, std::multimap<u64, Waiter>> waiting_;
+  std::map<Queue*, std::multimap<u64, Waiter>> waiting_;
   int threads_ = 0;
   int running_ = 0;
   int most_running_ = cores_;
@@ -239,8 +239,8 @@ Pools*& pools() {
 }  // namespace
 
 void post(Job job) { pools()->continuations.post(std::move(job)); }
-void post_after(const Tickets& tickets, Job job) { pools()->continuations.post_after(tickets, std::move(job)); }
-void post_step_after(const Tickets& tickets, Job job) { pools()->steps.post_after(tickets, std::move(job)); }
+void post_after(const Fences& fences, Job job) { pools()->continuations.post_after(fences, std::move(job)); }
+void post_step_after(const Fences& fences, Job job) { pools()->steps.post_after(fences, std::move(job)); }
 
 void nudge() {
   Pools& both = *pools();

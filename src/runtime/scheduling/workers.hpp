@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "runtime/scheduling/lane.hpp"
+#include "runtime/scheduling/queue.hpp"
 
 namespace tegula::detail::workers {
 
@@ -13,9 +13,9 @@ using Job = std::function<void()>;
 
 void post(Job job);
 /// Runs the job once the steps are over. No thread is blocked for it meanwhile.
-void post_after(const Tickets& tickets, Job job);
+void post_after(const Fences& fences, Job job);
 /// Likewise, for a job that runs host steps.
-void post_step_after(const Tickets& tickets, Job job);
+void post_step_after(const Fences& fences, Job job);
 /// Says that a host step has finished.
 void nudge();
 

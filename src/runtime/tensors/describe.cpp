@@ -2,8 +2,8 @@
 #include <tegula/detail/transfer.hpp>
 
 #include "ir/number.hpp"
-#include "runtime/host_backend.hpp"
-#include "runtime/tensor.hpp"
+#include "runtime/device/host_backend.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/float_environment.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"

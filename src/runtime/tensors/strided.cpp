@@ -4,7 +4,7 @@
 #include <numeric>
 #include <tegula/kernel.hpp>
 
-#include "runtime/tensor.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
 
 namespace tegula::detail {

@@ -2,12 +2,12 @@
 #include <cstring>
 #include <tegula/detail/transfer.hpp>
 
-#include "runtime/buffer.hpp"
-#include "runtime/host_backend.hpp"
+#include "runtime/device/buffer.hpp"
+#include "runtime/device/host_backend.hpp"
 #include "runtime/operations/dispatch.hpp"
 #include "runtime/operations/node.hpp"
-#include "runtime/tensor.hpp"
 #include "runtime/tensors/strided.hpp"
+#include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 
@@ -59,22 +59,22 @@ void fill_bits(const Dispatch& dispatch, const TensorData& to, u64 bits) {
   dispatch.perform({"fill", &backend, {{to, true}}, work, false, repeat});
 }
 
-/// Gives the ticket of its last step, if that is a task.
-Ticket copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from);
+/// Gives the fence of its last step, if that is a task.
+Fence copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from);
 
 void repeat_copy(const Dispatch& dispatch, const std::vector<unsafe::Use>& uses) {
   copy_between(dispatch, uses[0].tensor, uses[1].tensor);
 }
 
-Ticket copy_through(const Dispatch& dispatch, const TensorData& to, const TensorData& middle, const TensorData& from) {
+Fence copy_through(const Dispatch& dispatch, const TensorData& to, const TensorData& middle, const TensorData& from) {
   Dispatch first_leg = dispatch;
   // A GPU's step blocks until a host step that it needs has ended, so this thread may as well do that one.
   first_leg.runs_inline = dispatch.runs_inline || backend_of(to).is_gpu();
-  const Ticket first = copy_between(first_leg, middle, from);
-  const Ticket second = copy_between(dispatch, to, middle);
-  if (first.lane != nullptr && first.lane->backend().is_gpu()) {
+  const Fence first = copy_between(first_leg, middle, from);
+  const Fence second = copy_between(dispatch, to, middle);
+  if (first.queue != nullptr && first.queue->backend().is_gpu()) {
     const SchedulerLock lock;
-    first.lane->books.sequels.add(second);
+    first.queue->books.sequels.add(second);
   }
   return second;
 }
@@ -93,7 +93,7 @@ void copy_staged(const Dispatch& dispatch, Backend& gpu, const TensorData& to, c
   }
 }
 
-Ticket copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from) {
+Fence copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from) {
   Backend& target = backend_of(to);
   Backend& source = backend_of(from);
   if (!target.is_gpu() && !source.is_gpu()) {

@@ -5,8 +5,8 @@
 #include "backends/bundles/registry.hpp"
 #include "backends/bundles/stand_in.hpp"
 #include "backends/bundles/stored.hpp"
-#include "backends/cuda/arguments.hpp"
 #include "backends/cuda/compile.hpp"
+#include "backends/driver/arguments.hpp"
 #include "fakes/tileiras.hpp"
 #include "support/hash.hpp"
 
@@ -105,10 +105,10 @@ TEST_F(Bundles, NeverServeRaggedEdgesWithAVariantThatAssumesEvenAxes) {
     const tg::Device device = tg::Device::cuda();
     const tg::Launch launch = blend(words(device, Words(count)).partition({16}), words(device, Words(count)), 0);
     tg::detail::PreparedLaunch prepared = tg::detail::prepare(launch);
-    prepared.facts.late_inputs = 0b10;
+    prepared.specialization.late_inputs = 0b10;
     const std::string cubin = bundles::find_or_compile(prepared, {90}).cubin;
     const auto chosen = std::ranges::find(entries, cubin, [](const bundles::Entry& entry) { return entry.code.cubin; });
-    return entries.at(chosen - entries.begin()).facts.tensors[1];
+    return entries.at(chosen - entries.begin()).specialization.tensors[1];
   };
   EXPECT_EQ(assumed_for(48).even_axes & 1, 1);
   EXPECT_EQ(assumed_for(40).even_axes, 0);
@@ -125,7 +125,7 @@ TEST_F(Bundles, LetAGraphFetchEarlyWhatWasWrittenBeforeIt) {
   if (passed_to_children(capture_a_chain, "cuda")) return;
   std::set<std::uint32_t> late_inputs;
   for (const bundles::Entry& entry : bundles::read_bundle(contents_of(std::getenv("TEGULA_BUNDLES")))) {
-    if (entry.identity.name == "pick" && entry.sm == 90) late_inputs.insert(entry.facts.late_inputs);
+    if (entry.identity.name == "pick" && entry.sm == 90) late_inputs.insert(entry.specialization.late_inputs);
   }
   EXPECT_THAT(late_inputs, testing::ElementsAre(0b010, 0b110));
 }

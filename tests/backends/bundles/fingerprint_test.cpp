@@ -5,7 +5,7 @@
 
 #include "backends/bundles/entry.hpp"
 #include "harness/harness.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 
 namespace tests {
 namespace {

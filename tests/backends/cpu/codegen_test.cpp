@@ -211,7 +211,7 @@ TEST_P(CpuTargets, ProductsCoverEveryBlockAndRemainder) {
 
 cpu::GeneratedKernel baseline_code_of(const tg::Launch& launch) {
   const tg::detail::PreparedLaunch prepared = tg::detail::prepare(launch);
-  return cpu::generate(prepared.kernel->function(), prepared.facts, {});
+  return cpu::generate(prepared.kernel->function(), prepared.specialization, {});
 }
 
 TEST(CpuCodegen, AChainHoldsNoTilesButThoseForEdges) {
@@ -381,7 +381,7 @@ TEST(CpuCodegen, StoresThatWaitForTheNextProgramAllArrive) {
     const tg::Launch launch =
         kernel(first.slice(1, 0, columns).partition({height, columns}), second.partition({height, columns}), x);
     const tg::detail::PreparedLaunch prepared = tg::detail::prepare(launch);
-    ASSERT_THAT(cpu::generate(prepared.kernel->function(), prepared.facts, settings.target).source,
+    ASSERT_THAT(cpu::generate(prepared.kernel->function(), prepared.specialization, settings.target).source,
                 testing::HasSubstr("call->backlog = "));
     launch.sync();
     EXPECT_TRUE(first.to_vector() == repeated(results, pitch)) << "with a pitch of " << pitch;

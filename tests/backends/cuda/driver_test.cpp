@@ -8,9 +8,9 @@
 #include "backends/cuda/compile.hpp"
 #include "backends/cuda/find_nvrtc.hpp"
 #include "backends/cuda/nvrtc.hpp"
-#include "backends/gpu_code.hpp"
+#include "backends/generators/gpu_code.hpp"
 #include "fakes/surroundings.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 
 namespace tests {
 namespace {
@@ -20,9 +20,9 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-const tg::Kernel fill{"fill", [](tg::Out<float, 1> z) { z.store(1.0f); }};
+const tg::Kernel fill_ones{"fill", [](tg::Out<float, 1> z) { z.store(1.0f); }};
 
-tg::Launch fill_on(tg::Device device) { return fill(tg::Tensor<float>::zeros(device, {256}).partition({128})); }
+tg::Launch fill_on(tg::Device device) { return fill_ones(tg::Tensor<float>::zeros(device, {256}).partition({128})); }
 
 /// What two calls of Device::best() print. Both must choose `expected`.
 std::string warnings_on_choosing(const std::string& expected) {
@@ -128,7 +128,7 @@ TEST_F(Driver, EachArchitectureGetsItsOwnCodeAndLikeCardsShareIt) {
 TEST_F(Driver, AStickyErrorFailsAllLaterWorkButNoDestructor) {
   if (passed_to_child({{"FAKE_CUDA_FAULT", "2"}})) return;
   auto z = tg::Tensor<float>::zeros(tg::Device::cuda(), {256});
-  const tg::Launch launch = fill(z.partition({128}));
+  const tg::Launch launch = fill_ones(z.partition({128}));
   launch.sync();
   EXPECT_THAT(error_of([&] { launch.sync(); }), AllOf(HasSubstr("kernel \"fill\""), HasSubstr("illegal memory access"),
                                                       HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS")));
@@ -213,7 +213,7 @@ TEST(FetchedNvrtc, IsFoundByProgramsInTheTree) {
 TEST(FetchedNvrtc, AndAnyOtherNotesItsVersionInItsCode) {
   if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
   const tg::detail::PreparedLaunch launch = tg::detail::prepare(fill_on(tg::Device::check()));
-  EXPECT_EQ(tg::detail::compile_for_gpu(launch.kernel->function(), launch.facts, {90}).cuda_version(),
+  EXPECT_EQ(tg::detail::compile_for_gpu(launch.kernel->function(), launch.specialization, {90}).cuda_version(),
             std::stoi(cuda::Nvrtc::get(cuda::Target{90}).version()));
 }
 

@@ -1,10 +1,10 @@
 // What the lowering tells Tile IR, and what it refuses. The language's own tests check what the code computes.
-#include "backends/gpu_code.hpp"
+#include "backends/generators/gpu_code.hpp"
 #include "backends/tileir/assembler.hpp"
 #include "backends/tileir/lowering/lower.hpp"
 #include "examples/kernels.hpp"
 #include "fakes/tileiras.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch/launch.hpp"
 #include "simulator/device.hpp"
 #include "simulator/simulator.hpp"
 
@@ -29,7 +29,7 @@ tg::Launch accumulate_from(i64 offset) {
 
 tileir::LoweredKernel lowered(const tg::Launch& launch, int sm = 90) {
   const tg::detail::PreparedLaunch prepared = tg::detail::prepare(launch);
-  return tileir::lower(prepared.kernel->function(), prepared.facts, Target{sm});
+  return tileir::lower(prepared.kernel->function(), prepared.specialization, Target{sm});
 }
 
 std::string listing(const tg::Launch& launch, int sm = 90) { return print(lowered(launch, sm).module); }
@@ -54,7 +54,7 @@ TEST(TileIr, OnlyAccessesToAWrittenTensorWaitForATokenAndWithoutItTheyRace) {
   const auto simulate = [&] {
     simulator::Memory memory;
     memory.allow(address, address + 128 * sizeof(float), true);
-    simulator::Lanes arguments;
+    simulator::Elements arguments;
     for (const tileir::Input& input : kernel.inputs)
       arguments.push_back(input.kind == tileir::Input::Kind::address ? address : 128);
     simulator::simulate(kernel.module, arguments, 1, memory);
@@ -152,7 +152,7 @@ TEST(TileIr, TheAssemblerTakesBothVersionsOfTheBytecode) {
                             z.store(tg::cast<tg::bf16>(tg::exp(tg::cumsum(sums, 1))) + picked);
                           }};
   const tg::detail::PreparedLaunch prepared = tg::detail::prepare(kernel(c.partition({32, 32}), a, 0));
-  const tileir::LoweredKernel lowered = tileir::lower(prepared.kernel->function(), prepared.facts, Target{90});
+  const tileir::LoweredKernel lowered = tileir::lower(prepared.kernel->function(), prepared.specialization, Target{90});
   const tileir::Assembler& assembler = tileir::Assembler::get();
   for (const auto version : {tileir::BytecodeVersion::v13_3, assembler.bytecode_version()})
     EXPECT_THAT(assembler.assemble(write_bytecode(lowered.module, version), "sm_90"), testing::StartsWith("\177ELF"));
@@ -168,7 +168,7 @@ TEST(TileIr, TheAssemblerTakesAnyNameFileAndLabel) {
                           {awkward, 3}};
   const tg::Launch launch = kernel(tg::Tensor<float>::zeros(simulator::device(), {2}).partition({2}));
   const tg::detail::PreparedLaunch prepared = tg::detail::prepare(launch);
-  EXPECT_THAT(compile_for_gpu(prepared.kernel->function(), prepared.facts, Target{90}).cubin,
+  EXPECT_THAT(compile_for_gpu(prepared.kernel->function(), prepared.specialization, Target{90}).cubin,
               testing::StartsWith("\177ELF"));
 }
 

@@ -55,13 +55,13 @@ std::string Emitter::piece_extent(int parameter, int piece_of, int axis) const {
 }
 
 std::string Emitter::tensor_stride(int parameter, int axis) const {
-  return facts_.tensors[parameter].unit_axis == axis ? "1" : text("t{}_stride{}", parameter, axis);
+  return specialization_.tensors[parameter].unit_axis == axis ? "1" : text("t{}_stride{}", parameter, axis);
 }
 
 View Emitter::locate_tile(const Op& op, const std::string& is_inside, bool may_be_direct) {
   const ir::Type& tile = type(ir::accessed_value(op));
   const auto indices = ir::access_indices(op);
-  const int unit_axis = facts_.tensors[op.parameter].unit_axis;
+  const int unit_axis = specialization_.tensors[op.parameter].unit_axis;
   const int inner_axis = unit_axis >= 0 && tile.shape[unit_axis] > 1 ? unit_axis : -1;
   View view = allocate(tile, inner_axis);
   kernel_.accesses.push_back({op.parameter, op.piece_of, op.addressing, op.code == OpCode::store, op.bits, tile.shape,
@@ -122,7 +122,7 @@ void Emitter::emit_load(const Op& op, const Region& region, int index) {
   if (view.next_trip.empty()) start_prefetch(op, view);
   const Value tile = op.result();
   if (!is_overwritten_while_read(op, region, index)) return settle(tile, view);
-  const int axis = facts_.tensors[op.parameter].unit_axis;
+  const int axis = specialization_.tensors[op.parameter].unit_axis;
   const Shape& shape = type(tile).shape;
   const int lane_axis = axis >= 0 && shape[axis] > 1 ? axis : last_long_axis(shape);
   const View copy = allocate(type(tile), lane_axis);
@@ -143,7 +143,7 @@ void Emitter::emit_store(const Op& op, const Region& region) {
   };
   const std::string is_inside = fresh("is_inside");
   View view = locate_tile(op, is_inside, std::ranges::none_of(sources_of(value), would_be_spoilt));
-  const int unit_axis = facts_.tensors[op.parameter].unit_axis;
+  const int unit_axis = specialization_.tensors[op.parameter].unit_axis;
   const bool may_stream = unit_axis >= 0 && tile.shape[unit_axis] * size_of(tile.dtype) >= least_streamed_bytes &&
                           std::ranges::all_of(uses_.accesses(op.parameter),
                                               [](const Op* access) { return access->code == OpCode::store; }) &&
@@ -201,19 +201,19 @@ void Emitter::stream_out(const View& view, Value value, int axis, const std::str
   release(turned);
 }
 
-void Emitter::emit_lane_access(const Op& op) {
-  const ir::LaneOperands lanes = ir::lane_operands(function_, op);
-  const ir::Type& tile = type(op.results.empty() ? lanes.values[0] : op.result());
+void Emitter::emit_indexed_access(const Op& op) {
+  const ir::IndexedOperands indexed = ir::indexed_operands(function_, op);
+  const ir::Type& tile = type(op.results.empty() ? indexed.values[0] : op.result());
   const View result = op.results.empty() ? View() : allocate(tile);
   for_each_element(tile.shape, [&](const Place& place) {
-    std::vector<std::string> offsets{op.parameter >= 0 ? text("t{}", op.parameter) : at(lanes.indices[0], place)};
-    for (int axis = 0; op.parameter >= 0 && axis < count_of(lanes.indices); ++axis) {
-      offsets.push_back(product_of(sum_of({piece_start(op.piece_of, axis), at(lanes.indices[axis], place)}),
+    std::vector<std::string> offsets{op.parameter >= 0 ? text("t{}", op.parameter) : at(indexed.indices[0], place)};
+    for (int axis = 0; op.parameter >= 0 && axis < count_of(indexed.indices); ++axis) {
+      offsets.push_back(product_of(sum_of({piece_start(op.piece_of, axis), at(indexed.indices[axis], place)}),
                                    tensor_stride(op.parameter, axis)));
     }
     std::vector<std::string> values;
-    for (const Value value : lanes.values) values.push_back(at(value, place));
-    out_.open("if ({} != 0)", at(lanes.mask, place));
+    for (const Value value : indexed.values) values.push_back(at(value, place));
+    out_.open("if ({} != 0)", at(indexed.mask, place));
     const std::string pointer = define(text("({}*)({})", word_type(tile.dtype), sum_of(offsets)));
     const bool is_weak = op.memory_order == unsafe::Order::weak;
     if (op.code == OpCode::scatter) {

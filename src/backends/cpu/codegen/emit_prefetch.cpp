@@ -56,7 +56,7 @@ void Emitter::continue_prefetches(const Shape& shape, int elements, i64 work) {
 std::string Emitter::distance_to_next_trip(const Op& load, const Region& region, const std::string& is_inside) {
   const auto& [dtype, shape] = type(load.result());
   const auto indices = ir::access_indices(load);
-  const int unit_axis = facts_.tensors[load.parameter].unit_axis;
+  const int unit_axis = specialization_.tensors[load.parameter].unit_axis;
   if (unit_axis < 0 || region.arguments.empty() || load.addressing == Addressing::element) return "";
   Shape rows = shape;
   const i64 row_length = std::exchange(rows[unit_axis], 1);

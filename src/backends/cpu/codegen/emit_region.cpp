@@ -56,10 +56,10 @@ void Emitter::emit_op(const Op& op, const Region& region, int index) {
     case OpCode::store: return emit_store(op, region);
     case OpCode::gather:
     case OpCode::scatter:
-    case OpCode::atomic: return emit_lane_access(op);
+    case OpCode::atomic: return emit_indexed_access(op);
     case OpCode::check:
     case OpCode::check_index:
-    case OpCode::check_lanes: return emit_check(op);
+    case OpCode::check_elements: return emit_check(op);
     case OpCode::print: return emit_print(op);
     case OpCode::reduce:
       if (views_.contains(op.results[0])) return;  // it was emitted with its operand
@@ -219,7 +219,7 @@ void Emitter::emit_loop(const Op& op) {
   const std::string trip = fresh("trip");
   std::vector<std::string> conditions{
       text("{} < {}", trip, define(text("trip_count({}, {}, {})", begin, name(op.operands[1]), step)))};
-  if (facts_.can_fail()) conditions.emplace_back("!has_failed");
+  if (specialization_.can_fail()) conditions.emplace_back("!has_failed");
   if (op.is_while) conditions.push_back(carried[0].pointer + " != 0");
   out_.open("for (u64 {0} = 0; {1}; ++{0})", trip, all_of(conditions));
   define_scalar(body.arguments[0], text("{} + i64({}) * {}", begin, trip, step));

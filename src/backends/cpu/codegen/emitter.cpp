@@ -20,14 +20,18 @@ Shape dense_strides(const Shape& shape, int inner_axis) {
   return strides;
 }
 
-Emitter::Emitter(const ir::Function& function, const Facts& facts, Target target)
-    : function_(function), facts_(facts), target_(target), uses_(function), plans_(plan_storage(function, uses_)) {}
+Emitter::Emitter(const ir::Function& function, const Specialization& specialization, Target target)
+    : function_(function),
+      specialization_(specialization),
+      target_(target),
+      uses_(function),
+      plans_(plan_storage(function, uses_)) {}
 
 GeneratedKernel Emitter::emit() {
   out_.open("extern \"C\" void tegula_entry(Call* call)");
   out_.line("char* const scratch = call->scratch;");
   out_.line("BacklogWriter writer{{call->backlog}};");
-  if (facts_.can_fail()) out_.line("bool has_failed = false;");
+  if (specialization_.can_fail()) out_.line("bool has_failed = false;");
   for (int index = 0; index < count_of(function_.parameters); ++index) {
     const ir::Parameter& parameter = function_.parameters[index];
     if (!parameter.is_tensor()) continue;

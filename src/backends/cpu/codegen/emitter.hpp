@@ -53,7 +53,7 @@ struct Place {
 
 class Emitter {
  public:
-  Emitter(const ir::Function& function, const Facts& facts, Target target);
+  Emitter(const ir::Function& function, const Specialization& specialization, Target target);
   GeneratedKernel emit();
 
  private:
@@ -149,7 +149,7 @@ class Emitter {
   void emit_load(const Op& op, const Region& region, int index);
   void emit_store(const Op& op, const Region& region);
   void stream_out(const View& view, Value value, int axis, const std::string& is_wanted);
-  void emit_lane_access(const Op& op);
+  void emit_indexed_access(const Op& op);
   std::string emit_atomic(const Op& op, const std::string& pointer, const std::vector<std::string>& values);
 
   // emit_backlog.cpp
@@ -209,7 +209,7 @@ class Emitter {
   };
 
   const ir::Function& function_;
-  const Facts& facts_;
+  const Specialization& specialization_;
   Target target_;
   ir::Uses uses_;
   std::vector<TilePlan> plans_;

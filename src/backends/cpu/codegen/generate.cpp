@@ -14,12 +14,12 @@ namespace {
 using namespace ir;
 
 /// Removes the checks that this launch cannot fail, and what only a GPU or the proofs can use.
-void drop_what_is_settled(Region& region, const Facts& facts, std::vector<Value>& replacements) {
+void drop_what_is_settled(Region& region, const Specialization& specialization, std::vector<Value>& replacements) {
   for (Op& op : region.ops) {
-    for (Region& inner : op.regions) drop_what_is_settled(inner, facts, replacements);
+    for (Region& inner : op.regions) drop_what_is_settled(inner, specialization, replacements);
   }
   std::erase_if(region.ops, [&](const Op& op) {
-    const bool is_settled = info(op.code).family == Family::check && !facts.checks[op.check];
+    const bool is_settled = info(op.code).family == Family::check && !specialization.checks[op.check];
     if (!is_settled && op.code != OpCode::inline_ptx) return op.code == OpCode::assume;
     if (!op.results.empty())
       replacements[op.result()] = op.code == OpCode::check_index ? op.operands.front() : op.operands.back();
@@ -46,9 +46,9 @@ void widen_factors(Function& function, Region& region, Target target) {
   region.ops = std::move(ops);
 }
 
-Function lowered(Function function, const Facts& facts, Target target) {
+Function lowered(Function function, const Specialization& specialization, Target target) {
   std::vector<Value> replacements(function.types.size(), -1);
-  drop_what_is_settled(function.body, facts, replacements);
+  drop_what_is_settled(function.body, specialization, replacements);
   replace_uses(function.body, replacements);
   passes::remove_dead_code(function);
   passes::expand_scaled_products(function);
@@ -62,9 +62,9 @@ Function lowered(Function function, const Facts& facts, Target target) {
 
 }  // namespace
 
-GeneratedKernel generate(const Function& function, const Facts& facts, Target target) {
-  const Function ready = lowered(function, facts, target);
-  GeneratedKernel kernel = Emitter(ready, facts, target).emit();
+GeneratedKernel generate(const Function& function, const Specialization& specialization, Target target) {
+  const Function ready = lowered(function, specialization, target);
+  GeneratedKernel kernel = Emitter(ready, specialization, target).emit();
   const bool has_maths = kernel.source.find("_f32(") != std::string::npos;
   kernel.source = text("{}{}{}{}\n{}", prelude::call, prelude::vectors, prelude::arithmetic,
                        has_maths ? prelude::maths : "", kernel.source);

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/target.hpp"
 #include "ir/ir.hpp"
-#include "runtime/facts.hpp"
+#include "ir/specialization.hpp"
 
 namespace tegula::detail::cpu {
 
@@ -35,7 +35,7 @@ struct GeneratedKernel {
 
 inline constexpr int scratch_alignment = 64;
 
-GeneratedKernel generate(const ir::Function& function, const Facts& facts, Target target);
+GeneratedKernel generate(const ir::Function& function, const Specialization& specialization, Target target);
 
 /// The source of the matrix product for one of a kernel's `products`.
 std::string product_source(DType operands);

@@ -32,7 +32,7 @@ std::vector<i64> long_extents(const Shape& shape) {
 }
 
 bool runs_by_element(const Op& op) {
-  return contains(std::array{OpCode::gather, OpCode::scatter, OpCode::atomic, OpCode::check_lanes, OpCode::scan},
+  return contains(std::array{OpCode::gather, OpCode::scatter, OpCode::atomic, OpCode::check_elements, OpCode::scan},
                   op.code);
 }
 

@@ -7,9 +7,10 @@ namespace {
 
 using gpu::thread::Code;
 
-std::string parameters_of(const gpu::thread::Program& program, const ir::Function& function, const Facts& facts) {
+std::string parameters_of(const gpu::thread::Program& program, const ir::Function& function,
+                          const Specialization& specialization) {
   std::vector<std::string> list{"const Grid grid"};
-  if (facts.can_fail()) list.emplace_back("const FailureSlot failure");
+  if (specialization.can_fail()) list.emplace_back("const FailureSlot failure");
   for (int index = 0; index < count_of(function.parameters); ++index) {
     const ir::Parameter& parameter = function.parameters[index];
     if (parameter.is_tensor())
@@ -24,8 +25,8 @@ std::string parameters_of(const gpu::thread::Program& program, const ir::Functio
 
 }  // namespace
 
-std::string print(const gpu::thread::Program& program, const ir::Function& function, const Facts& facts,
-                  const gpu::Target& target, const std::string& entry) {
+std::string print(const gpu::thread::Program& program, const ir::Function& function,
+                  const Specialization& specialization, const gpu::Target& target, const std::string& entry) {
   Printer printer(program, target);
   printer.print(program.body);
   // A second launch bound fixes the registers at entry, which setmaxnreg needs.
@@ -35,7 +36,7 @@ std::string print(const gpu::thread::Program& program, const ir::Function& funct
       quote(function.name), target.name, prelude::base, prelude::arithmetic,
       printer.needs_matrices ? prelude::matrices : "", program.threads, program.wants_registers ? ", 1" : "",
       program.cluster_blocks > 1 ? text(" __cluster_dims__({}, 1, 1)", program.cluster_blocks) : "", entry,
-      parameters_of(program, function, facts), printer.out.source());
+      parameters_of(program, function, specialization), printer.out.source());
 }
 
 Printer::Printer(const gpu::thread::Program& program, const gpu::Target& target)

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "gpu/thread/ir.hpp"
-#include "runtime/facts.hpp"
+#include "ir/specialization.hpp"
 #include "support/source_writer.hpp"
 
 namespace tegula::detail::cuda {
 
 /// The prelude, and then the kernel, with #line pointing at the user's source.
-std::string print(const gpu::thread::Program& program, const ir::Function& function, const Facts& facts,
-                  const gpu::Target& target, const std::string& entry);
+std::string print(const gpu::thread::Program& program, const ir::Function& function,
+                  const Specialization& specialization, const gpu::Target& target, const std::string& entry);
 
 class Printer {
  public:

@@ -57,14 +57,14 @@ std::vector<Hint> entry_hints(TileIrHints given, cuda::Target target, i64 sums) 
 
 /// The position of the program with that number, in the orders that tg::Schedule describes.
 Values locate(Lowering& lowering, Value program, Schedule schedule) {
-  const int rank = lowering.facts.grid_rank;
+  const int rank = lowering.specialization.grid_rank;
   const auto extent = [&](int axis) { return lowering.input(Input::Kind::grid_extent, 0, axis).as_unsigned(); };
   Values position(max_rank, lowering.build.index(0));
   const bool is_banded = schedule == Schedule::banded && rank >= 2;
   if (is_banded) {
     const Value rows = extent(rank - 2), columns = extent(rank - 1);
     const Value within = rank > 2 ? program % (rows * columns) : program;
-    const Value full_height = minimum(rows, lowering.facts.options.band_rows);
+    const Value full_height = minimum(rows, lowering.specialization.options.band_rows);
     const Value band = within / (full_height * columns);
     const Value step = within % (full_height * columns);
     const Value top = band * full_height;
@@ -92,22 +92,23 @@ void lower_program(Lowering& lowering, Value program, Schedule schedule) {
   Builder& build = lowering.build;
   lowering.position = locate(lowering, program.as_unsigned(), schedule);
   start_chains(lowering);
-  if (lowering.facts.can_fail()) lowering.failure = {build.constant({Element::i32}, 0), build.index(0), build.index(0)};
+  if (lowering.specialization.can_fail())
+    lowering.failure = {build.constant({Element::i32}, 0), build.index(0), build.index(0)};
   lower_region(lowering, lowering.function.body);
   build.where = lowering.function.where;
-  if (lowering.facts.can_fail()) report_failure(lowering);
+  if (lowering.specialization.can_fail()) report_failure(lowering);
 }
 
 }  // namespace
 
-LoweredKernel lower(const ir::Function& function, const Facts& facts, cuda::Target target) {
+LoweredKernel lower(const ir::Function& function, const Specialization& specialization, cuda::Target target) {
   refuse_what_cannot_be_lowered(function, target);
   ir::Function widened = function;
   if (target.sm < 100) passes::expand_scaled_products(widened);
   passes::widen_narrow_floats(widened);
-  Lowering lowering(widened, facts, target);
+  Lowering lowering(widened, specialization, target);
   Builder& build = lowering.build;
-  const LaunchOptions& options = facts.options;
+  const LaunchOptions& options = specialization.options;
   build.module.entry = "tegula_" + identifier(function.name);
   build.module.target = target.name();
   const i64 sums = sums_in_a_loop(function);
@@ -118,7 +119,8 @@ LoweredKernel lower(const ir::Function& function, const Facts& facts, cuda::Targ
 
   const bool streams = sums > 0;
   const Schedule schedule = options.schedule == Schedule::automatic && streams ? Schedule::banded : options.schedule;
-  const bool is_persistent = !facts.has_few_programs || (streams && options.persistent && options.tileir.occupancy > 0);
+  const bool is_persistent =
+      !specialization.has_few_programs || (streams && options.persistent && options.tileir.occupancy > 0);
   const auto first_of = [&](Code code) { return build.append({code}, std::vector<Type>(3))[0]; };
   const Value block = first_of(Code::get_tile_block_id);
   if (is_persistent) {

@@ -5,7 +5,7 @@
 #include "backends/tileir/inputs.hpp"
 #include "backends/tileir/module.hpp"
 #include "ir/ir.hpp"
-#include "runtime/facts.hpp"
+#include "ir/specialization.hpp"
 
 namespace tegula::detail::tileir {
 
@@ -16,6 +16,6 @@ struct LoweredKernel {
 };
 
 /// Throws an Error for what Tile IR cannot express, and for tiles that are too large.
-LoweredKernel lower(const ir::Function& function, const Facts& facts, cuda::Target target);
+LoweredKernel lower(const ir::Function& function, const Specialization& specialization, cuda::Target target);
 
 }  // namespace tegula::detail::tileir

@@ -69,7 +69,7 @@ Values modify_pointers(AtomicMode mode, Value pointers, Value operand, Value mas
 }
 
 Values update_atomically(Lowering& lowering, const ir::Op& op, Value pointers, Value mask, Value token) {
-  const Values values = lowering.get(ir::lane_operands(lowering.function, op).values);
+  const Values values = lowering.get(ir::indexed_operands(lowering.function, op).values);
   const DType dtype = lowering.function.type(op.result()).dtype;
   if (const auto mode = native_mode(op.atomic, dtype, lowering.target))
     return modify_pointers(*mode, pointers, values[0], mask, token, op.memory_order, op.scope);

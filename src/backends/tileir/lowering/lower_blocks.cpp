@@ -36,10 +36,10 @@ Value still_packed(Lowering& lowering, ir::Value factor) {
   return lowering.build.apply(Code::permute, type, {source}, {op->order.begin(), op->order.end()});
 }
 
-/// Zero in the lanes that overhang along K. A scale needs that too, since it could be NaN there.
+/// Zero in the elements that overhang along K. A scale needs that too, since it could be NaN there.
 Value within_depth(Lowering& lowering, ir::Value operand, int side) {
   const Shape& shape = lowering.function.type(operand).shape;
-  return select(lowering.own_lanes(shape, shape.rank() - 1 - side), lowering.get(operand), 0);
+  return select(lowering.own_elements(shape, shape.rank() - 1 - side), lowering.get(operand), 0);
 }
 
 Value native_factor(Lowering& lowering, ir::Value factor, int side) {

@@ -36,7 +36,7 @@ void lower_check(Lowering& lowering, const ir::Op& op) {
     lowering.has_passed[op.result()] = is_in_range;
     return lowering.bind(op.result(), select(is_in_range, x[0], x[1]));
   }
-  const Value is_bad = x[2] & ~is_in_range & lowering.own_lanes(lowering.function.type(op.result()).shape);
+  const Value is_bad = x[2] & ~is_in_range & lowering.own_elements(lowering.function.type(op.result()).shape);
   const Value has_failed = any(is_bad);
   const Values index = lowering.build.branch(
       has_failed, [&] { return Values{greatest(select(is_bad, x[0], 0))}; }, [&] { return Values{x[1]}; });
@@ -72,7 +72,7 @@ void lower_print(Lowering& lowering, const ir::Op& op) {
   const DType dtype = lowering.function.type(op.operands[0]).dtype;
   const Shape& shape = lowering.function.type(op.operands[0]).shape;
   const auto repeated = [](int count) { return join(std::vector<std::string>(count, "%lld"), ", "); };
-  const std::string pattern = text("({}) {}{} = {}\n", repeated(lowering.facts.grid_rank), escaped(op.text),
+  const std::string pattern = text("({}) {}{} = {}\n", repeated(lowering.specialization.grid_rank), escaped(op.text),
                                    shape.rank() > 0 ? text("[{}]", repeated(shape.rank())) : "",
                                    ir::is_float(dtype)    ? text("%.{}g", ir::printed_digits(dtype))
                                    : ir::is_signed(dtype) ? "%lld"
@@ -81,7 +81,7 @@ void lower_print(Lowering& lowering, const ir::Op& op) {
   const Value tile = convert(lowering, convert(lowering, lowering.get(op.operands[0]), dtype, wide), wide,
                              ir::is_float(dtype) ? DType::f64 : DType::i64);
   const auto print_element = [&](const Values& state) {
-    Values operands(lowering.position.begin(), lowering.position.begin() + lowering.facts.grid_rank);
+    Values operands(lowering.position.begin(), lowering.position.begin() + lowering.specialization.grid_rank);
     const Shape strides = row_major_strides(shape);
     for (int axis = 0; axis < shape.rank(); ++axis) operands.push_back(state[0] / strides[axis] % shape[axis]);
     const Value element = extract(tile, filled_shape(shape.rank(), 1), {operands.end() - shape.rank(), operands.end()});

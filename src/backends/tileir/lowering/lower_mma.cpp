@@ -46,7 +46,7 @@ Value lower_mma(Lowering& lowering, const ir::Op& op) {
   for (const int side : {0, 1}) {
     Value& factor = operands[side];
     const Shape& shape = lowering.function.type(op.operands[side]).shape;
-    factor = select(lowering.own_lanes(shape, shape.rank() - 1 - side), factor, 0);
+    factor = select(lowering.own_elements(shape, shape.rank() - 1 - side), factor, 0);
     // f16 holds both 8-bit floats exactly.
     const bool needs_f16 = ir::is_float(dtype(side)) && (dtype(0) != dtype(1) || factor.element() == Element::i8);
     if (!needs_f16 && dtype(side) != DType::tf32) continue;

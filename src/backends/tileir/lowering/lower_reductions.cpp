@@ -29,8 +29,8 @@ Values combine_natively(Code code, const Values& tiles, int axis, std::vector<u6
 }
 
 /// Tile IR's scan needs an identity, takes one tile and does not promise the order of its function's operands. So a
-/// user's function is applied to whole tiles. Each lane has the total of its run and the part of that up to itself.
-/// A stage joins neighbouring runs and deals the lanes out, evens first, so that the last restores their order.
+/// user's function is applied to whole tiles. Each element has the total of its run and the part of that up to itself.
+/// A stage joins neighbouring runs and deals the elements out, evens first, so that the last restores their order.
 Values scan_by_stages(const Values& tiles, int axis, const Combine& combine) {
   Builder& build = *tiles[0].builder;
   const Shape shape = tiles[0].shape(), line = around(shape, axis);
@@ -89,7 +89,7 @@ void lower_combination(Lowering& lowering, const ir::Op& op) {
                                             : lowering.uses.constant(op.operands[tiles.size() + index]).value());
     if (op.code == OpCode::scan) continue;  // what overhangs comes last
     const Value identity = lowering.build.constant({tiles[index].element()}, identities.back());
-    tiles[index] = select(lowering.own_lanes(first.shape, op.axis), tiles[index], identity);
+    tiles[index] = select(lowering.own_elements(first.shape, op.axis), tiles[index], identity);
   }
   Values results =
       combine_natively(op.code == OpCode::scan ? Code::scan : Code::reduce, tiles, op.axis, identities, combine);

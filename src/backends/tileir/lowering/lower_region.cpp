@@ -84,13 +84,13 @@ Value trips_of(Value begin, Value end, Value step) {
   return select(runs, (distance - 1) / stride + 1, 0);
 }
 
-/// Whether the facts keep an index below `small_limit`.
+/// Whether the specialization keep an index below `small_limit`.
 bool is_small_index(const Lowering& lowering, ir::Value value) {
   const ir::Op* op = lowering.uses.definition(value);
   if (op == nullptr) return false;
   if (op->code == OpCode::constant) return static_cast<i64>(op->bits) < small_limit;
   if (op->code == OpCode::tile_count || op->code == OpCode::extent)
-    return lowering.facts.tensors[op->parameter].is_small;
+    return lowering.specialization.tensors[op->parameter].is_small;
   const auto is_a_small_source = [&](ir::Value operand) {
     return lowering.uses.defined_by(operand, OpCode::minimum) == nullptr && is_small_index(lowering, operand);
   };
@@ -129,7 +129,7 @@ void lower_loop(Lowering& lowering, const ir::Op& op) {
       luggage.unpack(values);
       Value done = is_equal(values[0], trips);
       if (op.is_while) done = done | ~values[1];
-      return lowering.facts.can_fail() ? done | is_unequal(lowering.failure.check, 0) : done;
+      return lowering.specialization.can_fail() ? done | is_unequal(lowering.failure.check, 0) : done;
     };
     carried.insert(carried.begin(), build.index(0));
     carried = build.repeat_until(carried, is_done, [&](const Values& values) {
@@ -177,7 +177,7 @@ void lower_operation(Lowering& lowering, const ir::Op& op) {
       return lowering.bind(op.result(),
                            op.code == OpCode::mma ? lower_mma(lowering, op) : lower_rearrangement(lowering, op));
     case ir::Family::memory:
-      return ir::is_tile_access(op.code) ? lower_tile_access(lowering, op) : lower_lane_access(lowering, op);
+      return ir::is_tile_access(op.code) ? lower_tile_access(lowering, op) : lower_indexed_access(lowering, op);
     case ir::Family::check: return lower_check(lowering, op);
     // Tile IR takes no assumption of a general form. The proofs have already used it.
     case ir::Family::statement: return op.code == OpCode::print ? lower_print(lowering, op) : void();

@@ -1,4 +1,4 @@
-// Operations that rearrange a tile. With extents that are not powers of two, the lanes that overhang get in the way.
+// Operations that rearrange a tile. With extents that are not powers of two, the elements that overhang get in the way.
 #include "backends/tileir/lowering/lowering.hpp"
 #include "support/shapes.hpp"
 
@@ -30,7 +30,7 @@ std::array<Value, 2> halves(Value tile) {
 enum class Direction : std::uint8_t { together, apart };
 
 /// For each pair of neighbours, a bit for each stage at which the two change places. A stage settles the lowest bit of
-/// every element's position and makes it the highest. Elements that only close up never want the same lane.
+/// every element's position and makes it the highest. Elements that only close up never want the same element.
 std::vector<std::int32_t> switches_to_close_up(const std::vector<i64>& places, int stages) {
   std::vector<std::int32_t> switches(std::size_t{1} << (stages - 1));
   for (i64 count = 0; count < std::ssize(places); ++count) {

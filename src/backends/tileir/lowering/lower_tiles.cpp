@@ -25,7 +25,7 @@ class TileAccess {
         dtype_(lowering.function.type(ir::accessed_value(op)).dtype),
         shape_(lowering.function.type(ir::accessed_value(op)).shape),
         type_{lowering.stored_as(dtype_), padded(shape_)},
-        facts_(lowering.facts.tensors[op.parameter]),
+        specialization_(lowering.specialization.tensors[op.parameter]),
         indices_(ir::access_indices(op)) {}
 
   void lower() {
@@ -48,12 +48,12 @@ class TileAccess {
     for (int axis = 0; axis < shape_.rank(); ++axis) {
       if (piece(axis) != whole && piece(axis) % shape_[axis] != 0) return false;
     }
-    return facts_.is_small && !facts_.repeats && shape_.rank() > 0 && shape_ == type_.shape &&
+    return specialization_.is_small && !specialization_.repeats && shape_.rank() > 0 && shape_ == type_.shape &&
            op_.addressing != Addressing::element && padding_of(dtype_, op_.bits);
   }
 
   std::vector<Hint> hints(bool can_use_tma) const {
-    const TileIrHints& given = lowering_.facts.options.tileir;
+    const TileIrHints& given = lowering_.specialization.options.tileir;
     std::vector<Hint> list;
     if (can_use_tma && !lowering_.allows_tma) list.push_back({"allow_tma", 0, true});
     if (op_.code == OpCode::load && given.latency > 0) list.push_back({"latency", given.latency});
@@ -64,10 +64,10 @@ class TileAccess {
     Values operands{input(Input::Kind::address)};
     for (int axis = 0; axis < shape_.rank(); ++axis) operands.push_back(input(Input::Kind::extent, axis));
     for (int axis = 0; axis < shape_.rank(); ++axis) {
-      if (axis != facts_.unit_axis) operands.push_back(input(Input::Kind::step, axis));
+      if (axis != specialization_.unit_axis) operands.push_back(input(Input::Kind::step, axis));
     }
     return build_.in_prologue([&] {
-      Type type{type_.element, shape_, Type::Kind::tensor_view, facts_.unit_axis};
+      Type type{type_.element, shape_, Type::Kind::tensor_view, specialization_.unit_axis};
       const Values tensor = build_.append({Code::make_tensor_view, {}, ids_of(operands), shape_.rank()}, {type});
       type.kind = Type::Kind::partition_view;
       if (op_.code == OpCode::load && op_.addressing == Addressing::tile) type.padding = padding_of(dtype_, op_.bits);
@@ -106,26 +106,26 @@ class TileAccess {
 
   Value by_pointers(Value token) {
     Value mask = build_.constant({Element::i1}, 1);
-    Value first = build_.index(0), lanes = build_.index(0);
+    Value first = build_.index(0), elements = build_.index(0);
     for (int axis = 0; axis < shape_.rank(); ++axis) {
       const i64 extent = shape_[axis];
       const Reach reach = reach_of(lowering_, op_.parameter, op_.piece_of, axis);
-      // An offset that is further out masks the same lanes, and could overflow.
+      // An offset that is further out masks the same elements, and could overflow.
       const Value start = op_.addressing == Addressing::element ? maximum(minimum(index(axis), reach.length), -extent)
                                                                 : index(axis) * extent;
-      const Value lane = build_.iota(type_.shape, axis);
-      const auto lanes_before = [&](const Operand& end) {
+      const Value position = build_.iota(type_.shape, axis);
+      const auto elements_before = [&](const Operand& end) {
         return resize(maximum(minimum(end - start, extent), 0), Element::i32);
       };
-      mask = mask & (op_.addressing == Addressing::unchecked ? lowering_.own_lanes(shape_, axis)
-                                                             : lane < lanes_before(reach.length));
-      if (op_.addressing == Addressing::element) mask = mask & (lanes_before(0) <= lane);
+      mask = mask & (op_.addressing == Addressing::unchecked ? lowering_.own_elements(shape_, axis)
+                                                             : position < elements_before(reach.length));
+      if (op_.addressing == Addressing::element) mask = mask & (elements_before(0) <= position);
       const Value step =
-          axis == facts_.unit_axis ? build_.index(1) : resize(input(Input::Kind::step, axis), Element::i64);
+          axis == specialization_.unit_axis ? build_.index(1) : resize(input(Input::Kind::step, axis), Element::i64);
       first = first + (reach.start + start) * step;
-      lanes = lanes + resize(lane, Element::i64) * step;
+      elements = elements + resize(position, Element::i64) * step;
     }
-    const Value pointers = offset(offset(input(Input::Kind::address), first), broadcast(lanes, type_.shape));
+    const Value pointers = offset(offset(input(Input::Kind::address), first), broadcast(elements, type_.shape));
     if (op_.code == OpCode::store) return store_pointers(pointers, tile_, mask, token, op_.memory_order, op_.scope);
     const Values loaded = load_pointers(pointers, mask, build_.constant(type_, op_.bits), token, op_.memory_order,
                                         op_.scope, hints(false));
@@ -139,7 +139,7 @@ class TileAccess {
   DType dtype_;
   Shape shape_;
   Type type_;
-  const TensorFacts& facts_;
+  const TensorSpecialization& specialization_;
   std::span<const ir::Value> indices_;
   Value tile_;
 };

@@ -10,9 +10,10 @@ Shape padded(const Shape& shape) {
   return result;
 }
 
-Lowering::Lowering(const ir::Function& lowered, const Facts& known, cuda::Target card)
-    : function(lowered), facts(known), target(card), uses(lowered), values_(lowered.types.size()) {
-  ir::walk(function.body, [&](const ir::Op& op) { has_addresses |= ir::is_lane_access(op.code) && op.parameter < 0; });
+Lowering::Lowering(const ir::Function& lowered, const Specialization& known, cuda::Target card)
+    : function(lowered), specialization(known), target(card), uses(lowered), values_(lowered.types.size()) {
+  ir::walk(function.body,
+           [&](const ir::Op& op) { has_addresses |= ir::is_indexed_access(op.code) && op.parameter < 0; });
 }
 
 Element Lowering::held_as(DType dtype) const {
@@ -61,7 +62,7 @@ Value Lowering::declare_input(const Input& wanted) {
   if (wanted.kind >= failure_tag || wanted.kind == stride) return build.parameter({Element::i64});
   if (wanted.kind >= failure_claim) return build.parameter({Element::i64, {}, Type::Kind::pointers});
   if (wanted.kind >= grid_extent)
-    return assume(build.parameter({facts.has_few_programs ? Element::i32 : Element::i64}), at_least, 0);
+    return assume(build.parameter({specialization.has_few_programs ? Element::i32 : Element::i64}), at_least, 0);
   const DType dtype = function.parameters[wanted.parameter].dtype;
   const int size = size_of(dtype);
   if (wanted.kind == number) {
@@ -69,7 +70,7 @@ Value Lowering::declare_input(const Input& wanted) {
     return dtype == DType::boolean ? is_unequal(word, 0)
                                    : reinterpret(resize(word, integer_of(8 * size)), held_as(dtype));
   }
-  const TensorFacts& tensor = facts.tensors[wanted.parameter];
+  const TensorSpecialization& tensor = specialization.tensors[wanted.parameter];
   if (wanted.kind == address)
     return assume(build.parameter({stored_as(dtype), {}, Type::Kind::pointers}), divisible_by, tensor.alignment);
   const int bytes = wanted.kind == step               ? tensor.alignment
@@ -79,15 +80,15 @@ Value Lowering::declare_input(const Input& wanted) {
   return assume(assume(given, at_least, 0), divisible_by, bytes / size);
 }
 
-Value Lowering::own_lanes(const Shape& shape, int axis) {
+Value Lowering::own_elements(const Shape& shape, int axis) {
   const Shape held = padded(shape);
   return held[axis] == shape[axis] ? build.constant({Element::i1}, 1) : build.iota(held, axis) < shape[axis];
 }
 
-Value Lowering::own_lanes(const Shape& shape) {
-  Value lanes = build.constant({Element::i1}, 1);
-  for (int axis = 0; axis < shape.rank(); ++axis) lanes = lanes & own_lanes(shape, axis);
-  return lanes;
+Value Lowering::own_elements(const Shape& shape) {
+  Value elements = build.constant({Element::i1}, 1);
+  for (int axis = 0; axis < shape.rank(); ++axis) elements = elements & own_elements(shape, axis);
+  return elements;
 }
 
 Reach reach_of(Lowering& lowering, int parameter, int piece_of, int axis) {

@@ -1,7 +1,7 @@
 // The state of one kernel's lowering, and its parts, one for each family of operation.
 //
-// Tile IR's extents are powers of two, so each tile is held in the next larger one. The lanes that overhang hold any
-// value: arithmetic is guarded for all, and whatever moves or combines lanes leaves them out.
+// Tile IR's extents are powers of two, so each tile is held in the next larger one. The elements that overhang hold any
+// value: arithmetic is guarded for all, and whatever moves or combines elements leaves them out.
 #pragma once
 
 #include "backends/tileir/lowering/builder.hpp"
@@ -22,7 +22,7 @@ struct FirstFailure {
 
 class Lowering {
  public:
-  Lowering(const ir::Function& lowered, const Facts& known, cuda::Target card);
+  Lowering(const ir::Function& lowered, const Specialization& known, cuda::Target card);
 
   /// The element type that holds a value. tf32 is held as the bits of an f32, and an 8-bit float, on a card that has
   /// none, as those of an integer. So is an e2m1 or e8m0, on every card.
@@ -35,19 +35,20 @@ class Lowering {
   void bind(ir::Value value, Value lowered) { values_[value] = lowered; }
   void bind(std::span<const ir::Value> list, std::span<const Value> lowered);
 
-  /// A kernel parameter, under all that the facts say of it. Numbers of a small tensor or grid are i32.
+  /// A kernel parameter, under all that the specialization say of it. Numbers of a small tensor or grid are i32.
   Value input(Input::Kind kind, int parameter = 0, int axis = 0);
   /// The same as an i64.
   Value wide_input(Input::Kind kind, int parameter, int axis) {
     return resize(input(kind, parameter, axis), Element::i64);
   }
-  /// Which lanes of the tile that holds one of `shape` are its own, along one axis or all. It broadcasts to that tile.
-  Value own_lanes(const Shape& shape, int axis);
-  Value own_lanes(const Shape& shape);
-  bool remains(const ir::Op& op) const { return op.check >= 0 && facts.checks[op.check]; }
+  /// Which elements of the tile that holds one of `shape` are its own, along one axis or all. It broadcasts to that
+  /// tile.
+  Value own_elements(const Shape& shape, int axis);
+  Value own_elements(const Shape& shape);
+  bool remains(const ir::Op& op) const { return op.check >= 0 && specialization.checks[op.check]; }
 
   const ir::Function& function;
-  const Facts& facts;
+  const Specialization& specialization;
   const cuda::Target target;
   const ir::Uses uses;
   bool has_addresses = false;  // some access goes by one
@@ -93,7 +94,7 @@ Value lower_rearrangement(Lowering& lowering, const ir::Op& op);
 
 // lower_reductions.cpp
 void lower_combination(Lowering& lowering, const ir::Op& op);
-/// Of all the tile's lanes, as an unsigned scalar.
+/// Of all the tile's elements, as an unsigned scalar.
 Value greatest(Value tile);
 Value any(Value mask);
 
@@ -102,9 +103,9 @@ Value lower_mma(Lowering& lowering, const ir::Op& op);
 Value lower_scaled_mma(Lowering& lowering, const ir::Op& op);
 Value lower_packing(Lowering& lowering, const ir::Op& op);
 
-// lower_tiles.cpp, lower_lanes.cpp and lower_atomics.cpp
+// lower_tiles.cpp, lower_gathers.cpp and lower_atomics.cpp
 void lower_tile_access(Lowering& lowering, const ir::Op& op);
-void lower_lane_access(Lowering& lowering, const ir::Op& op);
+void lower_indexed_access(Lowering& lowering, const ir::Op& op);
 /// These give the loaded value and the token, or only the token.
 Values load_pointers(Value pointers, Value mask, Value padding, Value token, unsafe::Order order, unsafe::Scope scope,
                      std::vector<Hint> hints = {});

@@ -1,0 +1,63 @@
+// The GPU as the benchmarks use it: Tegula and its peers share one stream, and are timed on it with events.
+#pragma once
+
+#include <functional>
+#include <tegula/tegula.hpp>
+
+#include "backends/driver/cuda_backend.hpp"
+#include "bench/harness/statistics.hpp"
+#include "runtime/tensors/tensor.hpp"
+
+namespace bench {
+
+namespace tg = tegula;
+using i64 = std::int64_t;
+
+/// Starts work on the stream, and does not wait for it.
+using Work = std::function<void()>;
+
+template <class Tensor>
+std::byte* address_of(const Tensor& tensor) {
+  return tg::detail::address_of(tg::detail::TensorAccess::data(tensor));
+}
+
+class Gpu {
+ public:
+  /// Throws unless `device` is an NVIDIA GPU. Its context is current while this object lives.
+  explicit Gpu(tg::Device device);
+  ~Gpu() { share_stream(false); }
+
+  tg::Device device() const { return device_; }
+  tg::detail::cuda::Target target() const { return backend_.gpu().target; }
+  /// As text, for a peer's command line.
+  std::string ordinal() const { return device_.name().substr(device_.name().find(':') + 1); }
+  void* stream() const { return handle_; }
+  /// While it is on, as at first, all of Tegula's work goes to that stream, in order with the peers', and without
+  /// dependent launch, which they lack.
+  void share_stream(bool is_on) const;
+
+  Work work(const tg::Launch& launch) const;
+  Work work(const tg::Operation<>& operation) const;
+  Work copy(std::byte* to, const std::byte* from, i64 bytes) const;
+  /// Fills memory with a byte that is NaN in every float type, so that an element left unwritten fails its check.
+  void poison(std::byte* address, i64 bytes) const;
+
+  /// Runs the two in ABBA order, so that a drifting clock treats them alike, and evicts L2 before each turn. A quarter
+  /// as many turns again run first and are not counted.
+  Timings compare(const Work& ours, const Work& theirs, int pairs) const;
+  /// The seconds of an even number of turns of one side alone.
+  std::vector<double> time(const Work& work, int turns) const;
+
+ private:
+  using Event = tg::detail::cuda::EventHandle;
+
+  tg::Device device_;
+  tg::detail::cuda::CudaBackend& backend_;
+  const tg::detail::cuda::Driver& driver_;
+  tg::detail::cuda::ContextScope context_;
+  tg::Stream stream_;
+  tg::detail::cuda::StreamHandle handle_;
+  tg::Tensor<std::uint8_t> flush_;
+};
+
+}  // namespace bench

@@ -1,0 +1,45 @@
+// Peers in Python processes of their own.
+#pragma once
+
+#include <sys/types.h>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "bench/harness/gpu.hpp"
+
+namespace bench {
+
+/// A script beside this program, which answers each line of JSON with another.
+class PythonProcess {
+ public:
+  /// `needs` names the packages that the script imports.
+  PythonProcess(const std::string& script_name, std::string argument, std::string needs);
+  PythonProcess(const PythonProcess&) = delete;
+  PythonProcess& operator=(const PythonProcess&) = delete;
+  ~PythonProcess();
+
+  nlohmann::json ask(const nlohmann::json& request) const;
+
+ private:
+  std::string needs_;
+  pid_t process_ = 0;
+  int socket_ = -1;
+};
+
+inline constexpr int usual_bursts = 20, few_bursts = 12;
+
+/// The two sides take bursts of turns in ABBA order, each timing its own as Gpu::compare does.
+Timings take_bursts(const Gpu& gpu, const Work& ours, const PythonProcess& theirs, int bursts);
+
+class PythonPeer : private PythonProcess {
+ public:
+  explicit PythonPeer(const Gpu& gpu);
+
+  /// Has the script prepare the case that `request` describes, and then takes bursts with it.
+  Timings compare(const Work& ours, const nlohmann::json& request, int bursts = usual_bursts) const;
+
+ private:
+  const Gpu& gpu_;
+};
+
+}  // namespace bench

@@ -1,0 +1,11 @@
+// NVFP4 products beside the library's own in bf16, on the same numbers.
+#pragma once
+
+#include "bench/harness/gpu.hpp"
+#include "bench/harness/report.hpp"
+
+namespace bench {
+
+void add_block_scaled_cases(const Gpu& gpu, const std::function<void(Row)>& add);
+
+}  // namespace bench

@@ -1,0 +1,106 @@
+// The library's matmul beside cuBLAS, cuBLASLt and Triton.
+#include <chrono>
+#include <nlohmann/json.hpp>
+#include <tegula/kernels/gemm.hpp>
+
+#include "bench/harness/cases.hpp"
+#include "bench/harness/device_data.hpp"
+#include "bench/peers/cublas_lt.hpp"
+#include "bench/suites/matmul_suites.hpp"
+#include "support/text.hpp"
+
+namespace bench {
+namespace {
+
+using tg::bf16;
+using tg::detail::text;
+using Size = std::array<i64, 3>;  // M, N and K
+
+constexpr std::array<Size, 11> sizes{{{1024, 1024, 1024},
+                                      {2048, 2048, 2048},
+                                      {2560, 2560, 2560},
+                                      {4096, 4096, 4096},
+                                      {5120, 5120, 5120},
+                                      {8192, 8192, 8192},
+                                      {16384, 16384, 16384},
+                                      {2048, 19456, 2560},
+                                      {128, 5120, 25600},
+                                      {4096, 4096, 512},
+                                      {4000, 4008, 4016}}};
+
+double teraflop_of(const Size& size) { return 2e-12 * static_cast<double>(size[0] * size[1] * size[2]); }
+std::string name_of(const Size& size, tg::DType dtype, bool b_is_transposed) {
+  return text("{} {}x{}x{}, B {}", dtype, size[0], size[1], size[2], b_is_transposed ? "NxK" : "KxN");
+}
+/// About a third of a second's worth, within limits.
+int pairs_for(const Size& size) { return std::clamp(static_cast<int>(100 / teraflop_of(size)), 30, 200); }
+
+/// Against Triton if there is a Python peer, and else against cuBLAS.
+template <class T>
+Row time_product(const Gpu& gpu, const Size& size, bool b_is_transposed, const tg::kernels::MatmulOptions& options = {},
+                 const PythonPeer* python = nullptr) {
+  const auto [rows, columns, depth] = size;
+  const std::string name = name_of(size, tg::dtype_of<T>, b_is_transposed) + (options.launch ? ", mma.sync" : "");
+  const auto a = normal_tensor<T>(gpu, {rows, depth}, 4);
+  const auto stored = normal_tensor<T>(gpu, {columns, depth}, 5);
+  const auto b = b_is_transposed ? stored.permute({1, 0}) : stored.reshape({depth, columns});
+  auto c = tg::Tensor<T>::zeros(gpu.device(), {rows, columns});
+  auto reference = tg::Tensor<float>::zeros(gpu.device(), {rows, columns});
+  const Cublas cublas(gpu);
+  const Work ours = gpu.work(tg::kernels::matmul(c, a, b, options));
+  gpu.poison(address_of(c), c.size() * i64{sizeof(T)});
+  cublas.multiply(reference, a, b)();
+  ours();
+  check_elements(gpu, name, c, reference,
+                 5e-4f * std::sqrt(static_cast<float>(depth)));  // for another order of summation
+  const Timings seconds = python != nullptr
+                              ? python->compare(ours, {{"peer", "Triton"}, {"m", rows}, {"n", columns}, {"k", depth}})
+                              : gpu.compare(ours, cublas.multiply(c, a, b), pairs_for(size));
+  return row_of(name, python != nullptr ? "Triton" : "cuBLAS", "TFLOP/s", seconds, teraflop_of(size),
+                teraflop_of(size));
+}
+
+Row time_8_bit_product(const Gpu& gpu, const Size& size) {
+  const auto [rows, columns, depth] = size;
+  const std::string name = name_of(size, tg::DType::e4m3, true);
+  const auto a = normal_tensor<tg::e4m3>(gpu, {rows, depth}, 4);
+  const auto b = normal_tensor<tg::e4m3>(gpu, {columns, depth}, 5);
+  const auto one = tg::Tensor<float>::from(gpu.device(), {1.0f}, {1});
+  auto c = tg::Tensor<bf16>::zeros(gpu.device(), {rows, columns});
+  auto reference = tg::Tensor<float>::zeros(gpu.device(), {rows, columns});
+  const Work ours = gpu.work(tg::kernels::scaled_matmul(c, a, b.permute({1, 0}), one, one));
+  const Work exact = cublas_lt_multiply(gpu, reference, a, b);
+  gpu.poison(address_of(c), c.size() * i64{sizeof(bf16)});
+  exact();
+  ours();
+  // On both sides, the tensor cores keep about 14 bits of each 128 terms' sum.
+  check_elements(gpu, name, c, reference, 0.004f * std::sqrt(static_cast<float>(depth)));
+  return row_of(name, "cuBLASLt", "TFLOP/s", gpu.compare(ours, cublas_lt_multiply(gpu, c, a, b), pairs_for(size)),
+                teraflop_of(size), teraflop_of(size));
+}
+
+}  // namespace
+
+void gemm_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
+  for (const bool b_is_transposed : {true, false}) {
+    for (const Size& size : sizes) add(time_product<bf16>(gpu, size, b_is_transposed));
+    add(time_product<tg::f16>(gpu, {8192, 8192, 8192}, b_is_transposed));
+  }
+  add(time_8_bit_product(gpu, {8192, 8192, 8192}));
+}
+
+void add_extra_matmuls(const Gpu& gpu, const PythonPeer& python, const std::function<void(Row)>& add) {
+  for (const i64 size : {2048, 4096, 8192})
+    add(time_product<bf16>(gpu, {size, size, size}, true, {.launch = {{.force_mma_sync = true}}}));
+  for (const Size& size : sizes) add(time_product<bf16>(gpu, size, true, {}, &python));
+}
+
+double seconds_for_a_first_matmul(const Gpu& gpu) {
+  auto c = tg::Tensor<bf16>::zeros(gpu.device(), {2048, 2048});
+  const auto x = tg::Tensor<bf16>::zeros(gpu.device(), {2048, 2048});
+  const auto start = std::chrono::steady_clock::now();
+  tg::kernels::matmul(c, x, x).sync();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace bench

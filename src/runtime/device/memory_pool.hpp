@@ -1,0 +1,71 @@
+// Keeps freed blocks for reuse. The scheduler knows memory by its address, so a block's next user follows its last one
+// by itself, and freeing never waits.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+#include <tegula/device.hpp>
+
+#include "runtime/scheduling/queue.hpp"
+
+namespace tegula::detail {
+
+class MemorySource {
+ public:
+  MemorySource() = default;
+  MemorySource(const MemorySource&) = delete;
+  MemorySource& operator=(const MemorySource&) = delete;
+  virtual ~MemorySource() = default;
+
+  /// Aligned to 16 bytes at least. Null if memory is short.
+  virtual std::byte* allocate(std::size_t bytes) = 0;
+  virtual void free(std::byte* address) noexcept = 0;
+  /// The end of an out-of-memory error.
+  virtual std::string shortage() = 0;
+};
+
+class MemoryPool {
+ public:
+  /// With `max_cached` of 0, sizes are exact and blocks are freed at once: steps must then keep their buffers alive.
+  MemoryPool(std::string name, MemorySource& source, std::size_t max_cached);
+  MemoryPool(const MemoryPool&) = delete;
+  MemoryPool& operator=(const MemoryPool&) = delete;
+  ~MemoryPool();
+
+  /// Around a fork, so that the child finds every pool whole. They are locked before the scheduler is.
+  static void lock_all();
+  /// The blocks that a child inherits are a driver's, and it cannot touch them. So its pools give out none of those.
+  static void unlock_all(bool is_child);
+
+  /// `bytes` is positive. Earlier work may still be using the block.
+  std::byte* take(std::size_t bytes);
+  void give_back(std::byte* address, std::size_t bytes, const Fences& users) noexcept;
+  std::size_t rounded(std::size_t bytes) const;
+  bool caches() const { return max_cached_ > 0; }
+
+  MemoryStats stats() const;
+  void set_limit(std::size_t bytes);
+  void release_cached();
+
+ private:
+  struct Block {
+    std::byte* address;
+    Fences users;
+  };
+  enum class Reuse : std::uint8_t { if_cheap, at_any_cost };
+
+  std::byte* reuse(std::size_t size, Reuse how);
+  std::byte* allocate(std::size_t size);
+  void count_in(std::size_t size);
+
+  std::string name_;
+  MemorySource& source_;
+  std::size_t max_cached_;
+  mutable std::mutex mutex_;
+  std::map<std::size_t, std::deque<Block>> cached_;  // by size, the longest free first
+  MemoryStats stats_;
+  bool is_inherited_ = false;
+};
+
+}  // namespace tegula::detail

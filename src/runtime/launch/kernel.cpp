@@ -1,0 +1,83 @@
+#include "runtime/launch/kernel.hpp"
+
+#include "passes/liveness.hpp"
+#include "passes/round_once.hpp"
+#include "support/float_environment.hpp"
+
+namespace tegula::detail {
+namespace {
+
+std::uint32_t scalars_in_checks(const ir::Function& function) {
+  const auto is_root = [&](const ir::Op& op) {
+    return (op.check >= 0 && !function.checks[op.check].is_settled()) || op.code == OpCode::assume;
+  };
+  return passes::scalars_in(passes::backward_slice(function, is_root));
+}
+
+}  // namespace
+
+std::shared_ptr<KernelState> define_kernel(std::string name, std::vector<ParameterType> parameters, KernelBody body,
+                                           SourceLocation where) {
+  // Kernels are often globals, where an exception would end the process, so mistakes wait for the first launch.
+  ir::Function signature;
+  signature.name = std::move(name);
+  signature.where = where;
+  for (const ParameterType& type : parameters) signature.parameters.push_back({type.kind, type.dtype, type.rank, {}});
+  return std::make_shared<KernelState>(std::move(signature), body);
+}
+
+TracedKernel::Source::Source(const ir::Function& declared, KernelBody kernel_body)
+    : signature(declared),
+      body(kernel_body),
+      trace(trace::trace_kernel(signature, body)),
+      watch(trace.transcript),
+      first_unsafe(ir::first_unsafe(trace.function)) {
+  // It changes what the kernel computes, so it goes before a bundle's fingerprint is taken.
+  passes::round_once(trace.function);
+}
+
+TracedKernel::TracedKernel(const std::shared_ptr<Source>& source, ir::Function function)
+    : source_(source),
+      function_(std::move(function)),
+      launch_checks_(function_),
+      checked_scalars_(scalars_in_checks(function_)) {
+  source->variants.push_back(this);
+}
+
+TracedKernel::TracedKernel(const std::shared_ptr<Source>& source, passes::Pipeline pipeline)
+    : TracedKernel(source, pipeline(source->trace.function)) {
+  padding_.emplace(function_);
+  if (const auto& masked = padding_->masked()) masked_.reset(new TracedKernel(source, *masked));
+}
+
+TracedKernel::TracedKernel(const ir::Function& signature, KernelBody body, passes::Pipeline pipeline)
+    : TracedKernel(std::make_shared<Source>(signature, body), pipeline) {}
+
+TracedKernel::Choice TracedKernel::variant_for(const passes::LaunchSizes& sizes) const {
+  const auto [is_needed, scalars] = padding_.value().need_of(sizes);
+  return {is_needed ? masked_.get() : this, scalars | checked_scalars_};
+}
+
+void TracedKernel::retrace() const {
+  const DefaultFloatEnvironment arithmetic;  // as the first trace had
+  trace::retrace(source_->signature, source_->body, source_->trace.transcript);
+}
+
+const TracedKernel& KernelState::traced(std::span<const Argument> arguments, std::span<const ir::Bits> numbers) {
+  std::string key;
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    if (signature_.parameters[index].kind == ParameterKind::constant) append_bytes(key, numbers[index]);
+    for (const i64 extent : arguments[index].piece) append_bytes(key, extent);
+  }
+  return *traces_.get(key, [&] {
+    ir::Function signature = signature_;
+    for (std::size_t index = 0; index < arguments.size(); ++index) {
+      ir::Parameter& parameter = signature.parameters[index];
+      parameter.piece = arguments[index].piece;
+      if (parameter.kind == ParameterKind::constant) parameter.bits = numbers[index];
+    }
+    return std::make_unique<const TracedKernel>(signature, body_, pipeline_);
+  });
+}
+
+}  // namespace tegula::detail

@@ -14,33 +14,34 @@ using tg::bf16;
 using tg::detail::text;
 namespace products = tg::kernels::detail::products;
 
-constexpr i64 batch = 4;
-constexpr i64 heads = 32;
+constexpr i64 batch_size = 4;
+constexpr i64 query_heads = 32;
 
 struct Case {
   i64 size, length;
   bool causal = false;
-  i64 kv_heads = heads;
+  i64 kv_heads = query_heads;
   float spread = 1;  // of q
   bool force_mma_sync = false;
   bool has_mask_function = false;  // which masks nothing, so that the peer does the same work
 
   std::string name() const {
     return text("size {}, length {}{}{}{}{}{}", size, length, causal ? ", causal" : "",
-                kv_heads != heads ? text(", {} KV heads", kv_heads) : "", spread != 1 ? text(", q x {}", spread) : "",
-                force_mma_sync ? ", mma.sync" : "", has_mask_function ? ", user's mask" : "");
+                kv_heads != query_heads ? text(", {} KV heads", kv_heads) : "",
+                spread != 1 ? text(", q x {}", spread) : "", force_mma_sync ? ", mma.sync" : "",
+                has_mask_function ? ", user's mask" : "");
   }
   /// A causal case counts half the square.
   double teraflop() const {
-    return (causal ? 2e-12 : 4e-12) * static_cast<double>(batch * heads * length * length * size);
+    return (causal ? 2e-12 : 4e-12) * static_cast<double>(batch_size * query_heads * length * length * size);
   }
 };
 
 struct Tensors {
   Tensors(const Gpu& gpu, const Case& test)
-      : q(normal_tensor<bf16>(gpu, {batch, heads, test.length, test.size}, 6, test.spread)),
-        k(normal_tensor<bf16>(gpu, {batch, test.kv_heads, test.length, test.size}, 7)),
-        v(normal_tensor<bf16>(gpu, {batch, test.kv_heads, test.length, test.size}, 8)),
+      : q(normal_tensor<bf16>(gpu, {batch_size, query_heads, test.length, test.size}, 6, test.spread)),
+        k(normal_tensor<bf16>(gpu, {batch_size, test.kv_heads, test.length, test.size}, 7)),
+        v(normal_tensor<bf16>(gpu, {batch_size, test.kv_heads, test.length, test.size}, 8)),
         out(tg::Tensor<bf16>::zeros(gpu.device(), q.shape())) {
     gpu.poison(address_of(out), out.size() * i64{sizeof(bf16)});
   }
@@ -52,9 +53,9 @@ struct Tensors {
 void check_result(const Gpu& gpu, const Case& test, const Tensors& tensors) {
   check_elements(gpu, test.name(), tensors.out, tensors.out, 0);
   const i64 size = test.size;
-  for (i64 sample = 0; sample < batch; ++sample) {
+  for (i64 sample = 0; sample < batch_size; ++sample) {
     const auto head_of = [&](const tg::Tensor<bf16>& tensor) {
-      const i64 head = sample * (heads - 1) / (batch - 1) / (heads / tensor.extent(1));
+      const i64 head = sample * (query_heads - 1) / (batch_size - 1) / (query_heads / tensor.extent(1));
       return tensor.slice(0, sample, sample + 1).slice(1, head, head + 1).to_vector();
     };
     const auto q = head_of(tensors.q), k = head_of(tensors.k), v = head_of(tensors.v), out = head_of(tensors.out);
@@ -99,8 +100,8 @@ Row time_attention(const Gpu& gpu, const PythonPeer& python, const Case& test, c
                    int bursts = usual_bursts) {
   const Work ours = checked_attention(gpu, test);
   const nlohmann::json request{
-      {"peer", peer},          {"batch", batch},    {"heads", heads},        {"kv_heads", test.kv_heads},
-      {"length", test.length}, {"size", test.size}, {"causal", test.causal}, {"spread", test.spread}};
+      {"peer", peer},          {"batch", batch_size}, {"heads", query_heads},  {"kv_heads", test.kv_heads},
+      {"length", test.length}, {"size", test.size},   {"causal", test.causal}, {"spread", test.spread}};
   return row_of(test.name(), peer, "TFLOP/s", python.compare(ours, request, bursts), test.teraflop(), test.teraflop());
 }
 
@@ -170,7 +171,7 @@ Row time_attention_against_twin(const Gpu& gpu) {
   const Case test{128, 2048};
   Tensors tensors(gpu, test);
   auto& [q, k, v, out] = tensors;
-  auto redo = tg::Tensor<bool>::zeros(gpu.device(), {batch, heads, test.length, 1});
+  auto redo = tg::Tensor<bool>::zeros(gpu.device(), {batch_size, query_heads, test.length, 1});
   const tg::Launch launch =
       products::attention_launch<bf16, products::Unchanged<float>>(products::TypeList<>(), out, redo, q, k, v, {});
   gpu.work(launch)();

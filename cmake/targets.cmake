@@ -38,12 +38,18 @@ function(tegula_use_internals target)
   tegula_unite_folders(${target})
 endfunction()
 
+# For a target that includes dlpack_v1.hpp.
+function(tegula_use_dlpack target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/compat)
+  target_include_directories(${target} SYSTEM PRIVATE ${TEGULA_DLPACK_INCLUDE_DIR})
+endfunction()
+
 # Finds a library's headers, or else fetches them. None of its own build is run.
 function(tegula_find_headers variable header repository commit folder)
   find_path(${variable} ${header})
   if(NOT ${variable})
     message(STATUS "Fetching ${repository}, since ${header} was not found. To build offline, install it first: "
-                   "apt-get install libfmt-dev libxxhash-dev")
+                   "apt-get install libfmt-dev libxxhash-dev libdlpack-dev")
     include(FetchContent)
     string(MAKE_C_IDENTIFIER tegula_${header} name)
     FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${commit} SOURCE_SUBDIR no-build)
@@ -52,8 +58,10 @@ function(tegula_find_headers variable header repository commit folder)
   endif()
 endfunction()
 
-# Both are compiled into the library from their headers, so that its users need neither. These are 9.1.0 and 0.8.1.
+# These are header-only here, so the library's users need none of them. The commits are 9.1.0, 0.8.1 and 1.1.
 tegula_find_headers(TEGULA_FMT_INCLUDE_DIR fmt/format.h https://github.com/fmtlib/fmt.git
                     a33701196adfad74917046096bf5a2aa0ab0bb50 include)
 tegula_find_headers(TEGULA_XXHASH_INCLUDE_DIR xxhash.h https://github.com/Cyan4973/xxHash.git
                     35b0373c697b5f160d3db26b1cbb45a0d5ba788c .)
+tegula_find_headers(TEGULA_DLPACK_INCLUDE_DIR dlpack/dlpack.h https://github.com/dmlc/dlpack.git
+                    3ea601bb413074c49a77c4ce3218bc08f8c4703c include)

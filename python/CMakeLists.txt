@@ -3,6 +3,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
 tegula_add_python_module(_native ${sources})
 target_compile_definitions(_native PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
 set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+tegula_use_dlpack(_native)
 tegula_unite_folders(_native)
 tegula_set_warnings(_native)
 

@@ -56,4 +56,5 @@ if(PROJECT_IS_TOP_LEVEL AND (TEGULA_BUILD_TESTS OR TEGULA_BUILD_TOOLS OR TEGULA_
 endif()
 set_target_properties(tegula PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION})
 tegula_use_internals(tegula)
+tegula_use_dlpack(tegula)
 tegula_set_warnings(tegula)

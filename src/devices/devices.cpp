@@ -9,6 +9,7 @@
 #include "backends/cpu/cpu_backend.hpp"
 #include "backends/driver/cuda_backend.hpp"
 #include "backends/tileir/assembler.hpp"
+#include "dlpack_v1.hpp"
 #include "runtime/device/host_backend.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
@@ -92,12 +93,12 @@ Device Device::best() {
   return cpu();
 }
 
-Device interop::device_for(dlpack::Place place) {
+Device interop::device_for(int device_type, int device_id) {
+  const DLPackDevice place{device_type, device_id};
   const auto chosen = environment("TEGULA_DEVICE");
   const std::string kind = chosen ? chosen->substr(0, chosen->find(':')) : "";
   if (chosen && kind != "cuda" && kind != "tileir") Device::best();  // refuses a wrong name
-  if (place.type == dlpack::cpu || place.type == dlpack::cuda_host)
-    return kind == "check" ? Device::check() : Device::cpu();
+  if (place.is_host()) return kind == "check" ? Device::check() : Device::cpu();
   if (!place.is_gpu()) fail("its device has DLPack's type {}, but Tegula takes only the CPU's and CUDA's", place.type);
   const bool is_tile_ir =
       kind == "tileir" || (kind != "cuda" && prefers_tile_ir(cuda::CudaBackend::get(place.id).gpu()));

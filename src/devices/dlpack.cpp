@@ -5,6 +5,7 @@
 
 #include "backends/driver/cuda_backend.hpp"
 #include "backends/driver/cuda_queue.hpp"
+#include "dlpack_v1.hpp"
 #include "passes/intervals.hpp"
 #include "runtime/device/buffer.hpp"
 #include "runtime/device/host_backend.hpp"
@@ -18,28 +19,29 @@
 namespace tegula::detail {
 namespace {
 
-using namespace dlpack;
-
+/// The codes that are given as numbers are newer than Debian 12's header.
 constexpr std::array<std::pair<DType, std::uint8_t>, 16> type_codes{{
-    {DType::i8, 0},
-    {DType::i16, 0},
-    {DType::i32, 0},
-    {DType::i64, 0},
-    {DType::u8, 1},
-    {DType::u16, 1},
-    {DType::u32, 1},
-    {DType::u64, 1},
-    {DType::f16, 2},
-    {DType::f32, 2},
-    {DType::f64, 2},
-    {DType::bf16, 4},
-    {DType::boolean, 6},
-    {DType::e4m3, 10},
-    {DType::e5m2, 12},
-    {DType::e8m0, 14},
+    {DType::i8, kDLInt},
+    {DType::i16, kDLInt},
+    {DType::i32, kDLInt},
+    {DType::i64, kDLInt},
+    {DType::u8, kDLUInt},
+    {DType::u16, kDLUInt},
+    {DType::u32, kDLUInt},
+    {DType::u64, kDLUInt},
+    {DType::f16, kDLFloat},
+    {DType::f32, kDLFloat},
+    {DType::f64, kDLFloat},
+    {DType::bf16, kDLBfloat},
+    {DType::boolean, 6},  // kDLBool
+    {DType::e4m3, 10},    // kDLFloat8_e4m3fn
+    {DType::e5m2, 12},    // kDLFloat8_e5m2
+    {DType::e8m0, 14},    // kDLFloat8_e8m0fnu
 }};
 
-DataType type_of(DType dtype) {
+bool is_same_type(DLDataType a, DLDataType b) { return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes; }
+
+DLDataType type_of(DType dtype) {
   for (const auto& [known, code] : type_codes) {
     if (known == dtype) return {code, static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
   }
@@ -70,8 +72,8 @@ struct Loan {
   bool writes;
   OptionalStream stream;
 
-  static void end(typename Managed::Handle* handle) {
-    std::unique_ptr<Loan> loan(static_cast<Loan*>(reinterpret_cast<Managed*>(handle)->context));
+  static void end(Managed* handle) {
+    std::unique_ptr<Loan> loan(static_cast<Loan*>(handle->manager_ctx));
     if (!loan->stream) return;
     if (!can_run_here()) {
       static_cast<void>(loan.release());
@@ -95,31 +97,29 @@ struct Loan {
 
 template <class Managed>
 Managed* lend(const TensorData& tensor, bool writes, const OptionalStream& stream) {
-  const DataType type = type_of(tensor.dtype);
-  Place place{dlpack::cpu, 0};
-  if (tensor.device().is_gpu())
-    place = {cuda_device, cuda::cuda_backend_of(tensor.device(), "to_dlpack").gpu().ordinal};
+  const DLDataType type = type_of(tensor.dtype);
+  DLDevice place{kDLCPU, 0};
+  if (tensor.device().is_gpu()) place = {kDLCUDA, cuda::cuda_backend_of(tensor.device(), "to_dlpack").gpu().ordinal};
   if (stream) {
     meet_on(*stream, tensor, writes);
   } else {
     meeting(tensor, writes, tensor.device()).sync();
   }
   auto* loan = new Loan<Managed>{{}, tensor, writes, stream};
-  loan->managed.tensor = {address_of(tensor),
-                          place,
-                          tensor.shape.rank(),
-                          type,
-                          const_cast<i64*>(loan->tensor.shape.begin()),
-                          const_cast<i64*>(loan->tensor.strides.begin()),
-                          0};
-  loan->managed.context = loan;
+  loan->managed.dl_tensor = {address_of(tensor),
+                             place,
+                             tensor.shape.rank(),
+                             type,
+                             const_cast<i64*>(loan->tensor.shape.begin()),
+                             const_cast<i64*>(loan->tensor.strides.begin()),
+                             0};
+  loan->managed.manager_ctx = loan;
   loan->managed.deleter = &Loan<Managed>::end;
   return &loan->managed;
 }
 
-Device device_of(Place place, const OptionalStream& stream) {
-  if (place.type == dlpack::cpu || place.type == cuda_host)
-    return stream && !stream->device().is_gpu() ? stream->device() : cpu_backend().device();
+Device device_of(DLPackDevice place, const OptionalStream& stream) {
+  if (place.is_host()) return stream && !stream->device().is_gpu() ? stream->device() : cpu_backend().device();
   if (!place.is_gpu()) {
     fail("from_dlpack: the tensor's device has type {}, but Tegula takes only the CPU's and CUDA's memory", place.type);
   }
@@ -142,25 +142,25 @@ void require_allocated(Device device, std::byte* first, std::size_t bytes) {
   }
 }
 
-DType dtype_in(DataType type) {
-  constexpr DataType packed_fp4{17, 4, 2};
-  if (type == packed_fp4) return DType::u8;
+DType dtype_in(DLDataType type) {
+  constexpr DLDataType packed_fp4{17, 4, 2};  // kDLFloat4_e2m1fn
+  if (is_same_type(type, packed_fp4)) return DType::u8;
   for (const auto& [dtype, code] : type_codes) {
-    if (type == DataType{code, static_cast<std::uint8_t>(8 * size_of(dtype)), 1}) return dtype;
+    if (is_same_type(type, {code, static_cast<std::uint8_t>(8 * size_of(dtype)), 1})) return dtype;
   }
-  fail("from_dlpack: the tensor's type (code {}, {} bits, {} queues) is none that Tegula has", type.code, type.bits,
+  fail("from_dlpack: the tensor's type (code {}, {} bits, {} lanes) is none that Tegula has", type.code, type.bits,
        type.lanes);
 }
 
-TensorData view_as(DType dtype, const Description& given, Device device) {
-  if (given.rank < 0 || given.rank > max_rank || (given.rank > 0 && given.shape == nullptr)) {
-    fail("from_dlpack: the tensor has rank {}, or no shape; the limit is {}", given.rank, max_rank);
+TensorData view_as(DType dtype, const DLTensor& given, Device device) {
+  if (given.ndim < 0 || given.ndim > max_rank || (given.ndim > 0 && given.shape == nullptr)) {
+    fail("from_dlpack: the tensor has rank {}, or no shape; the limit is {}", given.ndim, max_rank);
   }
-  const Shape shape(std::span(given.shape, given.rank));
+  const Shape shape(std::span(given.shape, given.ndim));
   const i64 count = checked_size("from_dlpack", shape, dtype);
   Shape strides = row_major_strides(shape);
   i128 span = count > 0 ? 1 : 0;
-  for (int axis = 0; axis < given.rank && count > 0; ++axis) {
+  for (int axis = 0; axis < given.ndim && count > 0; ++axis) {
     if (given.strides != nullptr && shape[axis] > 1) strides[axis] = given.strides[axis];
     if (strides[axis] < 0)
       fail("from_dlpack: axis {} has a stride of {}; make the tensor contiguous first", axis, strides[axis]);
@@ -171,7 +171,7 @@ TensorData view_as(DType dtype, const Description& given, Device device) {
   auto* const first = given.data != nullptr ? static_cast<std::byte*>(given.data) + given.byte_offset : nullptr;
   TensorData tensor = TensorData::borrow(device, dtype, first, static_cast<std::size_t>(span), nullptr);
   if (device.is_gpu()) require_allocated(device, first, tensor.buffer->bytes());
-  if (given.place.type == cuda_host) tensor.buffer->note_pinned();
+  if (DLPackDevice::of(given).type == kDLCUDAHost) tensor.buffer->note_pinned();
   tensor.shape = shape;
   tensor.strides = strides;
   return tensor;
@@ -179,25 +179,25 @@ TensorData view_as(DType dtype, const Description& given, Device device) {
 
 template <class Managed>
 TensorData take(Managed* managed, DType dtype, const OptionalStream& stream) {
-  const Description& given = managed->tensor;
-  if (given.type != type_of(dtype)) {
-    fail("from_dlpack: the tensor's type (code {}, {} bits, {} queues) is not {}", given.type.code, given.type.bits,
-         given.type.lanes, dtype);
+  const DLTensor& given = managed->dl_tensor;
+  if (!is_same_type(given.dtype, type_of(dtype))) {
+    fail("from_dlpack: the tensor's type (code {}, {} bits, {} lanes) is not {}", given.dtype.code, given.dtype.bits,
+         given.dtype.lanes, dtype);
   }
-  TensorData tensor = view_as(dtype, given, device_of(given.place, stream));
+  TensorData tensor = view_as(dtype, given, device_of(DLPackDevice::of(given), stream));
   // Even for a read-only view, the producer may still be writing.
   if (stream) meet_on(*stream, tensor, true);
   // The deleter is armed last, since the caller keeps the tensor if anything throws.
   tensor.buffer->set_owner(std::shared_ptr<Managed>(managed, [](Managed* last) {
-    if (last->deleter != nullptr) last->deleter(reinterpret_cast<typename Managed::Handle*>(last));
+    if (last->deleter != nullptr) last->deleter(last);
   }));
   return tensor;
 }
 
 }  // namespace
 
-TensorData interop::view_of(const Description& description, Device device) {
-  return view_as(dtype_in(description.type), description, device);
+TensorData interop::view_of(const DLManagedTensor& array, Device device) {
+  return view_as(dtype_in(array.dl_tensor.dtype), array.dl_tensor, device);
 }
 
 void interop::keep_alive(const TensorData& view, std::shared_ptr<const void> owner) {
@@ -205,29 +205,28 @@ void interop::keep_alive(const TensorData& view, std::shared_ptr<const void> own
 }
 
 DLManagedTensorVersioned* export_versioned(const TensorData& tensor, bool is_read_only, const OptionalStream& stream) {
-  Versioned* managed = lend<Versioned>(tensor, !is_read_only, stream);
-  managed->major = 1;
-  managed->minor = 1;
-  managed->flags = is_read_only ? read_only : 0;
-  return reinterpret_cast<DLManagedTensorVersioned*>(managed);
+  auto* managed = lend<DLManagedTensorVersioned>(tensor, !is_read_only, stream);
+  managed->version = {1, 1};
+  managed->flags = is_read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+  return managed;
 }
 
 DLManagedTensor* export_legacy(const TensorData& tensor, const OptionalStream& stream) {
-  return reinterpret_cast<DLManagedTensor*>(lend<Legacy>(tensor, true, stream));
+  return lend<DLManagedTensor>(tensor, true, stream);
 }
 
-TensorData import_tensor(DLManagedTensorVersioned* given, DType dtype, bool writes, const OptionalStream& stream) {
-  auto* managed = reinterpret_cast<Versioned*>(given);
+TensorData import_tensor(DLManagedTensorVersioned* managed, DType dtype, bool writes, const OptionalStream& stream) {
   if (managed == nullptr) fail("from_dlpack: the pointer is null");
-  if (managed->major != 1)
-    fail("from_dlpack: the tensor is of DLPack {}.{}, but Tegula reads version 1", managed->major, managed->minor);
-  if (writes && (managed->flags & read_only) != 0) fail("from_dlpack: the tensor is read-only; ask for const elements");
+  const auto [major, minor] = managed->version;
+  if (major != 1) fail("from_dlpack: the tensor is of DLPack {}.{}, but Tegula reads version 1", major, minor);
+  if (writes && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
+    fail("from_dlpack: the tensor is read-only; ask for const elements");
   return take(managed, dtype, stream);
 }
 
-TensorData import_tensor(DLManagedTensor* given, DType dtype, bool, const OptionalStream& stream) {
-  if (given == nullptr) fail("from_dlpack: the pointer is null");
-  return take(reinterpret_cast<Legacy*>(given), dtype, stream);
+TensorData import_tensor(DLManagedTensor* managed, DType dtype, bool, const OptionalStream& stream) {
+  if (managed == nullptr) fail("from_dlpack: the pointer is null");
+  return take(managed, dtype, stream);
 }
 
 }  // namespace tegula::detail

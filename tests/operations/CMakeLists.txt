@@ -6,6 +6,7 @@ target_include_directories(tegula-operation-tests PRIVATE ..)
 target_link_libraries(tegula-operation-tests PRIVATE tegula::tegula GTest::gmock_main ${CMAKE_DL_LIBS})
 target_compile_options(tegula-operation-tests PRIVATE -O0)
 tegula_use_internals(tegula-operation-tests)
+tegula_use_dlpack(tegula-operation-tests)
 tegula_set_warnings(tegula-operation-tests)
 add_dependencies(tegula-operation-tests fake-cuda fake-nvrtc fake-nvtx)
 

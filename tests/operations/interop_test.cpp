@@ -1,17 +1,11 @@
 // DLPack, borrowed streams and contexts, and hand-written kernels.
-#include <tegula/detail/dlpack_abi.hpp>
-
 #include "backends/cuda/nvrtc.hpp"
+#include "dlpack_v1.hpp"
 #include "operations/fixture.hpp"
-
-#if __has_include(<dlpack/dlpack.h>)
-#include <dlpack/dlpack.h>
-#endif
 
 namespace tests {
 namespace {
 
-namespace abi = tg::detail::dlpack;
 using testing::ElementsAre;
 using tg::unsafe::ForeignKernel;
 using tg::unsafe::reads;
@@ -23,18 +17,16 @@ struct Lender {
   std::array<i64, 2> shape{2, 3};
   std::array<i64, 2> strides{1, 2};
   int deletions = 0;
-  abi::Versioned managed{1,
-                         0,
-                         this,
-                         [](DLManagedTensorVersioned* self) {
-                           ++static_cast<Lender*>(reinterpret_cast<abi::Versioned*>(self)->context)->deletions;
-                         },
-                         0,
-                         {elements.data(), {abi::cpu, 0}, 2, {1, 32, 1}, shape.data(), strides.data(), 4}};
+  DLManagedTensorVersioned managed{
+      {1, 0},
+      this,
+      [](DLManagedTensorVersioned* self) { ++static_cast<Lender*>(self->manager_ctx)->deletions; },
+      0,
+      {elements.data(), {kDLCPU, 0}, 2, {kDLUInt, 32, 1}, shape.data(), strides.data(), 4}};
 
   template <class T = u32>
   tg::TensorView<T> lend() {
-    return tg::from_dlpack<T>(reinterpret_cast<DLManagedTensorVersioned*>(&managed));
+    return tg::from_dlpack<T>(&managed);
   }
 };
 
@@ -46,7 +38,7 @@ TEST(DLPack, AnImportSharesMemoryAndIsDeletedOnceAfterItsLastUse) {
     work.sync();
   }
   EXPECT_EQ(lender.deletions, 1);
-  lender.managed.tensor.strides = nullptr;
+  lender.managed.dl_tensor.strides = nullptr;
   EXPECT_THAT(lender.lend().to_vector(), ElementsAre(1, 9, 3, 9, 5, 9));
 }
 
@@ -59,19 +51,19 @@ TEST(DLPack, ARefusedImportStaysTheCallers) {
     return message;
   };
   using testing::HasSubstr;
-  EXPECT_THAT(refusal([](Lender& l) { l.managed.major = 2; }), HasSubstr("DLPack 2.0"));
-  EXPECT_THAT(refusal([](Lender& l) { l.managed.flags = abi::read_only; }), HasSubstr("read-only"));
-  EXPECT_THAT(refusal([](Lender& l) { l.managed.tensor.type.code = 2; }), HasSubstr("is not u32"));
-  EXPECT_THAT(refusal([](Lender& l) { l.managed.tensor.rank = 7; }), HasSubstr("rank 7"));
-  EXPECT_THAT(refusal([](Lender& l) { l.managed.tensor.place.type = 10; }), HasSubstr("type 10"));
-  EXPECT_THAT(refusal([](Lender& l) { l.managed.tensor.byte_offset = 1; }), HasSubstr("not aligned"));
+  EXPECT_THAT(refusal([](Lender& l) { l.managed.version.major = 2; }), HasSubstr("DLPack 2.0"));
+  EXPECT_THAT(refusal([](Lender& l) { l.managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY; }), HasSubstr("read-only"));
+  EXPECT_THAT(refusal([](Lender& l) { l.managed.dl_tensor.dtype.code = kDLFloat; }),
+              HasSubstr("(code 2, 32 bits, 1 lanes) is not u32"));
+  EXPECT_THAT(refusal([](Lender& l) { l.managed.dl_tensor.ndim = 7; }), HasSubstr("rank 7"));
+  EXPECT_THAT(refusal([](Lender& l) { l.managed.dl_tensor.device.device_type = kDLROCM; }), HasSubstr("type 10"));
+  EXPECT_THAT(refusal([](Lender& l) { l.managed.dl_tensor.byte_offset = 1; }), HasSubstr("not aligned"));
   EXPECT_THAT(refusal([](Lender& l) { l.strides[0] = -1; }), HasSubstr("a stride of -1"));
   EXPECT_THAT(refusal([](Lender& l) { l.strides[1] = INT64_MAX; }), HasSubstr("2^56"));
   EXPECT_THAT(refusal([](Lender& l) { l.shape[0] = -2; }), HasSubstr("not a count"));
 }
 
-TEST(DLPack, AnExportReadsRightThroughItsOwnHeader) {
-#if __has_include(<dlpack/dlpack.h>)
+TEST(DLPack, AnExportDescribesItsView) {
   auto x = tg::Tensor<tg::bf16>::zeros(tg::Device::check(), {2, 3});
   DLManagedTensor* managed = tg::to_legacy_dlpack(x.permute({1, 0}));
   const DLTensor& tensor = managed->dl_tensor;
@@ -80,11 +72,6 @@ TEST(DLPack, AnExportReadsRightThroughItsOwnHeader) {
   EXPECT_THAT((std::array{i64{tensor.ndim}, tensor.shape[0], tensor.shape[1], tensor.strides[0], tensor.strides[1]}),
               ElementsAre(2, 3, 2, 1, 3));
   managed->deleter(managed);
-  EXPECT_TRUE(abi::cuda_device == int{kDLCUDA} && abi::cuda_host == int{kDLCUDAHost} &&
-              abi::cuda_managed == int{kDLCUDAManaged});
-#else
-  GTEST_SKIP() << "no dlpack.h";
-#endif
 }
 
 SUITE_ON_EVERY_DEVICE(Interop);
@@ -156,10 +143,9 @@ DEVICE_TEST(Borrowing, AContextIsADeviceOfItsOwn) {
 
 DEVICE_TEST(Borrowing, ADLPackTensorMustLieWithinItsAllocation) {
   DLManagedTensorVersioned* lent = tg::to_dlpack(filled(0));
-  auto* managed = reinterpret_cast<abi::Versioned*>(lent);
-  managed->tensor.shape[0] = i64{1} << 40;
+  lent->dl_tensor.shape[0] = i64{1} << 40;
   EXPECT_ERROR(tg::from_dlpack<u32>(lent), "past the memory that cuda:0 has there");
-  managed->deleter(lent);
+  lent->deleter(lent);
 }
 
 constexpr const char* add_source = R"(

@@ -3,17 +3,18 @@
 
 #include <optional>
 #include <span>
-#include <tegula/detail/dlpack_abi.hpp>
 #include <tegula/detail/node.hpp>
 #include <tegula/detail/tensor_data.hpp>
 #include <tegula/stream.hpp>
 
+struct DLManagedTensor;
+
 namespace tegula::detail::interop {
 
-/// The device for arrays in that place. TEGULA_DEVICE chooses between `cpu` and `check`, and `cuda` and `tileir`.
-Device device_for(dlpack::Place place);
-/// A view of the described array, which does not keep it alive.
-TensorData view_of(const dlpack::Description& description, Device device);
+/// The device for a DLDevice. TEGULA_DEVICE chooses between `cpu` and `check`, and between `cuda` and `tileir`.
+Device device_for(int device_type, int device_id);
+/// A view of `array.dl_tensor` that does not keep it alive. It takes the wrapper since DLTensor has no tag to declare.
+TensorData view_of(const DLManagedTensor& array, Device device);
 /// Has a view from `view_of` hold `owner` until its last use has ended.
 void keep_alive(const TensorData& view, std::shared_ptr<const void> owner);
 

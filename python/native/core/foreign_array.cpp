@@ -8,12 +8,13 @@
 
 namespace tegula::detail::python {
 
-/// DLPack's table of C functions, which spares a call the microseconds of `__dlpack__`. They give 0, or raise.
+/// DLPackExchangeAPI of version 1.3, which distributions' headers lack. It spares a call the microseconds of
+/// `__dlpack__`. Each function returns 0, or raises.
 struct ExchangeApi {
   std::uint32_t major, minor;
   const void* older;
   void (*unused[3])();
-  int (*describe)(void* object, dlpack::Description*);
+  int (*describe)(void* object, DLTensor*);
   int (*current_stream)(std::int32_t type, std::int32_t id, void** stream);
 };
 
@@ -90,11 +91,11 @@ void note_gpu(Device device) {
   if (device.is_gpu() && std::ranges::count(used_gpus(), device) == 0) used_gpus().push_back(device);
 }
 
-Device device_at(dlpack::Place place) {
+Device device_at(DLPackDevice place) {
   static auto* const devices = new std::map<std::pair<std::int32_t, std::int32_t>, Device>;
   const std::pair key(place.type, place.id);
   if (const auto found = devices->find(key); found != devices->end()) return found->second;
-  const Device device = interop::device_for(place);
+  const Device device = interop::device_for(place.type, place.id);
   note_gpu(device);
   return devices->emplace(key, device).first->second;
 }
@@ -103,12 +104,16 @@ ForeignArray::ForeignArray(nb::handle object) : object_(object), kind_(&kind_of(
   if (library() == Library::torch) refuse_lazy_tensor();
   if (kind_->exchange == nullptr) {
     const nb::object place = object.attr("__dlpack_device__")();
-    description_.place = {nb::cast<std::int32_t>(nb::int_(place[0])), nb::cast<std::int32_t>(nb::int_(place[1]))};
+    place_ = {nb::cast<std::int32_t>(nb::int_(place[0])), nb::cast<std::int32_t>(nb::int_(place[1]))};
     return;
   }
-  dlpack::Description description{};
-  if (kind_->exchange->describe(object.ptr(), &description) != 0) throw nb::python_error();
-  description_.place = description.place;
+  place_ = DLPackDevice::of(describe());
+}
+
+DLTensor ForeignArray::describe() const {
+  DLTensor tensor{};
+  if (kind_->exchange->describe(object_.ptr(), &tensor) != 0) throw nb::python_error();
+  return tensor;
 }
 
 void ForeignArray::refuse_lazy_tensor() const {
@@ -138,41 +143,45 @@ void* ForeignArray::current_stream() const {
 }
 
 /// The capsule is never marked as used, so it calls the producer's deleter itself, under Python's lock.
-void ForeignArray::open_capsule(nb::handle stream) {
+DLTensor ForeignArray::open_capsule(nb::handle stream) {
   capsule_ = library_helper("export")(object_, kind_->library_name, stream);
   const auto contents = [&](const char* title) {
     return PyCapsule_IsValid(capsule_.ptr(), title) != 0 ? PyCapsule_GetPointer(capsule_.ptr(), title) : nullptr;
   };
-  const dlpack::Place promised = place();
-  if (const auto* managed = static_cast<const dlpack::Versioned*>(contents("dltensor_versioned"))) {
-    if (managed->major != 1) throw Error("is of DLPack " + std::to_string(managed->major) + ", but Tegula reads 1");
-    description_ = managed->tensor;
-    is_read_only_ = (managed->flags & (dlpack::read_only | dlpack::is_copy)) != 0;
-  } else if (const auto* legacy = static_cast<const dlpack::Legacy*>(contents("dltensor"))) {
-    description_ = legacy->tensor;
+  DLTensor tensor{};
+  if (const auto* managed = static_cast<const DLManagedTensorVersioned*>(contents("dltensor_versioned"))) {
+    if (managed->version.major != 1)
+      throw Error("is of DLPack " + std::to_string(managed->version.major) + ", but Tegula reads 1");
+    tensor = managed->dl_tensor;
+    is_read_only_ = (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
+  } else if (const auto* legacy = static_cast<const DLManagedTensor*>(contents("dltensor"))) {
+    tensor = legacy->dl_tensor;
     // It cannot say, and only the known libraries never export a read-only array so.
     is_read_only_ = library() == Library::other;
   } else {
     throw WrongType("gave no unused DLPack capsule");
   }
   is_read_only_ = is_read_only_ || library() == Library::jax;
-  if (device_at(place()) != device_at(promised)) throw Error("is not on the device that its __dlpack_device__ names");
+  if (device_at(DLPackDevice::of(tensor)) != device_at(place_))
+    throw Error("is not on the device that its __dlpack_device__ names");
+  return tensor;
 }
 
 TensorData ForeignArray::view(Device device, std::optional<void*> stream) {
   constexpr std::intptr_t no_wait = -1, legacy_default = 1, per_thread_default = 2;
+  DLManagedTensor array{};
   if (kind_->exchange != nullptr && !stream) {
     // The description points into the tensor, so it is read again now: Python may have run since.
-    if (kind_->exchange->describe(object_.ptr(), &description_) != 0) throw nb::python_error();
+    array.dl_tensor = describe();
   } else if (!place().is_gpu()) {
-    open_capsule(nb::none());
+    array.dl_tensor = open_capsule(nb::none());
   } else {
     // Work for the per-thread default stream goes to the legacy one, which every library can name.
     const std::intptr_t handle = stream ? reinterpret_cast<std::intptr_t>(*stream) : no_wait;
-    open_capsule(nb::int_(handle == 0 || handle == per_thread_default ? legacy_default : handle));
+    array.dl_tensor = open_capsule(nb::int_(handle == 0 || handle == per_thread_default ? legacy_default : handle));
   }
   try {
-    TensorData data = interop::view_of(description_, device);
+    TensorData data = interop::view_of(array, device);
     if (library() == Library::torch) require_storage(object_, data);
     return data;
   } catch (const Error& error) {

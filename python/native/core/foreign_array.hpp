@@ -1,6 +1,7 @@
 // Another library's array, during one call.
 #pragma once
 
+#include "dlpack_v1.hpp"
 #include "python_objects.hpp"
 
 namespace tegula::detail::python {
@@ -9,7 +10,7 @@ enum class Library : std::uint8_t { other, torch, cupy, numpy, jax };
 struct ArrayKind;
 
 /// `interop::device_for`, asked once for each place.
-Device device_at(dlpack::Place place);
+Device device_at(DLPackDevice place);
 /// Those that `device_at` has given, or `note_gpu` has been told of.
 const std::vector<Device>& gpus_in_use();
 void note_gpu(Device device);
@@ -22,7 +23,7 @@ class ForeignArray {
   explicit ForeignArray(nb::handle object);
 
   Library library() const;
-  dlpack::Place place() const { return description_.place; }
+  DLPackDevice place() const { return place_; }
   /// Whether it is on a GPU, and its library queues work, and reuses memory, in the order of a current stream.
   bool has_current_stream() const;
   void* current_stream() const;
@@ -38,11 +39,12 @@ class ForeignArray {
 
  private:
   void refuse_lazy_tensor() const;
-  void open_capsule(nb::handle stream);
+  DLTensor describe() const;
+  DLTensor open_capsule(nb::handle stream);
 
   nb::handle object_;
   const ArrayKind* kind_;
-  dlpack::Description description_{};
+  DLPackDevice place_{};
   nb::object capsule_;
   bool is_read_only_ = false;
 };

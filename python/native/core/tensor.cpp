@@ -60,7 +60,7 @@ TensorObject import_array(ArrayObject array) try {
 
 Pair place_of(const TensorObject& tensor) {
   const Device device = tensor.data.device();
-  return device.is_gpu() ? Pair(dlpack::cuda_device, ordinal_of(device)) : Pair(dlpack::cpu, 0);
+  return device.is_gpu() ? Pair(kDLCUDA, ordinal_of(device)) : Pair(kDLCPU, 0);
 }
 
 /// The stream that must wait for the tensor, given as DLPack does. With none, the caller must.
@@ -78,13 +78,13 @@ OptionalStream consumer_of(const TensorObject& tensor, std::optional<std::intptr
 }
 
 template <class Managed>
-nb::object capsule_of(typename Managed::Handle* handle) {
-  static constexpr const char* title = std::is_same_v<Managed, dlpack::Legacy> ? "dltensor" : "dltensor_versioned";
+nb::object capsule_of(Managed* handle) {
+  static constexpr const char* title = std::is_same_v<Managed, DLManagedTensor> ? "dltensor" : "dltensor_versioned";
   // A consumer renames the capsule when it takes over the tensor.
   return nb::steal(PyCapsule_New(handle, title, [](PyObject* capsule) {
     if (PyCapsule_IsValid(capsule, title) == 0) return;
-    void* unused = PyCapsule_GetPointer(capsule, title);
-    static_cast<Managed*>(unused)->deleter(static_cast<typename Managed::Handle*>(unused));
+    auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(capsule, title));
+    unused->deleter(unused);
   }));
 }
 
@@ -100,9 +100,9 @@ nb::object export_tensor(const TensorObject& tensor, std::optional<std::intptr_t
     const nb::gil_scoped_release release;
     return action();
   };
-  return is_versioned ? capsule_of<dlpack::Versioned>(
-                            unlocked([&] { return export_versioned(tensor.data, tensor.is_read_only, consumer); }))
-                      : capsule_of<dlpack::Legacy>(unlocked([&] { return export_legacy(tensor.data, consumer); }));
+  return is_versioned
+             ? capsule_of(unlocked([&] { return export_versioned(tensor.data, tensor.is_read_only, consumer); }))
+             : capsule_of(unlocked([&] { return export_legacy(tensor.data, consumer); }));
 }
 
 Extents tuple_of(const Shape& shape) {

@@ -1,5 +1,6 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_path(TEGULA_PSTREAMS_INCLUDE_DIR pstreams/pstream.h REQUIRED)
 
 # Run at every build, so that results name the commit that was built.
 add_custom_target(tegula-commit
@@ -28,6 +29,7 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize") # such a build is for tests, and times 
   target_compile_options(tegula-bench-parts PRIVATE -O0)
 endif()
 target_include_directories(tegula-bench-parts PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(tegula-bench-parts SYSTEM PUBLIC ${TEGULA_PSTREAMS_INCLUDE_DIR})
 target_link_libraries(tegula-bench-parts PUBLIC tegula::tegula nlohmann_json::nlohmann_json)
 
 file(GLOB suites CONFIGURE_DEPENDS suites/*_suite.cpp suites/*_cases.cpp)

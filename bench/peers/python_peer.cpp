@@ -1,10 +1,6 @@
 #include "bench/peers/python_peer.hpp"
 
-#include <spawn.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -17,36 +13,24 @@ using tg::detail::fail;
 
 PythonProcess::PythonProcess(const std::string& script_name, std::string argument, std::string needs)
     : needs_(std::move(needs)) {
-  std::string python = "python3";
-  std::string script = std::filesystem::read_symlink("/proc/self/exe").replace_filename(script_name);
-  std::array<char*, 4> arguments{python.data(), script.data(), argument.data(), nullptr};
-  // Unlike a pipe, a socket can be written without a signal when its reader has gone.
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    fail("cannot connect to a Python peer: {}", std::strerror(errno));
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) posix_spawn_file_actions_adddup2(&actions, ends[1], stream);
-  const int error = posix_spawnp(&process_, python.c_str(), &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-  socket_ = ends[0];
-  if (error == 0) return;
-  close(socket_);
-  fail("cannot start python3, which runs {} as a peer: {}", needs_, std::strerror(error));
+  const std::string script = std::filesystem::read_symlink("/proc/self/exe").replace_filename(script_name);
+  process_.open("python3", {"python3", script, std::move(argument)});
+  if (!process_.is_open())
+    fail("cannot start python3, which runs {} as a peer: {}", needs_, std::strerror(process_.rdbuf()->error()));
+  // A write to a peer that has stopped must fail, and not end this program.
+  std::signal(SIGPIPE, SIG_IGN);
 }
 
 PythonProcess::~PythonProcess() {
-  close(socket_);
-  waitpid(process_, nullptr, 0);
+  process_.close();
+  std::signal(SIGPIPE, SIG_DFL);
 }
 
 nlohmann::json PythonProcess::ask(const nlohmann::json& request) const {
-  const std::string question = request.dump() + '\n';
+  process_ << request.dump() << std::endl;
   std::string line;
-  bool is_open = send(socket_, question.data(), question.size(), MSG_NOSIGNAL) == std::ssize(question);
-  for (char letter = 0; is_open && letter != '\n'; line += letter) is_open = read(socket_, &letter, 1) == 1;
-  if (!is_open) fail("the Python peer has stopped; it needs {}, in the python3 on the PATH", needs_);
+  if (!std::getline(process_, line) || process_.eof())
+    fail("the Python peer has stopped; it needs {}, in the python3 on the PATH", needs_);
   nlohmann::json answer = nlohmann::json::parse(line);
   if (answer.contains("error")) fail("the Python peer failed: {}", answer["error"].get<std::string>());
   return answer;

@@ -1,7 +1,7 @@
 // Peers in Python processes of their own.
 #pragma once
 
-#include <sys/types.h>
+#include <pstreams/pstream.h>
 
 #include <nlohmann/json_fwd.hpp>
 
@@ -9,7 +9,8 @@
 
 namespace bench {
 
-/// A script beside this program, which answers each line of JSON with another.
+/// A script beside this program, which answers each line of JSON with another. Keep one alive at a time: a second
+/// would inherit the first one's pipes, and so keep its input from ending.
 class PythonProcess {
  public:
   /// `needs` names the packages that the script imports.
@@ -22,8 +23,7 @@ class PythonProcess {
 
  private:
   std::string needs_;
-  pid_t process_ = 0;
-  int socket_ = -1;
+  mutable redi::pstream process_;
 };
 
 inline constexpr int usual_bursts = 20, few_bursts = 12;

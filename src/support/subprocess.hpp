@@ -1,4 +1,8 @@
 // Runs another program, with no shell between.
+//
+// This calls posix_spawn itself. libuv, POCO and Boost.Process would each give the static library's users something
+// more to link, and Debian 12 lacks reproc. PStreams is only a header, but cannot set a child's environment, and its
+// fork would run the host program's atfork handlers and copy its page tables for every compilation.
 #pragma once
 
 #include <sys/types.h>

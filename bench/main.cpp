@@ -28,7 +28,7 @@ void safety_suite(const Gpu& gpu, const Add& add) {
   add(time_attention_against_twin(gpu));
 }
 
-/// Cases with no target.
+/// Further cases: odd shapes, dependent launch and block-scaled formats.
 void extra_suite(const Gpu& gpu, const Add& add) {
   add(time_softmax(gpu, 262144, 1000, 4));
   add(time_matmul(gpu, {4095, 4095, 4095, false, {128, 128, 64}}));  // rows that TMA cannot address

@@ -95,8 +95,8 @@ Row time_softmax(const Gpu& gpu, i64 rows, i64 columns, int tile_rows, Peer peer
   return time_bandwidth(gpu, name, peer, launch, unchecked::softmax(y.partition({tile_rows, columns}), x), 2, y, x);
 }
 
-Row time_matmul(const Gpu& gpu, const Product& product, Peer peer) {
-  const auto [rows, columns, depth, b_is_transposed, tile] = product;
+Row time_matmul(const Gpu& gpu, const MatmulShape& shape, Peer peer) {
+  const auto [rows, columns, depth, b_is_transposed, tile] = shape;
   const std::string name = text("matmul bf16 {}x{}x{}, B {}", rows, columns, depth, b_is_transposed ? "NxK" : "KxN");
   const Cublas cublas(gpu);
   const Tensor a = Tensor::from(gpu.device(), random_normal(rows * depth, 4), {rows, depth});

@@ -58,31 +58,31 @@ void Gpu::poison(std::byte* address, i64 bytes) const {
 Timings Gpu::compare(const Work& ours, const Work& theirs, int pairs) const {
   const auto check = [&](int result) { driver_.check(result, "time the GPU"); };
   const int warm_up = 2 * (pairs / 4 + 1);
-  const auto is_ours = [](int turn) { return (turn + 1) / 2 % 2 == 0; };
+  const auto is_ours = [](int run) { return (run + 1) / 2 % 2 == 0; };
   std::vector<std::array<Event, 2>> events(warm_up + 2 * pairs);
   for (auto& [start, end] : events) {
     check(driver_.event_create(&start, 0));
     check(driver_.event_create(&end, 0));
   }
-  for (int turn = 0; turn < count_of(events); ++turn) {
+  for (int run = 0; run < count_of(events); ++run) {
     poison(address_of(flush_), flush_bytes);
-    check(driver_.event_record(events[turn][0], handle_));
-    (is_ours(turn) ? ours : theirs)();
-    check(driver_.event_record(events[turn][1], handle_));
+    check(driver_.event_record(events[run][0], handle_));
+    (is_ours(run) ? ours : theirs)();
+    check(driver_.event_record(events[run][1], handle_));
   }
   check(driver_.stream_synchronize(handle_));
   Timings timings;
-  for (int turn = 0; turn < count_of(events); ++turn) {
+  for (int run = 0; run < count_of(events); ++run) {
     float milliseconds = 0;
-    check(driver_.event_milliseconds(&milliseconds, events[turn][0], events[turn][1]));
-    if (turn >= warm_up) (is_ours(turn) ? timings.ours : timings.theirs).push_back(milliseconds / 1e3);
-    for (Event event : events[turn]) check(driver_.event_destroy(event));
+    check(driver_.event_milliseconds(&milliseconds, events[run][0], events[run][1]));
+    if (run >= warm_up) (is_ours(run) ? timings.ours : timings.theirs).push_back(milliseconds / 1e3);
+    for (Event event : events[run]) check(driver_.event_destroy(event));
   }
   return timings;
 }
 
-std::vector<double> Gpu::time(const Work& work, int turns) const {
-  Timings halves = compare(work, work, turns / 2);
+std::vector<double> Gpu::time(const Work& work, int runs) const {
+  Timings halves = compare(work, work, runs / 2);
   halves.ours.insert(halves.ours.end(), halves.theirs.begin(), halves.theirs.end());
   return halves.ours;
 }

@@ -32,8 +32,8 @@ class Gpu {
   /// As text, for a peer's command line.
   std::string ordinal() const { return device_.name().substr(device_.name().find(':') + 1); }
   void* stream() const { return handle_; }
-  /// While it is on, as at first, all of Tegula's work goes to that stream, in order with the peers', and without
-  /// dependent launch, which they lack.
+  /// While this is on, all of Tegula's work goes to that stream, in order with the peers'. Dependent launch is then
+  /// off, since the peers lack it. It starts on.
   void share_stream(bool is_on) const;
 
   Work work(const tg::Launch& launch) const;
@@ -42,11 +42,11 @@ class Gpu {
   /// Fills memory with a byte that is NaN in every float type, so that an element left unwritten fails its check.
   void poison(std::byte* address, i64 bytes) const;
 
-  /// Runs the two in ABBA order, so that a drifting clock treats them alike, and evicts L2 before each turn. A quarter
-  /// as many turns again run first and are not counted.
+  /// Runs the two in ABBA order, so that clock drift affects them equally, and evicts L2 before each run. A quarter as
+  /// many runs come first, to warm up.
   Timings compare(const Work& ours, const Work& theirs, int pairs) const;
-  /// The seconds of an even number of turns of one side alone.
-  std::vector<double> time(const Work& work, int turns) const;
+  /// The seconds of each run of one side alone. `runs` must be even.
+  std::vector<double> time(const Work& work, int runs) const;
 
  private:
   using Event = tg::detail::cuda::EventHandle;

@@ -1,4 +1,4 @@
-// What the command line asks of a suite that goes on after a failure, and what has failed so far.
+// The options and the failures so far, for suites that continue after a failure.
 #pragma once
 
 #include <functional>

@@ -6,7 +6,7 @@
 
 namespace bench {
 
-/// Seconds, turn by turn. Entry `i` of each was measured next to entry `i` of the other.
+/// The seconds of each run. Entry `i` of each side was measured next to entry `i` of the other.
 struct Timings {
   std::vector<double> ours;
   std::vector<double> theirs;

@@ -1,7 +1,7 @@
 """PyTorch's causal attention on the CPU, as a peer of tegula-bench, which gives the number of threads.
 
-Each line of input is a JSON request, answered by one line. {"shape": [...]} prepares the case, and {"turns": n} times
-it after one turn that is not counted.
+Each line of input is a JSON request, answered by one line. {"shape": [...]} prepares the case, and {"turns": n} runs
+it n times, after one warm-up run.
 """
 
 import json

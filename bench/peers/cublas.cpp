@@ -26,7 +26,7 @@ SharedLibrary find_cuda_library(const std::string& name) {
         return *std::move(library);
     }
   }
-  fail("cuBLAS, the peer for matrix products, was not found ({}); install the CUDA toolkit", reasons);
+  fail("cuBLAS, the peer for matmuls, was not found ({}); install the CUDA toolkit", reasons);
 }
 
 int cuda_type(tg::DType dtype) {

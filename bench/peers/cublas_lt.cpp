@@ -48,23 +48,23 @@ template <class Result>
 Work cublas_lt_multiply(const Gpu& gpu, tg::Tensor<Result>& c, const tg::Tensor<tg::e4m3>& a,
                         const tg::Tensor<tg::e4m3>& b) {
   const Handle handle = create("");
-  const Handle product = create("MatmulDesc", cublas_compute_f32, cuda_type(tg::DType::f32));
+  const Handle matmul = create("MatmulDesc", cublas_compute_f32, cuda_type(tg::DType::f32));
   const Handle preference = create("MatmulPreference");
   const int transposed = 1;
-  call("MatmulDescSetAttribute", product.get(), transpose_a_attribute, &transposed, sizeof transposed);
+  call("MatmulDescSetAttribute", matmul.get(), transpose_a_attribute, &transposed, sizeof transposed);
   call("MatmulPreferenceSetAttribute", preference.get(), workspace_attribute, &workspace_bytes, sizeof workspace_bytes);
   // cuBLASLt is column-major, so it is asked for the transpose: b @ a'.
   const std::array layouts{layout_of(b), layout_of(a), layout_of(c)};
   Heuristic best{};
   int found = 0;
-  call("MatmulAlgoGetHeuristic", handle.get(), product.get(), layouts[0].get(), layouts[1].get(), layouts[2].get(),
+  call("MatmulAlgoGetHeuristic", handle.get(), matmul.get(), layouts[0].get(), layouts[1].get(), layouts[2].get(),
        layouts[2].get(), preference.get(), 1, &best, &found);
   if (found == 0) tg::detail::fail("cuBLASLt cannot multiply 8-bit floats on {}", gpu.device().description());
   const auto workspace = tg::Tensor<std::uint8_t>::zeros(gpu.device(), {workspace_bytes}).view();
   return [=, stream = gpu.stream(), to = address_of(c), first = address_of(b), second = address_of(a)] {
     const float one = 1;
     const float zero = 0;
-    call("Matmul", handle.get(), product.get(), &one, first, layouts[0].get(), second, layouts[1].get(), &zero, to,
+    call("Matmul", handle.get(), matmul.get(), &one, first, layouts[0].get(), second, layouts[1].get(), &zero, to,
          layouts[2].get(), to, layouts[2].get(), &best.algorithm, address_of(workspace), workspace_bytes, stream);
   };
 }

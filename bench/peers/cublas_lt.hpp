@@ -5,8 +5,8 @@
 
 namespace bench {
 
-/// c = a @ b' for row-major matrices, by the algorithm that cuBLASLt ranks first. It adds its sums in f32 from time
-/// to time, as Tegula does.
+/// c = a @ b' for row-major matrices, by the algorithm that cuBLASLt ranks first. Like Tegula, it periodically promotes
+/// its accumulator to f32.
 template <class Result>
 Work cublas_lt_multiply(const Gpu& gpu, tg::Tensor<Result>& c, const tg::Tensor<tg::e4m3>& a,
                         const tg::Tensor<tg::e4m3>& b);

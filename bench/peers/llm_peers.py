@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-Turn = Callable[[], float]
+TimedRun = Callable[[], float]
 
 
 @functools.cache
@@ -31,14 +31,14 @@ def random_qwen3(settings: str, device: str) -> "PreTrainedModel":
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
-def prefills(request: dict, device: str) -> dict[str, Turn]:
+def prefills(request: dict, device: str) -> dict[str, TimedRun]:
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     model = random_qwen3(json.dumps(request["qwen3"]), device)
     ids = torch.randint(model.config.vocab_size, (1, request["tokens"]))
 
-    def turn(implementation: str, backend: SDPBackend) -> float:
+    def run(implementation: str, backend: SDPBackend) -> float:
         model.set_attn_implementation(implementation)
         with torch.inference_mode(), sdpa_kernel(backend):
             start = time.perf_counter()
@@ -46,9 +46,9 @@ def prefills(request: dict, device: str) -> dict[str, Turn]:
             return time.perf_counter() - start
 
     backends = (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION)
-    ways: dict[str, Turn] = {f"sdpa, {each.name}": functools.partial(turn, "sdpa", each) for each in backends}
+    ways: dict[str, TimedRun] = {f"sdpa, {each.name}": functools.partial(run, "sdpa", each) for each in backends}
     for name in ("flash_attention_2", "flash_attention_3"):
-        ways[name] = functools.partial(turn, name, SDPBackend.FLASH_ATTENTION)
+        ways[name] = functools.partial(run, name, SDPBackend.FLASH_ATTENTION)
     return ways
 
 
@@ -94,24 +94,24 @@ def write_gguf(folder: Path, path: Path) -> None:
     writer.close()
 
 
-def decodes(request: dict, scratch: Path) -> dict[str, Turn]:
+def decodes(request: dict, scratch: Path) -> dict[str, TimedRun]:
     write_gguf(Path(request["folder"]), scratch / "model.gguf")
 
-    def turn(flash: int) -> float:
+    def run(flash: int) -> float:
         flags = {"-m": scratch / "model.gguf", "-p": 0, "-d": request["tokens"], "-n": request["steps"], "-r": 1}
         flags |= {"-t": request["threads"], "-fa": flash, "-o": "json"}
         words = [str(word) for flag in flags.items() for word in flag]
         output = subprocess.run(["llama-bench", *words], capture_output=True, check=True).stdout
         return 1 / json.loads(output)[0]["avg_ts"]
 
-    return {"flash attention": lambda: turn(1), "plain attention": lambda: turn(0)}
+    return {"flash attention": lambda: run(1), "plain attention": lambda: run(0)}
 
 
-def fastest(ways: dict[str, Turn]) -> str:
+def fastest(ways: dict[str, TimedRun]) -> str:
     seconds, failures = {}, []
-    for name, turn in ways.items():
+    for name, run in ways.items():
         try:
-            seconds[name] = min(turn() for _ in range(3))
+            seconds[name] = min(run() for _ in range(3))
         except (ImportError, ValueError, RuntimeError, OSError, subprocess.CalledProcessError) as error:
             failures.append(f"{name}: {error}")
     if not seconds:

@@ -71,11 +71,11 @@ std::function<void()> onednn_matmul(detail::cpu::Target target, int threads, teg
                            dtype == tegula::DType::f32 ? f32_type : bf16_type, strides.data());
   void* plan =
       dnn->make("primitive_desc", "matmul_primitive_desc_create", engine, matrix, matrix, nullptr, matrix, nullptr);
-  void* product = dnn->make("primitive", "primitive_create", plan);
+  void* matmul = dnn->make("primitive", "primitive_create", plan);
   const auto wrap = [&](void* data) { return dnn->make("memory", "memory_create", matrix, engine, data); };
   const std::array<Binding, 3> bindings{{{source, wrap(a)}, {weights, wrap(b)}, {destination, wrap(c)}}};
   return [=] {
-    dnn->call("primitive_execute", product, stream, 3, bindings.data());
+    dnn->call("primitive_execute", matmul, stream, 3, bindings.data());
     dnn->call("stream_wait", stream);
   };
 }

@@ -8,8 +8,8 @@
 
 namespace bench {
 
-/// c = a @ b for row-major square matrices of f32 or bf16, held to `target` and `threads`. Throws an Error if oneDNN 3
-/// is absent, or has no such product. TEGULA_ONEDNN may give the library's path.
+/// c = a @ b for row-major square matrices of f32 or bf16, limited to `target` and `threads`. Throws an Error if oneDNN
+/// 3 is absent, or has no such matmul. TEGULA_ONEDNN may give the library's path.
 std::function<void()> onednn_matmul(tegula::detail::cpu::Target target, int threads, tegula::DType dtype,
                                     std::int64_t size, void* c, void* a, void* b);
 

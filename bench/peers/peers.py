@@ -1,4 +1,4 @@
-"""The peers that are easiest to reach from Python. tegula-bench runs this, and takes turns with it on the GPU.
+"""The peers that are easiest to reach from Python. tegula-bench runs this, and alternates with it on the GPU.
 
 Each line of input is a JSON request, answered by one line. {"peer": name, ...} prepares a case, and {"turns": n,
 "warm_up": w} times it as tegula-bench times its own kernels. An answer is {"seconds": [...]}, {} or {"error": text}.
@@ -55,10 +55,10 @@ def triton_kernel(
     down, across = tl.cdiv(m, rows), tl.cdiv(n, columns)
     for tile in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=persistent):
         row, column = tl.swizzle2d(tile // across, tile % across, down, across, 16)
-        sums = tl.zeros((rows, columns), tl.float32)
+        accumulator = tl.zeros((rows, columns), tl.float32)
         for step in range(tl.cdiv(k, 64)):
-            sums = tl.dot(a.load([row * rows, step * 64]), b.load([column * columns, step * 64]).T, sums)
-        c.store([row * rows, column * columns], sums.to(tl.bfloat16))
+            accumulator = tl.dot(a.load([row * rows, step * 64]), b.load([column * columns, step * 64]).T, accumulator)
+        c.store([row * rows, column * columns], accumulator.to(tl.bfloat16))
 
 
 def triton_matmul(m: int, n: int, k: int) -> Work:
@@ -74,14 +74,14 @@ def triton_matmul(m: int, n: int, k: int) -> Work:
         return lambda: launch(*maps, m, n, k, rows, columns, persistent, num_warps=warps, num_stages=stages)
 
     tilings = [(128, 256, 8, 3, True), (128, 256, 8, 3, False), (128, 128, 4, 5, True), (64, 128, 4, 6, False)]
-    work = min((variant(*tiling) for tiling in tilings), key=lambda each: median(time_turns(each, 5, 2)))
+    work = min((variant(*tiling) for tiling in tilings), key=lambda each: median(time_runs(each, 5, 2)))
     c.fill_(torch.nan)
     work()
     torch.testing.assert_close(c, a @ b.T, rtol=0.02, atol=0.01 * k**0.5)
     return work
 
 
-def time_turns(work: Work, turns: int, warm_up: int) -> list[float]:
+def time_runs(work: Work, turns: int, warm_up: int) -> list[float]:
     flush = torch.empty(FLUSH_BYTES // 4, device="cuda", dtype=torch.int32)
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(warm_up + turns)]
     # The GPU starts late, so that it never waits for Python between two events.
@@ -108,10 +108,10 @@ def main() -> None:
         try:
             if "peer" in request:
                 work = peers[request.pop("peer")](**request)
-                time_turns(work, 1, 1)
+                time_runs(work, 1, 1)
                 answer: dict[str, object] = {}
             else:
-                answer = {"seconds": time_turns(work, **request)}
+                answer = {"seconds": time_runs(work, **request)}
         except (RuntimeError, AssertionError, triton.TritonError) as error:
             answer = {"error": str(error)}
         print(json.dumps(answer), flush=True)

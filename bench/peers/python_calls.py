@@ -22,7 +22,7 @@ Work = Callable[[], object]
 Case = tuple[Work, Work, torch.Tensor]  # ours, theirs, and what both must write
 
 SIZE = 128
-CALLS = 200  # in a turn: too few to fill the stream's queue
+CALLS = 200  # in each timed run: too few to fill the stream's queue
 PAIRS = 100
 
 
@@ -42,10 +42,10 @@ def softmax_kernel(y: tl.tensor, x: tl.tensor, columns: tl.constexpr) -> None:
 
 @triton.jit
 def rms_norm_kernel(y: tl.tensor, x: tl.tensor, weight: tl.tensor, epsilon: float, columns: tl.constexpr) -> None:
-    lanes = tl.arange(0, columns)
-    row = tl.load(x + tl.program_id(0) * columns + lanes).to(tl.float32)
+    offsets = tl.arange(0, columns)
+    row = tl.load(x + tl.program_id(0) * columns + offsets).to(tl.float32)
     scale = tl.rsqrt(tl.sum(row * row, axis=0) / columns + epsilon)
-    tl.store(y + tl.program_id(0) * columns + lanes, row * scale * tl.load(weight + lanes))
+    tl.store(y + tl.program_id(0) * columns + offsets, row * scale * tl.load(weight + offsets))
 
 
 @triton.jit
@@ -78,7 +78,7 @@ def seconds_per_call(work: Work) -> float:
 
 
 def measure(name: str) -> dict[str, list[float]]:
-    """The two sides take turns in ABBA order."""
+    """The two sides alternate in ABBA order."""
     z = torch.empty(SIZE, SIZE, device="cuda", dtype=torch.bfloat16)
     ours, theirs, expected = make_case(name, z)
     for work in (ours, theirs):
@@ -86,8 +86,8 @@ def measure(name: str) -> dict[str, list[float]]:
         seconds_per_call(work)
         torch.testing.assert_close(z, expected, rtol=0.02, atol=1e-3)
     seconds: dict[str, list[float]] = {"ours": [], "theirs": []}
-    for turn in range(2 * PAIRS):
-        side, work = ("ours", ours) if (turn + 1) // 2 % 2 == 0 else ("theirs", theirs)
+    for run in range(2 * PAIRS):
+        side, work = ("ours", ours) if (run + 1) // 2 % 2 == 0 else ("theirs", theirs)
         seconds[side].append(seconds_per_call(work))
     return seconds
 

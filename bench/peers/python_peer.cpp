@@ -38,14 +38,14 @@ nlohmann::json PythonProcess::ask(const nlohmann::json& request) const {
 
 Timings take_bursts(const Gpu& gpu, const Work& ours, const PythonProcess& theirs, int bursts) {
   constexpr int uncounted_bursts = 4;
-  constexpr int turns = 8;
-  constexpr int warm_up = 4;  // what Gpu::time adds to so many turns
+  constexpr int runs = 8;
+  constexpr int warm_up = 4;  // what Gpu::time adds to this many runs
   Timings timings;
   for (int burst = 0; burst < bursts; ++burst) {
     const bool is_ours = (burst + 1) / 2 % 2 == 0;
     const std::vector<double> seconds =
-        is_ours ? gpu.time(ours, turns)
-                : theirs.ask({{"turns", turns}, {"warm_up", warm_up}}).at("seconds").get<std::vector<double>>();
+        is_ours ? gpu.time(ours, runs)
+                : theirs.ask({{"turns", runs}, {"warm_up", warm_up}}).at("seconds").get<std::vector<double>>();
     std::vector<double>& side = is_ours ? timings.ours : timings.theirs;
     if (burst >= uncounted_bursts) side.insert(side.end(), seconds.begin(), seconds.end());
   }

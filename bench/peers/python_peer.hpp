@@ -28,14 +28,14 @@ class PythonProcess {
 
 inline constexpr int usual_bursts = 20, few_bursts = 12;
 
-/// The two sides take bursts of turns in ABBA order, each timing its own as Gpu::compare does.
+/// Times the two sides in bursts of runs, in ABBA order. Each side times itself as Gpu::compare does.
 Timings take_bursts(const Gpu& gpu, const Work& ours, const PythonProcess& theirs, int bursts);
 
 class PythonPeer : private PythonProcess {
  public:
   explicit PythonPeer(const Gpu& gpu);
 
-  /// Has the script prepare the case that `request` describes, and then takes bursts with it.
+  /// Has the script prepare the case that `request` describes, then times both sides in bursts.
   Timings compare(const Work& ours, const nlohmann::json& request, int bursts = usual_bursts) const;
 
  private:

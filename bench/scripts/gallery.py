@@ -146,9 +146,9 @@ def error_of(actual: Tensor, expected: Tensor) -> float:
     return float(((actual.float() - expected).norm(dim=-1) / expected.float().norm(dim=-1)).max())
 
 
-def time_turns(work: Work, is_on_gpu: bool) -> list[float]:
+def time_runs(work: Work, is_on_gpu: bool) -> list[float]:
     if is_on_gpu:
-        from peers import time_turns as on_gpu  # it needs Triton
+        from peers import time_runs as on_gpu  # it needs Triton
 
         return on_gpu(work, 8, 2)
     start = time.perf_counter()
@@ -158,7 +158,7 @@ def time_turns(work: Work, is_on_gpu: bool) -> list[float]:
 
 def compare(kernel: str, arguments: argparse.Namespace, all_ready: Barrier, timer: Lock) -> None:
     is_on_gpu = arguments.device == "cuda"
-    races = []
+    comparisons = []
     try:
         torch.manual_seed(0)
         with torch.device(arguments.device):
@@ -175,14 +175,14 @@ def compare(kernel: str, arguments: argparse.Namespace, all_ready: Barrier, time
             error = max(map(error_of, outputs, expected))
             if not error < 0.01:
                 raise RuntimeError(f"{kernel}, {case.name}: a row is off by {error}")
-            races.append((case.name, error, sides))
+            comparisons.append((case.name, error, sides))
     finally:
         all_ready.wait()
     with timer:
-        for name, error, sides in races:
+        for name, error, sides in comparisons:
             seconds: dict[Work, list[float]] = {side: [] for side in sides}
             for side in (sides + sides[::-1]) * 3:
-                seconds[side] += time_turns(side, is_on_gpu)
+                seconds[side] += time_runs(side, is_on_gpu)
             ours, *peers = (median(seconds[side]) * 1e6 for side in sides)
             times = " | ".join(f"{peer:.0f} | {peer / ours:.2f}" for peer in peers)
             print(f"| {kernel} | {name} | {error:.1e} | {ours:.0f} | {times} |", flush=True)

@@ -3,7 +3,7 @@
 
     tegula-bench --suite memory --json results.json && bench/scripts/triton_softmax.py results.json
 
-The method is tegula-bench's: checked results, L2 evicted before each turn, device events and the median.
+The method is tegula-bench's: checked results, L2 evicted before each run, device events and the median.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import torch
 import triton
 import triton.language as tl
 
-TURNS = 60
+RUNS = 60
 WARM_UP = 16
 FLUSH_BYTES = 256 << 20
 LONGEST_ROW = 32768  # this kernel holds a row in registers
@@ -31,28 +31,28 @@ SUITE = "triton"
 @triton.jit
 def softmax_kernel(y: tl.tensor, x: tl.tensor, columns: int, block: tl.constexpr) -> None:
     """One row for each program."""
-    lanes = tl.arange(0, block)
-    at = tl.program_id(0).to(tl.int64) * columns + lanes
-    row = tl.load(x + at, mask=lanes < columns, other=-float("inf")).to(tl.float32)
+    offsets = tl.arange(0, block)
+    at = tl.program_id(0).to(tl.int64) * columns + offsets
+    row = tl.load(x + at, mask=offsets < columns, other=-float("inf")).to(tl.float32)
     weights = tl.exp(row - tl.max(row, axis=0))
-    tl.store(y + at, weights * (1 / tl.sum(weights, axis=0)), mask=lanes < columns)
+    tl.store(y + at, weights * (1 / tl.sum(weights, axis=0)), mask=offsets < columns)
 
 
 def seconds_of(work: Callable[[], object]) -> list[float]:
-    """The time of each turn."""
+    """The time of each run."""
     flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
-    turns = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(WARM_UP + TURNS)]
-    for start, end in turns:
+    runs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(WARM_UP + RUNS)]
+    for start, end in runs:
         flush.fill_(0xFF)
         start.record()
         work()
         end.record()
     torch.cuda.synchronize()
-    return [start.elapsed_time(end) / 1e3 for start, end in turns[WARM_UP:]]
+    return [start.elapsed_time(end) / 1e3 for start, end in runs[WARM_UP:]]
 
 
 def time_triton(rows: int, columns: int) -> list[float]:
-    """The turns of the best number of warps."""
+    """The times with the best number of warps."""
     x = torch.randn(rows, columns, dtype=torch.bfloat16, device="cuda")
     expected = torch.softmax(x.float(), dim=1)
     timings = []

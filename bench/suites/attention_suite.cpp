@@ -12,7 +12,7 @@ namespace {
 
 using tg::bf16;
 using tg::detail::text;
-namespace products = tg::kernels::detail::products;
+namespace matmuls = tg::kernels::detail::matmuls;
 
 constexpr i64 batch_size = 4;
 constexpr i64 query_heads = 32;
@@ -121,10 +121,10 @@ void unchecked_attention(tg::Out<bf16, 4> out, tg::Out<bool, 4> redo, tg::In<bf1
                          tg::In<bf16, 4> v, tg::Scalar<float> scale) {
   using tg::unsafe::unchecked;
   const auto tile_of = [&](const tg::In<bf16, 4>& tensor, const tg::Scalar<i64>& index) {
-    return products::as_matrix(unchecked(tensor.tiled(out.tile_shape())).load(out.index(0), out.index(1), index, 0));
+    return matmuls::as_matrix(unchecked(tensor.tiled(out.tile_shape())).load(out.index(0), out.index(1), index, 0));
   };
   const auto query = tile_of(q, out.index(2));
-  products::OnlineSoftmax<bf16> softmax(out.tile_extent(2), out.tile_extent(3), scale * std::numbers::log2e_v<float>);
+  matmuls::OnlineSoftmax<bf16> softmax(out.tile_extent(2), out.tile_extent(3), scale * std::numbers::log2e_v<float>);
   for (auto j : tg::range(k.tiled(out.tile_shape()).tiles(2))) {
     const auto scores = tg::mma(query, tg::transpose(tile_of(k, j)));
     softmax.add(scores, tile_of(v, j));
@@ -134,7 +134,7 @@ void unchecked_attention(tg::Out<bf16, 4> out, tg::Out<bool, 4> redo, tg::In<bf1
   };
   const auto result = softmax.result();
   store(out, tg::cast<bf16>(result));
-  store(redo, products::overflows<bf16>(result) | softmax.is_empty());
+  store(redo, matmuls::overflows<bf16>(result) | softmax.is_empty());
 }
 
 }  // namespace
@@ -173,7 +173,7 @@ Row time_attention_against_twin(const Gpu& gpu) {
   auto& [q, k, v, out] = tensors;
   auto redo = tg::Tensor<bool>::zeros(gpu.device(), {batch_size, query_heads, test.length, 1});
   const tg::Launch launch =
-      products::attention_launch<bf16, products::Unchanged<float>>(products::TypeList<>(), out, redo, q, k, v, {});
+      matmuls::attention_launch<bf16, matmuls::Unchanged<float>>(matmuls::TypeList<>(), out, redo, q, k, v, {});
   gpu.work(launch)();
   check_result(gpu, test, tensors);
   const tg::Kernel twin{"attention", &unchecked_attention};

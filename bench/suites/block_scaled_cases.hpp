@@ -1,4 +1,4 @@
-// NVFP4 products beside the library's own in bf16, on the same numbers.
+// NVFP4 matvecs beside the library's bf16 matvec, on the same numbers.
 #pragma once
 
 #include "bench/harness/gpu.hpp"

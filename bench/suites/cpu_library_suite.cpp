@@ -1,6 +1,6 @@
 #include <tegula/kernels.hpp>
 
-#include "bench/harness/cpu_race.hpp"
+#include "bench/harness/cpu_timing.hpp"
 #include "bench/suites/cpu_suite.hpp"
 #include "support/text.hpp"
 
@@ -12,11 +12,11 @@ using tg::detail::text;
 
 /// Checks the result, then times it.
 template <class T>
-Row race_checked(const std::string& name, double bytes, const tg::Operation<>& operation, const tg::Tensor<T>& result,
-                 double slack, const std::function<double(i64)>& expected, const HostPeer& peer) {
+Row check_and_time(const std::string& name, double bytes, const tg::Operation<>& operation, const tg::Tensor<T>& result,
+                   double slack, const std::function<double(i64)>& expected, const HostPeer& peer) {
   const Work work = [&] { operation.sync(); };
   check_samples(name, work, result, slack, expected);
-  return race(name, "GB/s", 1e-9 * bytes, work, peer);
+  return time_beside(name, "GB/s", 1e-9 * bytes, work, peer);
 }
 
 template <class T>
@@ -24,9 +24,9 @@ tg::Tensor<T> host_zeros(const tg::Shape& shape) {
   return tg::Tensor<T>::zeros(tg::Device::cpu(), shape);
 }
 
-/// As a model's layers are: a graph of products, each of about 2 MiB and each with weights of its own.
-Row time_small_products(const tg::Tensor<bf16>& weights, i64 columns, i64 tile_rows, i64 depth) {
-  static const tg::Kernel product{
+/// A graph of matvecs, like a model's layers. Each has its own weights, of about 2 MiB.
+Row time_small_matvecs(const tg::Tensor<bf16>& weights, i64 columns, i64 tile_rows, i64 depth) {
+  static const tg::Kernel matvec{
       "product", [](tg::Out<float, 1> y, tg::In<bf16, 2> w, tg::In<float, 2> x, tg::Const<i64> chunk) {
         const auto rows = w.tiled({y.tile_extent(0), chunk});
         auto totals = tg::zeros<float>(y.tile_shape());
@@ -42,20 +42,20 @@ Row time_small_products(const tg::Tensor<bf16>& weights, i64 columns, i64 tile_r
   tg::Operation<> all;
   for (i64 first = 0; first < layers * rows; first += rows)
     all = all.then(
-        product(y.slice(0, first, first + rows).partition({tile_rows}), w.slice(0, first, first + rows), x, depth));
+        matvec(y.slice(0, first, first + rows).partition({tile_rows}), w.slice(0, first, first + rows), x, depth));
   const auto graph = all.capture();
   const Work work = [&] { graph.replay().sync(); };
   const std::string name = text("graph of bf16[{}, {}], tile [{}, {}]", rows, columns, tile_rows, depth);
   check_samples(name, work, y, 1e-3, [&](i64 row) {
     return sum_over(columns, [&](i64 k) { return element(weights, row * columns + k) * element(x, k); });
   });
-  return race(name, "GB/s", 2e-9 * static_cast<double>(w.size()), work,
-              threaded_read(address_of(weights), 2 * w.size()));
+  return time_beside(name, "GB/s", 2e-9 * static_cast<double>(w.size()), work,
+                     threaded_read(address_of(weights), 2 * w.size()));
 }
 
-/// The products of one token of a model of 135 million weights. Each normalises the output of the one before it.
+/// The matvecs for one token of a model of 135 million weights. Each normalises the output of the one before it.
 Row time_model_step(const tg::Tensor<bf16>& weights, i64 tile_rows) {
-  static const tg::Kernel product{
+  static const tg::Kernel matvec{
       "normed_product", [](tg::Out<float, 1> y, tg::In<bf16, 2> w, tg::In<float, 2> x, tg::Const<i64> columns) {
         const auto input = x.tiled({1, columns}).load(0, 0);
         const auto rows = w.tiled({y.tile_extent(0), columns}).load(y.index(0), 0);
@@ -82,8 +82,8 @@ Row time_model_step(const tg::Tensor<bf16>& weights, i64 tile_rows) {
   tg::Operation<> all = tg::ops::copy(y.slice(0, 0, hidden), token);
   for (const auto& [rows, columns, input, output, first] : steps) {
     const auto w = weights.reshape({weights.size()}).slice(0, first, first + rows * columns).reshape({rows, columns});
-    all = all.then(product(y.slice(0, output, output + rows).partition({tile_rows}), w,
-                           y.slice(0, input, output).reshape({1, columns}), columns));
+    all = all.then(matvec(y.slice(0, output, output + rows).partition({tile_rows}), w,
+                          y.slice(0, input, output).reshape({1, columns}), columns));
   }
   const auto graph = all.capture();
   const Work work = [&] { graph.replay().sync(); };
@@ -96,7 +96,8 @@ Row time_model_step(const tg::Tensor<bf16>& weights, i64 tile_rows) {
     return sum_over(step.columns, [&](i64 k) { return element(weights, row + k) * input(k); }) /
            std::sqrt(sum_over(step.columns, [&](i64 k) { return input(k) * input(k); }));
   });
-  return race(name, "GB/s", 2e-9 * static_cast<double>(used), work, threaded_read(address_of(weights), 2 * used));
+  return time_beside(name, "GB/s", 2e-9 * static_cast<double>(used), work,
+                     threaded_read(address_of(weights), 2 * used));
 }
 
 Row time_host_decode(const tg::Tensor<bf16>& memory, i64 group, i64 size) {
@@ -119,13 +120,14 @@ Row time_host_decode(const tg::Tensor<bf16>& memory, i64 group, i64 size) {
     }
     return weighted / total;
   };
-  return race_checked(text("decode_attention bf16{} x {}", cache, group), 4.0 * static_cast<double>(half),
-                      tg::kernels::decode_attention(y, q, flat.slice(0, 0, half).reshape(cache),
-                                                    flat.slice(0, half, 2 * half).reshape(cache), positions),
-                      y, 1e-3, expected, threaded_read(address_of(memory), 4 * half));
+  return check_and_time(text("decode_attention bf16{} x {}", cache, group), 4.0 * static_cast<double>(half),
+                        tg::kernels::decode_attention(y, q, flat.slice(0, 0, half).reshape(cache),
+                                                      flat.slice(0, half, 2 * half).reshape(cache), positions),
+                        y, 1e-3, expected, threaded_read(address_of(memory), 4 * half));
 }
 
-/// A quarter of the blocks are there. The peer is the library's dense product, by the work that each does.
+/// A quarter of the blocks are present. The peer is the library's dense matmul, and each side counts the work that it
+/// does.
 Row time_host_block_sparse() {
   constexpr i64 size = 2048, side = 64, count = size / side, kept = count / 4;
   const auto blocks = host_normals<bf16>({count * kept, side, side}, 4), b = host_normals<bf16>({size, size}, 5);
@@ -148,8 +150,8 @@ Row time_host_block_sparse() {
     });
   });
   constexpr double dense = 2e-9 * size * size * size;
-  return race(name, "GFLOP/s", dense / 4, work,
-              {"dense matmul", dense, [&] { return burst_of([&] { tg::kernels::matmul(c, b, b).sync(); }); }});
+  return time_beside(name, "GFLOP/s", dense / 4, work,
+                     {"dense matmul", dense, [&] { return burst_of([&] { tg::kernels::matmul(c, b, b).sync(); }); }});
 }
 
 template <class T>
@@ -160,8 +162,8 @@ void time_host_passes(const Wanted& is_wanted, const tg::Tensor<T>& x, const std
   const auto time = [&](const char* kernel, const HostPeer& peer, const tg::Operation<>& operation, const auto& result,
                         double slack, const std::function<double(i64)>& expected) {
     if (!is_wanted(kernel)) return;
-    add(race_checked(text("{} {}{}", kernel, tg::dtype_of<T>, x.shape()), 1e9 * peer.amount, operation, result, slack,
-                     expected, peer));
+    add(check_and_time(text("{} {}{}", kernel, tg::dtype_of<T>, x.shape()), 1e9 * peer.amount, operation, result, slack,
+                       expected, peer));
   };
   const auto at = [&](i64 index) { return element(x, index); };
   const auto greatest = [&](i64 first, i64 count) {
@@ -206,7 +208,7 @@ void time_host_passes(const Wanted& is_wanted, const tg::Tensor<T>& x, const std
         const double angle = static_cast<float>(i / size % tokens) * rates[i % (size / 2)];
         return at(i) * std::cos(angle) + at(i ^ size / 2) * std::sin(angle) * (i % size < size / 2 ? -1 : 1);
       });
-  add(race(
+  add(time_beside(
       name, "GB/s", copy.amount, [&] { rope.sync(); }, copy));
 }
 
@@ -222,7 +224,7 @@ void cpu_library_suite(const Wanted& is_wanted, const std::function<void(Row)>& 
                                                                {9728, 4, 9728},
                                                                {9728, 16, 9728},
                                                                {9728, 16, 512}}) {
-    if (is_wanted("graph")) add(time_small_products(halves, columns, rows, depth));
+    if (is_wanted("graph")) add(time_small_matvecs(halves, columns, rows, depth));
   }
   if (is_wanted("step")) {
     const auto weights = host_normals<bf16>({135'000'000}, 1);

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <tegula/kernels.hpp>
 
-#include "bench/harness/cpu_race.hpp"
+#include "bench/harness/cpu_timing.hpp"
 #include "bench/peers/onednn.hpp"
 #include "bench/peers/python_peer.hpp"
 #include "support/text.hpp"
@@ -25,7 +25,7 @@ void time_host_rows(const Wanted& is_wanted, const std::function<void(Row)>& add
     if (!is_wanted(kernel)) return;
     check_samples(
         name, [&] { operation.sync(); }, z, 0, expected);
-    add(race(
+    add(time_beside(
         name, "GB/s", 1e-9 * bytes * tensors, [&] { operation.sync(); },
         threaded_copy(address_of(z), address_of(x), bytes)));
   };
@@ -50,7 +50,7 @@ Row time_host_matvec() {
   check_samples(
       name, [&] { operation.sync(); }, y, 1e-3,
       [&](i64 row) { return sum_over(columns, [&](i64 k) { return element(a, row * columns + k) * element(x, k); }); });
-  return race(
+  return time_beside(
       name, "GB/s", 1e-9 * bytes, [&] { operation.sync(); }, threaded_read(address_of(a), bytes));
 }
 
@@ -72,7 +72,7 @@ Row time_host_matmul(i64 size) {
                                address_of(a), address_of(b)));
   };
   const double amount = 2e-9 * static_cast<double>(size * size * size);
-  return race(name, "GFLOP/s", amount, [&] { operation.sync(); }, {"oneDNN", amount, prepare, true});
+  return time_beside(name, "GFLOP/s", amount, [&] { operation.sync(); }, {"oneDNN", amount, prepare, true});
 }
 
 Row time_host_attention() {
@@ -99,10 +99,10 @@ Row time_host_attention() {
     const auto python = std::make_shared<PythonProcess>("tegula-bench-cpu-peers.py",
                                                         std::to_string(host().thread_pool().threads()), "PyTorch");
     python->ask({{"shape", {1, heads, length, size}}});
-    return [python](int turns) { return python->ask({{"turns", turns}}).at("seconds").get<std::vector<double>>(); };
+    return [python](int runs) { return python->ask({{"turns", runs}}).at("seconds").get<std::vector<double>>(); };
   };
   const double amount = 2e-9 * heads * length * length * size;
-  return race(name, "GFLOP/s", amount, [&] { operation.sync(); }, {"PyTorch", amount, prepare, true});
+  return time_beside(name, "GFLOP/s", amount, [&] { operation.sync(); }, {"PyTorch", amount, prepare, true});
 }
 
 }  // namespace

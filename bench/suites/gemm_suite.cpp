@@ -37,8 +37,8 @@ int pairs_for(const Size& size) { return std::clamp(static_cast<int>(100 / teraf
 
 /// Against Triton if there is a Python peer, and else against cuBLAS.
 template <class T>
-Row time_product(const Gpu& gpu, const Size& size, bool b_is_transposed, const tg::kernels::MatmulOptions& options = {},
-                 const PythonPeer* python = nullptr) {
+Row time_gemm(const Gpu& gpu, const Size& size, bool b_is_transposed, const tg::kernels::MatmulOptions& options = {},
+              const PythonPeer* python = nullptr) {
   const auto [rows, columns, depth] = size;
   const std::string name = name_of(size, tg::dtype_of<T>, b_is_transposed) + (options.launch ? ", mma.sync" : "");
   const auto a = normal_tensor<T>(gpu, {rows, depth}, 4);
@@ -60,7 +60,7 @@ Row time_product(const Gpu& gpu, const Size& size, bool b_is_transposed, const t
                 teraflop_of(size));
 }
 
-Row time_8_bit_product(const Gpu& gpu, const Size& size) {
+Row time_fp8_gemm(const Gpu& gpu, const Size& size) {
   const auto [rows, columns, depth] = size;
   const std::string name = name_of(size, tg::DType::e4m3, true);
   const auto a = normal_tensor<tg::e4m3>(gpu, {rows, depth}, 4);
@@ -83,16 +83,16 @@ Row time_8_bit_product(const Gpu& gpu, const Size& size) {
 
 void gemm_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   for (const bool b_is_transposed : {true, false}) {
-    for (const Size& size : sizes) add(time_product<bf16>(gpu, size, b_is_transposed));
-    add(time_product<tg::f16>(gpu, {8192, 8192, 8192}, b_is_transposed));
+    for (const Size& size : sizes) add(time_gemm<bf16>(gpu, size, b_is_transposed));
+    add(time_gemm<tg::f16>(gpu, {8192, 8192, 8192}, b_is_transposed));
   }
-  add(time_8_bit_product(gpu, {8192, 8192, 8192}));
+  add(time_fp8_gemm(gpu, {8192, 8192, 8192}));
 }
 
 void add_extra_matmuls(const Gpu& gpu, const PythonPeer& python, const std::function<void(Row)>& add) {
   for (const i64 size : {2048, 4096, 8192})
-    add(time_product<bf16>(gpu, {size, size, size}, true, {.launch = {{.force_mma_sync = true}}}));
-  for (const Size& size : sizes) add(time_product<bf16>(gpu, size, true, {}, &python));
+    add(time_gemm<bf16>(gpu, {size, size, size}, true, {.launch = {{.force_mma_sync = true}}}));
+  for (const Size& size : sizes) add(time_gemm<bf16>(gpu, size, true, {}, &python));
 }
 
 double seconds_for_a_first_matmul(const Gpu& gpu) {

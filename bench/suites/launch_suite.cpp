@@ -25,13 +25,13 @@ const tg::Kernel whole_rows{
       y.store(tg::sum(rows * x.tiled({width}).load(0), 1));
     }};
 
-/// On the host's clock, in ABBA order, after one turn each that is not counted. Each turn must end with the GPU idle.
+/// Times on the host's clock, in ABBA order, after one warm-up run each. Each run must end with the GPU idle.
 Timings compare_on_host(const Work& ours, const Work& theirs, int pairs) {
   ours();
   theirs();
   Timings timings;
-  for (int turn = 0; turn < 2 * pairs; ++turn) {
-    const bool is_ours = (turn + 1) / 2 % 2 == 0;
+  for (int run = 0; run < 2 * pairs; ++run) {
+    const bool is_ours = (run + 1) / 2 % 2 == 0;
     const auto start = std::chrono::steady_clock::now();
     (is_ours ? ours : theirs)();
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
@@ -143,7 +143,7 @@ class LaunchCases {
     for (int index = 0; index < count; ++index) co_await add(a_, b_);
   }
 
-  /// From zeros, one turn of either side must leave `expected` in `a_`.
+  /// Starting from zeros, one run of either side must leave `expected` in `a_`.
   Row time(const std::string& name, const std::string& peer, int count, const Work& ours, const Work& theirs,
            int expected) {
     for (const Work* side : {&ours, &theirs}) {

@@ -8,7 +8,7 @@ namespace bench {
 
 void launch_suite(const Gpu& gpu, const std::function<void(Row)>& add);
 
-/// What dependent launch gains on a graph of matrix-vector products. It has no target.
+/// What dependent launch gains on a graph of matvecs.
 Row time_dependent_launch(const Gpu& gpu, int width, bool is_librarys);
 
 }  // namespace bench

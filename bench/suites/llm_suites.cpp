@@ -15,11 +15,12 @@ namespace {
 
 namespace llm = tg::llm;
 using tg::detail::text;
-using Turn = std::function<double()>;
+using TimedRun = std::function<double()>;
 
-/// In ABBA order, after a turn of each that is not counted. A peer that is missing gets NaN.
-Row take_turns(Row row, double amount, const Turn& ours, const std::function<Turn()>& prepare_peer, int rounds) {
-  Turn theirs;
+/// Times in ABBA order, after one warm-up run each. A missing peer gets NaN.
+Row time_alternately(Row row, double amount, const TimedRun& ours, const std::function<TimedRun()>& prepare_peer,
+                     int rounds) {
+  TimedRun theirs;
   try {
     theirs = prepare_peer();
     theirs();
@@ -29,8 +30,8 @@ Row take_turns(Row row, double amount, const Turn& ours, const std::function<Tur
   }
   ours();
   Timings timings;
-  for (int turn = 0; turn < 2 * rounds; ++turn)
-    (turn + 1) / 2 % 2 == 0 ? timings.ours.push_back(ours()) : timings.theirs.push_back(theirs());
+  for (int run = 0; run < 2 * rounds; ++run)
+    (run + 1) / 2 % 2 == 0 ? timings.ours.push_back(ours()) : timings.theirs.push_back(theirs());
   row.ours = amount / median(timings.ours);
   row.theirs = amount / median(timings.theirs);
   row.interval = std::isnan(row.theirs) ? std::array<double, 2>{NAN, NAN} : ratio_interval(timings);
@@ -47,7 +48,7 @@ struct OwnStreams {
 };
 
 /// Seconds for each byte of a hand-written kernel that does nothing but read 4 GiB, in the fastest way that we know.
-Turn pure_read(const tg::Device& device) {
+TimedRun pure_read(const tg::Device& device) {
   static const auto kernel = tg::unsafe::ForeignKernel::from_source(R"(
 extern "C" __global__ void read_all(const uint4* data) {
   unsigned long long policy;
@@ -75,7 +76,7 @@ extern "C" __global__ void read_all(const uint4* data) {
   };
 }
 
-Turn python_turn(const std::shared_ptr<PythonProcess>& python, const nlohmann::json& request) {
+TimedRun python_run(const std::shared_ptr<PythonProcess>& python, const nlohmann::json& request) {
   const std::string choice = python->ask(request).at("choice");
   std::cerr << "tegula-bench: the peer is fastest with " << choice << '\n';
   return [python] { return python->ask({{"time", true}}).at("seconds").get<double>(); };
@@ -85,7 +86,7 @@ Turn python_turn(const std::shared_ptr<PythonProcess>& python, const nlohmann::j
 
 void decode_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   const OwnStreams own(gpu);
-  Turn read = pure_read(gpu.device());
+  TimedRun read = pure_read(gpu.device());
   for (const char* name : {"Qwen3-0.6B", "Qwen3-4B", "Qwen3-8B", "Qwen3-32B"}) {
     gpu.device().release_cached_memory();
     // A step just past 8192 tokens is built for this many, and a shorter context would spare it some.
@@ -93,7 +94,7 @@ void decode_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
     const auto bytes = static_cast<double>(engine.step_bytes());
     const i64 steps = bytes < 1e10 ? 64 : 16;
     const auto time = [&](const std::string& label, i64 tokens, const llm::Sampling& sampling) {
-      Row row = take_turns(
+      Row row = time_alternately(
           {"", "", "pure read", "GB/s"}, 1e-9,
           [&] { return llm::step_seconds(engine, tokens, steps, sampling) / bytes; }, [&] { return read; }, 6);
       row.name = text("{} {}, {:.1f} tok/s", name, label, row.ours * 1e9 / bytes);
@@ -115,18 +116,18 @@ void prefill_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
     const auto prepare = [&] {
       if (python == nullptr)
         python = std::make_shared<PythonProcess>("tegula-bench-llm-peers.py", gpu.device().name(), "transformers");
-      return python_turn(python, {{"tokens", tokens},
-                                  {"qwen3",
-                                   {{"num_hidden_layers", config.layers},
-                                    {"hidden_size", config.hidden},
-                                    {"num_attention_heads", config.heads},
-                                    {"num_key_value_heads", config.kv_heads},
-                                    {"head_dim", config.head_size},
-                                    {"intermediate_size", config.intermediate},
-                                    {"vocab_size", config.vocabulary},
-                                    {"tie_word_embeddings", config.has_tied_embeddings}}}});
+      return python_run(python, {{"tokens", tokens},
+                                 {"qwen3",
+                                  {{"num_hidden_layers", config.layers},
+                                   {"hidden_size", config.hidden},
+                                   {"num_attention_heads", config.heads},
+                                   {"num_key_value_heads", config.kv_heads},
+                                   {"head_dim", config.head_size},
+                                   {"intermediate_size", config.intermediate},
+                                   {"vocab_size", config.vocabulary},
+                                   {"tie_word_embeddings", config.has_tied_embeddings}}}});
     };
-    add(take_turns(
+    add(time_alternately(
         {"", text("Qwen3-4B, {} tokens", tokens), "transformers", "ktok/s"}, 1e-3 * static_cast<double>(tokens),
         [&] { return llm::prefill_seconds(engine, tokens); }, prepare, 10));
   }
@@ -141,10 +142,10 @@ void cpu_decode_suite(const Wanted& is_wanted, const std::function<void(Row)>& a
   const tg::Device cpu = tg::Device::cpu();
   llm::Engine engine(cpu, llm::read_model_config(folder), llm::Checkpoint(folder), {.context = tokens + steps + 1});
   const auto prepare = [&] {
-    return python_turn(std::make_shared<PythonProcess>("tegula-bench-llm-peers.py", "cpu", "gguf and llama-bench"),
-                       {{"folder", folder}, {"tokens", tokens}, {"steps", steps}, {"threads", cpu.multiprocessors()}});
+    return python_run(std::make_shared<PythonProcess>("tegula-bench-llm-peers.py", "cpu", "gguf and llama-bench"),
+                      {{"folder", folder}, {"tokens", tokens}, {"steps", steps}, {"threads", cpu.multiprocessors()}});
   };
-  add(take_turns(
+  add(time_alternately(
       {"", text("{} at {}", std::filesystem::path(model).filename().string(), tokens), "llama.cpp", "tok/s"}, 1,
       [&] { return llm::step_seconds(engine, tokens, steps); }, prepare, 8));
 }

@@ -15,14 +15,15 @@ Row time_attention_against_twin(const Gpu& gpu);
 
 void add_extra_matmuls(const Gpu& gpu, const PythonPeer& python, const std::function<void(Row)>& add);
 void add_extra_attentions(const Gpu& gpu, const PythonPeer& python, const std::function<void(Row)>& add);
-/// Against no target: the forced mma.sync path, Triton, and further shapes and inputs.
+/// Further cases: the forced mma.sync path, Triton as the peer, and other shapes and inputs.
 inline void products_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   const PythonPeer python(gpu);
   add_extra_matmuls(gpu, python, add);
   add_extra_attentions(gpu, python, add);
 }
 
-/// To trace it, compile it or find it in the disk cache, load it and run it, if this process has not done so yet.
+/// The time to trace a matmul, compile it or find it in the disk cache, load it and run it. It must be the process's
+/// first.
 double seconds_for_a_first_matmul(const Gpu& gpu);
 
 }  // namespace bench

@@ -153,9 +153,8 @@ class Cases {
     return time(name, work, rows * columns);
   }
 
-  /// 32 heads at the end of 32,768 tokens. Each layer has caches of its own and, so that they run in turn as in a
-  /// model,
-  /// takes the last one's result as its queries.
+  /// 32 heads at the end of 32,768 tokens. Each layer has its own caches. It takes the previous layer's result as its
+  /// queries, so that the layers run in sequence as in a model.
   Row decode(const Decode& step) {
     constexpr i64 heads = 32, context = 32768;
     const std::string name = text("decode 32k, B={}, D={}{}", step.batch, step.size,

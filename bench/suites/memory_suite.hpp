@@ -7,7 +7,7 @@
 namespace bench {
 
 void memory_suite(const Gpu& gpu, const std::function<void(Row)>& add);
-/// More kernels and shapes, with no target.
+/// More kernels and shapes.
 void library_suite(const Gpu& gpu, const std::function<void(Row)>& add);
 
 }  // namespace bench

@@ -10,7 +10,7 @@ namespace bench {
 bool has_python_package() {
   const auto python = tg::detail::find_program("python3");
   return python &&
-         tg::detail::run_program({*python, "-c", "from tegula import add"}, std::chrono::seconds(60)).trouble.empty();
+         tg::detail::run_program({*python, "-c", "from tegula import add"}, std::chrono::seconds(60)).failure.empty();
 }
 
 void python_suite(const Gpu& gpu, const std::function<void(Row)>& add) {

@@ -17,18 +17,18 @@ using Count = std::int64_t;
 using Inputs = std::vector<TunedCase::Input>;
 using Output = TunedCase::Output;
 
-/// Flash attention as it is usually written, for lengths that the tiles divide. The library's form leans on a rule of
-/// our own generator, so both devices get the choice of the two.
+/// Flash attention as it is usually written, for lengths that the tiles divide. The library's version relies on an
+/// optimisation in our own generator, so both devices may choose either version.
 void textbook_attention(tg::Out<bf16, 4> out, tg::In<bf16, 4> q, tg::In<bf16, 4> k, tg::In<bf16, 4> v,
                         tg::Const<int> block, tg::Const<bool> causal) {
-  using tg::kernels::detail::products::as_matrix;
+  using tg::kernels::detail::matmuls::as_matrix;
   const Count queries = out.tile_extent(2), size = out.tile_extent(3);
   const auto scale = static_cast<float>(std::numbers::log2e / std::sqrt(size));
   const auto keys = k.tiled({1, 1, block, size}), values = v.tiled({1, 1, block, size});
   const auto query = as_matrix(q.load_like(out));
   auto top = tg::full<float>({queries, 1}, -INFINITY);
   auto total = tg::zeros<float>({queries, 1});
-  auto sums = tg::zeros<float>({queries, size});
+  auto accumulator = tg::zeros<float>({queries, size});
   const auto first = out.index(2) * queries;
   const auto blocks =
       causal ? tg::minimum(keys.tiles(2), (first + queries + (block - 1)) / block.value()) : keys.tiles(2);
@@ -42,12 +42,13 @@ void textbook_attention(tg::Out<bf16, 4> out, tg::In<bf16, 4> q, tg::In<bf16, 4>
     }
     const auto new_top = tg::maximum(top, tg::max(scores, 1, tg::keepdims) * scale);
     const auto weights = tg::approximate::exp2(tg::fma(scores, scale, -new_top));
-    const auto shrink = tg::approximate::exp2(top - new_top);
-    total = total * shrink + tg::sum(weights, 1, tg::keepdims);
-    sums = tg::mma(tg::cast<bf16>(weights), as_matrix(values.load(out.index(0), out.index(1), j, 0)), sums * shrink);
+    const auto rescale = tg::approximate::exp2(top - new_top);
+    total = total * rescale + tg::sum(weights, 1, tg::keepdims);
+    accumulator = tg::mma(tg::cast<bf16>(weights), as_matrix(values.load(out.index(0), out.index(1), j, 0)),
+                          accumulator * rescale);
     top = new_top;
   }
-  out.store(tg::reshape(tg::cast<bf16>(sums * tg::approximate::divide(1.0f, total)), out.tile_shape()));
+  out.store(tg::reshape(tg::cast<bf16>(accumulator * tg::approximate::divide(1.0f, total)), out.tile_shape()));
 }
 
 tg::LaunchOptions options_of(const tg::Candidate& choice) {
@@ -98,9 +99,9 @@ TunedCase softmax_case(Count rows, Count columns) {
           make};
 }
 
-/// Tile IR's cluster shares one program, so its 256 x 256 is our cluster's two tiles. It is persistent only with an
-/// occupancy.
-bool is_product_worth_trying(const tg::Candidate& choice) {
+/// In Tile IR a cluster runs one program, so its 256 x 256 tile equals our cluster's two tiles. A Tile IR kernel is
+/// persistent only if it is given an occupancy.
+bool is_matmul_worth_trying(const tg::Candidate& choice) {
   const tg::LaunchOptions options = options_of(choice);
   const tg::TileIrHints& hints = options.tileir;
   if (!options.persistent && hints.occupancy == 0) return false;
@@ -108,7 +109,7 @@ bool is_product_worth_trying(const tg::Candidate& choice) {
   return choice["rows"] * choice["columns"] < 256 * 256 || hints.cluster_blocks == 2;
 }
 
-TunedCase product_case(Count size) {
+TunedCase matmul_case(Count size) {
   const auto make = [](Output c, const Inputs& in, const tg::Candidate& choice, const tg::LaunchOptions& options) {
     const auto extent = [&](const char* name) { return static_cast<int>(choice[name]); };
     return tg::kernels::matmul(c, in[0], in[1].permute({1, 0}),
@@ -132,11 +133,11 @@ TunedCase product_case(Count size) {
            {"worker_warps", {4, 8}},
            {"latency", {0, 8}}},
           make,
-          is_product_worth_trying};
+          is_matmul_worth_trying};
 }
 
 /// Each of attention's candidates takes the assembler seconds. Four warps multiply 64 rows at a time, and the tallest
-/// tiles fill the registers of eight. The library's form, and persistence, get only the hint of occupancy.
+/// tiles fill the registers of eight. The library's version, and persistence, get only the hint of occupancy.
 bool is_worth_trying(const tg::Candidate& choice) {
   const tg::LaunchOptions options = options_of(choice);
   const tg::TileIrHints& hints = options.tileir;
@@ -191,7 +192,7 @@ std::pair<tg::TuningReport, tg::Operation<>> TunedCase::tuned(const Output& out,
 
 std::vector<TunedCase> tileir_cases() {
   std::vector<TunedCase> cases{add_case(Count{1} << 28), softmax_case(65536, 4096), softmax_case(262144, 1024)};
-  for (const Count size : {2048, 4096, 8192}) cases.push_back(product_case(size));
+  for (const Count size : {2048, 4096, 8192}) cases.push_back(matmul_case(size));
   for (const Count size : {64, 128}) {
     for (const bool causal : {false, true}) cases.push_back(attention_case(size, causal));
   }

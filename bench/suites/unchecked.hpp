@@ -1,5 +1,4 @@
-// Twins of the example kernels that check no index and mask no edge: what safety would cost, if anything, shows against
-// them.
+// Twins of the example kernels that check no index and mask no edge. Timing against them shows the cost of safety.
 #pragma once
 
 #include "examples/kernels.hpp"

@@ -18,8 +18,8 @@ struct TensorUse {
 
 namespace unsafe {
 
-/// A view of `count` elements that someone else allocated on `device`. They must stay valid for as long as `owner`
-/// lives, which is until the work on them has finished, and no other code may touch them during that work.
+/// A view of `count` elements that other code allocated on `device`. The view holds `owner` until the work on it has
+/// finished. The elements must stay valid until then, and no other code may touch them during that work.
 template <class T>
 TensorView<T> borrow(Device device, T* address, std::size_t count, std::shared_ptr<const void> owner) {
   return detail::TensorAccess::make<TensorView<T>>(
@@ -36,11 +36,11 @@ const T* data(const detail::TensorBase<T>& tensor) {
   return static_cast<const T*>(detail::TensorAccess::data(tensor).address());
 }
 
-/// A CUstream or cudaStream_t of `device`'s context; null is the legacy default stream. It must stay valid for as long
-/// as `owner` lives, which is as long as the result does.
+/// Wraps a CUstream or cudaStream_t of `device`'s context; null is the legacy default stream. The result holds `owner`,
+/// and the stream must stay valid for as long as it does.
 Stream borrow_stream(Device device, void* stream, std::shared_ptr<const void> owner = nullptr);
-/// The device for a CUcontext. Before that is destroyed, call the device's `synchronize` and drop all that is made on
-/// it. A primary context gives `Device::cuda`.
+/// The device for a CUcontext. Before you destroy the context, call the device's `synchronize` and drop everything made
+/// on the device. A primary context gives `Device::cuda`.
 Device borrow_context(void* context);
 
 /// A tensor that foreign code uses, and how. It comes from `reads` or `writes`.
@@ -50,7 +50,7 @@ template <class T>
 Use reads(const detail::TensorBase<T>& tensor) {
   return {detail::TensorAccess::data(tensor), false};
 }
-/// It may be read as well.
+/// The code may read the tensor as well.
 template <class Destination>
 Use writes(Destination&& tensor) {
   return {detail::written(tensor), true};
@@ -67,7 +67,7 @@ struct ForeignLaunch {
   int shared_bytes = 0;
 };
 
-/// A kernel that was written by hand. It is compiled and loaded when it first runs on each GPU.
+/// A kernel in CUDA C++, PTX or a cubin. It is compiled and loaded when it first runs on each GPU.
 class ForeignKernel {
  public:
   /// CUDA C++, in which `entry` is an `extern "C" __global__` function. `options` go to NVRTC.

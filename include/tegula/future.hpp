@@ -53,7 +53,7 @@ class Promise : public Returning<T> {
   Promise() = default;
   Promise(const Promise&) = delete;
   Promise& operator=(const Promise&) = delete;
-  /// By now the coroutine's locals are gone.
+  /// This runs after the coroutine's locals have been destroyed.
   ~Promise() { outcome::fulfil(*outcome_, std::move(this->value), std::move(error_)); }
 
   Future<T> get_return_object() { return Future<T>(outcome_); }

@@ -24,13 +24,14 @@ concept Lazy = std::is_base_of_v<Composable<std::remove_cvref_t<Work>, ResultOf<
 
 }  // namespace detail
 
-/// An operation that does nothing, and gives `value`. One that cannot be copied, as a Tensor, is given only once.
+/// An operation that does nothing, with `value` as its result. With a move-only value, such as a Tensor, it runs only
+/// once.
 template <class T>
 Operation<T> just(T value);
 
 namespace detail {
 
-/// What Operation and Launch share. None of these changes its object, which may be run any number of times.
+/// The members that Operation and Launch share. None changes its object, which may be run any number of times.
 template <class Self, class T>
 class Composable {
  public:
@@ -39,20 +40,20 @@ class Composable {
   /// Runs the work, waits for it, and gives its result.
   T sync() const { return unbox<T>(detail::sync(node())); }
   T sync(const Stream& stream) const { return on(stream).sync(); }
-  /// Starts the work. What is refused at once is thrown from here; any later failure comes from the future.
+  /// Starts the work. An error that is found at once is thrown from here; any later one comes from the future.
   Future<T> submit() const { return Future<T>(detail::submit(node())); }
   Future<T> submit(const Stream& stream) const { return on(stream).submit(); }
   Awaiter<T> operator co_await() const { return Awaiter<T>(detail::submit(node())); }
   /// Records the work, and runs none of it.
   [[nodiscard]] Graph<T> capture() const { return Graph<T>(graph::capture(node())); }
 
-  /// This, then `next`, whose result is the whole's.
+  /// Runs this operation, then `next`. The result is that of `next`.
   template <Lazy Next>
   Operation<ResultOf<Next>> then(const Next& next) const {
     return Operation<ResultOf<Next>>(node::then(node(), [second = node_of(next)](const Box&) { return second; }));
   }
-  /// This, then the operation that `function` makes from its result. The function is called as soon as there is a
-  /// result: a tensor exists before its values do, and only values on the host are waited for.
+  /// Runs this operation, then the one that `function` makes from its result. The function is called as soon as the
+  /// result exists. A tensor exists before its values do, so only values on the host are waited for.
   template <class Function>
   requires(!Lazy<Function>) auto then(Function function) const {
     using Next = decltype(pass<T>(function, nullptr));
@@ -61,7 +62,7 @@ class Composable {
     return Operation<ResultOf<Next>>(
         node::then(node(), [held](const Box& value) { return node_of(pass<T>(*held, value)); }));
   }
-  /// This, with `function` of its result, called as for `then`.
+  /// Applies `function` to this operation's result. The function is called at the same point as `then` would call it.
   template <class Function>
   auto map(Function function) const {
     using Result = decltype(pass<T>(function, nullptr));
@@ -77,14 +78,14 @@ class Composable {
       }
     }));
   }
-  /// This, with `value` as its result.
+  /// Replaces this operation's result with `value`.
   template <class Value>
   Operation<Value> returning(Value value) const {
     return then(just(std::move(value)));
   }
-  /// This, with its result held back until its work has finished, so that what follows sees it done.
+  /// Holds back this operation's result until its work has finished, so that whatever follows sees it done.
   Operation<T> finished() const { return Operation<T>(node::finished(node())); }
-  /// This, run by the first to need it and never again. Each user gets a copy of the result, with views for tensors.
+  /// Runs this operation once, when it is first needed. Each user gets a copy of the result, with views for tensors.
   auto share() const {
     Operation<T> once(node::shared(node()));
     if constexpr (std::is_void_v<T>) {
@@ -95,7 +96,7 @@ class Composable {
       }));
     }
   }
-  /// This, with its work on that stream's device queued there in order.
+  /// Queues this operation's work for the stream's device on that stream, in order.
   Operation<T> on(const Stream& stream) const { return Operation<T>(node::on(node(), stream)); }
 
  private:
@@ -140,8 +141,8 @@ Operation<T> just(T value) {
   }));
 }
 
-/// Starts each in turn; one that waits for the host does not hold up the others. The result is a tuple of those that
-/// are not void, or void if all are.
+/// Starts the operations in order. One that waits for the host does not hold up the others. The result is a tuple of
+/// the results that are not void, or void if all are.
 template <detail::Lazy... Work>
 auto when_all(const Work&... work) {
   using namespace detail;
@@ -154,7 +155,7 @@ auto when_all(const Work&... work) {
       [gather](const std::vector<Box>& values) { return gather(values, std::index_sequence_for<Work...>()); }));
 }
 
-/// Likewise for a list. The result is a vector, or void.
+/// As above, for a list. The result is a vector, or void.
 template <detail::Lazy Work>
 auto when_all(const std::vector<Work>& list) {
   using namespace detail;
@@ -172,7 +173,7 @@ auto when_all(const std::vector<Work>& list) {
   }
 }
 
-/// Each, then the next.
+/// Chains the operations with `then`.
 inline Operation<> sequence(const std::vector<Operation<>>& list) {
   Operation<> whole_list;
   for (const Operation<>& work : list) whole_list = whole_list.then(work);
@@ -185,7 +186,7 @@ class Graph {
  public:
   explicit Graph(detail::GraphPtr state) : state_(std::move(state)) {}
 
-  /// One replay, on what its tensors and Variables hold when it is run.
+  /// One replay. It uses the values that its tensors and Variables hold when it is run.
   Operation<> replay() const { return Operation<>(detail::graph::replay(state_)); }
   /// A copy of the captured operation's result, with views for tensors. They get their values from each replay.
   auto result() const requires(!std::is_void_v<T>) {

@@ -10,7 +10,7 @@
 
 namespace tegula::python {
 
-/// An array argument of any element type. Use its two forms below.
+/// An array argument of any element type. Use it as AnyInput or AnyOutput.
 template <bool Writes>
 class AnyArray {
  public:
@@ -26,7 +26,7 @@ class AnyArray {
     require_one_of({dtype_of<T>});
     return detail::TensorAccess::make<View<T>>(argument_.data);
   }
-  /// What `function` makes from `as<T>()`, for whichever of the Ts it holds. Raises TypeError if it holds none.
+  /// Calls `function` with `as<T>()`, for whichever of the Ts the array holds. Raises TypeError if it holds none.
   template <class... Ts, class Function>
   Operation<> visit(const Function& function) const {
     require_one_of({dtype_of<Ts>...});
@@ -58,7 +58,7 @@ using AnyOutput = AnyArray<true>;
 
 namespace tegula::detail::python {
 
-/// For each kind of parameter: what nanobind gives for it, and how that becomes its argument.
+/// For each kind of parameter: the type that nanobind passes, and its conversion to the function's argument.
 template <class T>
 struct Parameter {
   static_assert(!std::is_base_of_v<nanobind::handle, T>,
@@ -123,8 +123,8 @@ auto with_arrays(const char* name, std::function<Result(Parameters...)> function
 namespace tegula::python {
 
 /// Adds a function that returns None. A `TensorView<const T>` or AnyInput parameter takes any array, and a
-/// `TensorView<T>` or AnyOutput any that may be written; each may be optional. `function` is called without Python's
-/// lock, and its operation runs on the caller's current stream. `extras` are nanobind's: names, defaults and a
+/// `TensorView<T>` or AnyOutput any that may be written; each may be optional. `function` is called without the
+/// GIL, and its operation runs on the caller's current stream. `extras` are nanobind's: names, defaults and a
 /// docstring.
 template <class Function, class... Extras>
 void def(nanobind::module_& module, const char* name, Function function, const Extras&... extras) {

@@ -9,7 +9,7 @@ namespace detail {
 class StreamState;
 }
 
-/// A cheap, copyable handle. Work needs no stream: without one, it goes to the device's own pool of them.
+/// A cheap, copyable handle. Streams are optional: work without one goes to a stream from the device's own pool.
 class Stream {
  public:
   explicit Stream(Device device);
@@ -17,7 +17,7 @@ class Stream {
   Device device() const;
   /// Whether all its work has finished.
   bool is_idle() const;
-  /// Waits for its work, and throws the first failure of it that has not been thrown yet.
+  /// Waits for the stream's work, then throws its first failure that has not been thrown yet.
   void synchronize() const;
 
   // A move copies, so that no handle is ever empty.

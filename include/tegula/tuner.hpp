@@ -43,11 +43,11 @@ class Candidate {
 std::string to_string(const Candidate& candidate);
 
 struct TuningOptions {
-  /// Once it is spent and some candidate has worked, no other is started.
+  /// Once this time is spent and some candidate has worked, no further candidate is started.
   std::chrono::duration<double> budget = std::chrono::seconds(10);
   /// Where winners are kept. If empty, it is the file that TEGULA_TUNING_FILE names, or else one in the disk cache.
   std::string file{};
-  /// Gets a line after each trial, and one with the winner. Without it they go to standard error, if that is a
+  /// Is called with a line after each trial, and one for the winner. By default they go to standard error, if that is a
   /// terminal.
   std::function<void(const std::string&)> progress{};
 };
@@ -56,7 +56,7 @@ struct TuningOptions {
 struct Trial {
   enum class Outcome : std::uint8_t {
     pruned,   // by the caller's rule
-    untried,  // for want of time
+    untried,  // the budget ran out
     failed,
     timed,
     finalist,  // timed again in the run-off
@@ -88,8 +88,8 @@ class TuningKey {
   std::vector<detail::TensorData> tensors_;
 };
 
-/// Its candidates are all combinations of the values; that of the first values is tried first. Trials work on copies
-/// of whatever they write. Copies of a Tuner share their winners, and any thread may use them.
+/// The candidates are all combinations of the values, starting with each Tunable's first. Trials write only to copies
+/// of their outputs. Copies of a Tuner share their winners, and any thread may use them.
 class Tuner {
  public:
   using Make = std::function<Operation<>(const Candidate&)>;
@@ -98,7 +98,7 @@ class Tuner {
 
   Tuner(std::string name, std::vector<Tunable> space, TuningOptions options = {});
 
-  /// `make` of the winner, which has not been run.
+  /// The winner's operation, from `make`. It has not been run.
   Operation<> operator()(const TuningKey& key, const Make& make, const Keep& keep = {}) const {
     return make(choose(key, make, keep));
   }

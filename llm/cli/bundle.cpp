@@ -15,5 +15,5 @@ void tegula_bundle(tegula::Device device) {
   const int64_t context = std::min(config.max_positions, max_context);
   Engine engine = is_shape ? Engine(device, config, RandomWeights(), {.context = context})
                            : Engine(device, config, Checkpoint(model), {.context = context});
-  engine.rehearse();
+  engine.launch_every_kernel();
 }

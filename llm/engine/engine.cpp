@@ -9,8 +9,8 @@
 namespace tegula::llm {
 namespace {
 
-/// The length, at or above `tokens`, that a step's attention is built for. Each has a graph, so they are few.
-int64_t reach_for(int64_t tokens) {
+/// Rounds `tokens` up to the length that a step's attention is built for. Each bucket needs a graph, so there are few.
+int64_t bucket_for(int64_t tokens) {
   const auto unit = std::max<int64_t>(128, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(tokens))) / 8);
   return count_tiles(tokens, unit) * unit;
 }
@@ -37,7 +37,7 @@ struct Engine::State {
         transformer(Transformer::load(config, checkpoint, sequence, context)),
         sampler(sequence, options.real_tokens > 0 ? options.real_tokens : config.vocabulary),
         on_host(Tensor<int>::pinned(device, {context + 1})),
-        // A GPU pauses for each copy of ids, so it makes one about every 4 ms.
+        // A GPU pauses for each copy of ids to the host, so a burst is the steps of about 4 ms.
         burst(device.is_gpu() ? std::clamp<int64_t>(12'000'000'000 / transformer->step_bytes(), 1, 16) : 1) {}
 
   void use(const Sampling& wanted, std::span<const int> prompt = {}) {
@@ -46,16 +46,16 @@ struct Engine::State {
     sampling = wanted;
   }
 
-  /// Reads the token at `position`, and picks the next.
+  /// One decode step: processes the token at `position`, and samples the next.
   Operation<> step(int64_t position) {
-    const int64_t reach = reach_for(position + 1);
-    if (!steps.contains(reach))
-      steps.emplace(reach,
-                    transformer->decode(reach).then(sampler.pick(sampling)).then(transformer->append()).capture());
-    return steps.at(reach).replay();
+    const int64_t bucket = bucket_for(position + 1);
+    if (!steps.contains(bucket))
+      steps.emplace(bucket,
+                    transformer->decode(bucket).then(sampler.pick(sampling)).then(transformer->append()).capture());
+    return steps.at(bucket).replay();
   }
 
-  /// How many tokens need not be read again. The last always is, for its logits.
+  /// How many tokens are cached already. The last is always computed again, for its logits.
   int64_t reusable(std::span<const int> prompt) const {
     if (prompt.empty() || std::ssize(prompt) > context)
       throw Error(joined("a prompt must have from 1 to ", context, " tokens, but has ", prompt.size()));
@@ -65,7 +65,7 @@ struct Engine::State {
     return std::ranges::mismatch(cached, prompt.first(prompt.size() - 1)).in1 - cached.begin();
   }
 
-  /// Brings the cache from `begin` to the prompt's end, and picks the next token. False if it was cancelled.
+  /// Prefills from `begin` to the prompt's end, and samples the next token. Returns false if it was cancelled.
   bool read(std::span<const int> prompt, int64_t begin, const std::function<bool()>& is_cancelled) {
     const int64_t end = std::ssize(prompt);
     cached.resize(begin);
@@ -103,7 +103,7 @@ struct Engine::State {
   int64_t burst;
   std::optional<Future<>> latest_burst;  // while it is held, waiting for that burst does not wait for the next
   Sampling sampling;
-  std::map<int64_t, Graph<>> steps;  // by reach, for that sampling
+  std::map<int64_t, Graph<>> steps;  // by length bucket, for that sampling
   std::vector<int> cached;           // the tokens whose keys and values are in the cache
 };
 
@@ -134,7 +134,7 @@ Generation Engine::generate(std::span<const int> prompt, const Sampling& samplin
   int latest = state.sequence.ids.slice(0, first, first + 1).to_vector()[0];
   result.seconds_to_first_token = lap();
 
-  // A GPU is kept a burst ahead of the host. What it computes past the reply's end is never counted as cached.
+  // A GPU runs one burst ahead of the host. Tokens that it computes past the reply's end are never counted as cached.
   const int64_t lead = state.burst * (state.device.is_gpu() ? 2 : 1);
   bool goes_on = on_token(checked_pick(latest));
   for (int64_t next = first + 1, started = next; goes_on && next < end; ++next) {
@@ -155,7 +155,7 @@ std::vector<float> Engine::logits_after(std::span<const int> tokens) {
   return state_->sequence.logits.to_vector();
 }
 
-void Engine::rehearse() {
+void Engine::launch_every_kernel() {
   State& state = *state_;
   forget();
   ops::fill(state.sequence.position, 0).sync();
@@ -166,12 +166,12 @@ void Engine::rehearse() {
       if (end <= state.context) state.transformer->prefill(end - tokens, end, true).sync();
     }
   }
-  // As graphs, which tell a bundle what each kernel can fetch early.
+  // Steps run as graphs here, so that a bundle learns what each kernel can prefetch.
   const auto run_step = [&](int64_t position) {
     ops::fill(state.sequence.position, 0).then(state.step(position)).sync();
   };
   state.use({});
-  for (int64_t reach = 0; reach < state.context; reach = reach_for(reach + 1)) run_step(reach);
+  for (int64_t bucket = 0; bucket < state.context; bucket = bucket_for(bucket + 1)) run_step(bucket);
   state.use({.temperature = 1, .top_k = 2, .top_p = .5f, .min_p = .1f, .repetition_penalty = 2});
   run_step(0);
 }

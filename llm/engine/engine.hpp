@@ -55,7 +55,7 @@ class Engine {
   std::vector<float> logits_after(std::span<const int> tokens);
 
   /// Launches every kernel that any call could, on meaningless tokens. It is for making a bundle.
-  void rehearse();
+  void launch_every_kernel();
 
  private:
   struct State;

@@ -1,7 +1,7 @@
-// The transformer's own kernels. T is the type of the weights; every sum is in f32.
+// The transformer's own kernels. T is the type of the weights; all accumulation is in f32.
 //
-// None has a loop or a check that can fail. So on a GPU each loads its weights or cached rows while the kernel before
-// it still runs, and a replayed step has no failure to fetch.
+// None has a loop, or a check that can fail. So on a GPU each prefetches its weights or cached rows while the previous
+// kernel still runs, and a replay has no failure record to copy back.
 #pragma once
 
 #include <cmath>
@@ -117,55 +117,57 @@ void rotate(Out<T, 3> y, In<T, 3> x, In<T, 3> gains, In<float, 3> turns, Scalar<
   y.tiled(half).store(cast<T>(turned.high), 0, 0, 1);
 }
 
-/// Some of one KV head's queries, over one block of its cache. `mixed` is [heads, blocks, size], and not yet divided by
-/// its total. The new token's key and value stand in for their row, which `append` writes when the step has ended.
+/// Attention of some of one KV head's queries over one block of its cache. `partial` is [heads, blocks, size], and is
+/// not yet divided by its total. The new token's key and value replace their row here, since `append` writes that row
+/// only when the step has ended.
 template <class T>
-void attend_block(Out<float, 3> mixed, Out<float, 3> tops, Out<float, 3> totals, In<T, 3> keys, In<T, 3> values,
+void attend_block(Out<float, 3> partial, Out<float, 3> maxima, Out<float, 3> totals, In<T, 3> keys, In<T, 3> values,
                   In<T, 3> q, In<T, 3> k, In<T, 3> v, In<T, 3> gains, In<float, 3> turns, In<int, 1> position,
                   Scalar<float> epsilon, Const<bool> has_norm, Const<int64_t> block, Const<int64_t> programs_a_head) {
-  const int64_t heads = mixed.tile_extent(0), half = mixed.tile_extent(2) / 2;
-  const auto kv_head = mixed.index(0) / programs_a_head.value();
-  const Halves old_keys = load_halves(keys, {1, block, half}, kv_head, mixed.index(1));
-  const Halves old_values = load_halves(values, {1, block, half}, kv_head, mixed.index(1));
+  const int64_t heads = partial.tile_extent(0), half = partial.tile_extent(2) / 2;
+  const auto kv_head = partial.index(0) / programs_a_head.value();
+  const Halves old_keys = load_halves(keys, {1, block, half}, kv_head, partial.index(1));
+  const Halves old_values = load_halves(values, {1, block, half}, kv_head, partial.index(1));
   const auto now = item(position.tiled({1}).load(0));
   const Halves turn = turn_at(turns, half, cast<int64_t>(now));
-  const Halves raw_query = load_halves(q, {heads, 1, half}, mixed.index(0), 0);
+  const Halves raw_query = load_halves(q, {heads, 1, half}, partial.index(0), 0);
   const Halves raw_key = load_halves(k, {1, 1, half}, kv_head, 0);
   const Halves value = load_halves(v, {1, 1, half}, kv_head, 0);
   const HeadNorm<T> norm{gains, epsilon, has_norm};
   const Halves query = norm.then_rotate(raw_query, 0, 0, turn);
   const Halves key = norm.then_rotate(raw_key, 0, 1, turn);
 
-  // Later rows take the new token too: what an earlier conversation left there might not be finite.
-  const auto row = cast<int>(mixed.index(1) * block.value()) + iota<int>({1, block, 1}, 1);
+  // Later rows take the new token too, since values left there by an earlier conversation might not be finite.
+  const auto row = cast<int>(partial.index(1) * block.value()) + iota<int>({1, block, 1}, 1);
   const auto is_old = row < now;
   const auto products =
       query.low * where(is_old, old_keys.low, key.low) + query.high * where(is_old, old_keys.high, key.high);
   const auto to_bits = static_cast<float>(std::numbers::log2e / std::sqrt(2. * static_cast<double>(half)));
   const auto scores = where(row <= now, sum(products, 2, keepdims) * to_bits, -INFINITY);
   // A block with no finite score then has weights of 0, and not NaN.
-  const auto top = maximum(max(scores, 1, keepdims), std::numeric_limits<float>::lowest());
-  const auto weights = approximate::exp2(scores - top);
+  const auto row_max = maximum(max(scores, 1, keepdims), std::numeric_limits<float>::lowest());
+  const auto weights = approximate::exp2(scores - row_max);
   const auto total = sum(weights, 1, keepdims);
   const auto low = sum(weights * where(is_old, old_values.low, value.low), 1, keepdims);
   const auto high = sum(weights * where(is_old, old_values.high, value.high), 1, keepdims);
-  mixed.tiled(low.shape()).store(low, 0, 0, 0);
-  mixed.tiled(low.shape()).store(high, 0, 0, 1);
-  tops.store(top);
+  partial.tiled(low.shape()).store(low, 0, 0, 0);
+  partial.tiled(low.shape()).store(high, 0, 0, 1);
+  maxima.store(row_max);
   totals.store(total);
 }
 
 template <class T>
-void merge_blocks(Out<T, 3> y, In<float, 3> mixed, In<float, 3> tops, In<float, 3> totals, Const<int64_t> blocks) {
-  const auto their_tops = tops.tiled({1, blocks, 1}, -INFINITY).load(y.index(0), 0, 0);
-  const auto their_totals = totals.tiled({1, blocks, 1}).load(y.index(0), 0, 0);
-  const auto parts = mixed.tiled({1, blocks, y.tile_extent(2)}).load(y.index(0), 0, y.index(2));
-  const auto weights = approximate::exp2(their_tops - max(their_tops, 1, keepdims));
-  const auto total = sum(their_totals * weights, 1, keepdims);
+void merge_blocks(Out<T, 3> y, In<float, 3> partial, In<float, 3> maxima, In<float, 3> totals, Const<int64_t> blocks) {
+  const auto part_maxima = maxima.tiled({1, blocks, 1}, -INFINITY).load(y.index(0), 0, 0);
+  const auto part_totals = totals.tiled({1, blocks, 1}).load(y.index(0), 0, 0);
+  const auto parts = partial.tiled({1, blocks, y.tile_extent(2)}).load(y.index(0), 0, y.index(2));
+  const auto weights = approximate::exp2(part_maxima - max(part_maxima, 1, keepdims));
+  const auto total = sum(part_totals * weights, 1, keepdims);
   y.store(cast<T>(approximate::divide(sum(parts * weights, 1, keepdims), total)));
 }
 
-/// Every layer's new key and value, once the position has moved on. The caches are [layers, KV heads, rows, size].
+/// Appends every layer's new key and value, after the position has advanced. The caches are [layers, KV heads, rows,
+/// size].
 template <class T>
 void append(Out<T, 4> keys, Out<T, 4> values, In<T, 3> k, In<T, 3> v, In<T, 3> gains, In<float, 3> turns,
             In<int, 1> position, Scalar<float> epsilon, Const<bool> has_norm) {

@@ -1,5 +1,5 @@
-// Sampling needs no sort. Each token's distance below the best logit gives it a rank, and top-k and top-p each find the
-// last rank to keep, a digit at a time. The winner is the kept token with the greatest logit plus Gumbel noise.
+// Sampling without a sort. Each token's distance below the best logit is quantised to a rank. Top-k and top-p each find
+// the last rank to keep by radix select. The sample is the kept token with the greatest logit plus Gumbel noise.
 #include "engine/sampler.hpp"
 
 #include <tuple>
@@ -17,18 +17,18 @@ constexpr int ranks = radix * radix * radix * radix;
 constexpr float ranks_a_nat = ranks / 32.f;
 
 /// A chunk's log-probabilities, less the best one's.
-Tile<float, 1> nats_of(const In<float, 1>& logits, const In<float, 1>& tops, const Scalar<float>& temperature,
+Tile<float, 1> nats_of(const In<float, 1>& logits, const In<float, 1>& maxima, const Scalar<float>& temperature,
                        int64_t chunks) {
-  const auto top = max(tops.tiled({chunks}, -INFINITY).load(0));
-  return (logits.tiled({chunk}, -INFINITY).load(program_id(0)) - top) / temperature;
+  const auto max_logit = max(maxima.tiled({chunks}, -INFINITY).load(0));
+  return (logits.tiled({chunk}, -INFINITY).load(program_id(0)) - max_logit) / temperature;
 }
 
 Tile<int, 1> ranks_of(const Tile<float, 1>& nats) { return minimum(cast<int>(nats * -ranks_a_nat), ranks - 1); }
 
 /// Padding is the lowest value and comes last, so it never wins.
-void store_best(const Out<float, 1>& top, const Out<int, 1>& id, const Tile<float, 1>& scores) {
+void store_best(const Out<float, 1>& best, const Out<int, 1>& id, const Tile<float, 1>& scores) {
   const auto place = argmax(scores);
-  top.store(max(scores));
+  best.store(max(scores));
   id.store(cast<int>(id.index(0) * chunk + place));
 }
 
@@ -44,19 +44,19 @@ const Kernel adjust_logits{
       seen.store(cast<int>(is_seen));
     }};
 
-const Kernel best_of_chunk{"best_of_chunk", [](Out<float, 1> top, Out<int, 1> id, In<float, 1> logits) {
-                             store_best(top, id, logits.tiled({chunk}, -INFINITY).load(top.index(0)));
+const Kernel best_of_chunk{"best_of_chunk", [](Out<float, 1> best, Out<int, 1> id, In<float, 1> logits) {
+                             store_best(best, id, logits.tiled({chunk}, -INFINITY).load(best.index(0)));
                            }};
 
 /// The digits of `cut` above the one whose unit is `step`, which earlier passes have found.
 Scalar<int> digits_so_far(const Tile<int, 1>& cut, const Scalar<int>& step) { return item(cut - cut % (step * radix)); }
 
-/// For each value of the next digit, how many tokens it would keep, or how much probability. The last is for all that
-/// `ceiling` keeps.
+/// A histogram over the next digit: for each value, how many tokens it would keep, or how much probability. The last
+/// entry covers all that `ceiling` keeps.
 const Kernel tally{"tally",
-                   [](Out<float, 2> sums, In<float, 1> logits, In<float, 1> tops, In<int, 1> cut, In<int, 1> ceiling,
+                   [](Out<float, 2> sums, In<float, 1> logits, In<float, 1> maxima, In<int, 1> cut, In<int, 1> ceiling,
                       Scalar<float> temperature, Scalar<int> step, Scalar<bool> weighs, Const<int64_t> chunks) {
-                     const auto nats = nats_of(logits, tops, temperature, chunks);
+                     const auto nats = nats_of(logits, maxima, temperature, chunks);
                      const auto digit = iota<int>({radix, 1}, 0);
                      const auto last = digits_so_far(cut.tiled({1}).load(0), step) + (digit + 1) * step - 1;
                      const auto limit = minimum(where(digit == radix - 1, ranks, last), ceiling.gather(0));
@@ -77,20 +77,21 @@ const Kernel lower_cut{"lower_cut", [](Out<int, 1> cut, In<int, 1> ceiling, Scal
                        }};
 
 const Kernel draw{
-    "draw", [](Out<float, 1> top, Out<int, 1> id, In<float, 1> logits, In<float, 1> tops, In<int, 1> cut,
+    "draw", [](Out<float, 1> best, Out<int, 1> id, In<float, 1> logits, In<float, 1> maxima, In<int, 1> cut,
                In<int, 1> position, Scalar<float> temperature, In<uint64_t, 1> seed, Const<int64_t> chunks) {
-      const auto nats = nats_of(logits, tops, temperature, chunks);
-      const auto counter = (cast<int64_t>(position.gather(0)) * chunks.value() + top.index(0)) * chunk + iota(chunk);
+      const auto nats = nats_of(logits, maxima, temperature, chunks);
+      const auto counter = (cast<int64_t>(position.gather(0)) * chunks.value() + best.index(0)) * chunk + iota(chunk);
       const auto noise = -log(-log(maximum(random_uniform(seed.gather(0), counter), 0x1p-25f)));
-      store_best(top, id, where(ranks_of(nats) <= cut.gather(0), nats + noise, -INFINITY));
+      store_best(best, id, where(ranks_of(nats) <= cut.gather(0), nats + noise, -INFINITY));
     }};
 
 const Kernel advance{
-    "advance", [](Out<int, 1> history, Out<int, 1> position, In<float, 1> tops, In<int, 1> ids, Const<int64_t> chunks) {
+    "advance",
+    [](Out<int, 1> history, Out<int, 1> position, In<float, 1> maxima, In<int, 1> ids, Const<int64_t> chunks) {
       const auto next = position.load() + 1;
-      const auto their_tops = tops.tiled({chunks}, -INFINITY).load(0);
-      const auto their_ids = where(abs(their_tops) < INFINITY, ids.tiled({chunks}, 0).load(0), no_token);
-      const auto best = argmax(their_tops);
+      const auto part_maxima = maxima.tiled({chunks}, -INFINITY).load(0);
+      const auto their_ids = where(abs(part_maxima) < INFINITY, ids.tiled({chunks}, 0).load(0), no_token);
+      const auto best = argmax(part_maxima);
       history.tiled({1}).store_at(sum(where(iota(chunks) == best, their_ids, 0)), item(next));
       position.store(next);
     }};
@@ -100,10 +101,10 @@ const Kernel advance{
 Sampler::Sampler(const Sequence& sequence, int64_t real_tokens)
     : sequence_(sequence),
       logits_(sequence_.logits.slice(0, 0, real_tokens)),
-      tops_(allocate<float>(logits_.device(), {count_tiles(real_tokens, chunk)})),
-      drawn_(allocate<float>(logits_.device(), tops_.shape())),
-      ids_(allocate<int>(logits_.device(), tops_.shape())),
-      tallies_(allocate<float>(logits_.device(), {tops_.size(), radix})),
+      maxima_(allocate<float>(logits_.device(), {count_tiles(real_tokens, chunk)})),
+      drawn_(allocate<float>(logits_.device(), maxima_.shape())),
+      ids_(allocate<int>(logits_.device(), maxima_.shape())),
+      tallies_(allocate<float>(logits_.device(), {maxima_.size(), radix})),
       cuts_(Tensor<int>::from(logits_.device(), {ranks - 1, 0, 0, 0}, {4}).view()),
       seed_(Tensor<uint64_t>::zeros(logits_.device(), {1}).view()),
       seen_(allocate<int>(logits_.device(), sequence_.logits.shape())),
@@ -130,20 +131,20 @@ bool Sampler::picks_alike(const Sampling& a, const Sampling& b) {
 }
 
 Operation<> Sampler::pick(const Sampling& sampling) {
-  // Not the real tokens', so that a model's kernels do not depend on its tokenizer.
+  // Count the padded vocabulary, so that a model's kernels do not depend on its tokenizer.
   const int64_t chunks = count_tiles(sequence_.logits.size(), chunk);
   std::vector<Operation<>> steps;
   if (sampling.adjusts_logits()) {
     steps.push_back(adjust_logits(sequence_.logits.partition({chunk}), seen_.partition({chunk}), first_positions_,
                                   sequence_.ids, sequence_.position, sampling.repetition_penalty));
   }
-  steps.push_back(best_of_chunk(tops_.partition({1}), ids_.partition({1}), logits_));
+  steps.push_back(best_of_chunk(maxima_.partition({1}), ids_.partition({1}), logits_));
   if (!sampling.is_greedy()) {
     TensorView<int> ceiling = cuts_.slice(0, 0, 1);
     const auto search = [&](TensorView<int> cut, float count, float share) {
       for (int step = ranks / radix; step > 0; step /= radix) {
-        steps.push_back(tally(tallies_.partition({1, radix}), logits_, tops_, cut, ceiling, sampling.temperature, step,
-                              share > 0, chunks));
+        steps.push_back(tally(tallies_.partition({1, radix}), logits_, maxima_, cut, ceiling, sampling.temperature,
+                              step, share > 0, chunks));
         steps.push_back(narrow(cut.partition({1}), tallies_, ceiling, step, count, share, chunks));
       }
       ceiling = cut;
@@ -157,11 +158,11 @@ Operation<> Sampler::pick(const Sampling& sampling) {
           lower_cut(cut.partition({1}), ceiling, static_cast<int>(std::log(sampling.min_p) * -ranks_a_nat)));
       ceiling = cut;
     }
-    steps.push_back(draw(drawn_.partition({1}), ids_.partition({1}), logits_, tops_, ceiling, sequence_.position,
+    steps.push_back(draw(drawn_.partition({1}), ids_.partition({1}), logits_, maxima_, ceiling, sequence_.position,
                          sampling.temperature, seed_, chunks));
   }
   steps.push_back(advance(sequence_.ids.partition({whole}), sequence_.position.partition({1}),
-                          sampling.is_greedy() ? tops_ : drawn_, ids_, chunks));
+                          sampling.is_greedy() ? maxima_ : drawn_, ids_, chunks));
   return sequence(steps);
 }
 

@@ -20,14 +20,15 @@ class Sampler {
   Operation<> prepare(const Sampling& sampling, std::span<const int> prompt);
   /// Whether `pick` gives the same operation for both.
   static bool picks_alike(const Sampling& a, const Sampling& b);
-  /// After `prepare`. Picks from the logits, which it may change, moves the position on, and puts the id there.
+  /// Samples from the logits, advances the position and stores the id there. It may change the logits. Call `prepare`
+  /// first.
   Operation<> pick(const Sampling& sampling);
 
  private:
   Sequence sequence_;
   TensorView<float> logits_;
   // An entry for each chunk of the logits.
-  TensorView<float> tops_, drawn_;
+  TensorView<float> maxima_, drawn_;
   TensorView<int> ids_;
   TensorView<float> tallies_;
   TensorView<int> cuts_;  // the last rank that is kept: at first, after top-k, after top-p and after min-p

@@ -25,7 +25,7 @@ struct TunedWidth {
   int warps;
 };
 
-/// Where another tile is faster than the rule's below. Neighbouring kernels share the card, so gains do not add up.
+/// Widths at which another tile is faster than the rule below gives. Adjacent kernels overlap, so gains do not add up.
 inline constexpr std::array<TunedWidth, 7> tuned_widths{{
     {128, 2, 4, 2},
     {256, 1, 4, 4},
@@ -36,8 +36,8 @@ inline constexpr std::array<TunedWidth, 7> tuned_widths{{
     {1536, 1, 2, 12},
 }};
 
-/// A program takes whole rows, of each of `matrices` of that shape. On a GPU, each thread gets a few 16-byte vectors
-/// of each row, and about eight in all, which it can hold while the kernel before it ends.
+/// A program takes whole rows from each of `matrices` of that shape. On a GPU, each thread gets a few 16-byte vectors
+/// of each row, and about eight in all. It can prefetch those while the previous kernel ends.
 inline ProjectionTile projection_tile(const Device& device, const Shape& shape, int element_size, int matrices = 1) {
   if (!device.is_gpu()) return {shape[1] <= 1 << 15 ? 32 : 1, {}};  // a tile holds up to 2^20 numbers
   const int64_t vectors = count_tiles(shape[1] * element_size, 16);
@@ -52,12 +52,12 @@ inline ProjectionTile projection_tile(const Device& device, const Shape& shape, 
 
 struct AttentionTile {
   static constexpr int64_t rows = 64;  // of the cache, in a block
-  int64_t heads;                       // of one KV head's, that share a program's reading of a block
+  int64_t heads;                       // the query heads of one KV head that share a program's load of a block
   int64_t merged_blocks, merged_columns;
 };
 
-inline AttentionTile attention_tile(const Device& device, const ModelConfig& config, int64_t reach) {
-  const int64_t blocks = count_tiles(reach, AttentionTile::rows), group = config.heads / config.kv_heads;
+inline AttentionTile attention_tile(const Device& device, const ModelConfig& config, int64_t bucket) {
+  const int64_t blocks = count_tiles(bucket, AttentionTile::rows), group = config.heads / config.kv_heads;
   int64_t heads = 4;
   while (heads > 1 && (group % heads != 0 || config.heads / heads * blocks < device.multiprocessors())) --heads;
   const auto merged = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(blocks)));

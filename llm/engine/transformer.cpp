@@ -57,9 +57,9 @@ class TransformerOf final : public Transformer {
     const auto rows = [&](auto& buffer) { return buffer.slice(0, 0, tokens); };
     auto x = rows(x_);
     auto normed = rows(normed_), qkv = rows(qkv_), gates = rows(gates_), ups = rows(ups_), inner = rows(inner_);
-    const auto multiply = [](auto product, const TensorView<T>& input, const TensorView<const T>& matrix,
+    const auto multiply = [](auto output, const TensorView<T>& input, const TensorView<const T>& matrix,
                              bool adds = false) {
-      return kernels::matmul(product, input, matrix.permute({1, 0}), {.accumulate = adds});
+      return kernels::matmul(output, input, matrix.permute({1, 0}), {.accumulate = adds});
     };
     const auto by_head = [&](TensorView<T> buffer) {
       return buffer.reshape({1, tokens, buffer.extent(1) / size_, size_}).permute({0, 2, 1, 3});
@@ -101,7 +101,7 @@ class TransformerOf final : public Transformer {
     return sequence(steps);
   }
 
-  Operation<> decode(int64_t reach) override {
+  Operation<> decode(int64_t bucket) override {
     std::vector<Operation<>> steps;
     const auto add = [&](const Launch& launch) { steps.push_back(launch.forbid_kernel_checks()); };
     auto x = entry(x_, 0);
@@ -115,7 +115,7 @@ class TransformerOf final : public Transformer {
         add(project(qkv.slice(0, first, first + matrix.extent(0)), matrix, layer.attention_gain, x));
         first += matrix.extent(0);
       }
-      for (const Launch& launch : attend(i, reach)) add(launch);
+      for (const Launch& launch : attend(i, bucket)) add(launch);
       add(add_projection(layer.output, entry(attended_, 0)));
       const ProjectionTile tile = projection_tile(device_, layer.gate.shape(), sizeof(T), 2);
       add(kernel<norm_swiglu<T>>("norm_swiglu")(inner.partition({tile.rows}), layer.gate, layer.up, layer.mlp_gain, x,
@@ -156,22 +156,23 @@ class TransformerOf final : public Transformer {
         .with(tile.options);
   }
 
-  std::array<Launch, 2> attend(int64_t layer, int64_t reach) {
-    const AttentionTile tile = attention_tile(device_, config_, reach);
-    const int64_t blocks = std::min(count_tiles(reach, tile.rows), blocks_);
-    auto mixed = mixed_.slice(1, 0, blocks), tops = tops_.slice(1, 0, blocks), totals = totals_.slice(1, 0, blocks);
+  std::array<Launch, 2> attend(int64_t layer, int64_t bucket) {
+    const AttentionTile tile = attention_tile(device_, config_, bucket);
+    const int64_t blocks = std::min(count_tiles(bucket, tile.rows), blocks_);
+    auto partial = partial_.slice(1, 0, blocks), maxima = maxima_.slice(1, 0, blocks),
+         totals = totals_.slice(1, 0, blocks);
     const auto fresh = [&](int64_t first, int64_t count) {
       return entry(step_qkv_, layer).slice(0, first, first + count).reshape({count, 1, size_});
     };
     const Launch split =
         kernel<attend_block<T>>("attend_block")(
-            mixed.partition({tile.heads, 1, size_}), tops.partition({tile.heads, 1, 1}),
+            partial.partition({tile.heads, 1, size_}), maxima.partition({tile.heads, 1, 1}),
             totals.partition({tile.heads, 1, 1}), entry(keys_, layer), entry(values_, layer), fresh(0, heads_),
             fresh(heads_, kv_heads_), fresh(heads_ + kv_heads_, kv_heads_), gains_of(layer), turns_, sequence_.position,
             epsilon_, config_.has_qk_norm, tile.rows, heads_ / kv_heads_ / tile.heads)
             .with({.warps = 4});
     auto attended = entry(attended_, 0).reshape({heads_, 1, size_}).partition({1, 1, tile.merged_columns});
-    return {split, kernel<merge_blocks<T>>("merge_blocks")(attended, mixed, tops, totals, tile.merged_blocks)};
+    return {split, kernel<merge_blocks<T>>("merge_blocks")(attended, partial, maxima, totals, tile.merged_blocks)};
   }
 
   ModelConfig config_;
@@ -183,7 +184,7 @@ class TransformerOf final : public Transformer {
   int64_t heads_ = config_.heads, kv_heads_ = config_.kv_heads, all_heads_ = heads_ + 2 * kv_heads_;
   int64_t size_ = config_.head_size;
   int64_t chunk_ = std::min(context_, prompt_chunk(device_));
-  // In fours, so that every context gives the same alignment, and so the same code from a bundle.
+  // A multiple of four, so that every context gives the same alignment, and so the same code from a bundle.
   int64_t blocks_ = 4 * count_tiles(context_, 4 * AttentionTile::rows);
 
   TensorView<T> keys_ = allocate<T>(device_, {config_.layers, kv_heads_, blocks_* AttentionTile::rows, size_});
@@ -200,9 +201,9 @@ class TransformerOf final : public Transformer {
   TensorView<T> inner_ = allocate<T>(device_, gates_.shape());
   // For decoding alone.
   TensorView<T> step_qkv_ = allocate<T>(device_, {config_.layers, all_heads_, size_});
-  TensorView<float> mixed_ = allocate<float>(device_, {heads_, blocks_, size_});
-  TensorView<float> tops_ = allocate<float>(device_, {heads_, blocks_, 1});
-  TensorView<float> totals_ = allocate<float>(device_, tops_.shape());
+  TensorView<float> partial_ = allocate<float>(device_, {heads_, blocks_, size_});
+  TensorView<float> maxima_ = allocate<float>(device_, {heads_, blocks_, 1});
+  TensorView<float> totals_ = allocate<float>(device_, maxima_.shape());
 };
 
 template <class T>

@@ -23,10 +23,11 @@ class Transformer {
                                            int64_t context);
   virtual ~Transformer() = default;
 
-  /// Reads ids `begin` up to `end` into the cache; at most `prompt_chunk` of them. With `predicts`, it gives logits.
+  /// Computes the cache's rows for ids `begin` up to `end`, at most `prompt_chunk` of them. With `predicts`, also the
+  /// logits.
   virtual Operation<> prefill(int64_t begin, int64_t end, bool predicts) = 0;
-  /// The logits after the token at the position, which must be below `reach`.
-  virtual Operation<> decode(int64_t reach) = 0;
+  /// Computes the logits after the token at the current position, which must be below `bucket`.
+  virtual Operation<> decode(int64_t bucket) = 0;
   /// Caches the token that `decode` read. It comes after the sampler, so that the whole step is one chain of kernels.
   virtual Operation<> append() = 0;
   /// Of the matrices that `decode` reads.

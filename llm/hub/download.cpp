@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr int max_attempts = 4, max_throttled_attempts = 6;  // that get no further
+constexpr int max_attempts = 4, max_throttled_attempts = 6;  // attempts that make no progress
 constexpr int64_t max_wait_seconds = 600;
 constexpr const char* hexadecimal_digits = "0123456789abcdef";
 

@@ -128,7 +128,7 @@ Response request(const Server& server, const std::string& path, int64_t offset, 
 }
 
 std::optional<int64_t> leading_count(std::string_view text) {
-  int64_t count = INT64_MAX;  // which one that is out of range leaves as it is
+  int64_t count = INT64_MAX;  // stays so if the number is out of range
   const auto error = std::from_chars(text.data(), text.data() + text.size(), count).ec;
   return error == std::errc::invalid_argument || count < 0 ? std::nullopt : std::optional(count);
 }

@@ -24,7 +24,7 @@ constexpr std::string_view usage = R"(Usage: tegula [COMMAND]
   --help
 )";
 
-/// One line of the report: what `find` gives, or else why it failed. False if it did.
+/// Prints one line of the report: the result of `find`, or its error. Returns false after an error.
 bool report(const std::string& name, const std::function<std::string()>& find) {
   try {
     std::cout << text("  {:<14}{}\n", name, find());
@@ -43,8 +43,8 @@ const cuda::Driver& found_driver() {
 std::string compiler_version() {
   const auto program = cpu::Settings::from_environment().compiler;
   if (!program) fail("none was found, so the CPU's kernels are interpreted; install g++ or clang, or set TEGULA_CXX");
-  const auto [trouble, output] = run_program({*program, "--version"}, std::chrono::seconds(30));
-  if (!trouble.empty()) fail("{} {} when asked for its version", quote(program->string()), trouble);
+  const auto [failure, output] = run_program({*program, "--version"}, std::chrono::seconds(30));
+  if (!failure.empty()) fail("{} {} when asked for its version", quote(program->string()), failure);
   return text("{}, at {}", output.substr(0, output.find('\n')), program->string());
 }
 
@@ -58,7 +58,7 @@ std::string describe_cache() {
               is_ignored ? "; not used, since another user could write to it" : "");
 }
 
-/// Only a wrong setting makes it fail: a machine with no GPU is not at fault.
+/// Fails only for a wrong setting. Having no GPU is not an error.
 int show_info() {
   std::cout << "Tegula " TEGULA_VERSION "\n\nTools\n";
   report("NVIDIA driver", [] { return "for CUDA " + found_driver().version_name(); });

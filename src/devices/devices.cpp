@@ -23,8 +23,8 @@ namespace {
 /// Tile IR's cubins need a driver for CUDA 13.
 constexpr int first_tile_ir_driver = 13000;
 
-/// Only Tile IR reaches the tcgen05 instructions. Otherwise Tile IR is for a program with no
-/// NVRTC: our generator is the faster where both have been measured, and compiles what a bundle lacks.
+/// Tile IR is preferred where it alone reaches the tcgen05 instructions, or where a program has no NVRTC. Otherwise our
+/// generator is: it is faster where both have been measured, and it compiles what a bundle lacks.
 bool prefers_tile_ir(const cuda::Gpu& gpu) {
   if (gpu.driver.version < first_tile_ir_driver) return false;
   if (gpu.target.has_tcgen05() && tileir::Assembler::is_present() && tileir::Assembler::get().knows(gpu.target.name()))
@@ -85,7 +85,7 @@ Device Device::best() {
     }
     return prefers_tile_ir(cuda::CudaBackend::get(ordinal).gpu()) ? tileir(ordinal) : cuda(ordinal);
   }
-  // The owner of a GPU would not expect a CPU's speed.
+  // Someone who has a GPU would not expect to run at a CPU's speed.
   static std::once_flag warned;
   if (!obstacle.empty()) {
     std::call_once(warned, [&] { std::fprintf(stderr, "tegula: running on the CPU: %s\n", obstacle.c_str()); });

@@ -1,4 +1,4 @@
-// DLPack in and out.
+// Importing and exporting tensors through DLPack.
 #include <tegula/detail/interop.hpp>
 #include <tegula/dlpack.hpp>
 #include <thread>
@@ -48,49 +48,49 @@ DLDataType type_of(DType dtype) {
   fail("DLPack has no type for {}; reinterpret the tensor", dtype);
 }
 
-/// An empty step that claims the tensor, so that what the stream does next, or did before, is ordered with its uses.
-Operation<> meeting(const TensorData& tensor, bool writes, Device device) {
+/// An empty step that accesses the tensor. It orders the stream's earlier and later work with the tensor's other uses.
+Operation<> ordering_step(const TensorData& tensor, bool writes, Device device) {
   return unsafe::external("dlpack", device, {{tensor, writes}}, [](void*) {});
 }
 
-/// Even a wait for an event would ruin its owner's capture.
+/// Even a wait for an event would invalidate the owner's capture.
 bool is_being_captured(const Stream& stream) {
   const Queue& queue = StreamState::queue_of(stream);
   return queue.is_borrowed() &&
          interop::is_being_captured(stream.device(), static_cast<const cuda::CudaQueue&>(queue).stream());
 }
 
-void meet_on(const Stream& stream, const TensorData& tensor, bool writes) {
+void order_with(const Stream& stream, const TensorData& tensor, bool writes) {
   if (is_being_captured(stream)) fail("DLPack cannot pass a tensor on a stream that is being captured; do so before");
-  static_cast<void>(meeting(tensor, writes, stream.device()).submit(stream));
+  static_cast<void>(ordering_step(tensor, writes, stream.device()).submit(stream));
 }
 
 template <class Managed>
-struct Loan {
+struct Export {
   Managed managed{};
   TensorData tensor;
   bool writes;
   OptionalStream stream;
 
   static void end(Managed* handle) {
-    std::unique_ptr<Loan> loan(static_cast<Loan*>(handle->manager_ctx));
-    if (!loan->stream) return;
+    std::unique_ptr<Export> exported(static_cast<Export*>(handle->manager_ctx));
+    if (!exported->stream) return;
     if (!can_run_here()) {
-      static_cast<void>(loan.release());
+      static_cast<void>(exported.release());
       return workers::post([handle] { end(handle); });
     }
     try {
-      if (is_being_captured(*loan->stream)) {
-        static_cast<void>(loan.release());
+      if (is_being_captured(*exported->stream)) {
+        static_cast<void>(exported.release());
         return workers::post([handle] {
           std::this_thread::sleep_for(std::chrono::milliseconds(10));
           end(handle);
         });
       }
-      meet_on(*loan->stream, loan->tensor, loan->writes);
+      order_with(*exported->stream, exported->tensor, exported->writes);
     } catch (const Error&) {
-      // The consumer's last use cannot be followed, so the memory must never be reused.
-      static_cast<void>(loan.release());
+      // Nothing can be ordered after the consumer's last use, so the memory must never be reused.
+      static_cast<void>(exported.release());
     }
   }
 };
@@ -101,21 +101,21 @@ Managed* lend(const TensorData& tensor, bool writes, const OptionalStream& strea
   DLDevice place{kDLCPU, 0};
   if (tensor.device().is_gpu()) place = {kDLCUDA, cuda::cuda_backend_of(tensor.device(), "to_dlpack").gpu().ordinal};
   if (stream) {
-    meet_on(*stream, tensor, writes);
+    order_with(*stream, tensor, writes);
   } else {
-    meeting(tensor, writes, tensor.device()).sync();
+    ordering_step(tensor, writes, tensor.device()).sync();
   }
-  auto* loan = new Loan<Managed>{{}, tensor, writes, stream};
-  loan->managed.dl_tensor = {address_of(tensor),
-                             place,
-                             tensor.shape.rank(),
-                             type,
-                             const_cast<i64*>(loan->tensor.shape.begin()),
-                             const_cast<i64*>(loan->tensor.strides.begin()),
-                             0};
-  loan->managed.manager_ctx = loan;
-  loan->managed.deleter = &Loan<Managed>::end;
-  return &loan->managed;
+  auto* exported = new Export<Managed>{{}, tensor, writes, stream};
+  exported->managed.dl_tensor = {address_of(tensor),
+                                 place,
+                                 tensor.shape.rank(),
+                                 type,
+                                 const_cast<i64*>(exported->tensor.shape.begin()),
+                                 const_cast<i64*>(exported->tensor.strides.begin()),
+                                 0};
+  exported->managed.manager_ctx = exported;
+  exported->managed.deleter = &Export<Managed>::end;
+  return &exported->managed;
 }
 
 Device device_of(DLPackDevice place, const OptionalStream& stream) {
@@ -186,8 +186,8 @@ TensorData take(Managed* managed, DType dtype, const OptionalStream& stream) {
   }
   TensorData tensor = view_as(dtype, given, device_of(DLPackDevice::of(given), stream));
   // Even for a read-only view, the producer may still be writing.
-  if (stream) meet_on(*stream, tensor, true);
-  // The deleter is armed last, since the caller keeps the tensor if anything throws.
+  if (stream) order_with(*stream, tensor, true);
+  // Set the deleter last, since the caller keeps the tensor if anything throws.
   tensor.buffer->set_owner(std::shared_ptr<Managed>(managed, [](Managed* last) {
     if (last->deleter != nullptr) last->deleter(last);
   }));

@@ -22,12 +22,12 @@ std::string header(const std::string& key, std::string_view payload) {
   return text("tegula-cache 1 {} {}\n", key, digest(payload));
 }
 
-/// An entry, or the draft of one that a killed process left behind. Other files are not ours to remove.
+/// An entry, or a temporary file that a killed process left behind. Other files must not be removed.
 bool is_ours(std::string_view name) {
   if (name.find_first_not_of("0123456789abcdef") != digest_length) return false;
   if (!name.substr(digest_length).starts_with(entry_suffix)) return false;
   const std::string_view rest = name.substr(digest_length + entry_suffix.size());
-  return rest.empty() || (rest.size() == draft_suffix.size() && rest.starts_with('.'));
+  return rest.empty() || (rest.size() == temporary_suffix.size() && rest.starts_with('.'));
 }
 
 }  // namespace
@@ -88,7 +88,8 @@ std::vector<DiskCache::Entry> DiskCache::entries() const {
   return found;
 }
 
-/// `newest` ranks first whatever its date: a write is dated by a coarser clock than a use, or by another machine's.
+/// `newest` ranks first whatever its timestamp. A write is stamped by a coarser clock than a use, or by another
+/// machine's.
 void DiskCache::trim(const fs::path& newest) const {
   std::vector<Entry> ranked = entries();
   for (Entry& entry : ranked) {

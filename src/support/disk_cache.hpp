@@ -16,17 +16,17 @@ class DiskCache {
  public:
   DiskCache(std::filesystem::path folder, std::uintmax_t max_bytes)
       : folder_(std::move(folder)), max_bytes_(max_bytes) {}
-  /// As TEGULA_CACHE_DIR and TEGULA_CACHE_MB ask; nothing if it is turned off or has no home.
+  /// The cache that TEGULA_CACHE_DIR and TEGULA_CACHE_MB describe; nothing if it is turned off or has no folder.
   static std::optional<DiskCache> from_environment();
 
   const std::filesystem::path& folder() const { return folder_; }
   std::uintmax_t max_bytes() const { return max_bytes_; }
-  /// If not, it is neither read nor written.
+  /// Whether no other user can write to the folder. If one can, the cache is neither read nor written.
   bool is_private() const;
 
   /// `key` is a digest. An entry that is damaged, or of another format version, counts as absent.
   std::optional<std::string> find(const std::string& key) const;
-  /// Then removes the entries used longest ago, until the folder is within its bound.
+  /// Stores the entry, then evicts the least recently used ones until the folder is within its bound.
   void store(const std::string& key, std::string_view payload) const;
 
   struct Usage {

@@ -6,11 +6,11 @@
 
 namespace tegula::detail {
 
-/// While it lives, this thread rounds to nearest, keeps subnormal numbers and traps on nothing. If the thread does so
-/// already, it costs only the reading of the control registers.
+/// While it lives, this thread rounds to nearest, keeps subnormal numbers and traps on nothing. If that is so already,
+/// it only reads the control registers.
 ///
-/// Compilers assume that environment, and may move arithmetic across its ends. So put it around calls, or around
-/// arithmetic whose operands and results are in memory.
+/// Compilers assume the default environment, and may move arithmetic into or out of this scope. So put it around calls,
+/// or around arithmetic whose operands and results are in memory.
 class DefaultFloatEnvironment {
  public:
   DefaultFloatEnvironment() noexcept : is_changed_(!is_in_force()) {
@@ -27,7 +27,7 @@ class DefaultFloatEnvironment {
  private:
   static bool is_in_force() noexcept {
 #if defined(__x86_64__)
-    // The C library takes its rounding from the x87's word. The low six bits of SSE's only record exceptions.
+    // The C library takes its rounding mode from the x87 control word. The low six bits of MXCSR are only status flags.
     std::uint16_t x87 = 0;
     asm volatile("fnstcw %0" : "=m"(x87));
     return (__builtin_ia32_stmxcsr() & ~0x3fU) == 0x1f80 && x87 == 0x37f;

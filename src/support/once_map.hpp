@@ -48,7 +48,7 @@ class OnceMap {
     std::shared_future<Value> value;
     int generation;
 
-    /// Whether its maker was left behind by a fork.
+    /// Whether the thread that was making the value was lost in a fork.
     bool is_abandoned() const {
       return generation != fork_generation() && value.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
     }

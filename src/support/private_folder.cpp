@@ -27,11 +27,11 @@ std::filesystem::path PrivateFolder::write(const std::string& name, std::string_
   return file(name);
 }
 
-Ending PrivateFolder::run(std::vector<std::string> arguments, std::chrono::seconds limit,
-                          std::vector<EnvironmentChange> changes) {
-  if (!warden_) warden_.emplace(path_);
+ProcessResult PrivateFolder::run(std::vector<std::string> arguments, std::chrono::seconds limit,
+                                 std::vector<EnvironmentChange> changes) {
+  if (!watchdog_) watchdog_.emplace(path_);
   changes.push_back({"TMPDIR", path_});
-  return run_program(std::move(arguments), limit, changes, &*warden_);
+  return run_program(std::move(arguments), limit, changes, &*watchdog_);
 }
 
 }  // namespace tegula::detail

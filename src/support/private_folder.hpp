@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "support/subprocess.hpp"
-#include "support/warden.hpp"
+#include "support/watchdog.hpp"
 
 namespace tegula::detail {
 
@@ -20,14 +20,14 @@ class PrivateFolder {
 
   std::filesystem::path file(const std::string& name) const { return path_ / name; }
   std::filesystem::path write(const std::string& name, std::string_view bytes) const;
-  /// As `run_program`, with this folder for the program's temporary files. From then on, neither the program nor the
-  /// folder outlives this process.
-  Ending run(std::vector<std::string> arguments, std::chrono::seconds limit,
-             std::vector<EnvironmentChange> changes = {});
+  /// As `run_program`, with this folder for the program's temporary files. A watchdog then ensures that neither the
+  /// program nor the folder outlives this process.
+  ProcessResult run(std::vector<std::string> arguments, std::chrono::seconds limit,
+                    std::vector<EnvironmentChange> changes = {});
 
  private:
   std::filesystem::path path_;
-  std::optional<Warden> warden_;
+  std::optional<Watchdog> watchdog_;
 };
 
 }  // namespace tegula::detail

@@ -8,11 +8,12 @@
 
 namespace tegula::detail {
 
-/// If it outlives `patience`, and standard error is a terminal, a line there says that the kernel is being compiled.
+/// If it lives longer than `delay`, and standard error is a terminal, it prints that the kernel is still being
+/// compiled.
 class SlowCompileNotice {
  public:
   SlowCompileNotice(const std::string& kernel, const std::string& target,
-                    std::chrono::milliseconds patience = std::chrono::seconds(3));
+                    std::chrono::milliseconds delay = std::chrono::seconds(3));
   SlowCompileNotice(const SlowCompileNotice&) = delete;
   SlowCompileNotice& operator=(const SlowCompileNotice&) = delete;
   ~SlowCompileNotice();

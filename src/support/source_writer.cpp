@@ -10,7 +10,7 @@ void SourceWriter::write(const std::string& line) {
     // NVRTC copies the name into PTX, whose strings end at a quote mark, escaped or not.
     std::string file = where_.file;
     std::replace(file.begin(), file.end(), '"', '\'');
-    // It crashes on a name that ends like a folder's.
+    // NVRTC crashes on a name that ends in a path separator.
     if (file.ends_with('/') || file.ends_with('\\')) file += '_';
     source_ += same_file ? text("#line {}\n", where_.line) : text("#line {} {}\n", where_.line, quote(file));
     written_where_ = where_;

@@ -15,7 +15,7 @@
 
 #include "support/system.hpp"
 #include "support/text.hpp"
-#include "support/warden.hpp"
+#include "support/watchdog.hpp"
 
 namespace tegula::detail {
 namespace {
@@ -89,38 +89,38 @@ std::optional<fs::path> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-Ending run_program(std::vector<std::string> arguments, std::chrono::seconds limit,
-                   const std::vector<EnvironmentChange>& changes, const Warden* warden) {
+ProcessResult run_program(std::vector<std::string> arguments, std::chrono::seconds limit,
+                          const std::vector<EnvironmentChange>& changes, const Watchdog* watchdog) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return {cannot_start(errno), ""};
   pid_t process = 0;
   const int error = spawn_in_own_group(process, std::move(arguments), changed_environment(changes), -1, ends[1]);
-  if (warden != nullptr && error == 0) warden->watch_group(process);
+  if (watchdog != nullptr && error == 0) watchdog->watch_group(process);
   close(ends[1]);
-  Ending ending{error != 0 ? cannot_start(error) : "", ""};
+  ProcessResult result{error != 0 ? cannot_start(error) : "", ""};
   const auto deadline = std::chrono::steady_clock::now() + limit;
   pollfd pipe{ends[0], POLLIN, 0};
   // If the host program reaps children itself the status stays 0, and the caller judges by what was produced.
   int status = 0;
   while (error == 0 && waitpid(process, &status, WNOHANG) == 0) {
-    if (ending.trouble.empty()) {
+    if (result.failure.empty()) {
       if (std::chrono::steady_clock::now() > deadline)
-        ending.trouble = text("did not finish within {} s", limit.count());
-      // Only a compilation is interrupted: the answer to a question about a tool would be remembered.
-      if (const auto test = is_interrupted.load(); warden != nullptr && test != nullptr && test())
-        ending.trouble = "was interrupted";
-      if (!ending.trouble.empty()) kill(-process, SIGKILL);
+        result.failure = text("did not finish within {} s", limit.count());
+      // Only a compilation can be interrupted. A query, as of a tool's version, would have its failure cached.
+      if (const auto test = is_interrupted.load(); watchdog != nullptr && test != nullptr && test())
+        result.failure = "was interrupted";
+      if (!result.failure.empty()) kill(-process, SIGKILL);
     }
-    collect(pipe, pipe.fd < 0 ? 1 : 50, ending.output);
+    collect(pipe, pipe.fd < 0 ? 1 : 50, result.output);
   }
-  if (warden != nullptr) warden->watch_group(0);
-  while (ending.output.size() < most_output_bytes && collect(pipe, 0, ending.output)) continue;
+  if (watchdog != nullptr) watchdog->watch_group(0);
+  while (result.output.size() < most_output_bytes && collect(pipe, 0, result.output)) continue;
   close(ends[0]);
-  if (!ending.trouble.empty()) return ending;
-  if (WIFSIGNALED(status)) ending.trouble = text("was ended by signal {}", WTERMSIG(status));
+  if (!result.failure.empty()) return result;
+  if (WIFSIGNALED(status)) result.failure = text("was ended by signal {}", WTERMSIG(status));
   if (WIFEXITED(status) && WEXITSTATUS(status) != 0)
-    ending.trouble = text("exited with status {}", WEXITSTATUS(status));
-  return ending;
+    result.failure = text("exited with status {}", WEXITSTATUS(status));
+  return result;
 }
 
 }  // namespace tegula::detail

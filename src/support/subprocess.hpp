@@ -15,27 +15,28 @@
 
 namespace tegula::detail {
 
-class Warden;
+class Watchdog;
 
-/// `name` itself if it has a slash, and else its first match in an absolute folder of the PATH; if that can be run.
+/// Finds an executable file: `name` itself if it has a slash, or else its first match in an absolute folder of the
+/// PATH.
 std::optional<std::filesystem::path> find_program(const std::string& name);
 
-struct Ending {
-  std::string trouble;  // as in "exited with status 1"; empty if it succeeded
-  std::string output;   // the start of both streams
+struct ProcessResult {
+  std::string failure;  // as in "exited with status 1"; empty if it succeeded
+  std::string output;   // the start of its standard output and error
 };
 
 struct EnvironmentChange {
   std::string name;
-  std::optional<std::string> value;  // nothing unsets it
+  std::optional<std::string> value;  // an empty optional unsets the variable
 };
 
-/// `arguments` start with the program's path. Past `limit`, it is killed with all that it has started. So it is if the
-/// host program asks for an interruption, or, by `warden`, if this process dies.
-Ending run_program(std::vector<std::string> arguments, std::chrono::seconds limit,
-                   const std::vector<EnvironmentChange>& changes = {}, const Warden* warden = nullptr);
+/// `arguments` start with the program's path. Its process group is killed after `limit`. With a `watchdog`, it is also
+/// killed if the host program asks for an interruption, or if this process dies.
+ProcessResult run_program(std::vector<std::string> arguments, std::chrono::seconds limit,
+                          const std::vector<EnvironmentChange>& changes = {}, const Watchdog* watchdog = nullptr);
 
-/// Gives an error number, or 0. An `input` of -1 is an empty one, and `output` takes both of the program's streams.
+/// Returns an error number, or 0. An `input` of -1 means /dev/null. `output` gets both standard output and error.
 int spawn_in_own_group(pid_t& process, std::vector<std::string> arguments, std::vector<std::string> variables,
                        int input, int output);
 

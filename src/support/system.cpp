@@ -39,8 +39,8 @@ std::optional<std::string> read_file(const std::filesystem::path& path, std::siz
 }
 
 bool publish_file(const std::filesystem::path& path, std::string_view bytes) {
-  std::string draft = path.string().append(draft_suffix);
-  const int file = mkstemp(draft.data());
+  std::string temporary = path.string().append(temporary_suffix);
+  const int file = mkstemp(temporary.data());
   if (file < 0) return false;
   while (!bytes.empty()) {
     const ssize_t written = write(file, bytes.data(), bytes.size());
@@ -48,8 +48,8 @@ bool publish_file(const std::filesystem::path& path, std::string_view bytes) {
     if (written <= 0) break;
     bytes.remove_prefix(static_cast<std::size_t>(written));
   }
-  const bool published = close(file) == 0 && bytes.empty() && rename(draft.c_str(), path.c_str()) == 0;
-  if (!published) unlink(draft.c_str());
+  const bool published = close(file) == 0 && bytes.empty() && rename(temporary.c_str(), path.c_str()) == 0;
+  if (!published) unlink(temporary.c_str());
   return published;
 }
 

@@ -1,4 +1,4 @@
-// The process's surroundings: environment variables, files and shared libraries.
+// The process's environment variables, files and shared libraries.
 #pragma once
 
 #include <filesystem>
@@ -19,7 +19,7 @@ std::optional<std::int64_t> parse_count(std::string_view digits);
 std::optional<std::string> read_file(const std::filesystem::path& path, std::size_t max_bytes);
 
 /// What `publish_file` adds to a path while it writes, with a random character for each X.
-inline constexpr std::string_view draft_suffix = ".XXXXXX";
+inline constexpr std::string_view temporary_suffix = ".XXXXXX";
 
 /// Writes beside `path` and renames, so that a reader sees the whole file or none of it. False if that fails.
 bool publish_file(const std::filesystem::path& path, std::string_view bytes);

@@ -6,18 +6,19 @@
 
 namespace tegula::detail {
 
-/// It rises in the child of each `fork` that follows its first call. That child has only the thread that forked, so
-/// whatever another thread had begun in an earlier generation never ends.
+/// A counter that rises in the child of each `fork` after its first call. A child has only the thread that forked, so
+/// whatever another thread began in an earlier generation never ends.
 int fork_generation();
 
-/// No other thread has it when the process forks, so a child finds whole what it guards. Take no other lock under it.
+/// This mutex is held across each fork, so a child finds the data that it guards consistent. Take no other lock under
+/// it.
 std::mutex& mutex_held_across_fork();
 
-/// Marks a wait that ends without help from the continuations that are queued, as one for a step or a compiler does.
-/// A pool of threads gains nothing by growing meanwhile.
+/// Marks a wait that needs no queued continuation to end, such as one for a step or a compiler. A thread pool gains
+/// nothing by growing during such a wait.
 class FiniteWait {
  public:
-  /// Where this thread's waits are counted, if it is a pool's.
+  /// The pool's count of such waits, or null if this thread is in no pool.
   static constinit inline thread_local std::atomic<int>* count = nullptr;
 
   FiniteWait() {

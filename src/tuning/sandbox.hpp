@@ -4,18 +4,18 @@
 #include <map>
 #include <tuple>
 
-#include "tuning/turns.hpp"
+#include "tuning/interleaved.hpp"
 
 namespace tegula::detail {
 
-/// The operations of one sandbox share their copies, so they must run in turn.
+/// The operations of one sandbox share their copies, so they must run one at a time.
 class Sandbox {
  public:
-  /// Its `reset` fills the copies from the originals. Throws if a step is foreign, and so cannot be moved.
-  Contestant isolate(const Operation<>& work);
+  /// The result's `reset` fills the copies from the originals. Throws if a step is foreign, and so cannot be moved.
+  TimedWork isolate(const Operation<>& work);
 
  private:
-  /// `original` is a stretch of one buffer, as bytes.
+  /// `original` is a range of one buffer, as bytes.
   TensorData copy_of(const TensorData& original, Device device);
 
   struct Copy {

@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "support/text.hpp"
+#include "tuning/interleaved.hpp"
 #include "tuning/progress_line.hpp"
 #include "tuning/sandbox.hpp"
-#include "tuning/turns.hpp"
 
 namespace tegula {
 namespace detail {
@@ -18,11 +18,11 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Outcome = Trial::Outcome;
 
-constexpr int heat_turns = 4;
-/// A candidate that takes this many times the best gets no more turns. On a shared CPU, luck alone gives nearly 2.
-constexpr double hopeless_ratio = 3;
+constexpr int screening_runs = 4;
+/// A candidate that takes this many times the best gets no more runs. On a shared CPU, noise alone gives nearly 2.
+constexpr double cutoff_ratio = 3;
 constexpr std::size_t max_finalists = 4;
-constexpr double least_run_off_turns = 4, most_run_off_turns = 30;
+constexpr double least_run_off_runs = 4, most_run_off_runs = 30;
 
 std::string describe_seconds(double seconds) {
   return seconds < 1e-3 ? text("{:.1f} us", seconds * 1e6) : text("{:.2f} ms", seconds * 1e3);
@@ -53,18 +53,18 @@ class Search {
     }
     std::vector<Trial*> queue = with_outcome(Outcome::untried);
     if (queue.empty()) fail("cannot tune {}: the rule prunes all {} candidates", subject_, trials_.size());
-    entrants_ = queue.size();
-    // If time runs out, those tried are then spread over the space.
+    unpruned_ = queue.size();
+    // Shuffle, so that the candidates tried are spread over the space if time runs out.
     std::shuffle(queue.begin() + 1, queue.end(), std::mt19937());
     const std::size_t cores = std::max(std::thread::hardware_concurrency(), 1U);
     show_progress();
     for (std::span<Trial*> rest = queue; !rest.empty() && !is_over();) {
       const std::size_t count = std::min(seconds_left() > 0 ? cores : 1, rest.size());
-      run_heats(rest.first(count));
+      screen(rest.first(count));
       rest = rest.subspan(count);
     }
     if (best_ == nullptr) {
-      fail("cannot tune {}: all {} candidates failed; {} with: {}", subject_, entrants_, to_string(queue[0]->candidate),
+      fail("cannot tune {}: all {} candidates failed; {} with: {}", subject_, unpruned_, to_string(queue[0]->candidate),
            queue[0]->reason);
     }
     run_off();
@@ -86,7 +86,7 @@ class Search {
   }
 
   std::string tally() {
-    return text("{} of {} tried, {} failed", entrants_ - with_outcome(Outcome::untried).size(), entrants_,
+    return text("{} of {} tried, {} failed", unpruned_ - with_outcome(Outcome::untried).size(), unpruned_,
                 with_outcome(Outcome::failed).size());
   }
   void show_progress() {
@@ -94,10 +94,11 @@ class Search {
                         best_ != nullptr ? ", best " + describe_seconds(best_->seconds) : ""));
   }
 
-  /// The caller's code runs on this thread alone. Every compile ends before any timing starts, which it would disturb.
-  void run_heats(std::span<Trial*> batch) {
+  /// Compiles a batch in parallel, then times each candidate briefly. Timing starts only after all compilations, which
+  /// would disturb it. The caller's code runs only on this thread.
+  void screen(std::span<Trial*> batch) {
     Sandbox sandbox;
-    std::vector<std::future<Contestant>> compiles(batch.size());
+    std::vector<std::future<TimedWork>> compiles(batch.size());
     for (std::size_t i = 0; i < batch.size(); ++i) {
       attempt(*batch[i], [&] {
         compiles[i] = std::async(std::launch::async, compile, sandbox.isolate(make_(batch[i]->candidate)));
@@ -112,40 +113,42 @@ class Search {
     }
   }
 
-  void time_briefly(Trial& trial, const Contestant& contestant) {
-    const auto fastest_of = [&](int turns, int warm_up) {
-      return std::ranges::min(take_turns({contestant}, {turns, warm_up})[0].seconds);
+  void time_briefly(Trial& trial, const TimedWork& entry) {
+    const auto fastest_of = [&](int runs, int warm_up) {
+      return std::ranges::min(time_interleaved({entry}, {runs, warm_up})[0].seconds);
     };
     trial.seconds = fastest_of(1, 1);
-    if (best_ == nullptr || trial.seconds < hopeless_ratio * best_->seconds) {
-      trial.seconds = std::min(trial.seconds, fastest_of(heat_turns, 0));
+    if (best_ == nullptr || trial.seconds < cutoff_ratio * best_->seconds) {
+      trial.seconds = std::min(trial.seconds, fastest_of(screening_runs, 0));
     }
     trial.outcome = Outcome::timed;
     if (best_ == nullptr || trial.seconds < best_->seconds) best_ = &trial;
   }
 
-  /// The heats were run at different moments, so the clock's drift may have decided among the close ones.
+  /// Times the best few again, interleaved. They were screened at different moments, so clock drift may have decided
+  /// their order.
   void run_off() {
     std::vector<Trial*> finalists = with_outcome(Outcome::timed);
-    std::erase_if(finalists, [&](const Trial* trial) { return trial->seconds > hopeless_ratio * best_->seconds; });
+    std::erase_if(finalists, [&](const Trial* trial) { return trial->seconds > cutoff_ratio * best_->seconds; });
     std::ranges::stable_sort(finalists, {}, &Trial::seconds);
     finalists.resize(std::min(finalists.size(), max_finalists));
     if (finalists.size() < 2) return;
 
     Sandbox sandbox;
-    std::vector<Contestant> contestants;
+    std::vector<TimedWork> entries;
     double round_seconds = 0;
     for (const Trial* trial : finalists) {
-      contestants.push_back(compile(sandbox.isolate(make_(trial->candidate))));
+      entries.push_back(compile(sandbox.isolate(make_(trial->candidate))));
       round_seconds += trial->seconds;
     }
     const double affordable = seconds_left() / std::max(round_seconds, 1e-9);
-    const auto turns = static_cast<int>(std::clamp(affordable, least_run_off_turns, most_run_off_turns));
-    const std::vector<Timing> timings = take_turns(contestants, {turns, 1});
+    const auto runs = static_cast<int>(std::clamp(affordable, least_run_off_runs, most_run_off_runs));
+    const std::vector<Timing> timings = time_interleaved(entries, {runs, 1});
     for (std::size_t i = 0; i < finalists.size(); ++i) {
-      // Each turn is set against the leader's of the same round.
+      // Each run is divided by the leader's run of the same round.
       Timing ratios = timings[i];
-      for (int turn = 0; turn < turns; ++turn) ratios.seconds[turn] /= std::max(timings[0].seconds[turn], 1e-9);
+      for (int repeat = 0; repeat < runs; ++repeat)
+        ratios.seconds[repeat] /= std::max(timings[0].seconds[repeat], 1e-9);
       finalists[i]->seconds = ratios.median() * timings[0].median();
       finalists[i]->outcome = Outcome::finalist;
     }
@@ -158,7 +161,7 @@ class Search {
   const Clock::time_point start_ = Clock::now();
   ProgressLine progress_;
   std::vector<Trial> trials_;
-  std::size_t entrants_ = 0;  // the trials that were not pruned
+  std::size_t unpruned_ = 0;  // the trials that were not pruned
   Trial* best_ = nullptr;
 };
 

@@ -1,4 +1,4 @@
-// One search: candidates are compiled in batches and timed briefly, and then the best few are timed in turns.
+// One search. Candidates are compiled in batches and timed briefly. The best few are then timed again, interleaved.
 #pragma once
 
 #include <tegula/tuner.hpp>
@@ -9,10 +9,11 @@ namespace tegula::detail {
 TuningReport search_candidates(const std::string& subject, const std::vector<Candidate>& candidates,
                                const Tuner::Make& make, const Tuner::Keep& keep, const TuningOptions& options);
 
-/// Whether it compiles and passes the launch's checks. It is not run.
+/// Whether the candidate compiles and passes the launch's checks. It is not run.
 bool is_ready_to_run(const Tuner::Make& make, const Candidate& candidate);
 
-/// For a bundle, which must hold whichever candidate will win. Nothing is timed: the first that compiles stands in.
+/// Compiles every candidate for a bundle, since any may win later. Nothing is timed: the first that compiles is
+/// reported as the winner.
 TuningReport compile_candidates(const std::string& subject, const std::vector<Candidate>& candidates,
                                 const Tuner::Make& make, const Tuner::Keep& keep);
 

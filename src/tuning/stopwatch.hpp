@@ -11,7 +11,7 @@ class Stopwatch {
 
   /// `work` between two readings. It must all be run on one stream.
   Operation<> around(const Operation<>& work) const;
-  /// Between the last two readings, once that operation has finished.
+  /// The time between the last two readings, once that operation has finished.
   double seconds() const;
 
   class Clock;

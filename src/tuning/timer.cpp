@@ -4,7 +4,7 @@
 #include "runtime/device/backend.hpp"
 #include "runtime/operations/run.hpp"
 #include "support/text.hpp"
-#include "tuning/turns.hpp"
+#include "tuning/interleaved.hpp"
 
 namespace tegula {
 
@@ -19,23 +19,23 @@ double Timing::median() const {
 
 Timing measure(const Operation<>& work, const TimerOptions& options) { return measure_together({work}, options)[0]; }
 
-std::vector<Timing> measure_together(const std::vector<Operation<>>& rivals, const TimerOptions& options) {
+std::vector<Timing> measure_together(const std::vector<Operation<>>& operations, const TimerOptions& options) {
   refuse_running_here();
   if (options.turns < 1 || options.warm_up < 0) {
     fail("measure: turns must be from 1 up and warm_up from 0, but they are {} and {}", options.turns, options.warm_up);
   }
-  if (rivals.empty()) return {};
-  std::vector<Contestant> contestants;
-  for (const Operation<>& rival : rivals) {
-    const Operation<> replay = rival.capture().replay();
+  if (operations.empty()) return {};
+  std::vector<TimedWork> entries;
+  for (const Operation<>& operation : operations) {
+    const Operation<> replay = operation.capture().replay();
     const Device device = steps_of(replay).backend->device();
-    contestants.push_back({device, replay, {}});
-    if (device != contestants[0].device) {
-      fail("measure_together: one operation runs on {} and another on {}; measure them apart",
-           contestants[0].device.name(), device.name());
+    entries.push_back({device, replay, {}});
+    if (device != entries[0].device) {
+      fail("measure_together: one operation runs on {} and another on {}; measure them apart", entries[0].device.name(),
+           device.name());
     }
   }
-  return take_turns(contestants, options);
+  return time_interleaved(entries, options);
 }
 
 }  // namespace tegula

@@ -16,7 +16,7 @@ namespace tegula {
 namespace detail {
 namespace {
 
-/// As in "bf16[512, 1024']": extents rounded up to powers of two, with a mark on the last whose stride is 1.
+/// As in "bf16[512, 1024']": extents rounded up to powers of two, with a mark on the last axis whose stride is 1.
 std::string bucket_of(const TensorData& tensor) {
   int unit_axis = -1;
   std::vector<std::string> extents;
@@ -29,7 +29,8 @@ std::string bucket_of(const TensorData& tensor) {
   return text("{}[{}]", tensor.dtype, join(extents, ", "));
 }
 
-/// Searches take turns, or each would slow the other's trials. A candidate may itself use a tuner.
+/// Searches run one at a time, or each would slow the other's trials. The mutex is recursive since a candidate may
+/// itself use a tuner.
 std::recursive_mutex& search_mutex() {
   static std::recursive_mutex mutex;
   return mutex;

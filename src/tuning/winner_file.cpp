@@ -23,7 +23,7 @@ constexpr std::size_t max_bytes = 64 << 20;
 
 std::string header() { return text("tegula-tuning {}", version); }
 
-/// Those after the header, without what an editor may have added around them.
+/// The lines after the header, without a byte-order mark or trailing white space that an editor may have added.
 std::vector<std::string> read_lines(const fs::path& path) {
   std::error_code ignored;
   if (!fs::exists(path, ignored)) return {};
@@ -48,8 +48,8 @@ std::vector<std::string> read_lines(const fs::path& path) {
 
 std::string subject_of(const WinnerKey& key) { return text("{}\t{}\t{}\t", key.tuner, key.card, key.bucket); }
 
-/// Makes writers take turns. It is on the folder, since each write replaces the file. Where a folder cannot be locked,
-/// a race costs only a winner.
+/// Serialises writers. It locks the folder, since each write replaces the file. If the folder cannot be locked, a race
+/// loses only one winner.
 class FolderLock {
  public:
   explicit FolderLock(const fs::path& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
@@ -82,7 +82,7 @@ std::optional<std::vector<std::string>> WinnerFile::read() const {
   try {
     return read_lines(path_);
   } catch (const Error&) {
-    // Nobody chose this file, and a search can make all of it again.
+    // The user did not name this file, and searches can rebuild all of it.
     const fs::path aside = path_.string() + ".damaged";
     std::error_code error;
     fs::rename(path_, aside, error);
@@ -95,7 +95,7 @@ std::optional<std::vector<std::string>> WinnerFile::read() const {
 }
 
 std::optional<std::string> WinnerFile::find(const WinnerKey& key) const {
-  const FolderLock lock(folder());  // or it could set aside what another process has just mended
+  const FolderLock lock(folder());  // or this could set aside a file that another process has just replaced
   const std::string start = subject_of(key) + key.space + '\t';
   for (const std::string& line : read().value_or(std::vector<std::string>())) {
     if (line.starts_with(start)) return line.substr(start.size());

@@ -16,8 +16,8 @@ struct WinnerKey {
   std::string space;  // its fingerprint
 };
 
-/// Any number of processes may share a file. Both functions throw if one that the user named is of another kind or
-/// version. The cache's own is set aside instead.
+/// Any number of processes may share a file. If a file that the user named is of another kind or version, `find` and
+/// `store` throw. The cache's own file is set aside instead.
 class WinnerFile {
  public:
   /// The file at `path`; if that is empty, as the environment asks. With the disk cache off, it may keep nothing.
@@ -30,7 +30,7 @@ class WinnerFile {
 
  private:
   std::filesystem::path folder() const { return path_.has_parent_path() ? path_.parent_path() : "."; }
-  /// Its winners' lines, or nothing if it must not be written either. It needs the folder's lock.
+  /// The winners' lines, or nothing if the file is damaged and must not be written. It needs the folder's lock.
   std::optional<std::vector<std::string>> read() const;
 
   std::filesystem::path path_;

@@ -44,7 +44,8 @@ class Call {
     }
   }
 
-  /// Whether it would load, before its wait, what the other writes. An input that is loaded early is declared const.
+  /// Whether this launch would load, before its wait, what the other writes. An input that is loaded early is declared
+  /// const.
   bool reads_early_from(const Call& other) const {
     const std::string& signature = entry_->signature;
     std::size_t at = signature.find("Tensor<");

@@ -1,4 +1,4 @@
-// Made-up surroundings for a test: a scratch folder, environment variables, and a new process.
+// A test's own environment: a scratch folder, environment variables, and a new process.
 #pragma once
 
 #include <fcntl.h>
@@ -120,7 +120,7 @@ class Child {
         << "the child ended with status " << status << ":\n"
         << output;
   }
-  /// Both its streams, so far.
+  /// Its standard output and error so far.
   std::string output() const { return contents_of(log_); }
   pid_t id() const { return id_; }
 

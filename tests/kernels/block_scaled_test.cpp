@@ -1,4 +1,4 @@
-// Quantisation, and products of block-scaled matrices.
+// Quantisation, and matmuls of block-scaled matrices.
 #include <tegula/kernels/block_scaled.hpp>
 #include <tegula/kernels/quantize.hpp>
 
@@ -137,7 +137,7 @@ TEST_P(BlockScaled, NumbersPastF32sRangeSurviveTheRoundTrip) {
 }
 
 /// [batch, rows, depth] by [batch or 1, columns, depth].
-Numbers products_of_rows(const Numbers& a, const Numbers& b, i64 rows, i64 columns, i64 depth, double scale) {
+Numbers reference_matmul(const Numbers& a, const Numbers& b, i64 rows, i64 columns, i64 depth, double scale) {
   return tabulate(std::ssize(a) / depth * columns, [&](i64 at) {
     const i64 row = at / columns, column = (row / rows * columns + at % columns) % (std::ssize(b) / depth);
     double sum = 0;
@@ -153,7 +153,7 @@ TEST_P(BlockScaled, MatvecMatchesTheDequantizedMatrix) {
     const auto x = random_array<tg::bf16>(device(), {shape[0], shape[2]}, 3);
     const Array<float> y(device(), {shape[0], shape[1]});
     run(kernels::block_scaled_matvec(y.view(), a.values.view(), a.scales.view(), x.view(), overall.view()));
-    EXPECT_TRUE(agree(y.values(), products_of_rows(a.numbers(), x.values(), shape[1], 1, shape[2], 0.25), {0, 1e-4}));
+    EXPECT_TRUE(agree(y.values(), reference_matmul(a.numbers(), x.values(), shape[1], 1, shape[2], 0.25), {0, 1e-4}));
   };
   check(Nvfp4(device(), {2, 5, 4080}, 1), {2, 5, 4080});
   check(Mxfp8(device(), {1, 37, 96}, 1, Arrangement::unaligned), {1, 37, 96});
@@ -169,15 +169,15 @@ TEST_P(BlockScaled, MatmulMatchesTheDequantizedMatrices) {
                                      b.scales.view().permute({1, 0}), first.view(), second.view(), options));
   };
   multiply({.splits = 1});
-  EXPECT_TRUE(agree(c.values(), products_of_rows(a.numbers(), b.numbers(), rows, columns, depth, 1.5), tolerance));
+  EXPECT_TRUE(agree(c.values(), reference_matmul(a.numbers(), b.numbers(), rows, columns, depth, 1.5), tolerance));
   multiply({.accumulate = true, .tile_depth = 48, .splits = 3});
-  EXPECT_TRUE(agree(c.values(), products_of_rows(a.numbers(), b.numbers(), rows, columns, depth, 3), tolerance));
+  EXPECT_TRUE(agree(c.values(), reference_matmul(a.numbers(), b.numbers(), rows, columns, depth, 3), tolerance));
 
   const Mxfp8 x(device(), {rows, depth}, 5), y(device(), {columns, depth}, 7, Arrangement::transposed);
   const Array<float> z(device(), {rows, columns});
   run(kernels::block_scaled_matmul(z.view(), x.values.view(), x.scales.view(), y.values.view().permute({1, 0}),
                                    y.scales.view().permute({1, 0}), {.tile_rows = 128, .splits = 1}));
-  EXPECT_TRUE(agree(z.values(), products_of_rows(x.numbers(), y.numbers(), rows, columns, depth, 1), tolerance));
+  EXPECT_TRUE(agree(z.values(), reference_matmul(x.numbers(), y.numbers(), rows, columns, depth, 1), tolerance));
 }
 
 TEST(BlockScaledArguments, AnEmptyInnerAxisGivesZeros) {

@@ -9,8 +9,8 @@ namespace {
 class Chains : public OnEveryBackend {};
 INSTANTIATE_TEST_SUITE_P(On, Chains, testing::Values("cuda"), [](const auto& instance) { return instance.param; });
 
-/// Runs `step` over and over, from the same start, in each way of launching it. A stream compiles a form for late
-/// inputs only once it has wanted that 16 times.
+/// Runs `step` repeatedly from the same start, in each way of launching it. On a stream, a variant with late inputs is
+/// compiled only after it has been wanted 16 times.
 void expect_the_same_bits(tg::Device device, Array<tg::bf16>& state, const tg::Operation<>& step) {
   const Numbers start = state.values();
   const tg::Operation<> steps = tg::sequence(std::vector(24, step));
@@ -52,7 +52,7 @@ TEST_P(Chains, MatmulsMatvecsAndDecodeAttentionsGiveTheSameBitsChainedOrNot) {
           .then(kernels::matmul(state.view(), narrow, widener.view().permute({1, 0}), {.accumulate = true})));
 }
 
-// Blocks run several programs, with fewer trips than slots or with more, and either operand is the late one.
+// Blocks run several programs, with fewer iterations than stages or with more. Either operand may be the late one.
 TEST_P(Chains, EveryPipelineOfMatmulGivesTheSameBitsChainedOrNot) {
   for (const tg::LaunchOptions launch :
        {tg::LaunchOptions{}, {.force_mma_sync = true}, {.clustered = true}, {.stages = 2}}) {

@@ -1,4 +1,4 @@
-// The library's kernels for a decode step, and its block-sparse product.
+// The library's kernels for a decode step, and its block-sparse matmul.
 #include <algorithm>
 #include <tegula/kernels/block_sparse.hpp>
 #include <tegula/kernels/decode_attention.hpp>
@@ -105,7 +105,7 @@ TEST_P(LibraryDecoding, AttentionTakesScoresAndValuesFromAnywhereInTheirRange) {
   check(bf16());
 }
 
-TEST_P(LibraryDecoding, AttentionIsRightInEveryHeadWhereTheSumsOverflow) {
+TEST_P(LibraryDecoding, AttentionIsRightInEveryHeadWhereTheAccumulatorOverflows) {
   const Decode step{6, 2, 300, 64, {299, 70}};
   const auto q = random_array<bf16>(device(), {2, 6, 64}, 1), k = random_array<bf16>(device(), {2, 2, 300, 64}, 2);
   const auto v = random_array<bf16>(device(), {2, 2, 300, 64}, 3, 0, 3e38);
@@ -115,7 +115,7 @@ TEST_P(LibraryDecoding, AttentionIsRightInEveryHeadWhereTheSumsOverflow) {
   EXPECT_TRUE(agree(y.values(), attend(step, q.values(), k.values(), v.values()), rounding_of<bf16>()));
 }
 
-TEST_P(LibraryDecoding, RopeTurnsHalvesOrNeighboursAndLeavesTheRest) {
+TEST_P(LibraryDecoding, RopeRotatesHalvesOrNeighboursAndLeavesTheRest) {
   const tg::Shape shape{2, 5, 19, 44};
   const std::vector<float> frequencies = kernels::rope_frequencies(40, 1e6);
   EXPECT_FLOAT_EQ(frequencies.at(10), 1e-3f);
@@ -193,7 +193,7 @@ TEST_P(LibraryDecoding, MatvecTakesEitherLayoutAndSplitsLongRows) {
   EXPECT_EQ(y.values(), Numbers(2, 0));
 }
 
-TEST_P(LibraryDecoding, BlockSparseProductMatchesTheDenseOne) {
+TEST_P(LibraryDecoding, BlockSparseMatmulMatchesTheDenseOne) {
   for (const auto& [height, width] : {std::pair<i64, i64>{64, 32}, {3, 5}}) {
     // Three rows of blocks, of which the second is empty and the last ragged, as the last column is.
     const i64 rows = 3 * height - 1, depth = 3 * width - 2, columns = 270;

@@ -1,4 +1,4 @@
-// The library's matrix products, against a reference in f64.
+// The library's matmuls, against a reference in f64.
 #include <tegula/kernels/gemm.hpp>
 
 #include "kernels/library.hpp"
@@ -27,7 +27,7 @@ Array<T> integers(tg::Device device, const tg::Shape& shape, int seed, Arrangeme
 }
 
 /// Each row of `a` times the matrix of `b` that `matrix_of` names for it, or zeros for -1.
-Numbers product(const UntypedArray& a, const UntypedArray& b, const std::function<i64(i64)>& matrix_of = {}) {
+Numbers reference_matmul(const UntypedArray& a, const UntypedArray& b, const std::function<i64(i64)>& matrix_of = {}) {
   const i64 depth = b.data().shape[-2], columns = b.data().shape[-1], rows = a.data().size() / depth;
   const Numbers as = a.values(), bs = b.values();
   Numbers c(rows * columns);
@@ -57,7 +57,7 @@ void check(tg::Device device, void (*run)(const tg::Operation<>&), std::array<i6
   const auto [rows, columns, depth] = size;
   const Array<T> a = integers<T>(device, {rows, depth}, 1, of_a, unit);
   const Array<T> b = integers<T>(device, {depth, columns}, 2, of_b, unit);
-  const Numbers expected = product(a, b);
+  const Numbers expected = reference_matmul(a, b);
   for (const MatmulOptions& options : variants(device, given)) {
     SCOPED_TRACE(testing::PrintToString(std::tuple(size, of_a, of_b, options.launch.has_value())));
     const Array<Result> c(device, {rows, columns});
@@ -86,7 +86,7 @@ TEST_P(Gemm, ABatchMayShareOneOperandOrBeEmpty) {
     const Array<f16> b = integers<f16>(device(), shape, 2);
     const Array<f16> c(device(), {3, 33, 24});
     run(matmul(c.view(), a.view(), b.view()));
-    EXPECT_TRUE(agree(c.values(), product(a, b, [&](i64 row) { return shape.rank() == 3 ? row / 33 : 0; })));
+    EXPECT_TRUE(agree(c.values(), reference_matmul(a, b, [&](i64 row) { return shape.rank() == 3 ? row / 33 : 0; })));
   }
   const Array<f16> c(device(), {33, 24});
   matmul(c.view(), Array<f16>(device(), {33, 0}).view(), Array<f16>(device(), {0, 24}).view()).sync();
@@ -95,15 +95,16 @@ TEST_P(Gemm, ABatchMayShareOneOperandOrBeEmpty) {
 }
 
 TEST_P(Gemm, AnEpilogueIsAppliedOnceWhetherOrNotKIsSplit) {
-  const auto epilogue = [](const tg::Tile<float, 2>& sums, const TilePlace& place, tg::In<float, 1> bias,
+  const auto epilogue = [](const tg::Tile<float, 2>& accumulator, const TilePlace& place, tg::In<float, 1> bias,
                            tg::In<float, 2> residual, tg::Scalar<float> gain) {
-    return tg::maximum(sums + place.per_column(bias), 0) * gain + place.load(residual) + tg::cast<float>(place.batch);
+    return tg::maximum(accumulator + place.per_column(bias), 0) * gain + place.load(residual) +
+           tg::cast<float>(place.batch);
   };
   const Array<bf16> a = integers<bf16>(device(), {2, 70, 330}, 1);
   const Array<bf16> b = integers<bf16>(device(), {330, 44}, 2, transposed);
   const Array<float> bias(device(), {44}, counting(44, -20));
   const Array<float> residual(device(), {70, 44}, counting(i64{70} * 44));
-  Numbers expected = product(a, b);
+  Numbers expected = reference_matmul(a, b);
   for (int i = 0; i < 2 * 70 * 44; ++i)
     expected[i] = std::max(expected[i] + (i % 44 - 20), 0.0) * 3 + i % (70 * 44) + (i >= 70 * 44 ? 1 : 0) + 7;
   for (const int splits : {1, 4}) {
@@ -114,14 +115,14 @@ TEST_P(Gemm, AnEpilogueIsAppliedOnceWhetherOrNotKIsSplit) {
   }
 }
 
-TEST_P(Gemm, ADeepProductIsSplitUnaskedAndItsTemporaryLivesInAGraph) {
+TEST_P(Gemm, ALongKIsSplitByDefaultAndItsTemporaryLivesInAGraph) {
   const Array<bf16> a = integers<bf16>(device(), {5, 9000}, 1);
   const Array<bf16> b = integers<bf16>(device(), {9000, 24}, 2);
   const Array<float> c(device(), {5, 24});
   const tg::Graph<> graph = matmul(c.view(), a.view(), b.view()).capture();
   EXPECT_EQ(graph.size(), 2);
   graph.replay().sync();
-  EXPECT_TRUE(agree(c.values(), product(a, b)));
+  EXPECT_TRUE(agree(c.values(), reference_matmul(a, b)));
 }
 
 TEST_P(Gemm, EightBitFloatsTakeAScaleForEachRowOrOneForAll) {
@@ -129,7 +130,7 @@ TEST_P(Gemm, EightBitFloatsTakeAScaleForEachRowOrOneForAll) {
   const Array<tg::e4m3> b = integers<tg::e4m3>(device(), {200, 44}, 2, transposed, 128);
   const Array<float> row_scales(device(), {70}, counting(70));
   const Array<float> scale(device(), {1}, {0.25});
-  Numbers expected = product(a, b);
+  Numbers expected = reference_matmul(a, b);
   for (int i = 0; i < 70 * 44; ++i) expected[i] *= std::floor(i / 44.0) * 0.25;
   for (const MatmulOptions& options : variants(device())) {
     const Array<float> c(device(), {70, 44});
@@ -148,7 +149,7 @@ TEST_P(Gemm, GroupsMayBeEmptyOrShareATile) {
   for (const MatmulOptions& options : variants(device())) {
     const Array<bf16> c(device(), {330, 40});
     run(grouped_matmul(c.view(), a.view(), b.view(), Array<int>(device(), {7}, ends).view(), options));
-    EXPECT_TRUE(agree(c.values(), product(a, b, group_of)));
+    EXPECT_TRUE(agree(c.values(), reference_matmul(a, b, group_of)));
   }
 }
 
@@ -170,12 +171,12 @@ TEST_P(Gemm, EndsThatFallOrLieOutsideTheRowsFail) {
   }
 }
 
-TEST_P(Gemm, AnIntegerOutputThatCannotHoldAProductFails) {
+TEST_P(Gemm, AnIntegerOutputThatCannotHoldTheResultFails) {
   using i8 = std::int8_t;
   const Array<i8> a(device(), {2, 1}, {100, 1}), b(device(), {2, 1, 1}, {1, 100}), c(device(), {2, 1});
   EXPECT_ERROR(run(matmul(c.view(), a.view(), b.view().slice(0, 1, 2))), "matmul: a result does not fit in i8");
   // What is computed for another group's rows, or past the edge, does not count.
-  const auto lowered = [](const tg::Tile<int, 2>& sums, const TilePlace&) { return sums - 200; };
+  const auto lowered = [](const tg::Tile<int, 2>& accumulator, const TilePlace&) { return accumulator - 200; };
   run(grouped_matmul(c.view(), a.view(), b.view(), Array<int>(device(), {2}, {1, 2}).view(), {}, lowered));
   EXPECT_EQ(c.values(), Numbers(2, -100));
 }
@@ -185,7 +186,7 @@ TEST_P(Gemm, BlocksRunManyProgramsUnderEverySchedule) {
   if (GetParam() == "tileir" && !has_tileiras()) GTEST_SKIP() << "what is not simulated is not bundled";
   const Array<bf16> a = integers<bf16>(device(), {300, 136, 80}, 1);
   const Array<bf16> b = integers<bf16>(device(), {80, 24}, 2);
-  const Numbers expected = product(a, b);
+  const Numbers expected = reference_matmul(a, b);
   for (const tg::LaunchOptions launch : {tg::LaunchOptions{.clustered = true, .stages = 2},
                                          {.schedule = tg::Schedule::folded, .stages = 5},
                                          {.band_rows = 1, .persistent = false},
@@ -197,7 +198,7 @@ TEST_P(Gemm, BlocksRunManyProgramsUnderEverySchedule) {
   }
 }
 
-TEST_P(Gemm, ClusteredProductsChainInAGraph) {
+TEST_P(Gemm, ClusteredMatmulsChainInAGraph) {
   if (GetParam() != "cuda") GTEST_SKIP() << "only a GPU has clusters";
   const Array<f16> a = integers<f16>(device(), {512, 64}, 1);
   const Array<f16> b = integers<f16>(device(), {64, 64}, 2);
@@ -207,12 +208,12 @@ TEST_P(Gemm, ClusteredProductsChainInAGraph) {
   const auto both =
       matmul(middle.view(), a.view(), b.view(), options).then(matmul(c.view(), middle.view(), b.view(), options));
   both.capture().replay().sync();
-  EXPECT_TRUE(agree(middle.values(), product(a, b)));
-  EXPECT_TRUE(agree(c.values(), product(middle, b)));
+  EXPECT_TRUE(agree(middle.values(), reference_matmul(a, b)));
+  EXPECT_TRUE(agree(c.values(), reference_matmul(middle, b)));
 }
 
 TEST(GemmTiles, AreChosenToFillTheLastWave) {
-  using namespace tg::kernels::detail::products;
+  using namespace tg::kernels::detail::matmuls;
   const auto chosen = [](i64 rows, i64 columns, i64 depth) {
     const Tiling tiling = choose_tiling({1, rows, columns, depth, 2, true, true, false}, {132, true}, {});
     return std::array{tiling.rows, tiling.columns, tiling.splits};

@@ -19,7 +19,7 @@ void LibraryTest::run(const tg::Operation<>& operation) {
       EXPECT_THAT(launch->cuda_resources(target).log, testing::Not(testing::ContainsRegex("warning|C75")));
     };
     expect_clean("sm_90");
-    // Only products are lowered differently for other cards.
+    // Only matmuls are lowered differently for other cards.
     if (launch->ir().find(" mma ") != std::string::npos) expect_clean("sm_80");
   }
 }

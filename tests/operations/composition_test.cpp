@@ -115,7 +115,7 @@ DEVICE_TEST(Composition, WaitingCoroutinesBlockNoThreads) {
 }
 
 DEVICE_TEST(Composition, ResumedCodeMayBlockOnOtherWork) {
-  // Far more of them than there are cores, and none ends before all have resumed.
+  // There are far more coroutines than cores, and none ends before all have resumed.
   const int count = 300;
   std::latch resumed(count);
   const Gate gate(device());

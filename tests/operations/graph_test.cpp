@@ -139,7 +139,7 @@ DEVICE_TEST(Graphs, ForeignWorkMayAllocateOnItsStream) {
   EXPECT_EQ(z.to_vector(), Words(4, 3 + (3 + 1 + 10)));
 }
 
-DEVICE_TEST(Graphs, ForeignWorkThatSpoilsItsCaptureIsAnError) {
+DEVICE_TEST(Graphs, ForeignWorkThatInvalidatesItsCaptureIsAnError) {
   if (!device().is_gpu()) GTEST_SKIP() << "only a GPU has rules for a capture";
   WordTensor z = filled(0);
   const auto waits = tg::unsafe::external("waits", device(), {tg::unsafe::writes(z)}, [](void* stream) {
@@ -162,7 +162,7 @@ DEVICE_TEST(Graphs, ReplaysNestAndSharedWorkIsRecordedOnce) {
   EXPECT_NO_THROW(tg::Operation<>().capture().replay().sync());
 }
 
-DEVICE_TEST(Graphs, AFailureNamesItsKernelAndSpoilsOnlyItsReplay) {
+DEVICE_TEST(Graphs, AFailureNamesItsKernelAndTaintsOnlyItsReplay) {
   WordTensor z = filled(0);
   WordTensor at = filled(9);
   const WordTensor table = words({5, 6, 7, 8});

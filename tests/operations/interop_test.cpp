@@ -169,7 +169,7 @@ DEVICE_TEST(Borrowing, BadForeignKernelsAreRefused) {
 
 SUITE_ON_DEVICES(HandWritten, "cuda");
 
-TEST_P(HandWritten, SourcePtxAndCubinsRunInTheirTurnAndInGraphs) {
+TEST_P(HandWritten, SourcePtxAndCubinsRunInOrderAndInGraphs) {
   const std::string ptx = R"(
 .version 7.0
 .target sm_80

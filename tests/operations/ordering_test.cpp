@@ -63,7 +63,7 @@ DEVICE_TEST(Ordering, AFutureDoesNotWaitForLaterWorkOnItsStream) {
   EXPECT_FALSE(stream.is_idle());
 }
 
-DEVICE_TEST(Ordering, HostWorkTakesItsTurnAmongCopiesAndKernels) {
+DEVICE_TEST(Ordering, HostWorkIsOrderedAmongCopiesAndKernels) {
   WordTensor host = WordTensor::pinned(device(), {4});
   WordTensor x = filled(0);
   WordTensor z = filled(0);

@@ -69,7 +69,7 @@ class World {
     if (random() % 2 == 0) work = work.on(streams_[random() % streams_.size()]);
     const int read = random() % 8 == 0 ? actions[0].to.tensor : -1;
 
-    // Threads that share no tensor submit at once. Those that do, in the order that the model takes.
+    // Threads that share no tensor submit concurrently. Threads that share one submit in the model's order.
     std::array<std::unique_lock<std::mutex>, tensor_count> locks;
     for (int tensor = 0; tensor < tensor_count; ++tensor) {
       const auto uses = [&](const Action& action) {
@@ -145,7 +145,7 @@ DEVICE_TEST(Stress, EightThreadsGetTheResultsOfASerialReplay) {
   world.expect_model();
 }
 
-DEVICE_TEST(Stress, ACrowdBehindOneSlowStepTakesAFixedNumberOfThreads) {
+DEVICE_TEST(Stress, ManyWaitersBehindOneSlowStepTakeAFixedNumberOfThreads) {
   // Each kind blocks its thread: when the stream is too far ahead, on a graph's lock meanwhile, or for its own result.
   enum class Kind : std::uint8_t { launch, replay, sync };
   constexpr int count = 1500;  // more than a stream may be ahead
@@ -232,7 +232,7 @@ DEVICE_TEST(Stress, AMillionLaunchesLeaveMemoryFlat) {
   };
   const auto [host_before, device_before] = launch(launches / 10);
   const auto [host_after, device_after] = launch(launches);
-  // Threads, queues and queues reach their peak sizes at times that depend on the load.
+  // Threads, queues and their backlogs reach their peak sizes at times that depend on the load.
   EXPECT_LE(host_after, host_before + 2 * 1024 * 1024);
   EXPECT_LE(device_after, device_before + 16 * 1024);
   EXPECT_EQ(z.to_vector(), Words(4, 9));

@@ -139,7 +139,7 @@ TEST_P(TensorOps, Printing) {
 
 SUITE_ON_EVERY_DEVICE(Transfers);
 
-DEVICE_TEST(Transfers, LargeOnesGoInPieces) {
+DEVICE_TEST(Transfers, LargeOnesAreStagedInChunks) {
   const Words all = counting(5'000'001);
   const WordTensor x = words(all);
   WordTensor wide = WordTensor::zeros(tg::Device::check(), {2, 2'500'001});

@@ -109,14 +109,14 @@ def test_lookups(make: Maker, index: torch.dtype) -> None:
 
 
 @for_each(*FLOATS)
-def test_products(make: Maker) -> None:
+def test_matmuls(make: Maker) -> None:
     a, b, x = make.random(5, 16), make.random(7, 16).T, make.random(16)
     make.check(a.double() @ b.double(), tegula.matmul, a, b)
     make.check(a.double() @ x.double(), tegula.matvec, a, x)
 
 
 @for_each(torch.float32)
-def test_products_into_a_wider_type(make: Maker) -> None:
+def test_matmuls_into_a_wider_type(make: Maker) -> None:
     a, b = make.random(5, 16), make.random(7, 16).T
     short = [a.bfloat16(), b.bfloat16()]
     make.check(short[0].double() @ short[1].double() + 77, tegula.matmul, *short, accumulate=True)
@@ -129,7 +129,7 @@ def test_products_into_a_wider_type(make: Maker) -> None:
 
 
 @for_each(torch.bfloat16)
-def test_grouped_and_sparse_products(make: Maker) -> None:
+def test_grouped_and_sparse_matmuls(make: Maker) -> None:
     a, b = make.random(5, 16), make.random(2, 16, 8)
     expected = torch.cat([a[:2].double() @ b[0].double(), a[2:].double() @ b[1].double()])
     make.check(expected, tegula.grouped_matmul, a, b, make.integers(2, 5))

@@ -124,7 +124,7 @@ def test_mixed_devices_are_refused(gpu: str) -> None:
         tegula.add_to(torch.ones(4, device=gpu), np.ones(4, np.float32))
 
 
-def test_a_graph_replays_products_and_keeps_its_temporaries(gpu: str) -> None:
+def test_a_graph_replays_matmuls_and_keeps_its_temporaries(gpu: str) -> None:
     """Each kernel is first launched in the capture, and this softmax takes temporaries."""
     a, b = torch.zeros(2, 256, 256, device=gpu, dtype=torch.bfloat16)
     c, y = torch.zeros(2, 256, 256, device=gpu)

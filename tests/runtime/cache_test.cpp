@@ -147,7 +147,7 @@ TEST_F(DiskCacheFolder, AnEntryAboveTheBoundEvictsNothing) {
   EXPECT_THAT(names_in(folder_), ElementsAre(name_of(a_)));
 }
 
-TEST_F(DiskCacheFolder, AbandonedDraftsGoAndForeignFilesStay) {
+TEST_F(DiskCacheFolder, AbandonedTemporaryFilesGoAndForeignFilesStay) {
   cache_.store(a_, "code");
   const std::vector<std::string> foreign{"notes.txt", "my.kernel", b_, name_of(b_) + "s", name_of(b_) + ".bak"};
   std::vector<std::string> names = foreign;

@@ -96,7 +96,7 @@ TEST_P(Tuning, AColdSearchLeavesTheUsersDataAlone) {
   EXPECT_THAT(total.to_vector(), ElementsAre(120));
 }
 
-TEST_P(Tuning, EveryTurnOfATrialStartsFromTheUsersValuesAndSeesItsOwnSteps) {
+TEST_P(Tuning, EveryRunOfATrialStartsFromTheUsersValuesAndSeesItsOwnSteps) {
   static const tg::Kernel expect{"expect", [](tg::Out<float, 1> x, tg::In<float, 1> y, tg::Scalar<float> value) {
                                    tg::assert_that(x.load() + y.load_like(x) == value, "wrong value");
                                  }};

@@ -31,27 +31,27 @@ namespace node {
 NodePtr constant(Box value);
 NodePtr then(NodePtr first, std::function<NodePtr(const Box&)> next);
 NodePtr all(std::vector<NodePtr> branches, std::function<Box(const std::vector<Box>&)> combine);
-/// Every run gives the same box, which must not be emptied.
+/// Every run returns the same box, so callers must not move from it.
 NodePtr shared(NodePtr inner);
 NodePtr finished(NodePtr inner);
 NodePtr on(NodePtr inner, const Stream& stream);
 [[noreturn]] void refuse_second_run();
 }  // namespace node
 
-/// What becomes of one run, or of a coroutine.
+/// The shared state of a future, for one run or one coroutine.
 class Outcome;
 using OutcomePtr = std::shared_ptr<Outcome>;
 
 Box sync(const NodePtr& node);
 OutcomePtr submit(const NodePtr& node);
-/// As `sync`; but while this thread is capturing a graph, the work joins that.
+/// As `sync`, unless this thread is capturing a graph. The work is then recorded in that graph.
 Box sync_or_record(const NodePtr& node);
 
 namespace outcome {
 OutcomePtr create();
 void fulfil(Outcome& outcome, Box value, std::exception_ptr error) noexcept;
 bool is_ready(const OutcomePtr& outcome);
-/// Without asking a device.
+/// As `is_ready`, without querying a device.
 bool is_known_ready(const OutcomePtr& outcome);
 void wait(const OutcomePtr& outcome);
 /// Waits, then throws the failure or hands over the result.

@@ -9,7 +9,7 @@
 
 namespace tegula::detail::python {
 
-/// Any Python object, which signatures show as an array.
+/// Any Python object. Signatures show it as an array.
 struct ArrayObject {
   PyObject* object = nullptr;
 };
@@ -51,9 +51,9 @@ inline std::string python_name_of(DType dtype) {
 }
 
 struct Bridge {
-  /// Any function of the library, whose address tells one copy of it from another. It must stay the first member.
+  /// A function of the library. Its address tells two copies of the library apart. It must stay the first member.
   void (*of_library)(Device);
-  /// Fills in each argument's data, and runs the operation that `make` then gives. False if it has raised an exception.
+  /// Fills in each argument's data, then runs the operation from `make`. Returns false if it raised a Python exception.
   bool (*call)(std::span<ArrayArgument> arguments, const std::function<NodePtr()>& make);
 };
 

@@ -7,7 +7,7 @@
 
 namespace tegula::detail {
 
-/// The standard's own trait says that every vector can be copied.
+/// std::is_copy_constructible is true of every vector, even of move-only elements.
 template <class T>
 inline constexpr bool is_copyable = std::is_copy_constructible_v<T>;
 template <class T>
@@ -54,7 +54,7 @@ inline constexpr bool takes_parts = false;
 template <class Function, class... T>
 inline constexpr bool takes_parts<Function, std::tuple<T...>> = std::is_invocable_v<Function&, T...>;
 
-/// Calls `function` with a result: whole, or a tuple's parts, or not at all.
+/// Calls `function` with the result, with the elements of a tuple result, or with nothing: whichever it accepts.
 template <class T, class Function>
 auto pass(Function& function, const Box& value) {
   if constexpr (std::is_invocable_v<Function&, T>) {

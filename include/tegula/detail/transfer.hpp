@@ -9,7 +9,7 @@ namespace tegula::detail::transfer {
 
 enum class Contents : std::uint8_t { unspecified, zeros };
 
-// These give a TensorData.
+// `allocate` and `upload` have a TensorData as their result.
 NodePtr allocate(Device device, DType dtype, const Shape& shape, Contents contents);
 /// `owner` keeps `elements` alive and unchanged. Without one, they are needed only while the node is run.
 NodePtr upload(Device device, DType dtype, const void* elements, std::size_t count, const Shape& shape,
@@ -17,12 +17,12 @@ NodePtr upload(Device device, DType dtype, const void* elements, std::size_t cou
 
 NodePtr copy(TensorData to, TensorData from);
 NodePtr fill(TensorData to, Literal value);
-/// To row-major memory that `owner` keeps alive. The node ends when the elements have arrived.
+/// Copies to row-major host memory, which `owner` keeps alive. The node ends when the elements have arrived.
 NodePtr download(TensorData from, void* elements, std::shared_ptr<const void> owner);
 /// Calls `function` with the address of a contiguous tensor on a CPU device.
 NodePtr on_host(TensorData tensor, bool writes, std::function<void(void*)> function);
 
-/// A vector's elements, as bytes where it would pack them.
+/// A vector of T, but of bytes for bool, which std::vector would pack.
 template <class T>
 using HostElements = std::vector<std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>>;
 

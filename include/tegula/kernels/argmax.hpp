@@ -18,26 +18,27 @@ void argmax_program(Out<I, 3> positions, In<X, 3> x, Const<std::int64_t> columns
 
 /// For each chunk of a long row: its maximum, and where in the row that is.
 template <class X>
-void argmax_chunk_program(Out<Widened<X>, 3> tops, Out<std::int64_t, 3> positions, In<X, 3> x) {
-  const auto chunk = load_as(x, {1, 1, row_chunk}, lowest<Widened<X>>, tops.index(0), tops.index(1), tops.index(2));
-  tops.store(tegula::max(chunk));
-  positions.store(tops.index(2) * row_chunk + tegula::argmax(chunk));
+void argmax_chunk_program(Out<Widened<X>, 3> maxima, Out<std::int64_t, 3> positions, In<X, 3> x) {
+  const auto chunk =
+      load_as(x, {1, 1, row_chunk}, lowest<Widened<X>>, maxima.index(0), maxima.index(1), maxima.index(2));
+  maxima.store(tegula::max(chunk));
+  positions.store(maxima.index(2) * row_chunk + tegula::argmax(chunk));
 }
 
 template <class I, class R>
-void argmax_merge_program(Out<I, 3> position, In<R, 3> tops, In<std::int64_t, 3> positions) {
+void argmax_merge_program(Out<I, 3> position, In<R, 3> maxima, In<std::int64_t, 3> positions) {
   constexpr int width = 256;
-  const auto tiles = tops.tiled({1, 1, width}, lowest<R>);
-  const auto top_of = [&](const Scalar<std::int64_t>& chunk) {
-    return tops.gather(indices(position.index(0), position.index(1), chunk));
+  const auto tiles = maxima.tiled({1, 1, width}, lowest<R>);
+  const auto max_of = [&](const Scalar<std::int64_t>& chunk) {
+    return maxima.gather(indices(position.index(0), position.index(1), chunk));
   };
   Scalar<std::int64_t> best = 0;
   for (auto k : range(tiles.tiles(2))) {
-    const auto rival = k * width + tegula::argmax(tiles.load(position.index(0), position.index(1), k));
-    const auto held = top_of(best);
+    const auto candidate = k * width + tegula::argmax(tiles.load(position.index(0), position.index(1), k));
+    const auto held = max_of(best);
     // The first NaN beats everything.
     // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself
-    best = where(!((held != held) | (top_of(rival) <= held)), rival, best);
+    best = where(!((held != held) | (max_of(candidate) <= held)), candidate, best);
   }
   position.store(cast<I>(positions.gather(indices(position.index(0), position.index(1), best))));
 }
@@ -49,11 +50,11 @@ Operation<> argmax_of_rows(TensorView<I> positions, TensorView<const X> x) {
   const Partition<I> pieces = positions.partition({1, tile[1], 1});
   if (x.extent(2) <= tile[2]) return kernel_for<argmax_program<I, X>>("argmax")(pieces, x, tile[2]);
   const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
-  return with_temporary<R>(x.device(), chunks, [=](TensorView<R> tops) {
+  return with_temporary<R>(x.device(), chunks, [=](TensorView<R> maxima) {
     return with_temporary<std::int64_t>(x.device(), chunks, [=](TensorView<std::int64_t> places) {
       const Launch search = kernel_for<argmax_chunk_program<X>>("argmax_chunk")(
-          TensorView<R>(tops).partition({1, 1, 1}), places.partition({1, 1, 1}), x);
-      return search.then(kernel_for<argmax_merge_program<I, R>>("argmax_merge")(pieces, tops, places));
+          TensorView<R>(maxima).partition({1, 1, 1}), places.partition({1, 1, 1}), x);
+      return search.then(kernel_for<argmax_merge_program<I, R>>("argmax_merge")(pieces, maxima, places));
     });
   });
 }

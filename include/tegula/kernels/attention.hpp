@@ -16,7 +16,7 @@ struct AttentionOptions {
   std::optional<LaunchOptions> launch{};
 };
 
-namespace detail::products {
+namespace detail::matmuls {
 
 inline void check_attention(const Shape& out, const Shape& q, const Shape& k, const Shape& v,
                             const AttentionOptions& options) {
@@ -38,11 +38,12 @@ inline void check_attention(const Shape& out, const Shape& q, const Shape& k, co
     throw Error("attention: a tile's extents cannot be negative; leave them 0 to have them chosen");
 }
 
-/// The most queries and keys whose scores, weights and sums fit in registers. Small heads spend as long on the powers
-/// as on the products, and a third warpgroup then pays, unless its taller tiles waste too much at the edge or diagonal.
+/// The most queries and keys whose scores, weights and accumulator fit in registers. Small heads spend as long on the
+/// exponentials as on the MMAs. A third warpgroup then pays, unless its taller tiles waste too much at the edge or the
+/// diagonal.
 inline std::array<int, 2> attention_tile(const Card& card, std::int64_t queries, std::int64_t size, bool causal,
                                          bool has_function) {
-  // A CPU's stay in L2 instead, and it packs each block of keys and values once for all the tile's queries.
+  // On a CPU the tiles stay in L2 instead. Each block of keys and values is packed once for all the tile's queries.
   if (card.is_cpu)
     return {queries <= 8 ? static_cast<int>(std::max<std::int64_t>(queries, 1)) : queries < 256 ? 32 : 128, 128};
   if (!card.has_wgmma) return {size > 128 || queries <= 64 ? 64 : 128, size > 128 ? 32 : 64};
@@ -96,24 +97,25 @@ Operation<> attention_of(TypeList<Extras...> extras, TensorView<T> out, TensorVi
   });
 }
 
-}  // namespace detail::products
+}  // namespace detail::matmuls
 
-/// With `score(Tile<float, 2> scores, ScorePlace place, extras...)` applied to each tile of scaled scores. It masks one
-/// by giving -INFINITY. `arguments` are for its further parameters, which are of the kinds that a kernel takes.
+/// Attention with `score(Tile<float, 2> scores, ScorePlace place, extras...)` applied to each tile of scaled scores.
+/// The function masks a score by returning -INFINITY. `arguments` are for its extra parameters, which are of the kinds
+/// that a kernel takes.
 template <detail::WritableFloats Output, detail::ReadableFloats Q, detail::ReadableFloats K, detail::ReadableFloats V,
           class Score, class... Arguments>
 Operation<> attention(Output&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options,
                       Score /*score*/, const Arguments&... arguments) {
-  using namespace detail::products;
+  using namespace detail::matmuls;
   return attention_of<typename Q::value_type, Score>(typename ExtrasOf<Score>::type(), out.view(), q.view(), k.view(),
                                                      v.view(), options, kept(arguments)...);
 }
 
-/// Each tensor is [batch, heads, length, size]; permute any other arrangement into a view of this one. With fewer heads
-/// in k and v, each serves a run of q's. A query that sees no key gives zeros.
+/// Each tensor is [batch, heads, length, size]; pass a permuted view of any other layout. If k and v have fewer heads,
+/// each serves a group of adjacent query heads. A query that sees no key gives zeros.
 template <detail::WritableFloats Output, detail::ReadableFloats Q, detail::ReadableFloats K, detail::ReadableFloats V>
 Operation<> attention(Output&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options = {}) {
-  return attention(out, q, k, v, options, detail::products::Unchanged<float>());
+  return attention(out, q, k, v, options, detail::matmuls::Unchanged<float>());
 }
 
 }  // namespace tegula::kernels

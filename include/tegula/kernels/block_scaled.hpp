@@ -1,4 +1,4 @@
-// Products of matrices in the block-scaled formats of quantize.hpp, with their blocks along K. Sums are in f32.
+// Matmuls in the block-scaled formats of quantize.hpp, with their blocks along K. They accumulate in f32.
 #pragma once
 
 #include <tegula/kernels/detail/block_formats.hpp>
@@ -19,7 +19,7 @@ void block_matvec_program(Out<Y, 3> y, In<typename Format::Stored, 3> a, In<type
     const auto scales = matrix.scales.load(y.index(0), y.index(2), k);
     const auto vector = in_blocks<Format>(cast<float>(x.tiled({1, 1, depth}, 0).load(y.index(0), 0, k)));
     const auto blocks = in_blocks<Format>(cast<float>(Format::unpacked(values)));
-    totals += tegula::sum(blocks * vector, 2) * products::as_matrix(Format::widened(scales));
+    totals += tegula::sum(blocks * vector, 2) * matmuls::as_matrix(Format::widened(scales));
   }
   y.store(cast<Y>(reshape(tegula::sum(totals, 1) * value_of(tensor_scale...), y.tile_shape())));
 }
@@ -29,8 +29,8 @@ struct BlockMatvecTile {
   int warps;
 };
 
-/// For [batch, rows, columns]. Each thread takes 32 numbers of four rows, which share its part of x. Long tiles make
-/// more programs, but a tile that overhangs is multiplied whole.
+/// The tile for [batch, rows, columns]. Each thread takes 32 numbers from each of four rows, which share its part of x.
+/// Long tiles make more programs, but a partial tile costs as much as a full one.
 template <class Format>
 BlockMatvecTile block_matvec_tile(const Shape& shape) {
   const std::int64_t columns = std::max<std::int64_t>(shape[2], Format::block);
@@ -40,23 +40,23 @@ BlockMatvecTile block_matvec_tile(const Shape& shape) {
   return {rows, depth, static_cast<int>(count_tiles(rows * depth, 4096))};
 }
 
-/// One program's tile of a product, over the tiles from `begin` up to `end` along K. `b` is [batch, N, K], so that both
-/// unpack along K.
+/// One program's accumulator, over the tiles from `begin` up to `end` along K. `b` is [batch, N, K], so that both
+/// operands unpack along K.
 template <class Format, class C>
-Tile<float, 2> block_product(const Out<C, 3>& c, const BlockTiles<Format>& a, const BlockTiles<Format>& b,
-                             const products::Integer& batch, const products::Integer& begin,
-                             const products::Integer& end) {
-  using products::as_matrix;
-  auto sums = zeros<float>({c.tile_extent(1), c.tile_extent(2)});
+Tile<float, 2> block_matmul_tile(const Out<C, 3>& c, const BlockTiles<Format>& a, const BlockTiles<Format>& b,
+                                 const matmuls::Integer& batch, const matmuls::Integer& begin,
+                                 const matmuls::Integer& end) {
+  using matmuls::as_matrix;
+  auto accumulator = zeros<float>({c.tile_extent(1), c.tile_extent(2)});
   for (auto k : range(begin, end)) {
     const auto load = [&](const auto& tiles, int axis) {
       return tiles.load(minimum(batch, tiles.tiles(0) - 1), c.index(axis), k);
     };
-    sums = mma_scaled(as_matrix(Format::unpacked(load(a.values, 1))), as_matrix(load(a.scales, 1)),
-                      transpose(as_matrix(Format::unpacked(load(b.values, 2)))),
-                      transpose(as_matrix(load(b.scales, 2))), sums);
+    accumulator = mma_scaled(as_matrix(Format::unpacked(load(a.values, 1))), as_matrix(load(a.scales, 1)),
+                             transpose(as_matrix(Format::unpacked(load(b.values, 2)))),
+                             transpose(as_matrix(load(b.scales, 2))), accumulator);
   }
-  return sums;
+  return accumulator;
 }
 
 template <class Format, class C, class Epilogue, class... Extras>
@@ -64,8 +64,8 @@ void block_matmul_program(Out<C, 3> c, In<typename Format::Stored, 3> a, In<type
                           In<typename Format::Stored, 3> b, In<typename Format::Scale, 3> b_scales, Const<int> depth,
                           Const<bool> accumulate, Extras... extras) {
   const BlockTiles<Format> as(a, a_scales, c.tile_extent(1), depth), bs(b, b_scales, c.tile_extent(2), depth);
-  const auto sums = block_product(c, as, bs, c.index(0), 0, as.values.tiles(2));
-  c.store(expand_dims(products::apply_epilogue<Epilogue>(c, c.index(0), sums, accumulate, extras...), 0));
+  const auto accumulator = block_matmul_tile(c, as, bs, c.index(0), 0, as.values.tiles(2));
+  c.store(expand_dims(matmuls::apply_epilogue<Epilogue>(c, c.index(0), accumulator, accumulate, extras...), 0));
 }
 
 /// Split-K, as in multiply_parts.
@@ -74,24 +74,25 @@ void block_matmul_parts_program(Out<float, 3> parts, In<typename Format::Stored,
                                 In<typename Format::Scale, 3> a_scales, In<typename Format::Stored, 3> b,
                                 In<typename Format::Scale, 3> b_scales, Const<int> depth, Scalar<std::int64_t> splits) {
   const BlockTiles<Format> as(a, a_scales, parts.tile_extent(1), depth), bs(b, b_scales, parts.tile_extent(2), depth);
-  const products::Integer steps = as.values.tiles(2), split = parts.index(0) % splits;
-  parts.store(expand_dims(
-      block_product(parts, as, bs, parts.index(0) / splits, split * steps / splits, (split + 1) * steps / splits), 0));
+  const matmuls::Integer iterations = as.values.tiles(2), split = parts.index(0) % splits;
+  parts.store(expand_dims(block_matmul_tile(parts, as, bs, parts.index(0) / splits, split * iterations / splits,
+                                            (split + 1) * iterations / splits),
+                          0));
 }
 
-/// `factors` are a, its scales, b and its scales, each with K last.
-template <class Format, class Epilogue, class C, class Factors, class... Extras, class... Values>
-Operation<> multiply_blocks(products::TypeList<Extras...>, TensorView<C> c, const Factors& factors,
+/// `operands` are a, its scales, b and its scales, each with K last.
+template <class Format, class Epilogue, class C, class Operands, class... Extras, class... Values>
+Operation<> multiply_blocks(matmuls::TypeList<Extras...>, TensorView<C> c, const Operands& operands,
                             const MatmulOptions& options, const Values&... arguments) {
-  using namespace products;
-  // The tensor cores may get the factors as bf16, by way of registers.
-  const Problem problem{c.extent(0), c.extent(1), c.extent(2), std::get<0>(factors).extent(2) * Format::per_byte,
+  using namespace matmuls;
+  // The tensor cores may get the operands as bf16, through registers.
+  const Problem problem{c.extent(0), c.extent(1), c.extent(2), std::get<0>(operands).extent(2) * Format::per_byte,
                         2,           true,        false,       false};
   Tiling tiling = choose_tiling(problem, card_of(c.device(), options.launch), options);
   tiling.depth = std::max(tiling.depth, Format::block);
   const Shape tile{1, tiling.rows, tiling.columns};
   const auto launch = [=](const auto& kernel, const auto& output, const auto&... rest) {
-    const auto& [a, a_scales, b, b_scales] = factors;
+    const auto& [a, a_scales, b, b_scales] = operands;
     return kernel(output, a, a_scales, b, b_scales, tiling.depth, rest...).with(tiling.launch);
   };
   if (tiling.splits == 1) {
@@ -110,9 +111,9 @@ Operation<> multiply_blocks(products::TypeList<Extras...>, TensorView<C> c, cons
 }
 
 struct ScaleByTensors {
-  Tile<float, 2> operator()(const Tile<float, 2>& sums, const TilePlace&, const In<float, 1>& first,
+  Tile<float, 2> operator()(const Tile<float, 2>& accumulator, const TilePlace&, const In<float, 1>& first,
                             const In<float, 1>& second) const {
-    return sums * value_of(first) * value_of(second);
+    return accumulator * value_of(first) * value_of(second);
   }
 };
 
@@ -146,21 +147,21 @@ template <detail::WritableFloats C, detail::Readable A, detail::Readable ScalesO
           detail::Readable ScalesOfB, class Epilogue, class... Arguments>
 Operation<> block_scaled_matmul(C&& c, const A& a, const ScalesOfA& a_scales, const B& b, const ScalesOfB& b_scales,
                                 const MatmulOptions& options, Epilogue /*epilogue*/, const Arguments&... arguments) {
-  using namespace detail::products;
+  using namespace detail::matmuls;
   using Format = detail::FormatOf<A, ScalesOfA>;
   static_assert(std::is_same_v<Format, detail::FormatOf<B, ScalesOfB>>,
                 "tegula: wrong element type: a and b must be in one format");
   const detail::Arguments checker("block_scaled_matmul");
-  check_product("block_scaled_matmul", c.shape(), a.shape(), b.shape(), options);
+  check_matmul("block_scaled_matmul", c.shape(), a.shape(), b.shape(), options);
   Format::check(checker, "a", a.shape(), "a_scales", a_scales.shape(), Format::shape_of_numbers(a.shape()));
   Format::check(checker, "b", b.shape(), "b_scales", b_scales.shape(), Format::shape_of_numbers(b.shape(), -2), -2);
   if (options.tile_depth % Format::block != 0) {
     checker.refuse("tile_depth is " + std::to_string(options.tile_depth) + ", but must be a multiple of " +
                    std::to_string(Format::block) + ", the size of a block");
   }
-  const std::tuple factors{as_batch(a.view()), as_batch(a_scales.view()), as_batch(b.view()).permute({0, 2, 1}),
-                           as_batch(b_scales.view()).permute({0, 2, 1})};
-  return detail::multiply_blocks<Format, Epilogue>(typename ExtrasOf<Epilogue>::type(), as_batch(c.view()), factors,
+  const std::tuple operands{as_batch(a.view()), as_batch(a_scales.view()), as_batch(b.view()).permute({0, 2, 1}),
+                            as_batch(b_scales.view()).permute({0, 2, 1})};
+  return detail::multiply_blocks<Format, Epilogue>(typename ExtrasOf<Epilogue>::type(), as_batch(c.view()), operands,
                                                    options, kept(arguments)...);
 }
 
@@ -169,10 +170,10 @@ template <detail::WritableFloats C, detail::Readable A, detail::Readable ScalesO
           detail::Readable ScalesOfB>
 Operation<> block_scaled_matmul(C&& c, const A& a, const ScalesOfA& a_scales, const B& b, const ScalesOfB& b_scales,
                                 const MatmulOptions& options = {}) {
-  return block_scaled_matmul(c, a, a_scales, b, b_scales, options, detail::products::Unchanged<float>());
+  return block_scaled_matmul(c, a, a_scales, b, b_scales, options, detail::matmuls::Unchanged<float>());
 }
 
-/// c = (a @ b) * a_tensor_scale * b_tensor_scale, of which each holds one float.
+/// c = (a @ b) * a_tensor_scale * b_tensor_scale. Each tensor scale holds one float.
 template <detail::WritableFloats C, detail::Readable A, detail::Readable ScalesOfA, detail::Readable B,
           detail::Readable ScalesOfB>
 Operation<> block_scaled_matmul(C&& c, const A& a, const ScalesOfA& a_scales, const B& b, const ScalesOfB& b_scales,

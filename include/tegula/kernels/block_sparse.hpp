@@ -1,4 +1,4 @@
-// The product of a block-sparse matrix and a dense one.
+// The matmul of a block-sparse matrix and a dense one.
 #pragma once
 
 #include <tegula/kernels/detail/exact.hpp>
@@ -16,12 +16,12 @@ void block_sparse_program(Out<C, 2> c, In<T, 3> blocks, In<I, 1> block_columns, 
   const auto end = cast<std::int64_t>(row_starts.gather(c.index(0) + 1));
   assert_that((first >= 0) & (first <= end) & (end <= blocks.extent(0)),
               "block_sparse_matmul: row_starts must not fall, and must lie from 0 to the number of blocks");
-  auto total = zeros<Accumulator<T>>(c.tile_shape());
+  auto accumulator = zeros<Accumulator<T>>(c.tile_shape());
   for (auto n : range(maximum(first, 0), minimum(end, blocks.extent(0)))) {
     const auto k = cast<std::int64_t>(block_columns.gather(n));
-    total = mma(reshape(as.load(n, 0, 0), {rows, depth}), bs.load(k, c.index(1)), total);
+    accumulator = mma(reshape(as.load(n, 0, 0), {rows, depth}), bs.load(k, c.index(1)), accumulator);
   }
-  c.store(result_as<C>("block_sparse_matmul", total));
+  c.store(result_as<C>("block_sparse_matmul", accumulator));
 }
 
 }  // namespace detail

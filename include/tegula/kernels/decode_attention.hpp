@@ -10,11 +10,11 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// `partial` is [batch, KV heads, splits, group, size], and a row's weight is its total times 2 to the power of its
-/// top. The two are kept apart, since a large top would swallow the total's logarithm. The query heads of a group are
-/// the rows of one product, so their keys and values are read once.
+/// `partial` is [batch, KV heads, splits, group, size]. A row's weight in the merge is total * 2^maximum. The two are
+/// stored apart, since a large maximum would absorb the total's logarithm. The query heads of a group are the rows of
+/// one MMA, so their keys and values are read once.
 template <class T, class I>
-void decode_split_program(Out<float, 5> partial, Out<float, 5> tops, Out<float, 5> totals, In<T, 4> q, In<T, 4> k,
+void decode_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float, 5> totals, In<T, 4> q, In<T, 4> k,
                           In<T, 4> v, In<I, 1> positions, Scalar<float> scale, Const<std::int64_t> keys_at_once,
                           Const<std::int64_t> splits) {
   const std::int64_t rows = partial.tile_extent(3), size = partial.tile_extent(4), block = keys_at_once;
@@ -28,40 +28,41 @@ void decode_split_program(Out<float, 5> partial, Out<float, 5> tops, Out<float, 
   const auto values = v.tiled({1, 1, block, size}, 0);
   const auto query = reshape(q.tiled({1, 1, rows, size}, 0).load(batch, head, partial.index(3), 0), {rows, size});
   // Finite, so that a block whose scores are all -inf adds 0 and not NaN.
-  auto top = full<float>({rows, 1}, std::numeric_limits<float>::lowest());
+  auto row_max = full<float>({rows, 1}, std::numeric_limits<float>::lowest());
   auto total = zeros<float>({rows, 1});
-  auto mixed = zeros<float>({rows, size});
+  auto accumulator = zeros<float>({rows, size});
   const auto scores_of = [&](const Tile<T, 4>& key) {
     return mma(query, tegula::transpose(reshape(key, {block, size}))) * scale;
   };
-  const auto absorb = [&](const Tile<float, 2>& scores, const Tile<T, 4>& value) {
-    const auto new_top = maximum(top, tegula::max(scores, 1, keepdims));
-    const auto weights = approximate::exp2(scores - new_top);
-    const auto shrink = approximate::exp2(top - new_top);
-    total = total * shrink + tegula::sum(weights, 1, keepdims);
-    mixed = mma(cast<T>(weights), reshape(value, {block, size}), mixed * shrink);
-    top = new_top;
+  const auto accumulate = [&](const Tile<float, 2>& scores, const Tile<T, 4>& value) {
+    const auto new_max = maximum(row_max, tegula::max(scores, 1, keepdims));
+    const auto weights = approximate::exp2(scores - new_max);
+    const auto rescale = approximate::exp2(row_max - new_max);
+    total = total * rescale + tegula::sum(weights, 1, keepdims);
+    accumulator = mma(cast<T>(weights), reshape(value, {block, size}), accumulator * rescale);
+    row_max = new_max;
   };
-  // The splits take blocks in turn, so that together they walk through memory in order.
+  // The splits take blocks round-robin, so that together they read memory in order.
   for (auto j : range(split, full_blocks, splits.value())) {
     const auto scores = scores_of(keys.load(batch, head, j, 0));
-    absorb(scores, values.load(batch, head, j, 0));
+    accumulate(scores, values.load(batch, head, j, 0));
   }
-  // Rows past the position may hold NaN, which a weight of 0 would not cancel. So a last, partial block is moved back
-  // to end at the position, and the keys that it repeats are masked.
+  // Rows past the position may hold NaN, which a weight of 0 would not cancel. So a partial last block is moved back to
+  // end at the position, and the keys that it repeats are masked.
   when((length % block > 0) & (split == full_blocks % splits.value()), [&] {
     const auto is_new = iota<int>(block) >= cast<int>(block - length % block);
     const auto scores = scores_of(keys.load_at(batch, head, length - block, 0));
-    absorb(where(is_new, scores, lowest<float>), values.load_at(batch, head, length - block, 0));
+    accumulate(where(is_new, scores, lowest<float>), values.load_at(batch, head, length - block, 0));
   });
-  partial.store(reshape(mixed * where(total == 0, 0, 1 / total), partial.tile_shape()));
-  tops.store(reshape(top, tops.tile_shape()));
+  partial.store(reshape(accumulator * where(total == 0, 0, 1 / total), partial.tile_shape()));
+  maxima.store(reshape(row_max, maxima.tile_shape()));
   totals.store(reshape(total, totals.tile_shape()));
 }
 
-/// A head whose scores or sums overflowed, or whose every score was -inf, is computed again from the caches, in f64.
+/// A head is computed again from the caches, in f64, if its scores or accumulator overflowed or all its scores were
+/// -inf.
 template <class Y, class T, class I>
-void decode_merge_program(Out<Y, 4> y, In<float, 5> partial, In<float, 5> tops, In<float, 5> totals, In<T, 4> q,
+void decode_merge_program(Out<Y, 4> y, In<float, 5> partial, In<float, 5> maxima, In<float, 5> totals, In<T, 4> q,
                           In<T, 4> k, In<T, 4> v, In<I, 1> positions, Scalar<double> scale, Const<std::int64_t> splits,
                           Const<std::int64_t> size) {
   const std::int64_t columns = y.tile_extent(3);
@@ -69,16 +70,16 @@ void decode_merge_program(Out<Y, 4> y, In<float, 5> partial, In<float, 5> tops, 
   const auto own = [&](const InTiles<float, 5>& tiles, const Scalar<std::int64_t>& column) {
     return tiles.load(batch, head, 0, y.index(2), column);
   };
-  const auto their_tops = own(tops.tiled({1, 1, splits, 1, 1}, lowest<float>), 0);
-  const auto their_totals = own(totals.tiled({1, 1, splits, 1, 1}, 0), 0);
+  const auto part_maxima = own(maxima.tiled({1, 1, splits, 1, 1}, lowest<float>), 0);
+  const auto part_totals = own(totals.tiled({1, 1, splits, 1, 1}, 0), 0);
   const auto parts = own(partial.tiled({1, 1, splits, 1, columns}, 0), y.index(3));
-  const auto weights = their_totals * exp2(their_tops - tegula::max(their_tops));
+  const auto weights = part_totals * exp2(part_maxima - tegula::max(part_maxima));
   const auto result = tegula::sum(parts * weights, 2) * (1 / tegula::sum(weights));
   y.store(cast<Y>(result));
 
   const auto is_scale_tiny = (scale != 0) & (abs(scale) < least_trusted_scale);
   when(is_scale_tiny | !all(abs(result) <= greatest_trusted<Y>), [&] {
-    // No larger than the tile of parts, which would otherwise get more threads.
+    // No larger than the tile of parts, or the kernel would get more threads.
     const std::int64_t block = std::max<std::int64_t>(splits * columns, 256) / size;
     const auto length = minimum(as_index(positions.gather(batch)), k.extent(2) - 1) + 1;
     const auto query = reshape(q.tiled({1, 1, 1, size}, 0).load_at(batch, head, y.index(2), 0), {1, size});
@@ -105,12 +106,12 @@ template <class T>
 DecodeSchedule decode_schedule(Device device, const Shape& cache) {
   const std::int64_t heads = cache[0] * cache[1];
   if (is_compiled_cpu(device)) {
-    // A head that is not split is one stream through memory.
+    // An unsplit head reads memory sequentially.
     const std::int64_t splits = std::min(count_tiles(3 * device.multiprocessors(), heads), count_tiles(cache[2], 256));
     return {64, std::clamp<std::int64_t>(splits, 1, max_decode_splits)};
   }
   const bool is_one_wave = heads <= 32;
-  // One wave is soon over, and small blocks leave shared memory for the next kernel to start in.
+  // A single wave is short, and small blocks leave shared memory free for the next kernel to start early.
   const std::int64_t keys_at_once = sizeof(T) > 2 || (is_one_wave && cache[3] > 64) ? 32 : 64;
   // One program for each multiprocessor of a large GPU; or, with many heads, enough to even out unequal lengths.
   const std::int64_t wanted = is_one_wave ? 128 / heads : count_tiles(512, heads);
@@ -131,21 +132,21 @@ template <class Y, class T, class I>
 Operation<> decode_groups(TensorView<Y> y, TensorView<const T> q, TensorView<const T> k, TensorView<const T> v,
                           TensorView<const I> positions, double scale, DecodeSchedule schedule) {
   const std::int64_t size = std::max<std::int64_t>(tile_covering(q.extent(3), 256), 16);
-  // A product with one row would not go to the tensor cores.
+  // A matmul with one row would not use the tensor cores.
   const std::int64_t rows = std::max<std::int64_t>(tile_covering(q.extent(2), 64), 2);
   const Shape heads{q.extent(0), q.extent(1), schedule.splits, q.extent(2)};
   // About one warp's work for each program of the merge, which then needs no barrier.
   const std::int64_t merged = tile_covering(schedule.splits, max_decode_splits);
   const Partition<Y> pieces = y.partition({1, 1, 1, std::clamp<std::int64_t>(256 / merged, 16, size)});
   return with_temporary<float>(q.device(), with_last(heads, q.extent(3)), [=](TensorView<float> partial) {
-    return with_temporary<float>(q.device(), with_last(heads, 1), [=](TensorView<float> tops) {
+    return with_temporary<float>(q.device(), with_last(heads, 1), [=](TensorView<float> maxima) {
       return with_temporary<float>(q.device(), with_last(heads, 1), [=](TensorView<float> totals) {
         const Launch attend = kernel_for<decode_split_program<T, I>>("decode_attention")(
             TensorView<float>(partial).partition({1, 1, 1, rows, size}),
-            TensorView<float>(tops).partition({1, 1, 1, rows, 1}), totals.partition({1, 1, 1, rows, 1}), q, k, v,
+            TensorView<float>(maxima).partition({1, 1, 1, rows, 1}), totals.partition({1, 1, 1, rows, 1}), q, k, v,
             positions, static_cast<float>(scale * std::numbers::log2e), schedule.keys_at_once, schedule.splits);
         return attend.then(kernel_for<decode_merge_program<Y, T, I>>("decode_attention_merge")(
-            pieces, partial, tops, totals, q, k, v, positions, scale, merged, size));
+            pieces, partial, maxima, totals, q, k, v, positions, scale, merged, size));
       });
     });
   });

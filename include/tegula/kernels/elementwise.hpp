@@ -7,7 +7,7 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// 32 bytes for each of a GPU's 128 threads, or a page for each of a CPU's 4 streams.
+/// 32 bytes for each of a GPU's 128 threads, or four pages for a CPU, which reads four at a time.
 template <class... Ts>
 std::int64_t elementwise_tile(Device device) {
   return (is_compiled_cpu(device) ? 16384 : 4096) / std::int64_t{std::max({sizeof(Ts)...})};

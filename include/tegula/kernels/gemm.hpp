@@ -1,5 +1,5 @@
-// Matrix products. To transpose an operand, pass a permuted view. Sums are in tg::Accumulator of the operands' type,
-// and are cast to the output's.
+// Matrix multiplication. To transpose an operand, pass a permuted view. The accumulator is tg::Accumulator of the
+// operands' type, and is cast to the output's type.
 #pragma once
 
 #include <bit>
@@ -7,10 +7,10 @@
 #include <tegula/kernels/detail/matmul_tiles.hpp>
 
 namespace tegula::kernels {
-namespace detail::products {
+namespace detail::matmuls {
 
-inline void check_product(const std::string& name, const Shape& c, const Shape& a, const Shape& b,
-                          const MatmulOptions& options, const Shape* ends = nullptr) {
+inline void check_matmul(const std::string& name, const Shape& c, const Shape& a, const Shape& b,
+                         const MatmulOptions& options, const Shape* ends = nullptr) {
   const auto require = [&](bool holds, const char* rule) {
     if (holds) return;
     throw Error(name + ": " + rule + ", but c is " + to_string(c) + ", a " + to_string(a) + " and b " + to_string(b) +
@@ -51,7 +51,7 @@ TensorView<T> as_batch(TensorView<T> matrices) {
 template <class A, class B>
 Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorView<const B>& b,
                    const MatmulOptions& options) {
-  const auto is_streamed = [](const Shape& strides, int depth_axis) {
+  const auto is_pipelined = [](const Shape& strides, int depth_axis) {
     const int unit_axis = strides[depth_axis] == 1 || sizeof(A) != 2 ? depth_axis : 3 - depth_axis;
     return strides[unit_axis] == 1 && strides[3 - unit_axis] * sizeof(A) % 16 == 0;
   };
@@ -62,7 +62,7 @@ Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorVie
           a.extent(2),
           sizeof(A),
           on_tensor_cores,
-          is_streamed(a.strides(), 2) && is_streamed(b.strides(), 1),
+          is_pipelined(a.strides(), 2) && is_pipelined(b.strides(), 1),
           b.strides()[1] != 1,
           is_fp8<A> && !options.fast_accumulation};
 }
@@ -70,13 +70,13 @@ Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorVie
 template <class Epilogue, class C, class A, class B, class... Extras, class... Arguments>
 Operation<> multiply(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
                      const MatmulOptions& options, const Arguments&... arguments) {
-  using Sum = Accumulator<A>;
+  using Acc = Accumulator<A>;
   static const std::array whole_kernels{Kernel{"matmul", &multiply_tiles<C, A, B, false, Epilogue, Extras...>},
                                         Kernel{"matmul", &multiply_tiles<C, A, B, is_fp8<A>, Epilogue, Extras...>}};
   static const std::array parts_kernels{Kernel{"matmul_parts", &multiply_parts<A, B, false>},
                                         Kernel{"matmul_parts", &multiply_parts<A, B, is_fp8<A>>}};
   const std::size_t form = options.fast_accumulation ? 1 : 0;
-  static const Kernel adding_kernel{"matmul_add_parts", &add_parts<C, Sum, Epilogue, Extras...>};
+  static const Kernel adding_kernel{"matmul_add_parts", &add_parts<C, Acc, Epilogue, Extras...>};
   const Tiling tiling =
       choose_tiling(problem_of(c.shape(), a, b, options), card_of(c.device(), options.launch), options);
   const Shape tile{1, tiling.rows, tiling.columns};
@@ -85,8 +85,8 @@ Operation<> multiply(TypeList<Extras...>, TensorView<C> c, const TensorView<cons
         .with(tiling.launch);
 
   const Partition<C> pieces = c.partition(c.extent(2) >= 256 ? Shape{1, 4, 256} : Shape{1, 16, 64});
-  return ops::empty<Sum>(c.device(), {c.extent(0) * tiling.splits, c.extent(1), c.extent(2)})
-      .then([=, accumulate = options.accumulate](Tensor<Sum> parts) {
+  return ops::empty<Acc>(c.device(), {c.extent(0) * tiling.splits, c.extent(1), c.extent(2)})
+      .then([=, accumulate = options.accumulate](Tensor<Acc> parts) {
         return parts_kernels[form](parts.partition(tile), a, b, tiling.depth, tiling.splits)
             .with(tiling.launch)
             .then(adding_kernel(pieces, parts, tiling.splits, accumulate, arguments...));
@@ -102,9 +102,9 @@ grouped_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& 
                                   Kernel{"grouped_matmul", &multiply_groups<C, A, B, is_fp8<A>, Epilogue, Extras...>}};
   const auto& kernel = kernels[options.fast_accumulation ? 1 : 0];
   const Shape groups = ends.shape();
-  check_product("grouped_matmul", c.shape(), a.shape(), b.shape(), options, &groups);
+  check_matmul("grouped_matmul", c.shape(), a.shape(), b.shape(), options, &groups);
   const Card card = card_of(c.device(), options.launch);
-  // A tile is multiplied whole for each of its groups, and its result stays in registers beside their sums.
+  // A whole tile is multiplied for each of its groups, and its result stays in registers beside the accumulator.
   if (options.tile_rows == 0) options.tile_rows = c.extent(0) <= 128 * groups[0] ? 64 : 128;
   const bool may_be_wide = card.has_wgmma && !card.is_tile_ir;
   if (options.tile_columns == 0 &&
@@ -117,11 +117,11 @@ grouped_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& 
       .with(options.launch.value_or(LaunchOptions()));
 }
 
-template <class Sum>
+template <class Acc>
 struct Scale {
-  Tile<float, 2> operator()(const Tile<Sum, 2>& sums, const TilePlace& place, const In<float, 1>& a_scales,
+  Tile<float, 2> operator()(const Tile<Acc, 2>& accumulator, const TilePlace& place, const In<float, 1>& a_scales,
                             const In<float, 1>& b_scales) const {
-    return cast<float>(sums) * place.per_row(a_scales) * place.per_column(b_scales);
+    return cast<float>(accumulator) * place.per_row(a_scales) * place.per_column(b_scales);
   }
 };
 
@@ -134,36 +134,36 @@ inline TensorView<const float> one_scale_each(const TensorView<const float>& sca
 }
 
 template <class Operand>
-using SumOf = Accumulator<typename Operand::value_type>;
+using AccumulatorOf = Accumulator<typename Operand::value_type>;
 
-}  // namespace detail::products
+}  // namespace detail::matmuls
 
-/// c = epilogue(a @ b), with `epilogue(Tile<Sum, 2> sums, TilePlace place, extras...)` applied to each tile.
-/// `arguments` are for its further parameters: In, Scalar and Const.
+/// c = epilogue(a @ b), with `epilogue(Tile<Acc, 2> accumulator, TilePlace place, extras...)` applied to each tile.
+/// `arguments` are for its extra parameters: In, Scalar and Const.
 template <detail::Writable Output, detail::Readable A, detail::Readable B, class Epilogue, class... Arguments>
 Operation<> matmul(Output&& c, const A& a, const B& b, const MatmulOptions& options, Epilogue /*epilogue*/,
                    const Arguments&... arguments) {
-  using namespace detail::products;
-  check_product("matmul", c.shape(), a.shape(), b.shape(), options);
+  using namespace detail::matmuls;
+  check_matmul("matmul", c.shape(), a.shape(), b.shape(), options);
   return multiply<Epilogue>(typename ExtrasOf<Epilogue>::type(), as_batch(c.view()), as_batch(a.view()),
                             as_batch(b.view()), options, kept(arguments)...);
 }
 
-/// c = a @ b, for [M, K] and [K, N]. Any of the three may have a batch axis in front; an operand with none, or with a
-/// batch of 1, serves all of c's.
+/// c = a @ b, for [M, K] and [K, N]. Any of the three may have a leading batch axis. An operand with none, or with a
+/// batch of 1, is broadcast over c's batch.
 template <detail::Writable Output, detail::Readable A, detail::Readable B>
 Operation<> matmul(Output&& c, const A& a, const B& b, const MatmulOptions& options = {}) {
-  return matmul(c, a, b, options, detail::products::Unchanged<detail::products::SumOf<A>>());
+  return matmul(c, a, b, options, detail::matmuls::Unchanged<detail::matmuls::AccumulatorOf<A>>());
 }
 
-/// c = (a @ b) * a_scales * b_scales, as for 8-bit operands. The first has a scale for each row of a, and the second
-/// for each column of b; or either has one for all.
+/// c = (a @ b) * a_scales * b_scales, as for 8-bit operands. `a_scales` has a scale for each row of a, and `b_scales`
+/// one for each column of b. Either may instead hold a single scale.
 template <detail::Writable Output, detail::Readable A, detail::Readable B>
 Operation<> scaled_matmul(Output&& c, const A& a, const B& b, const TensorView<const float>& a_scales,
                           const TensorView<const float>& b_scales, const MatmulOptions& options = {}) {
-  using namespace detail::products;
-  check_product("scaled_matmul", c.shape(), a.shape(), b.shape(), options);
-  return matmul(c, a, b, options, Scale<SumOf<A>>(), one_scale_each(a_scales, c.extent(-2), "a_scales"),
+  using namespace detail::matmuls;
+  check_matmul("scaled_matmul", c.shape(), a.shape(), b.shape(), options);
+  return matmul(c, a, b, options, Scale<AccumulatorOf<A>>(), one_scale_each(a_scales, c.extent(-2), "a_scales"),
                 one_scale_each(b_scales, c.extent(-1), "b_scales"));
 }
 
@@ -171,7 +171,7 @@ Operation<> scaled_matmul(Output&& c, const A& a, const B& b, const TensorView<c
 template <detail::Writable Output, detail::Readable A, detail::Readable B, class Epilogue, class... Arguments>
 Operation<> grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
                            const MatmulOptions& options, Epilogue /*epilogue*/, const Arguments&... arguments) {
-  using namespace detail::products;
+  using namespace detail::matmuls;
   return grouped_launch<Epilogue>(typename ExtrasOf<Epilogue>::type(), c.view(), a.view(), b.view(), ends, options,
                                   arguments...);
 }
@@ -182,7 +182,7 @@ Operation<> grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<
 template <detail::Writable Output, detail::Readable A, detail::Readable B>
 Operation<> grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
                            const MatmulOptions& options = {}) {
-  return grouped_matmul(c, a, b, ends, options, detail::products::Unchanged<detail::products::SumOf<A>>());
+  return grouped_matmul(c, a, b, ends, options, detail::matmuls::Unchanged<detail::matmuls::AccumulatorOf<A>>());
 }
 
 }  // namespace tegula::kernels

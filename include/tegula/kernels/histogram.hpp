@@ -8,7 +8,7 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// Counts the elements of this program's tile for which `bin_of` gives true, in the bins that it gives.
+/// Counts the elements of this program's tile. `bin_of` returns each element's bin, and whether to count it.
 template <class X, class BinOf>
 void count_tile(const Atomic<std::int64_t, 2>& copies, const In<X, 3>& x, std::int64_t rows, std::int64_t columns,
                 const BinOf& bin_of) {
@@ -53,10 +53,10 @@ Operation<> count_elements(const char* function, TensorView<Count> counts, Tenso
     arguments.refuse(Arguments::describe("the output", counts.shape()) + ", but must be [bins], with at least one");
   }
   const TensorView<const X> x = std::get<0>(with_three_axes(arguments, 0, input));
-  // On a CPU, a copy of the bins moves to each program's core, which a long tile repays.
+  // On a CPU, a copy of the bins moves to each program's core. A long tile amortises that.
   const Shape tile = flat_tile(is_compiled_cpu(x.device()) ? 8192 : 1024, x);
   const Shape grid{x.extent(0), count_tiles(x.extent(1), tile[1]), count_tiles(x.extent(2), tile[2])};
-  // Atomics on one address take turns, so the programs spread theirs over copies of the bins.
+  // Atomics on one address are serialised, so the programs spread theirs over several copies of the bins.
   const std::int64_t bins = counts.size();
   const std::int64_t copies = tile_covering(grid[0] * grid[1] * grid[2], std::min<std::int64_t>(256, (1 << 19) / bins));
   const TensorView<Count> row = counts.as_strided({1, bins}, {0, counts.strides()[0]});

@@ -6,7 +6,7 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// Each program owns a stretch of one head's cache, and fills whatever part of the new rows falls there.
+/// Each program owns a range of one head's cache, and writes the new rows that fall in it.
 template <class Cache, class T, class I>
 void append_kv_program(Out<Cache, 4> k_cache, Out<Cache, 4> v_cache, In<T, 4> k, In<T, 4> v, In<I, 1> positions,
                        Const<std::int64_t> rows) {
@@ -14,7 +14,7 @@ void append_kv_program(Out<Cache, 4> k_cache, Out<Cache, 4> v_cache, In<T, 4> k,
   const auto fits = (position >= 0) & (position <= k_cache.extent(2) - k.extent(2));
   assert_that(fits, "append_kv: a position is negative, or the new tokens would pass the end of the cache");
   const TileShape<4> tile{1, 1, rows, k_cache.tile_extent(3)};
-  const auto start = position - k_cache.index(2) * k_cache.tile_extent(2);  // in this stretch
+  const auto start = position - k_cache.index(2) * k_cache.tile_extent(2);  // within this program's range
   const auto end = minimum(ceil_divide(start + k.extent(2), rows.value()), k_cache.tiled(tile).tiles(2));
   for (auto j : range(maximum(start, 0) / rows.value(), where(fits, end, 0))) {
     const auto append = [&](const OutTiles<Cache, 4>& cache, const InTiles<T, 4>& fresh) {
@@ -53,9 +53,9 @@ Operation<> append_kv(KCache&& k_cache, VCache&& v_cache, const K& k, const V& v
   if (tokens == 0) return {};
   const std::int64_t columns = tile_covering(cache[3], 256);
   const std::int64_t rows = tokens == 1 ? 1 : 2048 / columns;
-  // Short stretches share many tokens among programs; long ones leave fewer programs with nothing to do.
-  const std::int64_t stretch = std::max(2 * rows, tile_covering(cache[2] / tokens, 65536));
-  const Shape piece{1, 1, stretch, columns};
+  // Short ranges spread many tokens over the programs. Long ones leave fewer programs with nothing to do.
+  const std::int64_t owned_rows = std::max(2 * rows, tile_covering(cache[2] / tokens, 65536));
+  const Shape piece{1, 1, owned_rows, columns};
   return kernel_for<append_kv_program<ElementOf<KCache>, ElementOf<K>, ElementOf<Positions>>>("append_kv")(
       k_cache.view().partition(piece), v_cache.view().partition(piece), k, v, positions, rows);
 }

@@ -6,7 +6,7 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// `y` is [batch, splits, rows], and the splits deal out the matrix's column tiles among them.
+/// `y` is [batch, splits, rows]. The splits take the matrix's column tiles round-robin.
 template <class R, class Y, class A, class X>
 void matvec_program(Out<Y, 3> y, In<A, 3> a, In<X, 3> x, Const<std::int64_t> depth) {
   const auto matrix = a.tiled({1, y.tile_extent(2), depth}, 0);
@@ -35,7 +35,7 @@ Operation<> matvec_of_batch(TensorView<Y> y, TensorView<const A> a, TensorView<c
   using R = Real<Y, A, X>;
   const bool is_transposed = a.strides()[1] == 1 && a.strides()[2] > 1;
   if (is_compiled_cpu(a.device())) {
-    // Whole rows are one stream through memory, and need no copy at their ends.
+    // Whole rows are read sequentially, and need no padded copy at their ends.
     const std::int64_t depth = is_transposed          ? tile_covering(a.extent(2), 16)
                                : a.extent(2) <= 16384 ? std::max<std::int64_t>(a.extent(2), 1)
                                                       : 4096;
@@ -45,7 +45,7 @@ Operation<> matvec_of_batch(TensorView<Y> y, TensorView<const A> a, TensorView<c
   }
   const std::int64_t depth = tile_covering(a.extent(2), is_transposed ? 4096 / tile_covering(a.extent(1), 128) : 512);
   const std::int64_t rows = tile_covering(a.extent(1), (is_transposed ? 4096 : 2048) / depth);
-  // With too few rows to fill a GPU, programs share them, so long as each keeps a few tiles.
+  // If there are too few rows to fill a GPU, several programs split each row, so long as each keeps a few tiles.
   const std::int64_t programs = std::max<std::int64_t>(a.extent(0) * count_tiles(a.extent(1), rows), 1);
   const std::int64_t splits = std::min(1024 / programs, count_tiles(a.extent(2), depth) / 4);
   if (splits < 4) return kernel_for<matvec_program<R, Y, A, X>>("matvec")(y.partition({1, 1, rows}), a, x, depth);

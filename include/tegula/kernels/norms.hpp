@@ -1,4 +1,4 @@
-// RMSNorm and LayerNorm along the last axis, alone or after adding to a residual stream.
+// RMSNorm and LayerNorm along the last axis, alone or after adding to a residual.
 #pragma once
 
 #include <cmath>
@@ -15,8 +15,8 @@ inline RowFit fit_of(std::int64_t length, std::int64_t columns) {
   return length == columns ? RowFit::exact : length < columns ? RowFit::padded : RowFit::chunked;
 }
 
-/// A program's rows, as a tile that it holds or as chunks that it reads again on each pass. `load(columns, k)` gives
-/// chunk k, padded with zeros.
+/// A program's rows: either one tile that stays in registers, or chunks that each pass loads again. `load(columns, k)`
+/// returns chunk k, padded with zeros.
 template <class R, class Y, class Load>
 class RowPasses {
  public:
@@ -106,8 +106,8 @@ Tile<R, 3> inverse_power_of_two(const Tile<R, 3>& magnitude) {
   return 1 / bitcast<R>(exponent);
 }
 
-/// The norm for any finite values. Each suspect row is scaled, exactly, to a magnitude of about 1, and its mean is held
-/// as the sum of two numbers. The others keep their moments, so that no row's bits depend on its neighbours.
+/// The slow path, for any finite values. Each suspect row is scaled exactly to a magnitude of about 1, and its mean is
+/// held as the sum of two numbers. Other rows keep their moments, so that no row's bits depend on its neighbours.
 template <class R, class Y, class Load, class W, class... Bias>
 void normalize_scaled(const RowPasses<R, Y, Load>& rows, const RowMoments<R>& moments, const Scalar<R>& epsilon,
                       const In<W, 1>& weight, const In<Bias, 1>&... bias) {
@@ -158,20 +158,20 @@ void norm_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns, Const<Ro
   normalize(y, columns, fit, load, load, epsilon, weight, bias...);
 }
 
-template <class R, class Y, class Stream, class X, class W, class... Bias>
-void add_norm_program(Out<Y, 3> y, Out<Stream, 3> residual, In<X, 3> x, Const<std::int64_t> columns, Const<RowFit> fit,
-                      Scalar<R> epsilon, In<W, 1> weight, In<Bias, 1>... bias) {
+template <class R, class Y, class Residual, class X, class W, class... Bias>
+void add_norm_program(Out<Y, 3> y, Out<Residual, 3> residual, In<X, 3> x, Const<std::int64_t> columns,
+                      Const<RowFit> fit, Scalar<R> epsilon, In<W, 1> weight, In<Bias, 1>... bias) {
   const TileShape<3> tile{1, y.tile_extent(1), columns};
-  const auto stream = residual.tiled(tile, 0);
+  const auto residual_tiles = residual.tiled(tile, 0);
   const auto update = [&](const Scalar<std::int64_t>& k) {
-    const auto updated =
-        cast<Stream>(cast<R>(stream.load(0, 0, k)) + cast<R>(x.tiled(tile, 0).load(y.index(0), y.index(1), k)));
-    stream.store(updated, 0, 0, k);
+    const auto updated = cast<Residual>(cast<R>(residual_tiles.load(0, 0, k)) +
+                                        cast<R>(x.tiled(tile, 0).load(y.index(0), y.index(1), k)));
+    residual_tiles.store(updated, 0, 0, k);
     return updated;
   };
   const bool is_held = fit != RowFit::chunked;
   if (!is_held) {
-    for (auto k : range(stream.tiles(2))) update(k);
+    for (auto k : range(residual_tiles.tiles(2))) update(k);
   }
   const auto reload = [&](std::int64_t width, const Scalar<std::int64_t>& k) {
     return cast<R>(residual.tiled({1, tile[1], width}, 0).load(0, 0, k));
@@ -207,19 +207,21 @@ Operation<> norm(const char* function, TensorView<Y> output, TensorView<const X>
       y.partition({1, tile[1], whole}), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight, bias...);
 }
 
-template <class Y, class Stream, class X, class W, class... Bias>
-Operation<> add_norm(const char* function, TensorView<Y> output, TensorView<Stream> residual, TensorView<const X> input,
-                     double epsilon, TensorView<const W> weight, TensorView<const Bias>... bias) {
+template <class Y, class Residual, class X, class W, class... Bias>
+Operation<> add_norm(const char* function, TensorView<Y> output, TensorView<Residual> residual,
+                     TensorView<const X> input, double epsilon, TensorView<const W> weight,
+                     TensorView<const Bias>... bias) {
   const Arguments arguments(function);
   check_norm(arguments, output.shape(), input.shape(), epsilon, weight.shape(), bias.shape()...);
   arguments.need_shape("the residual", residual.shape(), input.shape(), "as x is");
   if (input.size() == 0) return {};
-  auto [y, stream, x] = with_three_axes(arguments, 1, output, residual, input);
-  using R = Real<Y, Stream, X, W, Bias...>;
+  auto [y, residual_rows, x] = with_three_axes(arguments, 1, output, residual, input);
+  using R = Real<Y, Residual, X, W, Bias...>;
   const Shape tile = row_tile<R>(x.shape());
   const Shape piece{1, tile[1], whole};
-  return kernel_for<add_norm_program<R, Y, Stream, X, W, Bias...>>(function)(
-      y.partition(piece), stream.partition(piece), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight, bias...);
+  return kernel_for<add_norm_program<R, Y, Residual, X, W, Bias...>>(function)(
+      y.partition(piece), residual_rows.partition(piece), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight,
+      bias...);
 }
 
 }  // namespace detail

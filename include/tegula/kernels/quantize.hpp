@@ -46,7 +46,7 @@ void dequantize_program(Out<Y, 3> y, In<typename Format::Stored, 3> values, In<t
   y.store(cast<Y>(reshape(blocks * scale * cast<R>(value_of(tensor_scale...)), y.tile_shape())));
 }
 
-/// Whole blocks of [outer, rows, columns], 32 numbers for each of 128 threads.
+/// A tile of whole blocks of [outer, rows, columns], with 32 numbers for each of 128 threads.
 template <class Format>
 Shape tile_of_blocks(const Shape& shape) {
   const std::int64_t columns = tile_covering(std::max<std::int64_t>(shape[2], Format::block), 1024);

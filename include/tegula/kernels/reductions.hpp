@@ -26,7 +26,7 @@ struct Minimising {
   static auto of_tile(const auto& tile) { return tegula::min(tile); }
 };
 
-/// Calls `visit(i, j, k)` for this program's tiles. The programs deal the tiles out among them along each axis.
+/// Calls `visit(i, j, k)` for this program's tiles, in a grid-stride loop along each axis.
 template <class Y, class X, class Visit>
 void each_own_tile(const Out<Y, 3>& y, const InTiles<X, 3>& tiles, const Visit& visit) {
   const auto own = [&](int axis) { return range(y.index(axis), tiles.tiles(axis), maximum(y.extent(axis), 1)); };
@@ -37,7 +37,8 @@ void each_own_tile(const Out<Y, 3>& y, const InTiles<X, 3>& tiles, const Visit& 
   }
 }
 
-/// Each program reduces its own tiles: one by one on a CPU, whose registers cannot hold one, and else at the end.
+/// Each program reduces its own tiles. A CPU's registers cannot hold a tile, so it reduces each one at once. A GPU
+/// combines the tiles elementwise, and reduces once at the end.
 template <class Reduction, class R, class Y, class X>
 void extreme_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> rows, Const<std::int64_t> columns,
                      Const<bool> by_tile, Scalar<double> divisor) {
@@ -78,7 +79,7 @@ void partial_sum_program(Out<R, 3> lows, In<X, 3> x, Const<std::int64_t> rows, C
   (highs.store(total.high), ...);
 }
 
-/// The same in f32, which is faster. Only a program whose sum overflows takes it again in f64.
+/// As above but in f32, which is faster. A program whose sum overflows computes it again in f64.
 template <class X>
 void partial_float_sum_program(Out<double, 3> sums, In<X, 3> x, Const<std::int64_t> rows, Const<std::int64_t> columns,
                                Const<bool> by_tile) {
@@ -93,7 +94,7 @@ void partial_float_sum_program(Out<double, 3> sums, In<X, 3> x, Const<std::int64
   sums.store(total);
 }
 
-/// One program, which stores the sum of x, and of one tile of `highs`, over the divisor.
+/// A single program. It adds x and one tile of `highs`, and divides the sum by `divisor`.
 template <class Y, class X, class... High>
 void sum_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> rows, Const<std::int64_t> columns, Const<bool> by_tile,
                  Scalar<double> divisor, In<High, 3>... highs) {
@@ -132,7 +133,7 @@ struct ReductionPlan {
     return result.as_strided({1, 1, 1}, {1, 1, 1});
   }
 
-  /// A launch over x, and one over the results of such a launch.
+  /// `first` launches over x, and `second` over the partial results.
   Launch first(const auto& kernel, const auto& output, const auto&... rest) const {
     return kernel(output, x, tile[1], tile[2], by_tile, rest...);
   }

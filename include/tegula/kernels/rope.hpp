@@ -8,7 +8,7 @@
 
 namespace tegula::kernels {
 
-/// Which two of a head's elements turn together, given n frequencies.
+/// Which two elements of a head are rotated together, given n frequencies.
 enum class RopePairs : std::uint8_t {
   halves,      // i and i + n, as in `transformers`' Llama and Qwen
   neighbours,  // 2i and 2i + 1, as in GPT-J
@@ -28,8 +28,9 @@ void rope_program(Out<T, 4> first, Out<T, 4> second, In<F, 1> frequencies, In<I,
     // Past this, f32 would give neighbouring tokens one position.
     constexpr std::int64_t last_exact = 1 << 24;
     when(abs(start) > last_exact - tokens, [&] {
-      const auto turns = cast<double>(position) * cast<double>(frequency) * (std::numbers::inv_pi / 2);
-      angle = where(abs(position) > last_exact, cast<float>((turns - rint(turns)) * (2 * std::numbers::pi)), angle);
+      const auto revolutions = cast<double>(position) * cast<double>(frequency) * (std::numbers::inv_pi / 2);
+      angle = where(abs(position) > last_exact, cast<float>((revolutions - rint(revolutions)) * (2 * std::numbers::pi)),
+                    angle);
     });
   }
   const auto cosine = cos(angle), sine = sin(angle);
@@ -40,7 +41,7 @@ void rope_program(Out<T, 4> first, Out<T, 4> second, In<F, 1> frequencies, In<I,
 
 }  // namespace detail
 
-/// The usual frequencies for turning `size` elements of each head: base^(-2i / size), for i up to size / 2.
+/// The usual frequencies for rotating `size` elements of each head: base^(-2i / size), for i up to size / 2.
 inline std::vector<float> rope_frequencies(std::int64_t size, double base = 10000) {
   if (size < 0 || size % 2 != 0 || !(base > 0)) {
     detail::Arguments("rope_frequencies")
@@ -54,7 +55,7 @@ inline std::vector<float> rope_frequencies(std::int64_t size, double base = 1000
   return frequencies;
 }
 
-/// Turns x, [batch, heads, tokens, size], in place: pair i of token t by (positions[batch] + t) * frequencies[i].
+/// Rotates x, [batch, heads, tokens, size], in place: pair i of token t by (positions[batch] + t) * frequencies[i].
 /// With n frequencies, the elements of a head past its first 2n stay as they are.
 template <detail::WritableFloats X, detail::ReadableFloats Frequencies, detail::ReadableIntegers Positions>
 Operation<> rope(X&& x, const Frequencies& frequencies, const Positions& positions,

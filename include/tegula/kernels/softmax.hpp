@@ -6,10 +6,10 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// exp(values - top), as exact as a result of type Y needs. If all are -inf, and so `top` too, it is 0 and not NaN.
-template <class Y, class R, int Rank, int TopRank>
-Tile<R, Rank> exp_below(const Tile<R, Rank>& values, const Tile<R, TopRank>& top) {
-  const auto below = values - where(top == lowest<R>, 0, top);
+/// exp(values - row_max), as accurate as a result of type Y needs. If all values are -inf, it gives 0 and not NaN.
+template <class Y, class R, int Rank, int MaxRank>
+Tile<R, Rank> exp_below(const Tile<R, Rank>& values, const Tile<R, MaxRank>& row_max) {
+  const auto below = values - where(row_max == lowest<R>, 0, row_max);
   return sizeof(Y) <= 2 ? approximate::exp(below) : exp(below);
 }
 
@@ -28,28 +28,28 @@ void softmax_program(Out<Y, 3> y, In<X, 3> x) {
 
 /// For each chunk of a long row: its maximum, and the sum of the exponentials below that.
 template <class Y, class X, class R>
-void softmax_statistics_program(Out<R, 3> tops, Out<R, 3> totals, In<X, 3> x) {
-  const auto chunk = load_as(x, {1, 1, row_chunk}, lowest<R>, tops.index(0), tops.index(1), tops.index(2));
-  const auto top = max(chunk);
-  tops.store(top);
-  totals.store(sum(exp_below<Y>(chunk, top)));
+void softmax_statistics_program(Out<R, 3> maxima, Out<R, 3> totals, In<X, 3> x) {
+  const auto chunk = load_as(x, {1, 1, row_chunk}, lowest<R>, maxima.index(0), maxima.index(1), maxima.index(2));
+  const auto row_max = max(chunk);
+  maxima.store(row_max);
+  totals.store(sum(exp_below<Y>(chunk, row_max)));
 }
 
 template <class Y, class X, class R>
-void softmax_chunk_program(Out<Y, 3> y, In<X, 3> x, In<R, 3> tops, In<R, 3> totals) {
+void softmax_chunk_program(Out<Y, 3> y, In<X, 3> x, In<R, 3> maxima, In<R, 3> totals) {
   const auto chunk = cast<R>(x.load_like(y));
-  const auto their_tops = tops.tiled({1, 1, 128}, lowest<R>);
-  const auto their_totals = totals.tiled({1, 1, 128}, 0);
-  Scalar<R> top = lowest<R>;
+  const auto part_maxima = maxima.tiled({1, 1, 128}, lowest<R>);
+  const auto part_totals = totals.tiled({1, 1, 128}, 0);
+  Scalar<R> row_max = lowest<R>;
   Scalar<R> total = 0;
-  for (auto k : range(their_tops.tiles(2))) {
-    const auto more_tops = their_tops.load(y.index(0), y.index(1), k);
-    const auto new_top = maximum(top, max(more_tops));
-    total = total * exp_below<R>(top, new_top) +
-            sum(their_totals.load(y.index(0), y.index(1), k) * exp_below<R>(more_tops, new_top));
-    top = new_top;
+  for (auto k : range(part_maxima.tiles(2))) {
+    const auto more_maxima = part_maxima.load(y.index(0), y.index(1), k);
+    const auto new_max = maximum(row_max, max(more_maxima));
+    total = total * exp_below<R>(row_max, new_max) +
+            sum(part_totals.load(y.index(0), y.index(1), k) * exp_below<R>(more_maxima, new_max));
+    row_max = new_max;
   }
-  y.store(cast<Y>(exp_below<Y>(chunk, top) * reciprocal_or_zero(total)));
+  y.store(cast<Y>(exp_below<Y>(chunk, row_max) * reciprocal_or_zero(total)));
 }
 
 template <class Y, class X>
@@ -59,11 +59,11 @@ Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
   const Partition<Y> pieces = y.partition(tile);
   if (x.extent(2) <= tile[2]) return kernel_for<softmax_program<Y, X>>("softmax")(pieces, x);
   const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
-  return with_temporary<R>(x.device(), chunks, [=](TensorView<R> tops) {
+  return with_temporary<R>(x.device(), chunks, [=](TensorView<R> maxima) {
     return with_temporary<R>(x.device(), chunks, [=](TensorView<R> totals) {
       const Launch measure = kernel_for<softmax_statistics_program<Y, X, R>>("softmax_statistics")(
-          TensorView<R>(tops).partition({1, 1, 1}), totals.partition({1, 1, 1}), x);
-      return measure.then(kernel_for<softmax_chunk_program<Y, X, R>>("softmax_chunk")(pieces, x, tops, totals));
+          TensorView<R>(maxima).partition({1, 1, 1}), totals.partition({1, 1, 1}), x);
+      return measure.then(kernel_for<softmax_chunk_program<Y, X, R>>("softmax_chunk")(pieces, x, maxima, totals));
     });
   });
 }

@@ -6,7 +6,7 @@
 namespace tegula::kernels {
 namespace detail {
 
-/// `x` is a permuted view. The compiler reads it along its own lines, and turns the tile in shared memory.
+/// `x` is a permuted view. The compiler loads it along its contiguous axis, and transposes the tile in shared memory.
 template <class Y, class X>
 void transpose_program(Out<Y, 3> y, In<X, 3> x) {
   y.store(result_as<Y>("transpose", x.load_like(y, 0)));
@@ -23,11 +23,11 @@ Operation<> transpose(Y&& y, const X& x) {
   Shape order;
   for (int axis = 0; axis < x.rank(); ++axis) order.push_back(axis);
   std::swap(order[-1], order[-2]);
-  const auto turned = x.permute(order);
-  arguments.need_shape("y", y.shape(), turned.shape(), "x's shape with its last two axes swapped");
-  auto [to, from] = with_three_axes(arguments, 2, y.view(), turned);
+  const auto swapped = x.permute(order);
+  arguments.need_shape("y", y.shape(), swapped.shape(), "x's shape with its last two axes swapped");
+  auto [to, from] = with_three_axes(arguments, 2, y.view(), swapped);
   const bool is_cpu = is_compiled_cpu(to.device());
-  // Long runs on both sides keep to few pages of memory.
+  // Long contiguous runs on both sides touch few pages of memory.
   const std::int64_t elements =
       (is_cpu ? 131072 : 32768) / std::max<std::size_t>({2, sizeof(ElementOf<Y>), sizeof(ElementOf<X>)});
   const std::int64_t columns = tile_covering(to.extent(2), elements / tile_covering(to.extent(1), is_cpu ? 256 : 128));

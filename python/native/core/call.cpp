@@ -77,7 +77,7 @@ class Call {
     const Device device = !foreign                              ? argument.data.device()
                           : !foreign->place().is_gpu() && host_ ? *host_
                                                                 : device_at(foreign->place());
-    // Other streams would not know of the call's, nor the other way round.
+    // Another GPU's streams would not be ordered with the call's stream.
     if (gpu_ && device != *gpu_ && !shares_memory(device, *gpu_))
       throw Error("is on " + device.name() + ", but the call is on " + gpu_->name() + "; put all arrays on one device");
     if (!foreign) return;
@@ -87,7 +87,7 @@ class Call {
     argument.data = foreign->view(device, is_in_order ? std::nullopt : std::optional(stream_));
     if (argument.writes && foreign->is_read_only()) refuse_read_only();
     if (is_in_order) return;
-    // Its library does not follow the stream. It could free the array at any time, or else use it.
+    // The array's library is not ordered with this stream, and could free or use the array at any time.
     interop::keep_alive(argument.data, shared_reference(foreign->owner()));
     waits_ = waits_ || !foreign->is_read_only();
   }

@@ -21,14 +21,14 @@ struct ExchangeApi {
 struct ArrayKind {
   Library library;
   nb::handle library_name;
-  /// Only PyTorch's is used, since it cannot say that an array is read-only.
+  /// Only PyTorch's table is used, since the API cannot say that an array is read-only.
   const ExchangeApi* exchange = nullptr;
 };
 
 namespace {
 
 const ArrayKind& kind_of(nb::handle object) {
-  // It holds the types, so that no other can take one's address.
+  // The map holds a reference to each type, so that no other type can take its address.
   static auto* const kinds = new std::map<PyObject*, ArrayKind>;
   const nb::handle type = object.type();
   if (const auto found = kinds->find(type.ptr()); found != kinds->end()) return found->second;
@@ -53,7 +53,7 @@ struct Torch {
   nb::handle requires_grad, is_neg, storage_offset, untyped_storage, nbytes, is_grad_enabled, increment_version;
 
   static const Torch& get() {
-    // Not a static's initialiser, whose guard another thread could wait for while it holds Python's lock.
+    // This avoids a static initialiser, whose guard another thread could wait for while holding the GIL.
     static const Torch* instance = nullptr;
     if (instance != nullptr) return *instance;
     const nb::module_ torch = nb::module_::import_("torch");
@@ -142,7 +142,7 @@ void* ForeignArray::current_stream() const {
   return stream;
 }
 
-/// The capsule is never marked as used, so it calls the producer's deleter itself, under Python's lock.
+/// The capsule is never marked as used, so it calls the producer's deleter itself, under the GIL.
 DLTensor ForeignArray::open_capsule(nb::handle stream) {
   capsule_ = library_helper("export")(object_, kind_->library_name, stream);
   const auto contents = [&](const char* title) {
@@ -156,7 +156,7 @@ DLTensor ForeignArray::open_capsule(nb::handle stream) {
     is_read_only_ = (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
   } else if (const auto* legacy = static_cast<const DLManagedTensor*>(contents("dltensor"))) {
     tensor = legacy->dl_tensor;
-    // It cannot say, and only the known libraries never export a read-only array so.
+    // A legacy capsule has no read-only flag. Only the known libraries never export a read-only array in one.
     is_read_only_ = library() == Library::other;
   } else {
     throw WrongType("gave no unused DLPack capsule");

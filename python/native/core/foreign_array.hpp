@@ -9,9 +9,9 @@ namespace tegula::detail::python {
 enum class Library : std::uint8_t { other, torch, cupy, numpy, jax };
 struct ArrayKind;
 
-/// `interop::device_for`, asked once for each place.
+/// `interop::device_for`, cached for each DLPack device.
 Device device_at(DLPackDevice place);
-/// Those that `device_at` has given, or `note_gpu` has been told of.
+/// The GPUs that `device_at` has returned, or that were passed to `note_gpu`.
 const std::vector<Device>& gpus_in_use();
 void note_gpu(Device device);
 /// In the child of a fork, which has no work on them to wait for.
@@ -24,11 +24,12 @@ class ForeignArray {
 
   Library library() const;
   DLPackDevice place() const { return place_; }
-  /// Whether it is on a GPU, and its library queues work, and reuses memory, in the order of a current stream.
+  /// Whether the array is on a GPU, and its library orders work and memory reuse by a current stream.
   bool has_current_stream() const;
   void* current_stream() const;
 
-  /// A view, which does not keep it alive. Unless `stream` is absent, the library makes that wait for its work.
+  /// A view that does not keep the array alive. If `stream` is given, the library makes it wait for the array's pending
+  /// work.
   TensorData view(Device device, std::optional<void*> stream);
   // These need `view` to have been called.
   bool is_read_only() const { return is_read_only_; }

@@ -80,7 +80,7 @@ void define_module(nb::module_& module) {
   define_tensor(module);
   define_elementwise(module);
   define_rows(module);
-  define_products(module);
+  define_matmuls(module);
   define_attention(module);
   define_block_scaled(module);
 }

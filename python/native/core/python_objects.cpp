@@ -6,7 +6,7 @@
 namespace tegula::detail::python {
 namespace {
 
-// A worker that waited for Python's lock could hold up a thread that has it, or be ended by the interpreter's exit.
+// Workers must not wait for the GIL. They could deadlock with its holder, or be ended by the interpreter's exit.
 struct Dropped {
   std::mutex mutex;
   std::vector<PyObject*> objects;
@@ -57,7 +57,7 @@ void raise(const Error& error) {
 }
 
 nb::object library_helper(const char* name) {
-  // Not a static's initialiser, whose guard another thread could wait for while it holds Python's lock.
+  // This avoids a static initialiser, whose guard another thread could wait for while holding the GIL.
   static PyObject* module = nullptr;
   if (module == nullptr) module = nb::module_::import_("tegula._libraries").release().ptr();
   return nb::handle(module).attr(name);

@@ -7,11 +7,11 @@ namespace tegula::detail::python {
 
 namespace nb = nanobind;
 
-/// Holds a reference that any thread may drop, without Python's lock: the interpreter releases it soon afterwards.
+/// Holds a reference that any thread may drop without the GIL. The interpreter releases it soon afterwards.
 std::shared_ptr<const void> shared_reference(nb::handle object);
-/// Releases those that have been dropped.
+/// Releases the references that have been dropped.
 void release_dropped();
-/// For the end of the interpreter, after which none is released.
+/// Call it when the interpreter exits. No reference is released afterwards.
 void stop_releasing();
 
 /// Raises the Python exception for an Error.

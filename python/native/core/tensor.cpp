@@ -41,12 +41,12 @@ TensorObject import_array(ArrayObject array) try {
   const Device device = device_at(foreign.place());
   if (foreign.has_current_stream() && interop::is_being_captured(device, foreign.current_stream()))
     throw Error("cannot be imported while a graph is being captured; pass it to the kernel as it is");
-  // Through a capsule, which holds the memory even if the array is given other memory.
+  // Import through a capsule, which holds the memory even if the array is later given other memory.
   const TensorData data = foreign.view(device, nullptr);
   interop::keep_alive(data, shared_reference(foreign.owner()));
   TensorObject tensor{data, foreign.is_read_only()};
   if (!device.is_gpu()) return tensor;
-  // The default stream now follows the producer's, and this step makes every other use follow that.
+  // The default stream now waits for the producer's. This step orders every other use after that.
   const nb::gil_scoped_release unlocked;
   interop::run_on_stream(device, nullptr, false, [&] {
     return node_of(unsafe::external("from_dlpack", device, {{data, true}}, [](void*) {}));
@@ -63,7 +63,7 @@ Pair place_of(const TensorObject& tensor) {
   return device.is_gpu() ? Pair(kDLCUDA, ordinal_of(device)) : Pair(kDLCPU, 0);
 }
 
-/// The stream that must wait for the tensor, given as DLPack does. With none, the caller must.
+/// The stream that must wait for the tensor, from DLPack's `stream` argument. With none, the caller must wait.
 OptionalStream consumer_of(const TensorObject& tensor, std::optional<std::intptr_t> stream) {
   const Device device = tensor.data.device();
   if (stream.value_or(0) < -1 || (!device.is_gpu() && stream.value_or(-1) != -1))

@@ -56,7 +56,7 @@ void define_attention(nanobind::module_& module) {
         });
       },
       "x"_a, "frequencies"_a, "positions"_a, nanobind::kw_only(), "neighbours"_a = false,
-      "Turns x in place. Element i pairs with i + len(frequencies), or else 2i with 2i + 1.");
+      "Rotates x in place. Element i pairs with i + len(frequencies), or else 2i with 2i + 1.");
 }
 
 }  // namespace tegula::detail::python

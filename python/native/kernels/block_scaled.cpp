@@ -28,9 +28,9 @@ Operation<> multiply_blocks(const AnyOutput& c, const AnyInput& a, const AnyInpu
                             const AnyInput& b_scales, const TensorScale& a_whole, const TensorScale& b_whole) {
   if (a_whole.has_value() != b_whole.has_value())
     throw Error("block_scaled_matmul: pass both tensor scales, or neither");
-  return visit_wide(c, [&](auto product) {
+  return visit_wide(c, [&](auto output) {
     return visit_format(a, a_scales, a_whole, [&](auto stored, auto scaling, auto... whole) {
-      return kernels::block_scaled_matmul(product, stored, scaling, b.like(stored), b_scales.like(scaling), whole...,
+      return kernels::block_scaled_matmul(output, stored, scaling, b.like(stored), b_scales.like(scaling), whole...,
                                           b_whole.value_or(whole)...);
     });
   });

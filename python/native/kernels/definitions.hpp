@@ -1,5 +1,5 @@
-// The kernel library's Python functions, by family. Each set of element types is a copy of the function's code, so they
-// take the usual sets, and not every mix that C++ does.
+// The kernel library's Python functions, by family. Each set of element types instantiates the function again, so
+// Python gets the usual sets and not every mix that C++ allows.
 #pragma once
 
 #include <tegula/python.hpp>
@@ -14,7 +14,7 @@ using tegula::python::def;
 Operation<> visit_floats(const auto& array, const auto& function) {
   return array.template visit<f16, bf16, float, double>(function);
 }
-/// Those of attention and the tensor cores.
+/// The float types that attention and the tensor cores take.
 Operation<> visit_short_floats(const auto& array, const auto& function) {
   return array.template visit<f16, bf16, float>(function);
 }
@@ -27,7 +27,7 @@ Operation<> visit_numbers(const auto& array, const auto& function) {
 
 void define_elementwise(nanobind::module_& module);
 void define_rows(nanobind::module_& module);
-void define_products(nanobind::module_& module);
+void define_matmuls(nanobind::module_& module);
 void define_attention(nanobind::module_& module);
 void define_block_scaled(nanobind::module_& module);
 

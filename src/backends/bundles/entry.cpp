@@ -49,9 +49,9 @@ std::vector<bool> open_checks(const ir::Function& function) {
   return open;
 }
 
-bool follows(const TensorSpecialization& assumed, const TensorSpecialization& given, int element_size) {
+bool is_implied(const TensorSpecialization& assumed, const TensorSpecialization& given, int element_size) {
   const auto& [unit_axis, alignment, unit_alignment, is_small, repeats, even_axes] = assumed;
-  // Alignment is of the strides off the unit axis, so with another unit axis it says nothing.
+  // `alignment` describes the strides of the other axes, so it says nothing if the unit axis differs.
   const bool is_aligned = unit_axis == given.unit_axis
                               ? alignment <= given.alignment && unit_alignment <= given.unit_alignment
                               : unit_axis < 0 && alignment <= element_size;
@@ -64,7 +64,7 @@ bool follows(const TensorSpecialization& assumed, const TensorSpecialization& gi
 Identity Identity::of(const TracedKernel& kernel) {
   return kernel.built<Identity>("identity", [&] {
     const ir::Function& function = kernel.function();
-    // Code for the same trace without these steps computes something else, and must not be found.
+    // Code that was compiled from the same trace without these passes computes something else, and must not match.
     std::string computes = bundles::fingerprint(kernel.as_traced());
     if (kernel.is_masked()) computes = digest(computes + " masked");
     if (passes::has_accumulators_to_promote(function)) computes = digest(computes + " promoted");
@@ -102,7 +102,7 @@ Specialization general_specialization(const ir::Function& function, Specializati
 
 bool serves(const Entry& entry, const Identity& identity, const Specialization& specialization,
             const ir::Function& function) {
-  // Naming them all makes a new fact an error here, until it is compared.
+  // Binding every field makes a new one a compile error here, until it is compared below.
   const auto& [tensors, checks, grid_rank, is_small_grid, has_few_programs, generator, options, late_inputs] =
       entry.specialization;
   if (generator != specialization.generator || tensors.size() != specialization.tensors.size() ||
@@ -114,10 +114,10 @@ bool serves(const Entry& entry, const Identity& identity, const Specialization& 
   const bool pairs_rows = generator == Generator::own && entry.code.generated.cluster_blocks > 1;
   if (pairs_rows && (!specialization.options.clustered || grid_rank != specialization.grid_rank)) return false;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
-    if (!follows(tensors[index], specialization.tensors[index], size_of(function.parameters[index].dtype)))
+    if (!is_implied(tensors[index], specialization.tensors[index], size_of(function.parameters[index].dtype)))
       return false;
   }
-  // Which axes are even, like which checks remain, is said of one optimised IR.
+  // The even axes and the remaining checks both refer to one particular optimised IR.
   if (entry.makes_every_check && !entry.assumes_even_axes()) return true;
   return entry.identity.numbering == identity.numbering &&
          std::ranges::equal(checks, specialization.checks,
@@ -129,10 +129,11 @@ bool is_exact(const Entry& entry, const Identity& identity, const Specialization
 }
 
 int score(const Entry& entry, const Specialization& specialization) {
-  int knowledge = 0;
+  int assumptions = 0;
   for (const TensorSpecialization& tensor : entry.specialization.tensors)
-    knowledge += tensor.alignment + tensor.unit_alignment + (tensor.unit_axis >= 0 ? 1 : 0) + (tensor.is_small ? 1 : 0);
-  return 2 * (2 * knowledge + (entry.code.can_fail ? 0 : 1)) + (entry.options == options_of(specialization) ? 1 : 0);
+    assumptions +=
+        tensor.alignment + tensor.unit_alignment + (tensor.unit_axis >= 0 ? 1 : 0) + (tensor.is_small ? 1 : 0);
+  return 2 * (2 * assumptions + (entry.code.can_fail ? 0 : 1)) + (entry.options == options_of(specialization) ? 1 : 0);
 }
 
 }  // namespace tegula::detail::bundles

@@ -14,15 +14,15 @@ namespace {
 constexpr std::string_view magic = "tegula-bundle ";
 constexpr int format_version = 1;
 
-/// How each generator's kernels take their arguments, as cuda/arguments.cpp passes them. A release that changes one
-/// gives it a new name, and goes on launching the old.
-// The first two are by generator. The third is as the first, but its tensor maps may have any box.
+/// The calling conventions: how kernels take their arguments, as driver/arguments.cpp passes them. A release that
+/// changes one gives it a new name, and still launches the old one.
+// The first two are indexed by generator. The third is like the first, but its tensor maps may have any box.
 constexpr std::array<std::string_view, 3> conventions{"cuda-1", "tileir-1", "cuda-2"};
 
 std::string_view box_field(int axis) { return axis == 0 ? "box_columns" : axis == 1 ? "box_rows" : "box_extent"; }
 
-/// A SourceLocation owns no text.
-const char* kept_for_ever(const std::string& file) {
+/// A SourceLocation does not own its file name.
+const char* interned(const std::string& file) {
   static auto* const files = new std::set<std::string>;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
@@ -80,7 +80,7 @@ class FieldReader {
   }
 
   void field(std::string_view name, std::string& value) { value = next(name); }
-  void field(std::string_view name, const char*& path) { path = kept_for_ever(std::string(next(name))); }
+  void field(std::string_view name, const char*& path) { path = interned(std::string(next(name))); }
   template <class Number>
   void field(std::string_view name, Number& value, i64 least, i64 most) {
     const std::string_view digits = next(name);
@@ -151,7 +151,7 @@ void each_field(Fields& fields, AnyEntry& entry) {
   fields.field("makes_every_check", entry.makes_every_check, 0, 1);
 
   auto& code = entry.code;
-  for (auto& check : fields.list("checks", code.wording.checks, INT32_MAX)) {
+  for (auto& check : fields.list("checks", code.check_info.checks, INT32_MAX)) {
     fields.field("file", check.where.file);
     fields.field("line", check.where.line, 0, INT32_MAX);
     fields.field("kind", check.kind, 0, static_cast<i64>(ir::CheckKind::element_index));
@@ -218,7 +218,7 @@ std::vector<Entry> read_bundle(std::string_view bytes) {
     entry.code.generator = entry.specialization.generator =
         *convention == conventions[1] ? Generator::tile_ir : Generator::own;
     entry.code.can_fail = entry.specialization.can_fail();
-    entry.code.wording.name = entry.identity.name;
+    entry.code.check_info.name = entry.identity.name;
   }
   return entries;
 }

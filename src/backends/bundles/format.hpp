@@ -6,8 +6,8 @@
 namespace tegula::detail::bundles {
 
 std::string write_bundle(const std::vector<Entry>& entries);
-/// Leaves out the entries whose launch convention it does not know. Throws an Error, which goes on from "the bundle",
-/// if the bytes are damaged or of a later format.
+/// Skips entries whose calling convention is unknown. Throws an Error if the bytes are damaged or of a later format.
+/// The message continues a sentence that starts with "the bundle".
 std::vector<Entry> read_bundle(std::string_view bytes);
 
 }  // namespace tegula::detail::bundles

@@ -93,7 +93,7 @@ class Registry {
   }
 
   std::mutex mutex_;
-  std::vector<std::string_view> embedded_;  // and not yet read
+  std::vector<std::string_view> embedded_;  // not yet parsed
   std::set<std::string> from_environment_;
   std::set<std::string> digests_;
   std::multimap<std::string, Entry> entries_;
@@ -145,13 +145,13 @@ GpuCode find_or_compile(const PreparedLaunch& launch, cuda::Target target) {
   };
   auto entries = Registry::get().named(function.name);
   if (!entries) {
-    // The compilation comes first, since it has the better words for every obstacle but the driver.
+    // Compile first, since the compilation's errors explain every obstacle better, except an old driver.
     GpuCode code = compile();
     if (const auto obstacle = why_no_compiler(launch.specialization.generator, target))
       fail("cannot compile kernel {} for {}: {}", quote(function.name), target.name(), *obstacle);
     return code;
   }
-  const std::string lack = narrow(*entries, launch, target);
+  const std::string reason = narrow(*entries, launch, target);
   const Identity identity = Identity::of(*launch.kernel);
   const auto merit = [&](const Entry* entry) {
     return std::tuple(is_exact(*entry, identity, launch.specialization), score(*entry, launch.specialization),
@@ -162,18 +162,18 @@ GpuCode find_or_compile(const PreparedLaunch& launch, cuda::Target target) {
     const auto obstacle = why_no_compiler(launch.specialization.generator, target);
     if (!obstacle) return compile();
     if (best == nullptr) {
-      // What no compiler could help with is the better reason.
+      // If the kernel cannot be lowered at all, that is the better error to give.
       if (launch.specialization.generator == Generator::tile_ir) tileir::lower(function, launch.specialization, target);
       fail_at(function.where,
               "cannot launch {} on {}: {}. Launch it in tegula_bundle and build the bundle again. It cannot be "
               "compiled here: {}",
-              quote(function.name), target.name(), lack, *obstacle);
+              quote(function.name), target.name(), reason, *obstacle);
     }
     ++fallbacks;
   }
   GpuCode code = best->code;
   // The source may have moved since the bundle was made.
-  if (best->identity.numbering == identity.numbering) code.wording.checks = function.checks;
+  if (best->identity.numbering == identity.numbering) code.check_info.checks = function.checks;
   return code;
 }
 

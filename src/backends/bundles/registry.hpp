@@ -6,11 +6,11 @@
 
 namespace tegula::detail::bundles {
 
-/// A bundle's variant for these very specialization; or else a new one, if there is a compiler; or else the bundles'
-/// best variant that assumes less. Failing all three, it throws an Error that says what the bundles lack.
+/// Returns the first of these that is available: a bundle's variant for exactly this specialization, a newly compiled
+/// one, or the best bundled variant that assumes less. With none, it throws an Error that says what the bundles lack.
 GpuCode find_or_compile(const PreparedLaunch& launch, cuda::Target target);
 
-/// How often it has given a variant that assumes less, and so may be slower.
+/// How often `find_or_compile` has returned a variant that assumes less, and so may be slower.
 int fallback_count();
 
 /// Whether some bundle has a kernel from that generator for that card.

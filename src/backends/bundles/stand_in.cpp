@@ -26,8 +26,9 @@ StandIn::StandIn(std::string_view card)
 
 void StandIn::get_ready(const PreparedLaunch& launch) {
   dump_if_asked(launch, target_.name());
-  // Which inputs are late depends on what runs just before. One variant takes those that any earlier launch wrote, and
-  // the others take all. Only that one assumes even axes, so that other sizes still get wide accesses.
+  // Which inputs are late depends on what runs just before. `likely` treats an input as late if any earlier launch
+  // wrote it, and the other variants treat all as late. Only `likely` assumes even axes, so that other sizes still get
+  // wide accesses.
   Specialization likely = launch.specialization, cautious = launch.specialization;
   for (TensorSpecialization& tensor : cautious.tensors) tensor.even_axes = 0;
   const ir::Function& function = launch.kernel->function();

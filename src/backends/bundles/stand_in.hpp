@@ -1,5 +1,5 @@
-// The device that a bundle is made on. It passes for a GPU, so that the library chooses that card's tiles, and compiles
-// each launch in place of running it. Its tensors are in host memory.
+// The device on which a bundle is made. It poses as a GPU, so that the library chooses that card's tiles. It compiles
+// each launch and runs none. Its tensors are in host memory.
 #pragma once
 
 #include <map>

@@ -44,7 +44,7 @@ void write_for_each_target(std::span<char*> arguments, void (*launch_all)(Device
   const std::string bundle = bundles::write_bundle(entries);
   if (!publish_file(arguments[0], std::string_view(arguments[1]) == "embed" ? as_source(bundle) : bundle))
     fail("cannot write {}", quote(arguments[0]));
-  // It was written for its user alone, but is made to be shipped.
+  // publish_file gives access only to the owner, but a bundle is made to be shipped.
   using enum std::filesystem::perms;
   std::filesystem::permissions(arguments[0], group_read | others_read, std::filesystem::perm_options::add);
 }

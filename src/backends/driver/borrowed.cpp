@@ -26,8 +26,8 @@ Stream borrow_stream(Device device, void* stream, std::shared_ptr<const void> ow
   Queue* queue = StreamState::take_spare(backend, true);
   if (queue == nullptr) queue = backend.queues.emplace_back(new CudaQueue(backend, gpu, handle, true));
   static_cast<CudaQueue*>(queue)->set_stream(handle);
-  queue->books.role = QueueBooks::Role::stream;
-  queue->books.followed = {};
+  queue->scheduling.role = SchedulingState::Role::stream;
+  queue->scheduling.dependencies = {};
   lock.unlock();
   return StreamState::adopt(*queue, device, std::move(owner));
 }

@@ -9,7 +9,7 @@
 namespace tegula::detail::cuda {
 namespace {
 
-/// Pinned memory cannot be swapped, so little of it is hoarded.
+/// Pinned memory cannot be swapped, so the pool caches little of it.
 constexpr std::size_t max_cached_pinned_bytes = std::size_t{256} << 20;
 
 OnceMap<CudaBackend*>& backends() {
@@ -17,10 +17,11 @@ OnceMap<CudaBackend*>& backends() {
   return *instance;
 }
 
-std::uint32_t late_inputs_of(const BoundLaunch& launch, const Turn& turn) {
+std::uint32_t late_inputs_of(const BoundLaunch& launch, const Submission& submission) {
   std::uint32_t late = 0;
   for (std::size_t index = 0; index < launch.claims().size(); ++index) {
-    if (!launch.claims()[index].writes && turn.is_late(index)) late |= 1U << launch.plan->tensors[index].parameter;
+    if (!launch.claims()[index].writes && submission.is_late(index))
+      late |= 1U << launch.plan->tensors[index].parameter;
   }
   return late;
 }
@@ -45,7 +46,7 @@ CudaBackend& CudaBackend::of_context(Context context) {
   const Driver& driver = *Driver::find();
   unsigned long long id = 0;
   driver.check(driver.context_id(context, &id), doing);
-  // By its id, since a later context may get the same address.
+  // The key is the context's id, since a later context may get the same address.
   return *backends().get(text("context {}", id), [&] {
     const ContextScope scope(driver, context);
     int device = 0;
@@ -116,8 +117,8 @@ bool CudaBackend::is_being_captured(StreamHandle stream) const {
   return status != 0;
 }
 
-StreamHandle CudaBackend::stream_of(const Turn& turn) const {
-  const auto& queue = static_cast<const CudaQueue&>(turn.queue());
+StreamHandle CudaBackend::stream_of(const Submission& submission) const {
+  const auto& queue = static_cast<const CudaQueue&>(submission.queue());
   if (queue.is_borrowed() && is_being_captured(queue.stream()))
     fail("cannot use a borrowed stream while its owner is capturing it; use capture() for graphs");
   return queue.stream();
@@ -144,7 +145,7 @@ void CudaBackend::enqueue(const BoundLaunch& launch, Variants::Choice choice, co
   }
 }
 
-Receipt CudaBackend::launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) {
+StepHandle CudaBackend::launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) {
   const PreparedLaunch& prepared = bound.prepared();
   const ir::Function& function = prepared.kernel->function();
   const ProfilerRange range(function.name);
@@ -153,51 +154,52 @@ Receipt CudaBackend::launch(const Launch& launch, const BoundLaunch& bound, cons
   if (variants == nullptr) bound.plan->code = variants = &loader_.variants_of(prepared);
   auto slot = prepared.specialization.can_fail() ? gpu_.take_failure_slot() : nullptr;
   for (;;) {
-    Turn turn(*this, Turn::Kind::kernel, bound.claims(), placement);
-    const bool can_chain = chains(prepared) && turn.can_chain();
-    const std::uint32_t late_inputs = can_chain ? late_inputs_of(bound, turn) : 0;
+    Submission submission(*this, Submission::Kind::kernel, bound.claims(), placement);
+    const bool can_chain = chains(prepared) && submission.can_chain();
+    const std::uint32_t late_inputs = can_chain ? late_inputs_of(bound, submission) : 0;
     const Variants::Choice choice = variants->choose(late_inputs, can_chain);
     if (choice.kernel == nullptr) {
-      turn.end();
+      submission.end();
       const LoadedKernel& kernel = loader_.load(bound.in_full(), late_inputs);
       const SchedulerLock lock;
       variants->add(late_inputs, kernel);
       continue;
     }
-    // One from a bundle may make checks that this launch does not need.
+    // A kernel from a bundle may make checks that this launch does not need.
     if (choice.kernel->can_fail && slot == nullptr) {
-      turn.end();
+      submission.end();
       slot = gpu_.take_failure_slot();
       continue;
     }
-    enqueue(bound, choice, slot.get(), stream_of(turn));
+    enqueue(bound, choice, slot.get(), stream_of(submission));
     if (slot != nullptr) {
-      turn.status()->read_failure = [slot, kernel = choice.kernel, held = LaunchAccess::shared_kernel(launch)] {
-        return error_in(*slot->record, kernel->wording);
+      submission.status()->read_failure = [slot, kernel = choice.kernel, held = LaunchAccess::shared_kernel(launch)] {
+        return error_in(*slot->record, kernel->check_info);
       };
     }
-    Receipt receipt = turn.record(choice.is_chained);
-    turn.end();
-    return receipt;
+    StepHandle submitted = submission.commit(choice.is_chained);
+    submission.end();
+    return submitted;
   }
 }
 
-Receipt CudaBackend::perform(const Task& task, const Placement& placement) {
+StepHandle CudaBackend::perform(const Task& task, const Placement& placement) {
   const ProfilerRange range(task.name);
   const ContextScope scope = gpu_.enter();
   const std::vector<Claim> claims = task.claims();
-  Turn turn(*this, task.is_foreign ? Turn::Kind::foreign : Turn::Kind::plain, claims, placement);
-  StreamHandle stream = stream_of(turn);
+  Submission submission(*this, task.is_foreign ? Submission::Kind::foreign : Submission::Kind::plain, claims,
+                        placement);
+  StreamHandle stream = stream_of(submission);
   try {
     const InsideStep inside;
     task.work(stream);
   } catch (...) {
-    turn.record();  // it may have queued some of its work
+    submission.commit();  // it may have queued some of its work
     throw;
   }
-  Receipt receipt = turn.record();
-  turn.end();
-  return receipt;
+  StepHandle submitted = submission.commit();
+  submission.end();
+  return submitted;
 }
 
 std::unique_ptr<Executable> CudaBackend::instantiate(const std::shared_ptr<const Recording>& recording,

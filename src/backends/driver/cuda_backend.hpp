@@ -20,8 +20,8 @@ class CudaBackend final : public Backend {
   MemoryPool& pool() override { return pool_; }
   MemoryPool& pinned_pool() override { return pinned_pool_; }
 
-  Receipt launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) override;
-  Receipt perform(const Task& task, const Placement& placement) override;
+  StepHandle launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) override;
+  StepHandle perform(const Task& task, const Placement& placement) override;
   std::unique_ptr<Executable> instantiate(const std::shared_ptr<const Recording>& recording,
                                           const std::shared_ptr<const Bindings>& bindings) override;
 
@@ -34,15 +34,16 @@ class CudaBackend final : public Backend {
 
   Gpu& gpu() { return gpu_; }
   Loader& loader() { return loader_; }
-  /// A Tile IR kernel does not wait for those before it, so it cannot start early. Those after it can.
+  /// Whether the launch may be a dependent launch. A Tile IR kernel never waits for its predecessors, so it cannot
+  /// start early. The kernels after it still can.
   bool chains(const PreparedLaunch& launch) const {
     return gpu_.target.sm >= 90 && chains_launches && launch.specialization.generator == Generator::own;
   }
-  /// The stream of the turn's queue. Throws if its owner is capturing it.
-  StreamHandle stream_of(const Turn& turn) const;
+  /// The stream of the submission's queue. Throws if its owner is capturing it.
+  StreamHandle stream_of(const Submission& submission) const;
   // These two need the context to be current.
   bool is_being_captured(StreamHandle stream) const;
-  /// Behind the scheduler's back.
+  /// Launches directly, without telling the scheduler.
   void enqueue(const BoundLaunch& launch, Variants::Choice choice, const FailureSlot* failure,
                StreamHandle stream) const;
 

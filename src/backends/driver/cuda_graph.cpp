@@ -13,20 +13,20 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Result (*)(Handle)>
 
 constexpr std::string_view building = "build a graph";
 
-/// On the device, for whichever kernel of a replay fails first.
+/// The record in device memory of the first kernel of a replay to fail.
 struct GraphFailure {
   FailureRecord record;
   u64 claim;
 };
 
 struct Link {
-  bool is_chained = false;  // to the one step that it needs
-  int head = 0;             // of its chain
+  bool is_chained = false;  // to the one step that it depends on
+  int head = 0;             // the first step of its chain
   std::uint32_t late_inputs = 0;
 };
 
-/// A kernel is chained to its only need, if that is a kernel which has no other chained to it. A chain's head starts
-/// only after all its ancestors have ended, so an input is late just if the chain itself writes it.
+/// Chains a kernel to its only dependency, if that is a kernel with no other chained to it. The head of a chain starts
+/// only after all its ancestors have ended. An input is therefore late only if the chain itself writes it.
 std::vector<Link> link_kernels(const Recording& recording, const Bindings& bindings, CudaBackend& backend) {
   const bool has_edges = backend.gpu().driver.graph_add_edges != nullptr;
   std::vector<Link> links(bindings.size());
@@ -85,7 +85,7 @@ class CudaGraph final : public Executable {
     graph_.reset();
   }
 
-  Receipt replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) override {
+  StepHandle replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) override {
     static const auto* const name = new std::string("graph");
     constexpr std::string_view doing = "replay a graph";
     const ProfilerRange range(*name);
@@ -93,20 +93,21 @@ class CudaGraph final : public Executable {
     if (bindings != bindings_) update(bindings);
     const auto slot = can_fail_ ? backend_.gpu().take_failure_slot() : nullptr;
 
-    Turn turn(backend_, has_foreign_step_ ? Turn::Kind::foreign : Turn::Kind::plain, claims_, placement);
-    StreamHandle stream = backend_.stream_of(turn);
+    Submission submission(backend_, has_foreign_step_ ? Submission::Kind::foreign : Submission::Kind::plain, claims_,
+                          placement);
+    StreamHandle stream = backend_.stream_of(submission);
     if (can_fail_) driver_.check(driver_.memory_set(failure_.address(), 0, failure_.bytes(), stream), doing);
     driver_.check(driver_.graph_launch(exec_.get(), stream), doing);
     if (can_fail_) {
       backend_.copy(reinterpret_cast<std::byte*>(slot->record), failure_.address(), sizeof(FailureRecord), stream);
-      turn.status()->read_failure = [slot, loaded = in_replays_, held = kernels_] {
+      submission.status()->read_failure = [slot, loaded = in_replays_, held = kernels_] {
         const FailureRecord& record = *slot->record;
-        return record.check != 0 ? error_in(record, loaded->at(record.node)->wording) : nullptr;
+        return record.check != 0 ? error_in(record, loaded->at(record.node)->check_info) : nullptr;
       };
     }
-    Receipt receipt = turn.record();
-    turn.end();
-    return receipt;
+    StepHandle submitted = submission.commit();
+    submission.end();
+    return submitted;
   }
 
  private:
@@ -157,7 +158,7 @@ class CudaGraph final : public Executable {
     return capture_stream_.get();
   }
 
-  /// Gives what the work throws, since the capture must be ended in any case.
+  /// Returns the task's exception instead of throwing it, since the capture must be ended in any case.
   std::exception_ptr queue_work(const Task& task) {
     try {
       const InsideStep inside;
@@ -170,7 +171,7 @@ class CudaGraph final : public Executable {
 
   GraphNode capture_as_child(const Task& task, const std::vector<GraphNode>& needs) {
     const std::string doing = "capture " + quote(task.name);
-    // Relaxed, so that other threads' calls neither fail nor spoil it.
+    // In relaxed mode, other threads' calls neither fail nor invalidate the capture.
     driver_.check(driver_.capture_begin(capture_stream(), capture_relaxed), doing);
     const std::exception_ptr error = queue_work(task);
     GraphHandle child = nullptr;
@@ -185,7 +186,7 @@ class CudaGraph final : public Executable {
     return node;
   }
 
-  /// Gives a node that follows all of the task's.
+  /// Returns a node that depends on all of the task's nodes.
   GraphNode capture_in_place(const Task& task, const std::vector<GraphNode>& needs) {
     const std::string doing = "capture " + quote(task.name);
     driver_.check(driver_.capture_into(capture_stream(), graph_.get(), needs.empty() ? nullptr : needs.data(), nullptr,
@@ -199,7 +200,7 @@ class CudaGraph final : public Executable {
     const std::vector<GraphNode> ends(last, last + (listed == success ? count : 0));
     GraphHandle same = nullptr;
     const Result ended = driver_.capture_end(capture_stream(), &same);
-    if (ended != success) static_cast<void>(graph_.release());  // the driver destroys the graph of a spoilt capture
+    if (ended != success) static_cast<void>(graph_.release());  // the driver has destroyed the graph
     if (error) std::rethrow_exception(error);
     driver_.check(ended, doing);
     driver_.check(listed, doing);
@@ -209,7 +210,7 @@ class CudaGraph final : public Executable {
     return node;
   }
 
-  /// It changes later replays only. If it throws, the next call takes up where it stopped.
+  /// Updates the kernel nodes for later replays. If it throws, the next call continues where it stopped.
   void update(const std::shared_ptr<const Bindings>& bindings) {
     bindings_ = nullptr;
     for (int index = 0; index < count_of(in_nodes_); ++index) {
@@ -241,7 +242,7 @@ class CudaGraph final : public Executable {
   std::shared_ptr<const std::vector<const LoadedKernel*>> in_replays_;
   bool can_fail_ = false;
   bool has_foreign_step_ = false;
-  /// A failure may be read after the graph has gone, and must not keep its tensors.
+  /// Keeps the kernels but not their tensors, since a failure may be read after the graph is destroyed.
   std::shared_ptr<std::vector<std::shared_ptr<KernelState>>> kernels_ =
       std::make_shared<std::vector<std::shared_ptr<KernelState>>>();
   Owned<StreamHandle> capture_stream_{nullptr, driver_.stream_destroy};

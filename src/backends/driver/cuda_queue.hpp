@@ -1,5 +1,5 @@
-// A queue on a CUDA stream. An event between two kernels costs time and keeps them from overlapping, so one is recorded
-// only where someone needs to tell the steps before it from those after.
+// A queue on a CUDA stream. An event between two kernels costs time and prevents their overlap. So an event is recorded
+// only where someone must wait for the earlier steps without the later ones.
 #pragma once
 
 #include "backends/driver/gpu.hpp"
@@ -13,7 +13,7 @@ class CudaQueue final : public Queue {
       : Queue(backend), gpu_(gpu), stream_(stream), is_borrowed_(is_borrowed) {}
 
   StreamHandle stream() const { return stream_; }
-  /// For a borrowed queue that is drained.
+  /// Only for a borrowed queue with no work in flight.
   void set_stream(StreamHandle stream) { stream_ = stream; }
 
   bool poll(u64 step) noexcept override;
@@ -21,28 +21,28 @@ class CudaQueue final : public Queue {
   void throw_if_lost(std::string_view doing) const override { gpu_.driver.check(loss_, doing); }
   bool is_borrowed() const override { return is_borrowed_; }
   bool has_others_work() const override;
-  void mark() noexcept override;
-  bool is_apart_from_tail(u64 step) override;
-  void follow(Fence fence) override;
+  void record_event() noexcept override;
+  bool can_wait_separately(u64 step) override;
+  void add_dependency(Fence fence) override;
   void abandon_steps() override;
 
  private:
-  struct Mark {
+  struct RecordedEvent {
     u64 step = 0;
     Event event;
   };
 
-  /// The first at or after the step. Its event is null if there is none, or the step has finished.
-  Mark find_mark(u64 step);
-  /// Takes in what the driver said of the steps up to this one, and gives whether they are over.
-  bool learn(Result result, u64 step);
+  /// The first event recorded at or after the step. It is null if there is none, or if the step has finished.
+  RecordedEvent find_event(u64 step);
+  /// Records the driver's result for the steps up to this one. Returns whether they are over.
+  bool note_result(Result result, u64 step);
 
   Gpu& gpu_;
   std::atomic<StreamHandle> stream_;
   const bool is_borrowed_;
   std::atomic<Result> loss_{success};
   std::mutex mutex_;
-  std::deque<Mark> marks_;
+  std::deque<RecordedEvent> events_;
 };
 
 }  // namespace tegula::detail::cuda

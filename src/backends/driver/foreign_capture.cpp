@@ -15,7 +15,7 @@ struct Watched {
   CudaBackend* backend;
   std::shared_ptr<const FailureSlot> slot;
   const LoadedKernel* kernel;
-  std::shared_ptr<KernelState> holder;  // of `kernel`
+  std::shared_ptr<KernelState> holder;  // keeps `kernel` alive
 
   bool has_failed() const { return __atomic_load_n(&slot->record->check, __ATOMIC_ACQUIRE) != 0; }
 };
@@ -38,7 +38,7 @@ void hand_to_graph(const Driver& driver, StreamHandle stream, Holdings holdings)
   GraphHandle graph = nullptr;
   driver.check(driver.capture_info(stream, &status, nullptr, &graph, nullptr, nullptr), joining);
   auto held = std::make_unique<Holdings>(std::move(holdings));
-  // The driver calls this once the graph's last replay has ended, on a thread that must not call it back.
+  // The driver calls this after the graph's last replay, on a thread that must not call the driver.
   const auto release = [](void* pointer) { workers::post([pointer] { delete static_cast<Holdings*>(pointer); }); };
   UserObject object = nullptr;
   driver.check(driver.user_object_create(&object, held.get(), release, 1, user_object_no_destructor_sync), joining);
@@ -55,7 +55,7 @@ void join_capture(CudaBackend& backend, StreamHandle stream, const Recording& re
   Gpu& gpu = backend.gpu();
   const RelaxedScope scope = gpu.enter_relaxed();
 
-  // All that can be refused comes first, so that a refusal leaves nothing in the graph.
+  // Everything that can throw comes first, so that an error leaves nothing in the graph.
   Holdings holdings;
   const auto hold = [&](const std::shared_ptr<Buffer>& buffer) {
     if (buffer == nullptr || !buffer->keeps_memory() || buffer->bytes() == 0) return;
@@ -97,12 +97,13 @@ std::exception_ptr take_replay_failure(CudaBackend& backend) {
     const FailureSlot& slot = *launch->slot;
     const Stream own(backend.device());
     const auto clear = [&](void* stream) { backend.fill(slot.claim, 1, 0, sizeof(u64), stream); };
-    // The replay may still be writing the record, or fail again. Clearing the claim then lets a later one report.
+    // The replay may still be writing the record, or may fail again, so wait for it. Clearing the claim then lets a
+    // later replay report.
     const Driver& driver = backend.gpu().driver;
     driver.check(driver.context_synchronize(), "wait for a graph that has failed");
     const FailureRecord record = std::exchange(*slot.record, {});
     unsafe::external("clear a failure", backend.device(), {}, clear).sync(own);
-    return error_in(record, launch->kernel->wording);
+    return error_in(record, launch->kernel->check_info);
   }
   return nullptr;
 }

@@ -5,11 +5,11 @@
 
 namespace tegula::detail::cuda {
 
-/// Queues the steps on a stream that is being captured. Replays never reach the scheduler, so the graph is given what
-/// they need: the memory that Tegula holds, and records for failures.
+/// Queues the steps on a stream that is being captured. Replays bypass the scheduler, so the graph itself must own
+/// Tegula's buffers and the records for failures.
 void join_capture(CudaBackend& backend, StreamHandle stream, const Recording& recording);
 
-/// A failure in a replay of such a graph, if there has been one since the last was taken. It waits for no replay.
+/// A failure from a replay of such a graph, if there has been one since the last call. It does not wait for replays.
 std::exception_ptr take_replay_failure(CudaBackend& backend);
 
 }  // namespace tegula::detail::cuda

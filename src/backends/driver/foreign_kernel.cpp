@@ -45,7 +45,7 @@ class ForeignCode {
  public:
   struct Loaded {
     cuda::Entry entry = nullptr;
-    std::optional<std::vector<std::size_t>> parameter_sizes;  // if the driver tells
+    std::optional<std::vector<std::size_t>> parameter_sizes;  // if the driver reports them
   };
 
   ForeignCode(CodeKind kind, std::string code, std::string entry, std::vector<std::string> options)

@@ -15,11 +15,11 @@ void throw_known_failure(cuda::CudaBackend& backend) {
   const SchedulerLock lock;
   for (Queue* queue : backend.queues) {
     if (!queue->is_borrowed()) continue;
-    for (auto& open = queue->books.unsettled; !open.empty(); settle_finished(*queue)) {
+    for (auto& open = queue->scheduling.unresolved; !open.empty(); resolve_finished(*queue)) {
       const Fence oldest = open.front()->fence();
       if (!queue->poll(oldest.step) || !oldest.is_finished()) break;
     }
-    for (const std::shared_ptr<Fault>& fault : queue->books.faults) {
+    for (const std::shared_ptr<Fault>& fault : queue->scheduling.faults) {
       if (!fault->is_reported()) fault->report();
     }
   }
@@ -28,7 +28,7 @@ void throw_known_failure(cuda::CudaBackend& backend) {
 }  // namespace
 
 Stream recently_borrowed(Device device, void* handle) {
-  constexpr std::size_t most = 64;  // PyTorch's pool
+  constexpr std::size_t most = 64;  // the size of PyTorch's pool of streams
   if (reinterpret_cast<std::uintptr_t>(handle) == cuda::stream_per_thread) handle = nullptr;
   static auto* const mutex = new std::mutex;
   static auto* const streams = new std::deque<std::pair<void*, Stream>>;

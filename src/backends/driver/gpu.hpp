@@ -1,4 +1,4 @@
-// One context on one card, and the small things that it lends out.
+// One context on one card, with its pools of events and failure records.
 #pragma once
 
 #include <atomic>
@@ -39,9 +39,9 @@ class Gpu {
   [[nodiscard]] RelaxedScope enter_relaxed() const { return {driver, context}; }
 
   // These need the context to be current.
-  /// Null, with the reason in `result`, if there is none to be had.
+  /// Returns null on failure, with the reason in `result`.
   Event take_event(Result& result);
-  /// With a cleared record in pinned memory, and a tag that its claim has never held.
+  /// The slot has a cleared record in pinned memory, and a tag that its claim has never held.
   std::shared_ptr<const FailureSlot> take_failure_slot();
   /// Loads a cubin or PTX. An Error says what could not be done, with the driver's log.
   Module load_module(const std::string& image, std::string_view doing);

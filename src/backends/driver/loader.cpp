@@ -13,21 +13,21 @@ i64 LoadedKernel::blocks_for(i64 programs) const {
                                      : std::min(programs, std::max<i64>(resident_blocks / generated.cluster_blocks, 1));
 }
 
-Variants::Form& Variants::form(std::uint32_t late_inputs) {
-  for (Form& known : forms_) {
+Variants::Variant& Variants::variant(std::uint32_t late_inputs) {
+  for (Variant& known : variants_) {
     if (known.late_inputs == late_inputs) return known;
   }
-  return forms_.emplace_back(Form{late_inputs});
+  return variants_.emplace_back(Variant{late_inputs});
 }
 
-void Variants::add(std::uint32_t late_inputs, const LoadedKernel& kernel) { form(late_inputs).kernel = &kernel; }
+void Variants::add(std::uint32_t late_inputs, const LoadedKernel& kernel) { variant(late_inputs).kernel = &kernel; }
 
 Variants::Choice Variants::choose(std::uint32_t late_inputs, bool can_chain) {
   constexpr int often = 16;
-  constexpr std::size_t max_forms = 16;
+  constexpr std::size_t max_variants = 16;
   const LoadedKernel* any = nullptr;
-  const Form* fitting = nullptr;
-  for (const Form& known : forms_) {
+  const Variant* fitting = nullptr;
+  for (const Variant& known : variants_) {
     if (known.kernel == nullptr) continue;
     if (known.late_inputs == late_inputs) return {known.kernel, can_chain};
     any = known.kernel;
@@ -35,8 +35,8 @@ Variants::Choice Variants::choose(std::uint32_t late_inputs, bool can_chain) {
     if (fitting == nullptr || std::popcount(known.late_inputs) < std::popcount(fitting->late_inputs)) fitting = &known;
   }
   const LoadedKernel* const fitting_kernel = fitting != nullptr ? fitting->kernel : nullptr;
-  // With no input late, most often nothing is running, and any form is as fast.
-  if (late_inputs != 0 && forms_.size() < max_forms && ++form(late_inputs).times_wanted >= often) return {};
+  // With no late input, usually nothing is running, and every variant is as fast.
+  if (late_inputs != 0 && variants_.size() < max_variants && ++variant(late_inputs).times_wanted >= often) return {};
   return fitting_kernel != nullptr ? Choice{fitting_kernel, can_chain} : Choice{any, false};
 }
 

@@ -11,33 +11,34 @@ struct LoadedKernel : KernelInterface {
   Entry entry = nullptr;
   int resident_blocks = 0;  // on the whole GPU at once
 
-  /// How many blocks run so many programs.
+  /// The number of blocks to launch for this many programs.
   i64 blocks_for(i64 programs) const;
 };
 
-/// The forms of one kernel that differ only in which inputs they load late. The scheduler's lock guards it.
+/// The variants of one kernel that differ only in their late inputs: those that are loaded after the wait of a
+/// dependent launch. The scheduler's lock guards it.
 class Variants {
  public:
   struct Choice {
-    const LoadedKernel* kernel = nullptr;  // null if the wanted form should be loaded first
+    const LoadedKernel* kernel = nullptr;  // null if the caller should load the wanted variant first
     bool is_chained = false;
   };
 
-  /// A form with more late inputs will do, and so will any if it is not chained. So a new form is compiled, which
-  /// stalls the submitter, only once it has often been wanted.
+  /// A variant with more late inputs also works, and so does any variant if the launch is not chained. Compiling stalls
+  /// the submitting thread, so a new variant is compiled only once it has often been wanted.
   Choice choose(std::uint32_t late_inputs, bool can_chain);
   void add(std::uint32_t late_inputs, const LoadedKernel& kernel);
 
  private:
-  struct Form {
+  struct Variant {
     std::uint32_t late_inputs = 0;
     const LoadedKernel* kernel = nullptr;
     int times_wanted = 0;
   };
 
-  Form& form(std::uint32_t late_inputs);
+  Variant& variant(std::uint32_t late_inputs);
 
-  std::vector<Form> forms_;
+  std::vector<Variant> variants_;
 };
 
 class Loader {

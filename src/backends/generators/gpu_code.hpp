@@ -6,17 +6,17 @@
 
 namespace tegula::detail {
 
-/// All that the host must know to launch it.
+/// Everything that the host needs to launch a kernel.
 struct KernelInterface {
   Generator generator = Generator::own;
-  /// Without its source. A Tile IR kernel has one thread and no shared memory here: the driver reads the real figures
-  /// from the cubin.
+  /// Its source is cleared. A Tile IR kernel has one thread and no shared memory here, since the driver reads the real
+  /// figures from the cubin.
   cuda::GeneratedKernel generated;
   std::vector<tileir::Input> inputs;  // of a Tile IR kernel
-  int occupancy = 0;                  // of a persistent one, or 0 for as many blocks as can be numbered
+  int occupancy = 0;                  // of a persistent Tile IR kernel; 0 for the largest possible grid
   bool can_fail = false;
-  /// Only the name and the checks, which a failure's record counts in.
-  ir::Function wording;
+  /// Only the kernel's name and its checks, which a failure's record indexes.
+  ir::Function check_info;
 };
 
 struct GpuCode : KernelInterface {
@@ -26,10 +26,10 @@ struct GpuCode : KernelInterface {
   int cuda_version() const;
 };
 
-/// Through the caches. `specialization` name the generator.
+/// Compiles with the generator that `specialization` names, through the caches.
 GpuCode compile_for_gpu(const ir::Function& function, const Specialization& specialization, cuda::Target target);
 
-/// Why NVRTC or tileiras cannot make code for that card under this machine's driver, if it cannot.
+/// The reason why NVRTC or tileiras cannot compile for that card under this driver; nothing if it can.
 std::optional<std::string> why_no_compiler(Generator generator, std::optional<cuda::Target> target = std::nullopt);
 
 }  // namespace tegula::detail

@@ -45,7 +45,7 @@ std::vector<std::string> in_python_packages() {
   for (const fs::path& folder : python_package_folders()) names.push_back(folder / "nvidia/cu13/bin/tileiras");
   const auto python = find_program("python3");
   if (!names.empty() || !python) return names;
-  const Ending ending =
+  const ProcessResult ending =
       run_program({*python, "-c", "import sys; print(*sys.path, sep='\\n')"}, std::chrono::seconds(10));
   std::istringstream folders(ending.output);
   for (std::string folder; std::getline(folders, folder);) {

@@ -18,8 +18,8 @@ class Executable {
   Executable& operator=(const Executable&) = delete;
   virtual ~Executable() = default;
 
-  /// One call at a time.
-  virtual Receipt replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) = 0;
+  /// Calls must not overlap.
+  virtual StepHandle replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) = 0;
 };
 
 /// Any thread may call any function. Back ends are never destroyed.
@@ -46,8 +46,8 @@ class Backend {
   virtual MemoryPool& pinned_pool() = 0;
 
   // These submit a step, and do not wait for it. A launch has at least one program.
-  virtual Receipt launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) = 0;
-  virtual Receipt perform(const Task& task, const Placement& placement) = 0;
+  virtual StepHandle launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) = 0;
+  virtual StepHandle perform(const Task& task, const Placement& placement) = 0;
   virtual std::unique_ptr<Executable> instantiate(const std::shared_ptr<const Recording>& recording,
                                                   const std::shared_ptr<const Bindings>& bindings) = 0;
 
@@ -56,7 +56,7 @@ class Backend {
   virtual bool can_fill(int element_size, u64 bits) const = 0;
   virtual void fill(std::byte* to, int element_size, u64 bits, std::size_t count, void* stream) = 0;
 
-  /// The pool grows to `usual` queues as soon as there is work for them, and to `most` if all are held up.
+  /// The pool grows to `usual` queues as soon as there is work for them, and to `most` if all may be blocked.
   struct QueueCounts {
     int usual;
     int most;
@@ -66,7 +66,7 @@ class Backend {
   // These need the scheduler's lock.
   virtual Queue* new_queue() = 0;
   std::vector<Queue*> queues;
-  /// If any, it stands in for the pool. Benchmarks set it, so that all work is in order with their peers'.
+  /// If set, it replaces the pool. Benchmarks set it, so that Tegula's work is in order with their peers'.
   Queue* sole_queue = nullptr;
 
   std::atomic<bool> chains_launches{true};

@@ -7,12 +7,12 @@
 namespace tegula::detail {
 namespace {
 
-void let_go(MemoryPool* pool, std::byte* address, std::size_t bytes, std::shared_ptr<const void> owner) {
-  // All the block, whose tail a larger tensor's work may still be using.
-  if (pool != nullptr) return pool->give_back(address, bytes, retire(claim_of(address, pool->rounded(bytes), true)));
-  // Borrowed memory lives on if its owner has other holders, and so does its taint.
+void release_memory(MemoryPool* pool, std::byte* address, std::size_t bytes, std::shared_ptr<const void> owner) {
+  // Retire the whole block: work on an earlier, larger tensor may still be using its end.
+  if (pool != nullptr) return pool->release(address, bytes, retire(claim_of(address, pool->rounded(bytes), true)));
+  // If the owner has other holders, the borrowed memory lives on and keeps its taint.
   const Fences users = retire(claim_of(address, bytes, owner.use_count() <= 1));
-  // This may be the end of a host step, and the owner's deleter may wait for that.
+  // A host step may be ending on this thread, and the owner's deleter may wait for that step.
   if (owner.use_count() == 0 || users.poll()) return;
   for (const Fence user : users) user.queue->watch(user.step);
   workers::post_after(users, [held = std::move(owner)] {});
@@ -27,7 +27,7 @@ Buffer::Buffer(Device device, MemoryPool& pool, std::size_t bytes, bool is_pinne
       address_(bytes > 0 ? pool.take(bytes) : nullptr),
       bytes_(bytes),
       is_pinned_(is_pinned) {
-  // Tainted memory that was borrowed may since have been freed, and be this.
+  // This address may have belonged to borrowed memory that was tainted and then freed.
   if (bytes > 0) retire(claim_of(address_, bytes, true));
 }
 
@@ -44,11 +44,11 @@ void Buffer::refuse_if_left_in_parent() const {
 Buffer::~Buffer() {
   if (bytes_ == 0) return;
   if (!SchedulerLock::is_held_by_this_thread()) {
-    let_go(pool_, address_, bytes_, std::move(owner_));
+    release_memory(pool_, address_, bytes_, std::move(owner_));
     return;
   }
   workers::post([pool = pool_, address = address_, bytes = bytes_, owner = std::move(owner_)]() mutable {
-    let_go(pool, address, bytes, std::move(owner));
+    release_memory(pool, address, bytes, std::move(owner));
   });
 }
 

@@ -16,11 +16,11 @@ class Buffer {
  public:
   /// Its contents are unspecified, unless the pool does not cache: then they are zeros.
   Buffer(Device device, MemoryPool& pool, std::size_t bytes, bool is_pinned = false);
-  /// Memory that `owner` frees.
+  /// Wraps memory that `owner` frees.
   Buffer(Device device, std::byte* address, std::size_t bytes, std::shared_ptr<const void> owner);
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  /// It does not wait. The memory is reused, or its owner dropped, only after the work that uses it.
+  /// Does not wait. The memory is reused, or its owner dropped, only after the work that uses it.
   ~Buffer();
 
   Device device() const { return device_; }
@@ -28,7 +28,7 @@ class Buffer {
   std::byte* address() const { return address_; }
   std::size_t bytes() const { return bytes_; }
   bool is_pinned() const { return is_pinned_; }
-  /// Throws for memory that a driver pinned before this process was forked, of which a child gets no copy.
+  /// Throws if a driver pinned the memory before this process was forked. A child does not inherit such memory.
   void refuse_if_left_in_parent() const;
   void note_pinned() { is_pinned_ = true; }
   /// False for borrowed memory with no owner.

@@ -26,7 +26,7 @@ void require_memory(const Task& task) {
   for (const unsafe::Use& use : task.uses) use.tensor.buffer->refuse_if_left_in_parent();
 }
 
-/// A replay is one step, which runs the graph's in the order of their recording.
+/// A replay is one host step, which runs the graph's steps in their recorded order.
 class HostExecutable final : public Executable {
  public:
   HostExecutable(HostBackend& backend, std::shared_ptr<const Recording> recording,
@@ -35,7 +35,7 @@ class HostExecutable final : public Executable {
     get_ready(bindings);
   }
 
-  Receipt replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) override {
+  StepHandle replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) override {
     if (fork_generation() > 0) {
       for (const RecordedStep& step : recording_->steps)
         std::visit([](const auto& work) { require_memory(work); }, step.work);
@@ -50,7 +50,7 @@ class HostExecutable final : public Executable {
         }
       }
     };
-    return submit_host_step(backend_, Turn::Kind::foreign, recording_->claims, placement, work);
+    return submit_host_step(backend_, Submission::Kind::foreign, recording_->claims, placement, work);
   }
 
  private:
@@ -70,21 +70,21 @@ class HostExecutable final : public Executable {
 
 }  // namespace
 
-Receipt HostBackend::launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) {
+StepHandle HostBackend::launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) {
   require_memory(launch);
   PreparedLaunch prepared = bound.in_full();
   get_ready(prepared);
-  return submit_host_step(*this, Turn::Kind::plain, bound.claims(), placement,
+  return submit_host_step(*this, Submission::Kind::plain, bound.claims(), placement,
                           [this, held = launch, prepared = std::move(prepared)]() mutable {
                             prepared.arguments = LaunchAccess::arguments(held);
                             run_or_throw(*this, prepared);
                           });
 }
 
-Receipt HostBackend::perform(const Task& task, const Placement& placement) {
+StepHandle HostBackend::perform(const Task& task, const Placement& placement) {
   require_memory(task);
-  return submit_host_step(*this, task.is_foreign ? Turn::Kind::foreign : Turn::Kind::plain, task.claims(), placement,
-                          [task] {
+  return submit_host_step(*this, task.is_foreign ? Submission::Kind::foreign : Submission::Kind::plain, task.claims(),
+                          placement, [task] {
                             const ProfilerRange range(task.name);
                             task.work(nullptr);
                           });

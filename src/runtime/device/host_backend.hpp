@@ -11,7 +11,7 @@ class HostBackend : public Backend, private MemorySource {
 
   /// Runs every program of the launch, which has at least one, and returns when they have ended.
   virtual std::optional<Failure> run(const PreparedLaunch& launch) = 0;
-  /// On the submitting thread, before the launch is queued. What it throws refuses the launch.
+  /// Is called on the submitting thread, before the launch is queued. An exception from it rejects the launch.
   virtual void get_ready(const PreparedLaunch& launch) = 0;
 
   std::string name() const override { return name_; }
@@ -19,8 +19,8 @@ class HostBackend : public Backend, private MemorySource {
   MemoryPool& pool() override { return pool_; }
   MemoryPool& pinned_pool() override { return pool_; }
 
-  Receipt launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) override;
-  Receipt perform(const Task& task, const Placement& placement) override;
+  StepHandle launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) override;
+  StepHandle perform(const Task& task, const Placement& placement) override;
   std::unique_ptr<Executable> instantiate(const std::shared_ptr<const Recording>& recording,
                                           const std::shared_ptr<const Bindings>& bindings) override;
 

@@ -9,7 +9,7 @@
 namespace tegula::detail {
 namespace {
 
-/// Reusing a block that is still in use orders unrelated work, so a few of each size are kept in rotation.
+/// Reusing a block that is still in use serialises unrelated work, so a few of each size are kept in rotation.
 constexpr std::size_t blocks_in_rotation = 8;
 
 struct PoolList {
@@ -74,7 +74,7 @@ std::byte* MemoryPool::reuse(std::size_t size, Reuse how) {
     chosen = blocks.end() - 1;
   } else if (how == Reuse::if_cheap && !chosen->users.poll()) {
     if (blocks.size() < blocks_in_rotation) return nullptr;
-    if (are_held(chosen->users)) {
+    if (any_may_be_blocked(chosen->users)) {
       std::rotate(blocks.begin(), blocks.begin() + 1, blocks.end());
       return nullptr;
     }
@@ -117,7 +117,7 @@ std::byte* MemoryPool::take(std::size_t bytes) {
   fail("out of memory on {}: cannot allocate {} bytes{}", name_, bytes, source_.shortage());
 }
 
-void MemoryPool::give_back(std::byte* address, std::size_t bytes, const Fences& users) noexcept {
+void MemoryPool::release(std::byte* address, std::size_t bytes, const Fences& users) noexcept {
   const std::size_t size = rounded(bytes);
   if (!caches()) source_.free(address);
   const std::lock_guard lock(mutex_);

@@ -1,5 +1,5 @@
-// Keeps freed blocks for reuse. The scheduler knows memory by its address, so a block's next user follows its last one
-// by itself, and freeing never waits.
+// A caching allocator. The scheduler tracks memory by address, so a block's next user is ordered after its last one,
+// and freeing never waits.
 #pragma once
 
 #include <map>
@@ -21,7 +21,7 @@ class MemorySource {
   /// Aligned to 16 bytes at least. Null if memory is short.
   virtual std::byte* allocate(std::size_t bytes) = 0;
   virtual void free(std::byte* address) noexcept = 0;
-  /// The end of an out-of-memory error.
+  /// The text that ends an out-of-memory error.
   virtual std::string shortage() = 0;
 };
 
@@ -33,14 +33,15 @@ class MemoryPool {
   MemoryPool& operator=(const MemoryPool&) = delete;
   ~MemoryPool();
 
-  /// Around a fork, so that the child finds every pool whole. They are locked before the scheduler is.
+  /// Locks every pool across a fork, so that the child finds them consistent. Call it before taking the scheduler's
+  /// lock.
   static void lock_all();
-  /// The blocks that a child inherits are a driver's, and it cannot touch them. So its pools give out none of those.
+  /// A child cannot use the blocks that the parent's driver allocated, so its pools drop them.
   static void unlock_all(bool is_child);
 
   /// `bytes` is positive. Earlier work may still be using the block.
   std::byte* take(std::size_t bytes);
-  void give_back(std::byte* address, std::size_t bytes, const Fences& users) noexcept;
+  void release(std::byte* address, std::size_t bytes, const Fences& users) noexcept;
   std::size_t rounded(std::size_t bytes) const;
   bool caches() const { return max_cached_ > 0; }
 
@@ -63,7 +64,7 @@ class MemoryPool {
   MemorySource& source_;
   std::size_t max_cached_;
   mutable std::mutex mutex_;
-  std::map<std::size_t, std::deque<Block>> cached_;  // by size, the longest free first
+  std::map<std::size_t, std::deque<Block>> cached_;  // by size, oldest first
   MemoryStats stats_;
   bool is_inherited_ = false;
 };

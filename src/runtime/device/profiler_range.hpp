@@ -1,4 +1,4 @@
-// Names a stretch of a thread's time for profilers, through NVTX. With none attached, it costs a few nanoseconds.
+// An NVTX range, for profilers. With none attached, it costs a few nanoseconds.
 #pragma once
 
 #include <string>

@@ -11,7 +11,7 @@ namespace tegula::detail {
 
 struct Dispatch;
 
-/// Any step but a launch. It keeps its tensors alive.
+/// Any step other than a launch. It keeps its tensors alive.
 struct Task {
   std::string name;
   Backend* backend = nullptr;
@@ -19,7 +19,7 @@ struct Task {
   /// On a GPU, it queues work on the stream that it is given. On the host, it gets null and does the work.
   std::function<void(void*)> work;
   bool is_foreign = false;
-  /// Does the same to other tensors, as the tuner's trials must. Foreign work cannot.
+  /// Repeats the task on other tensors, for the tuner's trials. It is null for foreign work.
   std::function<void(const Dispatch&, const std::vector<unsafe::Use>&)> repeat = nullptr;
 
   std::vector<Claim> claims() const;
@@ -27,7 +27,7 @@ struct Task {
 
 struct RecordedStep {
   std::variant<Launch, Task> work;
-  std::vector<int> needs;  // earlier steps, none of which follows from another
+  std::vector<int> needs;  // its direct dependencies, without those that another implies
   /// For each claim, the steps that last wrote to it.
   std::vector<std::vector<int>> writers;
 
@@ -38,7 +38,7 @@ struct RecordedStep {
 struct Recording {
   Backend* backend = nullptr;  // null if there are no steps
   std::vector<RecordedStep> steps;
-  std::vector<Claim> claims;  // of them all
+  std::vector<Claim> claims;  // of all the steps
 };
 
 /// What each launch of a recording is bound to for one replay. A task's entry is null.

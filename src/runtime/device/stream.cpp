@@ -12,13 +12,13 @@ Queue& own_queue(Backend& backend) {
   const SchedulerLock lock;
   Queue* queue = StreamState::take_spare(backend, false);
   if (queue == nullptr) queue = backend.queues.emplace_back(backend.new_queue());
-  queue->books.role = QueueBooks::Role::stream;
+  queue->scheduling.role = SchedulingState::Role::stream;
   return *queue;
 }
 
 void leave(Queue& queue) {
   const SchedulerLock lock;
-  queue.books.role = QueueBooks::Role::spare;
+  queue.scheduling.role = SchedulingState::Role::spare;
 }
 
 }  // namespace
@@ -29,10 +29,10 @@ Stream StreamState::adopt(Queue& queue, Device device, std::shared_ptr<const voi
 
 Queue* StreamState::take_spare(Backend& backend, bool is_borrowed) {
   for (Queue* queue : backend.queues) {
-    if (queue->books.role != QueueBooks::Role::spare || queue->is_borrowed() != is_borrowed) continue;
+    if (queue->scheduling.role != SchedulingState::Role::spare || queue->is_borrowed() != is_borrowed) continue;
     if (!queue->poll(queue->issued())) continue;
-    settle_finished(*queue);
-    const auto& faults = queue->books.faults;
+    resolve_finished(*queue);
+    const auto& faults = queue->scheduling.faults;
     if (std::all_of(faults.begin(), faults.end(), [](const auto& fault) { return fault->is_reported(); })) return queue;
   }
   return nullptr;
@@ -59,13 +59,13 @@ bool Stream::is_idle() const {
   Queue& queue = StreamState::queue_of(*this);
   if (!queue.poll(queue.issued()) || queue.has_others_work()) return false;
   const SchedulerLock lock;
-  return queue.books.sequels.are_finished();
+  return queue.scheduling.staging_copies.are_finished();
 }
 
 void Stream::synchronize() const {
   InsideStep::refuse_nesting();
   Queue& queue = StreamState::queue_of(*this);
-  // An empty step comes after whatever the stream's owner has queued.
+  // An empty step is ordered after whatever the stream's owner has queued.
   if (queue.is_borrowed()) queue.backend().perform({"synchronize", &queue.backend(), {}, [](void*) {}}, {&queue});
   finish_queues({&queue});
 }

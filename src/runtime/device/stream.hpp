@@ -12,7 +12,7 @@ class StreamState {
   /// The queue must already have the role of a stream.
   static Stream adopt(Queue& queue, Device device, std::shared_ptr<const void> owner);
   static Queue& queue_of(const Stream& stream) { return stream.state_->queue_; }
-  /// A queue that an earlier Stream has left, with all its work done; or null. It needs the scheduler's lock.
+  /// An idle queue that an earlier Stream has released, or null. It needs the scheduler's lock.
   static Queue* take_spare(Backend& backend, bool is_borrowed);
 
   StreamState(Queue& queue, Device device, std::shared_ptr<const void> owner)

@@ -24,7 +24,7 @@ Queue* queue_for(const Backend& backend, std::span<const Stream> streams) {
   return default_queue != nullptr && &default_queue->backend() == &backend ? default_queue : nullptr;
 }
 
-Receipt start(const Launch& launch, std::span<const Stream> streams, bool runs_inline) {
+StepHandle start(const Launch& launch, std::span<const Stream> streams, bool runs_inline) {
   refuse_running_here();
   const BoundLaunch bound(launch);
   if (bound.prepared().programs == 0) return {};
@@ -33,16 +33,16 @@ Receipt start(const Launch& launch, std::span<const Stream> streams, bool runs_i
 }
 
 void run_and_wait(const Launch& launch, std::span<const Stream> streams) {
-  Receipt receipt = start(launch, streams, true);
-  const Fence fence = receipt.fence;
+  StepHandle submitted = start(launch, streams, true);
+  const Fence fence = submitted.fence;
   if (fence.queue == nullptr) return;
   fence.queue->watch(fence.step);
   fence.queue->wait(fence.step);
   if (!fence.is_finished())
     fence.queue->throw_if_lost("finish kernel " + quote(LaunchAccess::kernel(launch).signature().name));
-  if (receipt.doubt.status == nullptr) return;
+  if (submitted.taint.status == nullptr) return;
   Progress progress;
-  progress.add(std::move(receipt));
+  progress.add(std::move(submitted));
   progress.finish();
 }
 
@@ -71,9 +71,9 @@ Fence Dispatch::perform(const Task& task) const {
     recorder->add(task);
     return {};
   }
-  Receipt receipt = task.backend->perform(task, place(*task.backend));
-  const Fence fence = receipt.fence;
-  progress.add(std::move(receipt));
+  StepHandle submitted = task.backend->perform(task, place(*task.backend));
+  const Fence fence = submitted.fence;
+  progress.add(std::move(submitted));
   return fence;
 }
 

@@ -21,12 +21,12 @@ struct Dispatch {
   void launch(const Launch& launch) const;
   /// The fence is empty in a capture.
   Fence perform(const Task& task) const;
-  /// For the next step on that device.
+  /// The placement of the next step on that device.
   Placement place(Backend& backend) const;
   bool has_stream_on(const Backend& backend) const;
 };
 
-/// While it lives, this thread's steps on the stream's device go there, unless `on` has chosen another.
+/// While it lives, this thread's steps for the stream's device go to that stream, unless `on` has chosen another.
 class DefaultStream {
  public:
   explicit DefaultStream(const Stream& stream);
@@ -38,7 +38,7 @@ class DefaultStream {
   Queue* outer_;
 };
 
-/// An operation of that one step.
+/// An operation whose only step is the task.
 Operation<> operation_of(Task task);
 
 }  // namespace tegula::detail

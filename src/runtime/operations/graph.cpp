@@ -47,7 +47,7 @@ class GraphState {
     return std::any_of(arguments.begin(), arguments.end(), [](const Argument& one) { return one.variable != nullptr; });
   }
 
-  /// If any launch is refused, nothing changes.
+  /// If any launch fails its checks, the bindings stay as they were.
   void rebind() {
     std::shared_ptr<Bindings> changed;
     for (const int index : changeable_) {

@@ -5,18 +5,18 @@
 namespace tegula::detail::node {
 namespace {
 
-/// A chain of nodes may be too long for their destructors to call one another.
+/// Destroys iteratively, since recursive destructors could overflow the stack on a long chain of nodes.
 void destroy(const Node* node) {
-  thread_local std::vector<const Node*>* doomed = nullptr;
-  if (doomed != nullptr) return doomed->push_back(node);
+  thread_local std::vector<const Node*>* deferred = nullptr;
+  if (deferred != nullptr) return deferred->push_back(node);
   std::vector<const Node*> others;
-  doomed = &others;
+  deferred = &others;
   for (delete node; !others.empty();) {
     const Node* next = others.back();
     others.pop_back();
     delete next;
   }
-  doomed = nullptr;
+  deferred = nullptr;
 }
 
 template <class Kind>

@@ -13,7 +13,7 @@ struct Node {
   struct Constant {
     Box value;
   };
-  /// Submits steps, and gives the node to go on with.
+  /// Submits steps, and returns the next node to evaluate.
   struct Action {
     std::function<NodePtr(const Dispatch&)> act;
   };

@@ -11,8 +11,8 @@ namespace tegula::detail {
 
 Outcome::Outcome() : generation_(fork_generation()) {}
 
-Outcome::Outcome(Receipt&& receipt) : is_fulfilled_(true) {
-  progress_.add(std::move(receipt));
+Outcome::Outcome(StepHandle&& submitted) : is_fulfilled_(true) {
+  progress_.add(std::move(submitted));
   progress_.watch();
 }
 

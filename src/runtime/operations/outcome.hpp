@@ -1,5 +1,5 @@
-// What becomes of one run. First it is fulfilled: its value is known, and all its steps have been submitted. Later it
-// is ready: those steps are over.
+// The shared state of a future. It is fulfilled once its value is known and all its steps have been submitted. It is
+// ready once those steps are over.
 #pragma once
 
 #include <condition_variable>
@@ -14,8 +14,8 @@ namespace tegula::detail {
 class Outcome {
  public:
   Outcome();
-  /// Of one step, and fulfilled.
-  explicit Outcome(Receipt&& receipt);
+  /// The outcome of one step, which is fulfilled from the start.
+  explicit Outcome(StepHandle&& submitted);
   Outcome(const Outcome&) = delete;
   Outcome& operator=(const Outcome&) = delete;
   /// Prints an error that nobody has seen.
@@ -23,7 +23,7 @@ class Outcome {
 
   void fulfil(Box value, std::exception_ptr error, Progress progress);
   bool is_fulfilled() const { return is_fulfilled_.load(std::memory_order_acquire); }
-  /// Throws if it never will be, since it was another thread's to fulfil when this process was forked.
+  /// Throws if it can never be fulfilled, because the thread that would have done so was lost in a fork.
   void refuse_if_abandoned() const;
   void wait_until_fulfilled();
   /// The job runs on a worker thread.

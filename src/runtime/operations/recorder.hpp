@@ -1,4 +1,4 @@
-// Collects the steps of a capture, and finds the fewest edges that order those which conflict.
+// Collects the steps of a capture, and finds the fewest edges that order all conflicting steps.
 #pragma once
 
 #include "runtime/device/step.hpp"
@@ -10,7 +10,7 @@ inline constexpr int max_graph_steps = 32768;
 
 class Recorder {
  public:
-  /// Makes the launch's checks.
+  /// Also runs the launch's checks.
   void add(const Launch& launch);
   void add(const Task& task);
   Recording finish();

@@ -1,5 +1,5 @@
-// Each branch of a when_all is a fiber with a stack of its own, so no depth of nesting can overflow the thread's.
-// One thread at a time drives a run; others only say which of its fibers can go on.
+// Each branch of a when_all is a fiber with an explicit stack, so deep nesting cannot overflow the thread's stack. One
+// thread at a time drives a run. Other threads only wake its fibers.
 #include "runtime/operations/run.hpp"
 
 #include <utility>
@@ -34,14 +34,14 @@ class Override {
 };
 
 struct Fiber {
-  /// A node whose inner part is running, with what to put back afterwards.
+  /// A node whose inner part is running, with the state to restore afterwards.
   struct Frame {
     NodePtr node;
     std::unique_ptr<Progress> outer_progress = nullptr;
     Streams outer_streams = {};
   };
 
-  NodePtr next;  // to evaluate; or null, and `value` goes to the top frame
+  NodePtr next;  // the node to evaluate; if null, `value` goes to the top frame
   Box value;
   std::vector<Frame> frames;
   Streams streams;
@@ -54,7 +54,7 @@ struct Fiber {
   std::vector<Box> branch_values;
   std::size_t branches_left = 0;
 
-  OutcomePtr awaited;  // if it has stopped for a shared result; otherwise, for its progress
+  OutcomePtr awaited;  // the shared result that it waits for; if null, it waits for its own progress
 };
 
 class Run : public std::enable_shared_from_this<Run> {
@@ -70,8 +70,9 @@ class Run : public std::enable_shared_from_this<Run> {
 
   const OutcomePtr& outcome() const { return outcome_; }
 
-  /// A blocking run goes to its end. A detached one goes as far as it can without waiting, and later on by itself.
-  /// True if it ended before it had looked at any step's progress, so that an error is a refusal.
+  /// A blocking run is driven to its end. A detached run is driven until it would wait, and continues later by itself.
+  /// Returns true if the run ended before it checked any step's progress. An error then comes from submission, not from
+  /// running work.
   bool drive() {
     bool has_ended_early = false;
     for (std::vector<RunPtr> runs{shared_from_this()}; !runs.empty();) {
@@ -88,7 +89,7 @@ class Run : public std::enable_shared_from_this<Run> {
 
  private:
   struct Pause {
-    RunPtr to_start = nullptr;  // a shared operation's, which must be driven first
+    RunPtr to_start = nullptr;  // the run of a shared operation, which must be driven first
     bool has_ended_early = false;
   };
 
@@ -118,7 +119,8 @@ class Run : public std::enable_shared_from_this<Run> {
     drive();
   }
 
-  /// Finds a stopped fiber that can go on. False if the run has been parked, and is no longer this thread's.
+  /// Finds a stopped fiber that can continue. Returns false if the run has been parked; another thread may then drive
+  /// it.
   bool resume_any() {
     if (mode_ == Mode::blocking && stopped_.size() == 1 && watched_ == 0) {
       const Fiber& only = *stopped_[0];
@@ -163,7 +165,7 @@ class Run : public std::enable_shared_from_this<Run> {
     }
     outcome_->fulfil(std::move(result_), std::move(error), std::move(progress_));
     pending_.reset();
-    return {nullptr, !has_looked_};
+    return {nullptr, !has_checked_progress_};
   }
 
   /// Keeps the steps that have been submitted, so that they can still be waited for.
@@ -177,7 +179,7 @@ class Run : public std::enable_shared_from_this<Run> {
     fibers_.clear();
   }
 
-  // These give false if the fiber has stopped or ended.
+  // These return false if the fiber has stopped or ended.
 
   bool evaluate(Fiber& fiber) {
     const NodePtr node = std::move(fiber.next);
@@ -274,14 +276,14 @@ class Run : public std::enable_shared_from_this<Run> {
     } else if (std::holds_alternative<Node::On>(kind)) {
       fiber.streams = std::move(frame.outer_streams);
     } else if (std::holds_alternative<Node::Finished>(kind)) {
-      has_looked_ = true;
+      has_checked_progress_ = true;
       if (!fiber.progress.fences().poll()) return stop(fiber);
       fiber.progress.finish();
       fiber.progress = std::move(*frame.outer_progress);
     } else if (fiber.awaited == nullptr) {
       recorded_[frame.node] = fiber.value;
     } else {
-      has_looked_ = true;
+      has_checked_progress_ = true;
       fiber.awaited->refuse_if_abandoned();
       if (!fiber.awaited->is_fulfilled()) return stop(fiber);
       const OutcomePtr shared = std::move(fiber.awaited);
@@ -294,7 +296,7 @@ class Run : public std::enable_shared_from_this<Run> {
   }
 
   bool stop(Fiber& fiber) {
-    // A capture records in one order, whatever the timing.
+    // Block here, so that a capture's order does not depend on timing.
     if (recorder_ != nullptr) {
       fiber.awaited->wait_until_fulfilled();
       return true;
@@ -323,9 +325,9 @@ class Run : public std::enable_shared_from_this<Run> {
   const OutcomePtr outcome_ = std::make_shared<Outcome>();
   std::vector<std::unique_ptr<Fiber>> fibers_;
   std::vector<Fiber*> runnable_;
-  std::vector<Fiber*> stopped_;  // and not yet watched
+  std::vector<Fiber*> stopped_;  // those with no wake-up registered yet
   std::size_t watched_ = 0;
-  bool has_looked_ = false;
+  bool has_checked_progress_ = false;
   RunPtr to_start_;
   std::map<NodePtr, std::optional<Box>> recorded_;  // the shared operations of a capture
   Box result_;
@@ -347,7 +349,7 @@ OutcomePtr run_to_the_end(const NodePtr& node, Recorder* recorder) {
 }  // namespace
 
 bool can_run_here() {
-  return !InsideStep::is_so() && !SchedulerLock::is_held_by_this_thread() && active_recorder == nullptr;
+  return !InsideStep::is_active() && !SchedulerLock::is_held_by_this_thread() && active_recorder == nullptr;
 }
 
 void refuse_running_here() {

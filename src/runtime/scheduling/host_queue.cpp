@@ -33,15 +33,15 @@ class HostQueue final : public Queue {
     }
   }
   /// Each step waits for its own fences.
-  void follow(Fence fence) override { fence.queue->watch(fence.step); }
+  void add_dependency(Fence fence) override { fence.queue->watch(fence.step); }
 
   /// Another thread may have been changing the queue, so it is not touched again.
   void abandon_steps() override {
-    keep_for_ever(std::exchange(pending_, new Pending));
+    leak(std::exchange(pending_, new Pending));
     note_finished(issued());
   }
 
-  /// True if the queue was empty: the caller must then run the step, or have it run.
+  /// Returns true if the queue was empty. The caller must then run the step, or have a worker run it.
   bool push(HostStep step) {
     const std::lock_guard lock(pending_->mutex);
     pending_->steps.push_back(std::move(step));
@@ -65,17 +65,18 @@ class HostQueue final : public Queue {
   struct Pending {
     std::mutex mutex;
     std::condition_variable advanced;
-    u64 first_awaited = UINT64_MAX;  // so that the steps before it wake nobody
+    u64 first_awaited = UINT64_MAX;  // earlier steps wake no thread
     std::deque<HostStep> steps;
   };
 
-  /// Only the thread that is to run it touches it, and a deque does not move its elements.
+  /// The reference is safe without the lock: only the thread that runs the step touches it, and a deque does not move
+  /// its elements.
   HostStep& front() {
     const std::lock_guard lock(pending_->mutex);
     return pending_->steps.front();
   }
 
-  /// True if there are more.
+  /// Returns true if more steps are queued.
   bool run_front() {
     const Pending* const pending = pending_;
     HostStep& step = front();
@@ -108,7 +109,7 @@ class HostQueue final : public Queue {
     if (is_awaited) pending_->first_awaited = UINT64_MAX;
     lock.unlock();
     if (is_awaited) pending_->advanced.notify_all();
-    workers::nudge();
+    workers::notify_step_finished();
     return has_more;
   }
 
@@ -124,17 +125,17 @@ class HostQueue final : public Queue {
 
 Queue* new_host_queue(Backend& backend) { return new HostQueue(backend); }
 
-Receipt submit_host_step(Backend& backend, Turn::Kind kind, std::span<const Claim> claims, const Placement& placement,
-                         std::function<void()> work) {
-  Turn turn(backend, kind, claims, placement);
-  auto& queue = static_cast<HostQueue&>(turn.queue());
-  HostStep step{turn.awaited(), turn.status(), std::move(work)};
-  Receipt receipt = turn.record();
+StepHandle submit_host_step(Backend& backend, Submission::Kind kind, std::span<const Claim> claims,
+                            const Placement& placement, std::function<void()> work) {
+  Submission submission(backend, kind, claims, placement);
+  auto& queue = static_cast<HostQueue&>(submission.queue());
+  HostStep step{submission.awaited(), submission.status(), std::move(work)};
+  StepHandle submitted = submission.commit();
   const bool is_first = queue.push(std::move(step));
   if (is_first && !placement.runs_inline) queue.run_front_later();
-  turn.end();
+  submission.end();
   if (is_first && placement.runs_inline) queue.run_front_now();
-  return receipt;
+  return submitted;
 }
 
 }  // namespace tegula::detail

@@ -7,8 +7,8 @@ namespace tegula::detail {
 
 Queue* new_host_queue(Backend& backend);
 
-/// What `work` throws is the step's failure. It is not called if a step that it takes data from has failed.
-Receipt submit_host_step(Backend& backend, Turn::Kind kind, std::span<const Claim> claims, const Placement& placement,
-                         std::function<void()> work);
+/// An exception from `work` is the step's failure. `work` is skipped if a step that produced its inputs has failed.
+StepHandle submit_host_step(Backend& backend, Submission::Kind kind, std::span<const Claim> claims,
+                            const Placement& placement, std::function<void()> work);
 
 }  // namespace tegula::detail

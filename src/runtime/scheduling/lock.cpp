@@ -16,7 +16,7 @@ thread_local int step_depth = 0;
 InsideStep::InsideStep() { ++step_depth; }
 InsideStep::~InsideStep() { --step_depth; }
 
-bool InsideStep::is_so() { return step_depth > 0; }
+bool InsideStep::is_active() { return step_depth > 0; }
 
 void InsideStep::refuse_nesting() {
   if (step_depth == 0) return;

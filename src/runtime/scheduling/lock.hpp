@@ -1,4 +1,4 @@
-// The one lock under which steps are ordered, and the rule that a step starts no others.
+// The scheduler's one lock, and the rule that a step cannot submit other steps.
 #pragma once
 
 namespace tegula::detail {
@@ -11,7 +11,7 @@ class InsideStep {
   InsideStep& operator=(const InsideStep&) = delete;
   ~InsideStep();
 
-  static bool is_so();
+  static bool is_active();
   static void refuse_nesting();
 };
 

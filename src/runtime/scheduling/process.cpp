@@ -24,7 +24,7 @@ constexpr std::size_t most_failures_printed = 16;
 std::atomic<int> pending_runs{0};
 std::atomic<bool> is_exiting{false};
 
-/// Null if this thread forks inside `external`, where it has the lock already. Such a child can only exec or exit.
+/// Null if this thread forks inside `external`, where it already holds the lock. Such a child can only exec or exit.
 thread_local SchedulerLock* lock_across_fork = nullptr;
 
 void before_fork() {
@@ -34,21 +34,21 @@ void before_fork() {
 }
 
 void abandon_work_in_flight() {
-  workers::start_afresh();
+  workers::reset_after_fork();
   pending_runs = 0;
   for (Queue* queue : all_queues()) {
-    for (const std::shared_ptr<Status>& status : queue->books.unsettled) {
+    for (const std::shared_ptr<Status>& status : queue->scheduling.unresolved) {
       // A GPU's record of a failure is in memory that a child must not touch.
       if (status->fence().is_finished() && !queue->backend().is_gpu()) continue;
-      keep_for_ever(new auto(std::exchange(status->read_failure, abandoned_at_fork)));
+      leak(new auto(std::exchange(status->read_failure, abandoned_at_fork)));
     }
     queue->abandon_steps();
   }
-  // What those steps wrote stays tainted, but it is for the parent to report failures that nobody reads.
+  // Those steps' outputs stay tainted, but only the parent reports unread failures.
   for (Queue* queue : all_queues()) {
-    for (const std::shared_ptr<Status>& status : std::exchange(queue->books.unsettled, {})) status->fault(0);
+    for (const std::shared_ptr<Status>& status : std::exchange(queue->scheduling.unresolved, {})) status->fault(0);
   }
-  for (Queue* queue : all_queues()) keep_for_ever(new auto(std::exchange(queue->books.faults, {})));
+  for (Queue* queue : all_queues()) leak(new auto(std::exchange(queue->scheduling.faults, {})));
 }
 
 template <bool IsChild>
@@ -59,7 +59,7 @@ void after_fork() {
   MemoryPool::unlock_all(IsChild);
 }
 
-/// False if time ran out. It leaves alone a queue whose steps cannot fail.
+/// Returns false if time ran out. It does not wait for a queue whose steps cannot fail.
 bool finish_work_in_flight() {
   const auto deadline = std::chrono::steady_clock::now() + longest_wait_at_exit;
   const auto in_time = [&](const auto& is_done) {
@@ -69,24 +69,25 @@ bool finish_work_in_flight() {
     return true;
   };
   if (!in_time([] { return pending_runs <= 0; })) return false;
-  Fences doubtful;
+  Fences may_fail;
   SchedulerLock lock;
   for (const Queue* queue : all_queues()) {
-    if (!queue->books.unsettled.empty()) doubtful.add(queue->books.unsettled.back()->fence());
+    if (!queue->scheduling.unresolved.empty()) may_fail.add(queue->scheduling.unresolved.back()->fence());
   }
   lock.unlock();
-  return in_time([&] { return doubtful.poll(); });
+  return in_time([&] { return may_fail.poll(); });
 }
 
 void wait_before_exit() {
   // A step or a continuation that calls exit would wait for itself.
-  if (InsideStep::is_so() || SchedulerLock::is_held_by_this_thread() || workers::is_this_thread()) return;
+  if (InsideStep::is_active() || SchedulerLock::is_held_by_this_thread() || workers::is_this_thread()) return;
   if (is_exiting.exchange(true) || finish_work_in_flight()) return;
   std::fprintf(stderr, "tegula: exiting with work unfinished after %d s; its failures, if any, are not known\n",
                static_cast<int>(longest_wait_at_exit.count()));
 }
 
-/// The main thread's own objects are destroyed before any static one, such as a kernel that the work may yet launch.
+/// Waits from a thread_local's destructor. That runs before those of static objects, such as kernels that the work may
+/// still launch.
 struct MainThreadsExit {
   MainThreadsExit() = default;
   MainThreadsExit(const MainThreadsExit&) = delete;
@@ -105,9 +106,9 @@ void report_unread_failures() {
   wait_before_exit();
   std::vector<std::string> messages;
   const SchedulerLock lock;
-  for (Queue* queue : all_queues()) settle_finished(*queue);
+  for (Queue* queue : all_queues()) resolve_finished(*queue);
   for (Queue* queue : all_queues()) {
-    for (const std::shared_ptr<Fault>& fault : queue->books.faults) {
+    for (const std::shared_ptr<Fault>& fault : queue->scheduling.faults) {
       if (!fault->is_reported() && !std::exchange(fault->is_printed, true))
         messages.push_back(message_of(fault->error));
     }
@@ -121,7 +122,7 @@ void report_unread_failures() {
 }  // namespace
 
 void watch_forks() {
-  fork_generation();  // whose handlers must come first, so that its mutex is taken last
+  fork_generation();  // registers its handlers first, so that its mutex is taken last
   [[maybe_unused]] static const int is_watching = pthread_atfork(before_fork, after_fork<false>, after_fork<true>);
 }
 
@@ -131,7 +132,7 @@ std::exception_ptr abandoned_at_fork() {
             "before the fork"));
 }
 
-void keep_for_ever(const void* object) {
+void leak(const void* object) {
   static auto* const kept = new std::vector<const void*>;
   kept->push_back(object);
 }

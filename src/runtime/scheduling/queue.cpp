@@ -14,7 +14,7 @@ std::vector<Queue*>& queue_list() {
 }  // namespace
 
 Queue::Queue(Backend& backend) : backend_(backend) {
-  // Once for each device, so that the report comes before any handler that its driver has registered.
+  // Register once for each device, so that the report runs before the exit handlers of that device's driver.
   if (backend.queues.empty()) report_failures_at_exit();
   queue_list().push_back(this);
 }

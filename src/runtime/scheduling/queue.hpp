@@ -23,11 +23,11 @@ struct Fence {
   Queue* queue = nullptr;
   u64 step = 0;
 
-  /// As far as is known, without asking the device.
+  /// Uses only what is already known, and does not query the device.
   bool is_finished() const;
 };
 
-/// The latest fence of each of some queues.
+/// A set of fences, which keeps only the latest for each queue.
 class Fences {
  public:
   inline void add(Fence fence);
@@ -56,21 +56,22 @@ class Fences {
   std::size_t count_ = 0;
 };
 
-/// What the scheduler keeps on a queue, under its lock.
-struct QueueBooks {
+/// The scheduler's state for one queue. The scheduler's lock guards it.
+struct SchedulingState {
   enum class Role : std::uint8_t { pooled, stream, spare } role = Role::pooled;
-  u64 last_turn = 0;
-  /// The last step that may take any time at all, such as foreign work. Others' work should not queue behind it.
-  u64 held_until = 0;
-  /// The first of the kernels at the tail that may run at once; above `issued` if the tail is no such kernel.
+  u64 last_used = 0;
+  /// The last step that may block indefinitely, such as foreign work. Unrelated work should not queue behind it.
+  u64 blocked_until = 0;
+  /// The first kernel of the dependent-launch chain at the tail. It is above `issued` if the last step is in no chain.
   u64 chain_start = 1;
-  Fences followed;
-  Fences sequels;  // host steps that complete this queue's copies
-  std::deque<std::shared_ptr<Status>> unsettled;
+  Fences dependencies;
+  Fences staging_copies;  // host steps that complete this queue's staged copies
+  std::deque<std::shared_ptr<Status>> unresolved;
   std::vector<std::shared_ptr<Fault>> faults;
 };
 
-/// Queues are recycled and never destroyed, so a fence is always safe to use. Any thread may call what is not marked.
+/// Queues are recycled and never destroyed, so a fence is always safe to use. Any thread may call any member, unless
+/// its comment asks for the scheduler's lock.
 class Queue {
  public:
   /// It needs the scheduler's lock.
@@ -90,16 +91,16 @@ class Queue {
   virtual void wait(u64 step) noexcept = 0;
   virtual void throw_if_lost(std::string_view /*doing*/) const {}
 
-  /// Whether it is someone else's stream, on which they put work too.
+  /// Whether it wraps another library's stream, which gets that library's work too.
   virtual bool is_borrowed() const { return false; }
   virtual bool has_others_work() const { return false; }
 
-  /// Lets the steps so far be waited for apart from later ones. It costs a GPU an event.
-  virtual void mark() noexcept {}
-  /// Whether the step can be waited for without the tail.
-  virtual bool is_apart_from_tail(u64 step) { return step < issued(); }
-  /// Says that someone may wait for this step, so that the queue is marked before it gets another. It is only a hint:
-  /// if threads race on it, a wait takes in some later kernels too.
+  /// On a GPU, records an event, so that the steps so far can be waited for without later ones.
+  virtual void record_event() noexcept {}
+  /// Whether the step can be waited for without waiting for the queue's last step.
+  virtual bool can_wait_separately(u64 step) { return step < issued(); }
+  /// Hints that someone may wait for this step, so that an event is recorded before the next one. If threads race on
+  /// the hint, a wait just includes some later kernels.
   void watch(u64 step) {
     if (watched_.load(std::memory_order_relaxed) < step) watched_.store(step, std::memory_order_relaxed);
   }
@@ -109,16 +110,16 @@ class Queue {
   bool is_tail_watched() const { return watched_.load(std::memory_order_relaxed) == issued(); }
 
   // These need the scheduler's lock.
-  /// In the child of a fork: makes the steps in flight over, without running them.
+  /// In the child of a fork: ends the steps in flight without running them.
   virtual void abandon_steps() = 0;
   /// Makes later steps wait for a fence of another queue.
-  virtual void follow(Fence fence) = 0;
+  virtual void add_dependency(Fence fence) = 0;
 
   u64 count_step() {
     issued_.store(issued() + 1, std::memory_order_release);
     return issued();
   }
-  QueueBooks books;
+  SchedulingState scheduling;
 
  protected:
   void note_finished(u64 step) { raise(finished_, step); }
@@ -135,7 +136,7 @@ class Queue {
   std::atomic<u64> watched_{0};
 };
 
-/// Of every device. It needs the scheduler's lock.
+/// The queues of every device. It needs the scheduler's lock.
 const std::vector<Queue*>& all_queues();
 
 inline bool Fence::is_finished() const { return queue == nullptr || queue->finished() >= step; }

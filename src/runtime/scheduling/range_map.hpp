@@ -30,7 +30,7 @@ class RangeMap {
     return at != segments_.end() && at->second.begin == claim.begin ? &at->second.state : nullptr;
   }
 
-  /// Shows `look` the state of each segment that shares a byte with the claim.
+  /// Calls `look` with the state of each segment that overlaps the claim.
   template <class Look>
   void visit(const Claim& claim, Look look) {
     if (claim.begin == claim.end) return;
@@ -45,7 +45,7 @@ class RangeMap {
     for (const auto& [end, segment] : segments_) look(segment.begin, end, segment.state);
   }
 
-  /// Gives `change` states that cover exactly the claim, splitting segments and filling gaps to that end.
+  /// Splits segments and fills gaps until some cover exactly the claim. Calls `change` with the state of each.
   template <class Change>
   void update(const Claim& claim, Change change) {
     auto at = segments_.upper_bound(claim.begin);
@@ -63,7 +63,7 @@ class RangeMap {
     }
   }
 
-  /// Gives all the claim one state, in one segment.
+  /// Replaces the claim's range with one segment that has this state.
   void assign(const Claim& claim, State state) {
     if (claim.begin == claim.end) return;
     auto at = segments_.find(claim.end);
@@ -87,7 +87,7 @@ class RangeMap {
   };
   using Segments = std::map<std::uintptr_t, Segment>;  // by their ends
 
-  /// Gives the lower part.
+  /// Returns the lower part.
   typename Segments::iterator split(typename Segments::iterator whole_segment, std::uintptr_t address) {
     const auto lower = segments_.emplace_hint(whole_segment, address, whole_segment->second);
     whole_segment->second.begin = address;

@@ -1,4 +1,4 @@
-// Orders steps by the bytes that they claim, and chooses a queue for each.
+// Orders steps by the bytes that they read and write, and chooses a queue for each.
 #pragma once
 
 #include "runtime/scheduling/lock.hpp"
@@ -7,61 +7,63 @@
 
 namespace tegula::detail {
 
-/// A queue may be so many steps ahead of its device, give or take a third. Then submitting waits.
+/// A queue may be this many steps ahead of its device, give or take a third. Beyond that, submitting blocks.
 inline constexpr u64 max_steps_in_flight = 768;
 
 struct History;
 
 struct Placement {
-  Queue* queue = nullptr;      // or else one of the pool's
-  bool starts_branch = false;  // work that needs only earlier steps is about to follow
-  bool runs_inline = false;    // the caller is going to wait, so its thread may do a host step itself
+  Queue* queue = nullptr;      // if null, one is chosen from the pool
+  bool starts_branch = false;  // the next work will depend only on earlier steps
+  bool runs_inline = false;    // the caller will wait anyway, so its thread may run a host step itself
 };
 
-struct Receipt {
+/// What a submitted step leaves to its caller: when it is over, and whether it failed.
+struct StepHandle {
   Fence fence;
-  Doubt doubt;
+  Taint taint;
 };
 
-/// One step's turn. It holds the scheduler's lock, so that the order of turns is the order of conflicting steps.
-class Turn {
+/// The submission of one step. It holds the scheduler's lock, so conflicting steps run in the order of their
+/// submission.
+class Submission {
  public:
   enum class Kind : std::uint8_t {
-    kernel,   // of ours, which may be chained
+    kernel,   // a Tegula kernel, which may be chained
     plain,    // such as a copy
-    foreign,  // may take any time at all
+    foreign,  // may block indefinitely
   };
 
-  /// Chooses a queue, and makes it follow all that conflicts with the claims. A GPU cannot follow the host, so for that
-  /// this blocks.
-  Turn(Backend& backend, Kind kind, std::span<const Claim> claims, const Placement& placement);
+  /// Chooses a queue, and makes it wait for every step that conflicts with the claims. A GPU cannot wait for a host
+  /// step, so in that case this call blocks.
+  Submission(Backend& backend, Kind kind, std::span<const Claim> claims, const Placement& placement);
 
   Queue& queue() const { return *queue_; }
-  /// The steps of other queues that this one follows.
+  /// The steps of other queues that this step waits for.
   const Fences& awaited() const { return awaited_; }
-  /// Whether a kernel may start before the queue's last one has ended.
+  /// Whether a kernel may start before the queue's last kernel has ended.
   bool can_chain() const;
-  /// Whether a kernel that may then still be running writes to the bytes of this claim.
+  /// Whether a kernel of the current chain, which may still be running, writes this claim's bytes.
   bool is_late(std::size_t claim) const;
 
-  /// Says that the step can fail.
+  /// Marks the step as one that can fail, and returns its status.
   const std::shared_ptr<Status>& status();
-  /// Enters the step in the books. Until then, the turn can be given up.
-  Receipt record(bool is_chained = false);
+  /// Records the step and its accesses. Until then, the submission can be abandoned.
+  StepHandle commit(bool is_chained = false);
   /// Releases the lock, and waits if the queue is too far ahead.
   void end();
 
  private:
   template <class Look>
   void visit(std::size_t claim, Look look) const;
-  void take_doubt(History& history);
+  void inherit_taint(History& history);
   Fences gather();
-  void follow(const Fences& needs);
+  void add_dependencies(const Fences& needs);
 
   Kind kind_;
   std::span<const Claim> claims_;
   SchedulerLock lock_;
-  /// Most often each claim is one whole segment, which then need be looked up only once.
+  /// Usually each claim is exactly one segment. It is then looked up once, and cached here.
   std::array<History*, 32> segments_;
   bool has_segments_ = false;
   Queue* queue_ = nullptr;
@@ -71,9 +73,9 @@ class Turn {
   u64 step_ = 0;
 };
 
-/// Gives the steps that may still use memory which is being let go. If the claim writes, its taint is forgotten.
+/// Returns the steps that may still use memory that is being freed. If the claim writes, its taint is cleared.
 Fences retire(const Claim& memory);
-/// Whether any of them may take any time at all.
-bool are_held(const Fences& fences);
+/// Whether any of the fences is on a queue that may be blocked indefinitely.
+bool any_may_be_blocked(const Fences& fences);
 
 }  // namespace tegula::detail

@@ -5,7 +5,7 @@
 namespace tegula::detail {
 namespace {
 
-/// Work that is fed by more failures than this throws one of the first.
+/// Work that depends on more failures than this throws one of the first.
 constexpr std::size_t max_faults = 16;
 constexpr std::size_t max_faults_of_queue = 1024;
 
@@ -34,10 +34,10 @@ void Fault::report() {
   std::rethrow_exception(error);
 }
 
-bool Status::is_cleared() { return (is_settled_ || fence_.is_finished()) && fault(reports) == nullptr; }
+bool Status::is_cleared() { return (is_resolved_ || fence_.is_finished()) && fault(reports) == nullptr; }
 
 Fault* Status::fault(u64 since) {
-  settle();
+  resolve();
   for (const std::shared_ptr<Fault>& found : faults_) {
     if (found->reported_at > since) return found.get();
   }
@@ -49,31 +49,32 @@ bool Status::has_failed_cause() {
                      [&](const auto& cause) { return cause->fault(since_) != nullptr; });
 }
 
-void Status::settle() {
-  if (is_settled_) return;
+void Status::resolve() {
+  if (is_resolved_) return;
   // A chain of causes is as long as the work in flight, which is too long for recursion.
   for (std::vector<Status*> path{this}; !path.empty();) {
     const auto& causes = path.back()->causes_;
-    const auto open = std::find_if(causes.begin(), causes.end(), [](const auto& cause) { return !cause->is_settled_; });
+    const auto open =
+        std::find_if(causes.begin(), causes.end(), [](const auto& cause) { return !cause->is_resolved_; });
     if (open != causes.end()) {
       path.push_back(open->get());
     } else {
-      path.back()->conclude();
+      path.back()->resolve_from_causes();
       path.pop_back();
     }
   }
 }
 
-void Status::conclude() {
+void Status::resolve_from_causes() {
   for (const std::shared_ptr<Status>& cause : causes_) {
     for (const std::shared_ptr<Fault>& inherited : cause->faults_) {
       if (inherited->reported_at > since_) keep(faults_, inherited);
     }
   }
-  // A step that was fed by a failed one may fail for that reason alone.
+  // A step with a failed input may fail for that reason alone, so its own error is then dropped.
   if (std::exception_ptr error = read_failure ? read_failure() : nullptr; error && faults_.empty()) {
     faults_.push_back(std::make_shared<Fault>(Fault{std::move(error)}));
-    std::vector<std::shared_ptr<Fault>>& of_queue = fence_.queue->books.faults;
+    std::vector<std::shared_ptr<Fault>>& of_queue = fence_.queue->scheduling.faults;
     std::erase_if(of_queue, [](const auto& old) { return old->is_reported(); });
     if (of_queue.size() < max_faults_of_queue) {
       of_queue.push_back(faults_.back());
@@ -85,13 +86,13 @@ void Status::conclude() {
   }
   read_failure = nullptr;
   causes_ = {};
-  is_settled_ = true;
+  is_resolved_ = true;
 }
 
-void settle_finished(Queue& queue) {
-  auto& unsettled = queue.books.unsettled;
-  for (; !unsettled.empty() && unsettled.front()->fence().is_finished(); unsettled.pop_front()) {
-    unsettled.front()->is_cleared();
+void resolve_finished(Queue& queue) {
+  auto& unresolved = queue.scheduling.unresolved;
+  for (; !unresolved.empty() && unresolved.front()->fence().is_finished(); unresolved.pop_front()) {
+    unresolved.front()->is_cleared();
   }
 }
 

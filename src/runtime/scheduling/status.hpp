@@ -1,4 +1,4 @@
-// How failures travel. A failed step taints what it wrote, and all work that uses that, until the failure has been
+// How failures propagate. A failed step taints its outputs and all work that uses them, until the failure has been
 // thrown once. Everything here needs the scheduler's lock.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace tegula::detail {
 
-/// A clock that ticks each time a failure is first thrown.
+/// A logical clock, which advances each time a failure is first thrown.
 u64 reports_so_far();
 
 std::string message_of(const std::exception_ptr& error);
@@ -24,7 +24,7 @@ struct Fault {
   [[noreturn]] void report();
 };
 
-/// Whether a step failed, or any that it took data from.
+/// Whether a step failed, or one of its causes did. Its causes are the steps that produced its inputs.
 class Status {
  public:
   Status(Fence fence, std::vector<std::shared_ptr<Status>> causes)
@@ -34,29 +34,29 @@ class Status {
   std::function<std::exception_ptr()> read_failure;
 
   Fence fence() const { return fence_; }
-  /// Known to taint nothing that starts from now on.
+  /// Whether the step is known to taint no work that starts from now on.
   bool is_cleared();
   /// The first fault that had not been thrown at `since`. The step must be over.
   Fault* fault(u64 since);
-  /// For a step whose causes are over.
+  /// The causes must be over.
   bool has_failed_cause();
 
  private:
-  void settle();
-  void conclude();
+  void resolve();
+  void resolve_from_causes();
 
   Fence fence_;
   u64 since_;
   std::vector<std::shared_ptr<Status>> causes_;
   std::vector<std::shared_ptr<Fault>> faults_;
-  bool is_settled_ = false;
+  bool is_resolved_ = false;
 };
 
-/// Settles the statuses of the queue's finished steps, so that chains of them stay short.
-void settle_finished(Queue& queue);
+/// Resolves the statuses of the queue's finished steps, so that chains of causes stay short.
+void resolve_finished(Queue& queue);
 
-/// A status, as it concerns work that started at `since`.
-struct Doubt {
+/// A failure that some work may inherit. It counts only if it had not been thrown at `since`, when that work started.
+struct Taint {
   std::shared_ptr<Status> status;
   u64 since = 0;
 };

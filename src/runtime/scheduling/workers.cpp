@@ -1,8 +1,8 @@
-// Host steps have a pool of their own, so that they never queue behind the continuations that wait for them.
+// Host steps have their own pool, so that they never queue behind the continuations that wait for them.
 //
-// In each pool, one thread at a time polls, and runs what it finds ready itself, so that a loop of co_await crosses no
-// threads. Another stands by, and steps in when jobs have held things up for a tick, since they may be blocked on one
-// that is queued. The pool passes a fixed size only when it has stopped for so long that they seem to be.
+// In each pool, one thread at a time polls fences. It runs the jobs that become ready itself, so a loop of co_await
+// stays on one thread. A standby thread steps in if no job could start for a tick, since the running jobs may be
+// blocked on a queued one. The pool grows past a fixed size only after a stall long enough to suggest a deadlock.
 #include "runtime/scheduling/workers.hpp"
 
 #include <cfenv>
@@ -24,12 +24,12 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto spin_time = 200us;
 constexpr auto tick = 1ms;
-/// Beyond one for each core.
+/// The threads that a pool may add to one for each core, without a stall.
 constexpr int spare_threads = 8;
-/// If no job ends for this long, they are blocked, and not just short of a core or of a lock.
-constexpr auto blockage = 100ms;
-/// Jobs that wait for a step get longer, though that step may itself be blocked on a queued job.
-constexpr auto standstill = 1s;
+/// If no job ends for this long, the jobs are taken to be blocked, and not just waiting for a core or a lock.
+constexpr auto blocked_after = 100ms;
+/// The limit is longer while jobs wait for a step, though that step may itself be blocked on a queued job.
+constexpr auto stalled_after = 1s;
 
 class Pool;
 thread_local const Pool* home_pool = nullptr;
@@ -41,23 +41,23 @@ class Pool {
   void post(Job job) {
     const std::lock_guard lock(mutex_);
     ready_.push_back(std::move(job));
-    summon_for_ready();
+    wake_for_ready_jobs();
   }
 
   void post_after(const Fences& fences, Job job) {
     const std::lock_guard lock(mutex_);
-    if (file({fences, std::move(job)})) return summon_for_ready();
-    is_nudged_ = true;
+    if (enqueue({fences, std::move(job)})) return wake_for_ready_jobs();
+    is_notified_ = true;
     if (has_poller_) {
       poller_wakes_.notify_one();
     } else if (home_pool != this || !has_standby_) {
-      recruit();
+      wake_or_start_thread();
     }
   }
 
   /// It needs the mutex.
-  void nudge() {
-    is_nudged_ = true;
+  void notify_step_finished() {
+    is_notified_ = true;
     ++events_;
     if (has_poller_) poller_wakes_.notify_one();
   }
@@ -68,8 +68,8 @@ class Pool {
     Job job;
   };
 
-  /// Files it under its first step that is not over, or else among the ready, and then gives true.
-  bool file(Waiter waiter) {
+  /// Files the waiter under its first unfinished fence. With none, makes its job ready and returns true.
+  bool enqueue(Waiter waiter) {
     for (const Fence fence : waiter.fences) {
       if (fence.is_finished()) continue;
       waiting_[fence.queue].emplace(fence.step, std::move(waiter));
@@ -79,12 +79,12 @@ class Pool {
     return true;
   }
 
-  void summon_for_ready() {
+  void wake_for_ready_jobs() {
     if (has_poller_) poller_wakes_.notify_one();
-    if (running_ < most_running_ || !has_standby_) recruit();
+    if (running_ < most_running_ || !has_standby_) wake_or_start_thread();
   }
 
-  void recruit() {
+  void wake_or_start_thread() {
     if (idle_ > 0) {
       --idle_;
       ++wakes_;
@@ -92,7 +92,7 @@ class Pool {
     } else if (has_standby_) {
       standby_wakes_.notify_one();
     } else if (!is_starting_ && threads_ < most_running_ + 2) {
-      // The two are to poll and to stand by. If they exist, one is awake already, and only waits for a core.
+      // The two extra threads are the poller and the standby. If they exist, one is awake and only waits for a core.
       try {
         std::thread([this] { work(); }).detach();
         ++threads_;
@@ -106,7 +106,7 @@ class Pool {
   [[noreturn]] void work() {
     home_pool = this;
     FiniteWait::count = &finite_waits_;
-    std::fesetenv(FE_DFL_ENV);  // and not that of whichever thread started this one
+    std::fesetenv(FE_DFL_ENV);  // do not inherit the environment of the thread that started this one
     std::unique_lock lock(mutex_);
     is_starting_ = false;
     for (;;) {
@@ -124,7 +124,8 @@ class Pool {
     }
   }
 
-  /// For one tick. If no job could start in it, one more may run at once, until one of those in the way has ended.
+  /// Waits for one tick. If no job could start meanwhile, raises the limit of running jobs until an earlier one has
+  /// ended.
   void stand_by(std::unique_lock<std::mutex>& lock) {
     has_standby_ = true;
     started_at_tick_ = started_;
@@ -136,10 +137,10 @@ class Pool {
     if (!is_held_up) return;
     ++ticks_since_an_end_;
     const bool is_stuck =
-        finite_waits_ > 0 ? still_ticks_ * tick >= standstill : ticks_since_an_end_ * tick >= blockage;
+        finite_waits_ > 0 ? still_ticks_ * tick >= stalled_after : ticks_since_an_end_ * tick >= blocked_after;
     if (running_ >= cores_ + spare_threads && !is_stuck) return;
     most_running_ = running_ + 1;
-    last_in_the_way_ = started_;
+    last_started_at_growth_ = started_;
     still_ticks_ = 0;
   }
 
@@ -148,17 +149,17 @@ class Pool {
     ready_.pop_front();
     ++running_;
     const u64 number = ++started_;
-    if (!has_standby_ || (!ready_.empty() && running_ < most_running_)) recruit();
+    if (!has_standby_ || (!ready_.empty() && running_ < most_running_)) wake_or_start_thread();
     lock.unlock();
     job();
     job = nullptr;
     lock.lock();
     --running_;
     ticks_since_an_end_ = 0;
-    if (number <= last_in_the_way_) most_running_ = std::max(cores_, most_running_ - 1);
+    if (number <= last_started_at_growth_) most_running_ = std::max(cores_, most_running_ - 1);
   }
 
-  /// Until some job is ready.
+  /// Polls until some job is ready.
   void poll(std::unique_lock<std::mutex>& lock) {
     has_poller_ = true;
     const Clock::time_point start = Clock::now();
@@ -168,12 +169,12 @@ class Pool {
       for (const auto& [queue, waiters] : waiting_) fronts.push_back({queue, waiters.begin()->first});
       const bool has_gpu =
           std::any_of(fronts.begin(), fronts.end(), [](Fence t) { return t.queue->backend().is_gpu(); });
-      is_nudged_ = false;
+      is_notified_ = false;
       lock.unlock();
       std::erase_if(fronts, [](Fence fence) { return !fence.queue->poll(fence.step); });
       lock.lock();
       for (const Fence over : fronts) release(over);
-      if (!fronts.empty() || is_nudged_ || !ready_.empty()) continue;
+      if (!fronts.empty() || is_notified_ || !ready_.empty()) continue;
       const Clock::duration waited = Clock::now() - start;
       if (!has_gpu) {
         poller_wakes_.wait(lock);
@@ -194,7 +195,7 @@ class Pool {
       for (const Fence fence : waiter.fences) {
         if (fence.queue != over.queue) others.add(fence);
       }
-      file({others, std::move(waiter.job)});
+      enqueue({others, std::move(waiter.job)});
     }
     if (waiters.empty()) waiting_.erase(over.queue);
   }
@@ -213,15 +214,15 @@ class Pool {
   int still_ticks_ = 0;
   int ticks_since_an_end_ = 0;
   int idle_ = 0;
-  int wakes_ = 0;  // of idle threads, not yet taken up
+  int wakes_ = 0;  // wake-ups that idle threads have yet to consume
   u64 started_ = 0;
   u64 started_at_tick_ = 0;
-  u64 last_in_the_way_ = 0;  // the last job that had started when the pool last grew
-  u64 events_ = 0;           // host steps that have finished
+  u64 last_started_at_growth_ = 0;  // the last job that had started when the pool last grew
+  u64 events_ = 0;                  // host steps that have finished
   bool is_starting_ = false;
   bool has_poller_ = false;
   bool has_standby_ = false;
-  bool is_nudged_ = false;
+  bool is_notified_ = false;
 };
 
 struct Pools {
@@ -242,15 +243,15 @@ void post(Job job) { pools()->continuations.post(std::move(job)); }
 void post_after(const Fences& fences, Job job) { pools()->continuations.post_after(fences, std::move(job)); }
 void post_step_after(const Fences& fences, Job job) { pools()->steps.post_after(fences, std::move(job)); }
 
-void nudge() {
+void notify_step_finished() {
   Pools& both = *pools();
   const std::lock_guard lock(both.mutex);
-  both.steps.nudge();
-  both.continuations.nudge();
+  both.steps.notify_step_finished();
+  both.continuations.notify_step_finished();
 }
 
 bool is_this_thread() { return home_pool != nullptr; }
 
-void start_afresh() { keep_for_ever(std::exchange(pools(), new Pools)); }
+void reset_after_fork() { leak(std::exchange(pools(), new Pools)); }
 
 }  // namespace tegula::detail::workers

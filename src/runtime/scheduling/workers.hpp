@@ -1,5 +1,5 @@
-// The threads that run host steps, continuations and coroutines. They learn that GPU work is over by polling, so no
-// user's code ever runs on a thread of the driver's. They are started on demand, and last as long as the process.
+// The threads that run host steps, continuations and coroutines. They poll for the end of GPU work, so user code never
+// runs on a driver's thread. They start on demand, and last as long as the process.
 #pragma once
 
 #include <functional>
@@ -14,13 +14,13 @@ using Job = std::function<void()>;
 void post(Job job);
 /// Runs the job once the steps are over. No thread is blocked for it meanwhile.
 void post_after(const Fences& fences, Job job);
-/// Likewise, for a job that runs host steps.
+/// As `post_after`, in the pool for host steps.
 void post_step_after(const Fences& fences, Job job);
-/// Says that a host step has finished.
-void nudge();
+/// Tells the pools that a host step has finished.
+void notify_step_finished();
 
 bool is_this_thread();
 /// In the child of a fork, forgets the parent's threads and jobs.
-void start_afresh();
+void reset_after_fork();
 
 }  // namespace tegula::detail::workers

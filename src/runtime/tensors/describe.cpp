@@ -14,7 +14,7 @@ namespace {
 constexpr i64 max_printed_in_full = 1000;
 constexpr i64 edge = 3;
 
-/// Copies to `kept` the two edges of each axis on which it is shorter than `tensor`.
+/// Copies `tensor` to `kept`. Along an axis where `kept` is shorter, it copies only the first and last elements.
 void copy_edges(const TensorData& kept, const TensorData& tensor, std::vector<NodePtr>& copies) {
   for (int axis = 0; axis < kept.shape.rank(); ++axis) {
     const i64 extent = tensor.shape[axis];

@@ -22,7 +22,7 @@ i64 within_limit(Count count, Number begin, Number end, Number step) {
 
 double span_over(double begin, double end, double divisor) {
   const DefaultFloatEnvironment arithmetic;
-  // These keep the arithmetic between the two changes of environment.
+  // The volatiles keep the arithmetic between the two changes of environment.
   const volatile double first = begin, last = end;
   const volatile double quotient = (last - first) / divisor;
   return quotient;

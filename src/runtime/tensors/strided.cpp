@@ -36,7 +36,7 @@ void simplify(TensorData& to, TensorData& from) {
   from.strides = from_strides;
 }
 
-/// It reaches along the axis that each view is dense on, so that both sides' accesses coalesce.
+/// The tile extends along each view's contiguous axis, so that both loads and stores coalesce.
 Shape tile_for(const TensorData& to, const TensorData& from) {
   constexpr i64 elements = 2048;
   Shape tile = filled_shape(max_rank, 1);

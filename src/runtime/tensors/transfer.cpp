@@ -14,7 +14,7 @@
 namespace tegula::detail {
 namespace {
 
-/// A GPU copies only to and from pinned memory, so other host memory goes through pieces of this size.
+/// A GPU copies only to and from pinned memory, so other host memory is staged in chunks of this size.
 constexpr i64 staging_bytes = i64{8} << 20;
 
 Backend& backend_of(const TensorData& tensor) { return Backend::of(tensor.device()); }
@@ -33,7 +33,7 @@ TensorData pinned_for(Backend& backend, DType dtype, const Shape& shape) {
           row_major_strides(shape)};
 }
 
-/// The address of a new host tensor, once the last users of its memory have finished. Their failures are forgotten.
+/// Waits for the last users of a new host tensor's memory, clears its taint, and returns its address.
 std::byte* when_free(const TensorData& tensor) {
   retire(claim_of(address_of(tensor), bytes_of(tensor), true)).wait();
   return address_of(tensor);
@@ -59,7 +59,7 @@ void fill_bits(const Dispatch& dispatch, const TensorData& to, u64 bits) {
   dispatch.perform({"fill", &backend, {{to, true}}, work, false, repeat});
 }
 
-/// Gives the fence of its last step, if that is a task.
+/// Returns the fence of the copy's last step, if that step is a task.
 Fence copy_between(const Dispatch& dispatch, const TensorData& to, const TensorData& from);
 
 void repeat_copy(const Dispatch& dispatch, const std::vector<unsafe::Use>& uses) {
@@ -68,13 +68,13 @@ void repeat_copy(const Dispatch& dispatch, const std::vector<unsafe::Use>& uses)
 
 Fence copy_through(const Dispatch& dispatch, const TensorData& to, const TensorData& middle, const TensorData& from) {
   Dispatch first_leg = dispatch;
-  // A GPU's step blocks until a host step that it needs has ended, so this thread may as well do that one.
+  // Submitting the GPU's step blocks until the host's has ended, so this thread may as well run the host's.
   first_leg.runs_inline = dispatch.runs_inline || backend_of(to).is_gpu();
   const Fence first = copy_between(first_leg, middle, from);
   const Fence second = copy_between(dispatch, to, middle);
   if (first.queue != nullptr && first.queue->backend().is_gpu()) {
     const SchedulerLock lock;
-    first.queue->books.sequels.add(second);
+    first.queue->scheduling.staging_copies.add(second);
   }
   return second;
 }
@@ -97,7 +97,7 @@ Fence copy_between(const Dispatch& dispatch, const TensorData& to, const TensorD
   Backend& target = backend_of(to);
   Backend& source = backend_of(from);
   if (!target.is_gpu() && !source.is_gpu()) {
-    // Either side can do it, and a stream covers only the work of its own device.
+    // Either device can do the copy. A stream covers only its own device's work, so prefer the device that has one.
     const bool is_on_source = dispatch.has_stream_on(source) && !dispatch.has_stream_on(target);
     return dispatch.perform({"copy",
                              is_on_source ? &source : &target,
@@ -157,7 +157,7 @@ NodePtr allocate(Device device, DType dtype, const Shape& shape, Contents conten
   return node::action([=](const Dispatch& dispatch) {
     Backend& backend = Backend::of(device);
     TensorData tensor = dense(device, dtype, shape);
-    // Any bytes are numbers, but not any are bools.
+    // Any bytes make a valid number, but not a valid bool.
     const bool needs_zeros = contents == Contents::zeros || dtype == DType::boolean;
     if (needs_zeros && (backend.pool().caches() || dispatch.recorder != nullptr)) fill_bits(dispatch, tensor, 0);
     return node::constant(box(std::move(tensor)));

@@ -54,7 +54,8 @@ fs::path stored_bundle() { return test_executable().parent_path() / "format-1.bu
 
 class Bundles : public WithFakes {
  protected:
-  /// One child writes the bundle with the fake compilers. The test then goes on in another, which has only `nvrtc`.
+  /// One child process writes the bundle with the fake compilers. The test continues in a second, which has only
+  /// `nvrtc`.
   bool passed_to_children(void (*launch_all)(tg::Device), const std::string& device, const std::string& card = "90",
                           const std::string& nvrtc = "absent") {
     if (child_role() == "child") return false;
@@ -116,7 +117,7 @@ TEST_F(Bundles, NeverServeRaggedEdgesWithAVariantThatAssumesEvenAxes) {
   EXPECT_EQ(assumed_for(41).even_axes, 0);
 }
 
-TEST_F(Bundles, LetAGraphFetchEarlyWhatWasWrittenBeforeIt) {
+TEST_F(Bundles, LetAGraphPrefetchWhatWasWrittenBeforeIt) {
   const auto capture_a_chain = [](tg::Device device) {
     auto z = words(device), x = words(device), table = words(device);
     fill(table.partition({16}), 1).sync();

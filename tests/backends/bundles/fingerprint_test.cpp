@@ -61,7 +61,7 @@ TEST(Fingerprint, OfEveryOperationIsWhatFormat1Stored) {
   EXPECT_EQ(fingerprint_of(launch), "d2850367105a78eee5d7de7f0490599b");
 }
 
-// Format 1's code for these would give the values that it gave then.
+// Format 1's code for these kernels would still give the old values.
 TEST(Fingerprint, ChangesWhereAKernelsResultHas) {
   const auto is_as_traced = [](const tg::Launch& launch) {
     return fingerprint_of(launch) == tg::detail::bundles::fingerprint(tg::detail::prepare(launch).kernel->as_traced());
@@ -79,7 +79,7 @@ TEST(Fingerprint, ChangesWhereAKernelsResultHas) {
   EXPECT_FALSE(is_as_traced(square(c.partition({32, 32}), true)));
 }
 
-// The host tests the one, and the kernel the other.
+// The host tests a precondition, and the kernel tests an assertion.
 TEST(Fingerprint, TellsAPreconditionFromAnAssertion) {
   const tg::Kernel required{"k", [](tg::Out<int, 1>, tg::Scalar<int> n) { tg::require(n > 0, "n"); }};
   const tg::Kernel asserted{"k", [](tg::Out<int, 1>, tg::Scalar<int> n) { tg::assert_that(n > 0, "n"); }};

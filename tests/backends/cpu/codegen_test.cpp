@@ -100,7 +100,7 @@ TEST_P(CpuTargets, PowAndAtan2AreWithinFiveUnitsEverywhere) {
   run_beside_check(kernel(z.partition({2, 64}), x.view(), y.view()), {5 * 0x1p-24, 0x1p-148});
 }
 
-TEST_P(CpuTargets, FloatsArePackedTurnedAndComparedExactly) {
+TEST_P(CpuTargets, FloatsArePackedTransposedAndComparedExactly) {
   constexpr i64 rows = 32, columns = 288;
   const tg::Kernel kernel{"halves", [](tg::Out<tg::bf16, 2> z, tg::Out<tg::bf16, 2> turned, tg::Out<float, 2> extremes,
                                        tg::In<float, 2> x) {
@@ -195,7 +195,7 @@ TEST_P(CpuTargets, RoundingIsExact) {
   run_beside_check(kernel(z.partition({15, 64}), x.view()));
 }
 
-TEST_P(CpuTargets, ProductsCoverEveryBlockAndRemainder) {
+TEST_P(CpuTargets, MatmulsCoverEveryBlockAndRemainder) {
   constexpr i64 rows = 9, columns = 512 + 64 + 16 + 3, depth = 512 + 35;
   const tg::Kernel kernel{
       "product", [](tg::Out<float, 2> c, tg::In<tg::bf16, 2> a, tg::In<tg::bf16, 2> b) {
@@ -261,10 +261,10 @@ TEST(CpuCodegen, CompilesForArm) {
   for (const std::string& source :
        {baseline_code_of(kernel(z.partition({256, 256}))).source, cpu::product_source(tg::DType::f32)}) {
     write_file(file, source);
-    const tg::detail::Ending ending = tg::detail::run_program(
+    const tg::detail::ProcessResult ending = tg::detail::run_program(
         {*clang, "--target=aarch64-linux-gnu", "-std=c++20", "-O2", "-c", file, "-o", folder.path() / "kernel.o"},
         std::chrono::seconds(60));
-    EXPECT_EQ(ending.trouble, "") << ending.output;
+    EXPECT_EQ(ending.failure, "") << ending.output;
   }
 }
 
@@ -277,8 +277,8 @@ const tg::Kernel unrolled{"unrolled",
                                 value = value * 3 + tg::sum(value ^ step);
                             };
                             churn();
-                            for (auto trip : tg::range(2)) {
-                              tg::when(trip == 1, churn);
+                            for (auto iteration : tg::range(2)) {
+                              tg::when(iteration == 1, churn);
                               churn();
                             }
                             z.store(value + x.tiled({16}).load(at));

@@ -146,7 +146,7 @@ TEST_F(Codegen, ATileTooLargeForTheCardIsRefusedWithTheLimit) {
                "they need 131072 bytes of shared memory, and a block can have 101376; use smaller tiles");
 }
 
-TEST_F(Codegen, AHugeTileIsNeverStreamedAndASmallProductDoesNotStarveALargeTile) {
+TEST_F(Codegen, AHugeTileIsNeverPipelinedAndASmallMatmulDoesNotStarveALargeTile) {
   const tg::Kernel deep{
       "deep", [](tg::Out<float, 2> c, tg::In<bf16, 2> a) {
         auto acc = c.load();

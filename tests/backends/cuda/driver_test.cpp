@@ -225,7 +225,7 @@ TEST_F(Nvrtc, ResourcesComeFromItsReport) {
   EXPECT_EQ(used.spill_bytes, 12 + 20);
 }
 
-/// The first launch meets NVRTC in that mood, and the second in good health.
+/// NVRTC misbehaves as `mood` says for the first launch, and works for the second.
 void expect_failure_is_not_cached(const std::string& mood, const std::string& detail) {
   const tg::Launch launch = fill_on(tg::Device::cuda());
   {

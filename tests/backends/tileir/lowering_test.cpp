@@ -82,7 +82,7 @@ TEST(TileIr, HintsReachTheModuleAndAreChecked) {
   EXPECT_ERROR(hinted({.latency = 11}).sync(), "latency is 11");
 }
 
-TEST(TileIr, TmaIsForProductsOrForAGivenOccupancy) {
+TEST(TileIr, TmaIsForMatmulsOrForAGivenOccupancy) {
   const auto zeros = [] { return tg::Tensor<tg::bf16>::zeros(simulator::device(), {256, 256}); };
   const tg::Launch softmax = examples::softmax<tg::bf16>(zeros().partition({1, 256}), zeros());
   EXPECT_THAT(listing(softmax), HasSubstr("allow_tma=0"));
@@ -91,15 +91,16 @@ TEST(TileIr, TmaIsForProductsOrForAGivenOccupancy) {
               Not(HasSubstr("allow_tma")));
 }
 
-TEST(TileIr, SumsThatWouldSpillGetEightWarps) {
-  const auto product = [](i64 columns) {
+TEST(TileIr, AnAccumulatorThatWouldSpillGetsEightWarps) {
+  const auto matmul_of_width = [](i64 columns) {
     const auto zeros = [] { return tg::Tensor<tg::bf16>::zeros(simulator::device(), {256, 256}); };
     return examples::matmul<tg::bf16>(zeros().partition({128, columns}), zeros(), zeros(), 64);
   };
-  EXPECT_THAT(listing(product(256)), HasSubstr("num_worker_warps_per_cta=8"));
-  EXPECT_THAT(listing(product(256).with({.tileir = {.worker_warps = 4}})), HasSubstr("num_worker_warps_per_cta=4"));
-  EXPECT_THAT(listing(product(256), 100), Not(HasSubstr("num_worker_warps")));
-  EXPECT_THAT(listing(product(128)), Not(HasSubstr("num_worker_warps")));
+  EXPECT_THAT(listing(matmul_of_width(256)), HasSubstr("num_worker_warps_per_cta=8"));
+  EXPECT_THAT(listing(matmul_of_width(256).with({.tileir = {.worker_warps = 4}})),
+              HasSubstr("num_worker_warps_per_cta=4"));
+  EXPECT_THAT(listing(matmul_of_width(256), 100), Not(HasSubstr("num_worker_warps")));
+  EXPECT_THAT(listing(matmul_of_width(128)), Not(HasSubstr("num_worker_warps")));
 }
 
 TEST(TileIr, ATileThatIsTooLargeIsRefusedWithItsLine) {
@@ -122,7 +123,7 @@ TEST(TileIr, ADumpHasTheListingTheBytecodeAndTheCubin) {
 }
 
 // Our own kernels may start before the one ahead has ended, and Tile IR's take no part in that.
-TEST(TileIr, KernelsTakeTurnsWithOurOwnInAStreamAndInAGraph) {
+TEST(TileIr, KernelsAlternateWithOurOwnInAStreamAndInAGraph) {
   if (tg::Device::cuda_count() == 0 || !has_tileiras()) GTEST_SKIP() << "needs a GPU and tileiras";
   constexpr i64 count = 1 << 22;
   constexpr int rounds = 40;
@@ -145,11 +146,11 @@ TEST(TileIr, TheAssemblerTakesBothVersionsOfTheBytecode) {
   const auto a = tg::Tensor<tg::bf16>::zeros(simulator::device(), {64, 64});
   const tg::Kernel kernel{"rows", [](tg::Out<tg::bf16, 2> z, tg::In<tg::bf16, 2> x, tg::Scalar<int> row) {
                             const auto tiles = x.tiled({32, 32});
-                            auto sums = tg::zeros<float>({32, 32});
+                            auto accumulator = tg::zeros<float>({32, 32});
                             for (auto k : tg::range(tiles.tiles(1)))
-                              sums = tg::mma(tiles.load(z.index(0), k), tiles.load(k, z.index(1)), sums);
-                            const auto picked = x.gather(tg::indices(row, tg::argmax(sums, 0)));
-                            z.store(tg::cast<tg::bf16>(tg::exp(tg::cumsum(sums, 1))) + picked);
+                              accumulator = tg::mma(tiles.load(z.index(0), k), tiles.load(k, z.index(1)), accumulator);
+                            const auto picked = x.gather(tg::indices(row, tg::argmax(accumulator, 0)));
+                            z.store(tg::cast<tg::bf16>(tg::exp(tg::cumsum(accumulator, 1))) + picked);
                           }};
   const tg::detail::PreparedLaunch prepared = tg::detail::prepare(kernel(c.partition({32, 32}), a, 0));
   const tileir::LoweredKernel lowered = tileir::lower(prepared.kernel->function(), prepared.specialization, Target{90});

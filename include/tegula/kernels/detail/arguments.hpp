@@ -1,4 +1,4 @@
-// What the library's functions take, and how they refuse the rest.
+// The concepts for the library's arguments, and the checks of their shapes.
 #pragma once
 
 #include <string>
@@ -16,7 +16,7 @@ template <class Holder>
 concept Readable = requires(const Holder& tensor) {
   { tensor.view() } -> std::same_as<TensorView<const ElementOf<Holder>>>;
 };
-/// One that is not const.
+/// A Tensor or a TensorView that is not const.
 template <class Holder>
 concept Writable = requires(Holder& tensor) {
   { tensor.view() } -> std::same_as<TensorView<ElementOf<Holder>>>;

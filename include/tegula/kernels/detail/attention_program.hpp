@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 #include <tegula/kernels/detail/attention_row.hpp>
-#include <tegula/kernels/detail/products.hpp>
+#include <tegula/kernels/detail/matmul_common.hpp>
 
 namespace tegula::kernels {
 
@@ -13,13 +13,13 @@ struct ScorePlace : TilePlace {
   Scalar<std::int64_t> head;
 };
 
-namespace detail::products {
+namespace detail::matmuls {
 
-/// Sums softmax(scores) @ values, a block of keys at a time.
+/// Accumulates softmax(scores) @ values, one block of keys at a time.
 ///
-/// Any shift of a row's scores gives the same softmax, so long as their powers neither overflow nor all vanish, and the
-/// row's total reveals both. So a row keeps its shift until its total leaves a safe range; only then is the maximum
-/// found. A warp in which no row needs that skips the work.
+/// Any shift of a row's scores gives the same softmax, provided that the exponentials neither overflow nor all
+/// underflow. The row's total reveals both failures. So a row keeps its shift until its total leaves a safe range, and
+/// only then is its maximum computed. A warp skips that work if none of its rows needs it.
 template <class T>
 class OnlineSoftmax {
  public:
@@ -30,41 +30,41 @@ class OnlineSoftmax {
         total_(zeros<float>({queries, 1})),
         base_(total_ + first_shift * inverse_),
         shift_(base_ * factor),
-        sums_(zeros<float>({queries, size})) {}
+        accumulator_(zeros<float>({queries, size})) {}
 
   void add(const Tile<float, 2>& scores, const Tile<T, 2>& values) {
-    const auto hopeful = approximate::exp2(fma(scores, factor_, -shift_));
-    const auto rounded = cast<T>(hopeful);
-    const auto total = total_ + sum(hopeful, 1, keepdims);
+    const auto fast_weights = approximate::exp2(fma(scores, factor_, -shift_));
+    const auto rounded = cast<T>(fast_weights);
+    const auto total = total_ + sum(fast_weights, 1, keepdims);
     const auto is_unsafe = !((total >= least_total) & (total <= greatest_total));
 
-    // The new base leaves the total at 1 or more, unless all so far are masked. A huge base is just the maximum, since
-    // it has no bits to spare for the total's logarithm.
+    // The new base leaves the total at 1 or more, unless every score so far is masked. A huge base is just the maximum,
+    // since it has no bits to spare for the total's logarithm.
     const auto growth = where(abs(shift_) <= greatest_shift, approximate::log2(total_) * inverse_, 0.0f);
-    const auto top = maximum(tegula::max(scores, 1, keepdims), where(total_ > 0, base_ + growth, -INFINITY));
-    const auto base = where(top == -INFINITY, base_, top);
-    const auto shrink = where(total_ > 0, approximate::exp2((base_ - base) * factor_), 0.0f);
-    const auto careful = approximate::exp2((scores - base) * factor_);
+    const auto row_max = maximum(tegula::max(scores, 1, keepdims), where(total_ > 0, base_ + growth, -INFINITY));
+    const auto base = where(row_max == -INFINITY, base_, row_max);
+    const auto rescale = where(total_ > 0, approximate::exp2((base_ - base) * factor_), 0.0f);
+    const auto safe_weights = approximate::exp2((scores - base) * factor_);
     const auto shift = base * factor_;
 
-    const auto weights = where(is_unsafe, cast<T>(careful), rounded);
-    total_ = where(is_unsafe, total_ * shrink + sum(careful, 1, keepdims), total);
+    const auto weights = where(is_unsafe, cast<T>(safe_weights), rounded);
+    total_ = where(is_unsafe, total_ * rescale + sum(safe_weights, 1, keepdims), total);
     base_ = where(is_unsafe, base, base_);
     shift_ = where(is_unsafe, where(abs(shift) <= greatest_shift, shift, NAN), shift_);
-    sums_ = mma(weights, values, where(is_unsafe, sums_ * shrink, sums_));
+    accumulator_ = mma(weights, values, where(is_unsafe, accumulator_ * rescale, accumulator_));
   }
 
   /// For each row, whether every score was -inf.
   Tile<bool, 2> is_empty() const { return total_ == 0; }
-  /// An empty row gives zeros. One whose scores or sums overflowed gives inf or NaN.
-  Tile<float, 2> result() const { return sums_ * where(is_empty(), 0.0f, approximate::divide(1.0f, total_)); }
+  /// An empty row gives zeros. A row whose scores or accumulator overflowed gives inf or NaN.
+  Tile<float, 2> result() const { return accumulator_ * where(is_empty(), 0.0f, approximate::divide(1.0f, total_)); }
 
  private:
   static constexpr bool is_bf16 = std::is_same_v<T, bf16>;
   // A smaller total could lose tiny values unnoticed, whereas an overflow shows. The weights must also fit in T.
   static constexpr float least_total = 0.5f;
   static constexpr float greatest_total = std::is_same_v<T, f16> ? 0x1p15f : 0x1p48f;
-  // It puts ordinary scores in the middle of that range. f16 has no room for it, and f32 would lose bits by it.
+  // This shift puts ordinary scores in the middle of the safe range. f16 has no room for it, and f32 would lose bits.
   static constexpr float first_shift = is_bf16 ? -24 : 0;
   // Up to this, the rounding of the shift changes a weight by much less than the rounding to T does.
   static constexpr float greatest_shift = is_bf16 ? 0x1p12f : std::is_same_v<T, f16> ? 0x1p9f : 0x1p3f;
@@ -73,7 +73,7 @@ class OnlineSoftmax {
   Tile<float, 2> total_;
   Tile<float, 2> base_;   // the score whose weight is 1
   Tile<float, 2> shift_;  // base_ * factor_; or NaN if that is too coarse, which makes every block unsafe
-  Tile<float, 2> sums_;
+  Tile<float, 2> accumulator_;
 };
 
 /// For each row of a result that is to be stored as T, whether it has overflowed or may do so.
@@ -86,11 +86,11 @@ Tile<bool, 2> overflows(const Tile<float, 2>& result) {
 }
 
 /// Each program takes one tile of queries of one head, and marks in `redo` the rows that need `attend_again`. `depth`
-/// is the tile's extent along the heads of q and k. A block is cut by the diagonal or by the end of the keys; even to
-/// test for that costs 1%.
+/// is the tile's extent along the head size of q and k. `has_partial_block` says that the diagonal or the end of the
+/// keys cuts some block. It is a Const, since even testing for that costs 1%.
 template <class T, class Score, class... Extras>
 void attend(Out<T, 4> out, Out<bool, 4> redo, In<T, 4> q, In<T, 4> k, In<T, 4> v, Scalar<float> scale, Const<int> block,
-            Const<int> depth, Const<bool> causal, Const<bool> has_cut_block, Extras... extras) {
+            Const<int> depth, Const<bool> causal, Const<bool> has_partial_block, Extras... extras) {
   constexpr bool has_function = !std::is_same_v<Score, Unchanged<float>>;
   constexpr float log2e = std::numbers::log2e_v<float>;
   const std::int64_t queries = out.tile_extent(2);
@@ -100,19 +100,20 @@ void attend(Out<T, 4> out, Out<bool, 4> redo, In<T, 4> q, In<T, 4> k, In<T, 4> v
   const auto query = as_matrix(q.tiled({1, 1, queries, depth}, 0).load(batch, head, out.index(2), 0));
 
   // The last key that the tile's first query sees.
-  const Integer reach = causal ? out.index(2) * queries + (k.extent(2) - q.extent(2)) : k.extent(2) - 1;
-  const Integer blocks = causal ? minimum(keys.tiles(2), ceil_divide(reach + queries, block.value())) : keys.tiles(2);
+  const Integer last_visible = causal ? out.index(2) * queries + (k.extent(2) - q.extent(2)) : k.extent(2) - 1;
+  const Integer blocks =
+      causal ? minimum(keys.tiles(2), ceil_divide(last_visible + queries, block.value())) : keys.tiles(2);
   OnlineSoftmax<T> softmax(queries, out.tile_extent(3), has_function ? Scalar<float>(log2e) : scale * log2e);
   for (auto j : range(blocks)) {
     auto scores = mma(query, tegula::transpose(as_matrix(keys.load(batch, shared_head, j, 0))));
     if constexpr (has_function) {
-      // An overflow becomes NaN, so that it cannot pass for the function's mask.
+      // An overflow becomes NaN, so that it cannot be mistaken for the function's mask.
       const auto scaled = scores * scale;
       scores =
           Score()(fma(scaled, 0.0f, scaled), ScorePlace{{batch, out.index(2), j, scores.shape()}, head}, extras...);
     }
-    if (has_cut_block) {
-      const auto last = cast<int>(minimum(reach - j * block.value(), block.value()));
+    if (has_partial_block) {
+      const auto last = cast<int>(minimum(last_visible - j * block.value(), block.value()));
       const auto key = iota<int>({1, block}, 1);
       scores = where(causal ? key <= last + iota<int>({queries, 1}, 0) : key <= last, scores, -INFINITY);
     }
@@ -123,15 +124,17 @@ void attend(Out<T, 4> out, Out<bool, 4> redo, In<T, 4> q, In<T, 4> k, In<T, 4> v
   auto is_suspect = overflows<T>(result);
   if constexpr (!has_function) {
     // The scores of an empty row may all have overflowed to -inf.
-    const auto sees_a_key = causal ? reach + iota({queries, 1}, 0) >= 0 : broadcast_to(reach >= 0, is_suspect.shape());
+    const auto sees_a_key =
+        causal ? last_visible + iota({queries, 1}, 0) >= 0 : broadcast_to(last_visible >= 0, is_suspect.shape());
     is_suspect |= (softmax.is_empty() & sees_a_key) | (scale < least_trusted_scale);
   }
   redo.store(reshape(is_suspect, redo.tile_shape()));
 }
 
-/// Each program takes a run of one head's queries, and nearly always finds none marked. `size` covers both head sizes.
+/// Each program takes a range of one head's queries, and nearly always finds none marked. `size` covers both head
+/// sizes.
 ///
-/// This is a launch of its own because a branch in `attend` would need a barrier, which rules out ping-pong scheduling.
+/// This is a separate launch because a branch in `attend` would need a barrier, which rules out ping-pong scheduling.
 template <class T, class Score, class... Extras>
 void attend_again(Out<T, 4> out, In<bool, 4> redo, In<T, 4> q, In<T, 4> k, In<T, 4> v, Scalar<float> scale,
                   Scalar<bool> causal, Extras... extras) {
@@ -171,5 +174,5 @@ void attend_again(Out<T, 4> out, In<bool, 4> redo, In<T, 4> q, In<T, 4> k, In<T,
   });
 }
 
-}  // namespace detail::products
+}  // namespace detail::matmuls
 }  // namespace tegula::kernels

@@ -23,10 +23,10 @@ struct BlockFormat {
   static constexpr float greatest_wanted_scale = is_mx ? 0x1p127f : 464;
 
   static Tile<Element, 3> unpacked(const Tile<Stored, 3>& stored) { return unpack<Element>(pack(stored)); }
-  /// As mma_scaled reads them.
+  /// The scales in f32, as mma_scaled reads them.
   static Tile<float, 3> widened(const Tile<Scale, 3>& scales) { return abs(cast<float>(scales)); }
 
-  /// `shape` is that of the numbers, which have their blocks along `axis`.
+  /// `shape` is the unpacked shape, whose blocks lie along `axis`.
   static void check(const Arguments& arguments, const std::string& name, const Shape& values,
                     const std::string& scales_name, const Shape& scales, Shape shape, int axis = -1) {
     if (shape[axis] % block != 0) {
@@ -65,7 +65,7 @@ Tile<T, 3> in_blocks(const Tile<T, 3>& tile) {
   return reshape(tile, {tile.extent(1), tile.extent(2) / Format::block, Format::block});
 }
 
-/// A tensor's scale is optional, so programs take a pack of one or none.
+/// A tensor's scale is optional, so programs take a parameter pack of zero or one.
 template <class>
 using TensorScale = In<float, 1>;
 

@@ -9,7 +9,7 @@ namespace tegula::kernels::detail {
 template <class T>
 inline constexpr bool is_integer = std::is_integral_v<T> && !std::is_same_v<T, bool>;
 
-/// A number that no one float holds, as the nearest float and what is left over.
+/// A number that no single float holds: the nearest float, and the remainder.
 template <class R, int Rank>
 struct Unrounded {
   Tile<R, Rank> nearest, rest;
@@ -31,7 +31,7 @@ struct Wide {
   Tile<R, Rank> high, low;
 };
 
-/// In halves that leave room for the sum of very many.
+/// Splits x into a high and a low half, each with room for the sum of very many.
 template <class T, int Rank>
 auto in_halves(const Tile<T, Rank>& x) {
   using R = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;

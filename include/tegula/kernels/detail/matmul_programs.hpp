@@ -1,32 +1,32 @@
-// The tile programs of matmul. Every tensor is a batch of matrices, and a batch of one serves all.
+// The tile programs of matmul. Every tensor is a batch of matrices, and a batch of one is broadcast.
 #pragma once
 
 #include <tegula/kernels/detail/exact.hpp>
-#include <tegula/kernels/detail/products.hpp>
+#include <tegula/kernels/detail/matmul_common.hpp>
 
-namespace tegula::kernels::detail::products {
+namespace tegula::kernels::detail::matmuls {
 
-/// The operands of one program's tile of a product.
+/// The operands of one program's output tile.
 template <class A, class B, bool IsFast>
-struct Factors {
+struct Operands {
   template <class C>
-  Factors(const Out<C, 3>& c, const In<A, 3>& a, const In<B, 3>& b, int depth)
+  Operands(const Out<C, 3>& c, const In<A, 3>& a, const In<B, 3>& b, int depth)
       : as(a.tiled({1, c.tile_extent(1), depth})),
         bs(b.tiled({1, depth, c.tile_extent(2)})),
         row(c.index(1)),
         column(c.index(2)) {}
 
-  /// Over the tiles from `begin` up to `end` along K.
-  Tile<Accumulator<A>, 2> product(const Integer& batch, const Integer& begin, const Integer& end) const {
-    auto sums = zeros<Accumulator<A>>({as.tile_extent(1), bs.tile_extent(2)});
+  /// Accumulates over the tiles from `begin` up to `end` along K.
+  Tile<Accumulator<A>, 2> accumulate_tiles(const Integer& batch, const Integer& begin, const Integer& end) const {
+    auto accumulator = zeros<Accumulator<A>>({as.tile_extent(1), bs.tile_extent(2)});
     for (auto k : range(begin, end)) {
       const auto multiply = [&](const auto& a, const auto& b) {
-        return IsFast ? approximate::mma(a, b, sums) : mma(a, b, sums);
+        return IsFast ? approximate::mma(a, b, accumulator) : mma(a, b, accumulator);
       };
-      sums = multiply(as_matrix(as.load(minimum(batch, as.tiles(0) - 1), row, k)),
-                      as_matrix(bs.load(minimum(batch, bs.tiles(0) - 1), k, column)));
+      accumulator = multiply(as_matrix(as.load(minimum(batch, as.tiles(0) - 1), row, k)),
+                             as_matrix(bs.load(minimum(batch, bs.tiles(0) - 1), k, column)));
     }
-    return sums;
+    return accumulator;
   }
 
   InTiles<A, 3> as;
@@ -35,10 +35,10 @@ struct Factors {
 };
 
 /// An integer result fails the operation if C cannot hold it, unless `is_kept` says that it is dropped.
-template <class Epilogue, class C, class Sum, class Mask, class... Extras>
-auto apply_epilogue_where(const Mask& is_kept, const Out<C, 3>& c, const Integer& batch, const Tile<Sum, 2>& sums,
-                          bool accumulate, const Extras&... extras) {
-  auto result = Epilogue()(sums, TilePlace{batch, c.index(1), c.index(2), sums.shape()}, extras...);
+template <class Epilogue, class C, class Acc, class Mask, class... Extras>
+auto apply_epilogue_where(const Mask& is_kept, const Out<C, 3>& c, const Integer& batch,
+                          const Tile<Acc, 2>& accumulator, bool accumulate, const Extras&... extras) {
+  auto result = Epilogue()(accumulator, TilePlace{batch, c.index(1), c.index(2), accumulator.shape()}, extras...);
   using Result = typename decltype(result)::value_type;
   if (accumulate) result += cast<Result>(as_matrix(c.load()));
   if constexpr (is_integer<Result> && is_integer<C> && sizeof(C) < sizeof(Result)) {
@@ -55,38 +55,39 @@ auto apply_epilogue(const Arguments&... arguments) {
 
 template <class C, class A, class B, bool IsFast, class Epilogue, class... Extras>
 void multiply_tiles(Out<C, 3> c, In<A, 3> a, In<B, 3> b, Const<int> depth, Const<bool> accumulate, Extras... extras) {
-  const Factors<A, B, IsFast> factors(c, a, b, depth);
-  const auto sums = factors.product(c.index(0), 0, factors.as.tiles(2));
-  c.store(expand_dims(apply_epilogue<Epilogue>(c, c.index(0), sums, accumulate, extras...), 0));
+  const Operands<A, B, IsFast> operands(c, a, b, depth);
+  const auto accumulator = operands.accumulate_tiles(c.index(0), 0, operands.as.tiles(2));
+  c.store(expand_dims(apply_epilogue<Epilogue>(c, c.index(0), accumulator, accumulate, extras...), 0));
 }
 
-/// Split-K. `parts` has `splits` matrices for each of the batch, each summed over its own share of K.
+/// Split-K. `parts` has `splits` matrices for each matrix of the batch. Each accumulates its own range of K.
 template <class A, class B, bool IsFast>
 void multiply_parts(Out<Accumulator<A>, 3> parts, In<A, 3> a, In<B, 3> b, Const<int> depth,
                     Scalar<std::int64_t> splits) {
-  const Factors<A, B, IsFast> factors(parts, a, b, depth);
-  const Integer steps = factors.as.tiles(2), split = parts.index(0) % splits;
-  const auto sums = factors.product(parts.index(0) / splits, split * steps / splits, (split + 1) * steps / splits);
-  parts.store(expand_dims(sums, 0));
+  const Operands<A, B, IsFast> operands(parts, a, b, depth);
+  const Integer iterations = operands.as.tiles(2), split = parts.index(0) % splits;
+  const auto accumulator = operands.accumulate_tiles(parts.index(0) / splits, split * iterations / splits,
+                                                     (split + 1) * iterations / splits);
+  parts.store(expand_dims(accumulator, 0));
 }
 
 /// The parts are added in order, so the result is the same in every run.
-template <class C, class Sum, class Epilogue, class... Extras>
-void add_parts(Out<C, 3> c, In<Sum, 3> parts, Const<int> splits, Const<bool> accumulate, Extras... extras) {
+template <class C, class Acc, class Epilogue, class... Extras>
+void add_parts(Out<C, 3> c, In<Acc, 3> parts, Const<int> splits, Const<bool> accumulate, Extras... extras) {
   const auto part = [&](int split) {
     return parts.tiled(c.tile_shape()).load(c.index(0) * splits.value() + split, c.index(1), c.index(2));
   };
-  auto sums = part(0);
-  for (int split = 1; split < splits; ++split) sums += part(split);
-  c.store(expand_dims(apply_epilogue<Epilogue>(c, c.index(0), as_matrix(sums), accumulate, extras...), 0));
+  auto accumulator = part(0);
+  for (int split = 1; split < splits; ++split) accumulator += part(split);
+  c.store(expand_dims(apply_epilogue<Epilogue>(c, c.index(0), as_matrix(accumulator), accumulate, extras...), 0));
 }
 
-/// A tile of rows takes one product for each group that has a row in it. `halvings` steps of a binary search must be
+/// A tile of rows takes one matmul for each group that has a row in it. `search_steps` steps of a binary search must be
 /// enough for all the groups.
 template <class C, class A, class B, bool IsFast, class Epilogue, class... Extras>
 void multiply_groups(Out<C, 3> c, In<A, 3> a, In<B, 3> b, In<std::int32_t, 1> ends, Const<int> depth,
-                     Const<int> halvings, Const<bool> accumulate, Extras... extras) {
-  const Factors<A, B, IsFast> factors(c, a, b, depth);
+                     Const<int> search_steps, Const<bool> accumulate, Extras... extras) {
+  const Operands<A, B, IsFast> operands(c, a, b, depth);
   const Integer groups = ends.extent(0), top = c.index(1) * c.tile_extent(1), bottom = top + c.tile_extent(1);
   const auto end_of = [&](const Integer& group) {
     return where(group < 0, 0, Integer(item(ends.tiled({1}).load(minimum(maximum(group, 0), groups - 1)))));
@@ -99,11 +100,11 @@ void multiply_groups(Out<C, 3> c, In<A, 3> a, In<B, 3> b, In<std::int32_t, 1> en
   }
   const auto group_of = [&](const Integer& row) {
     Integer group = 0;
-    for (int step = 1 << halvings >> 1; step > 0; step /= 2)
+    for (int step = 1 << search_steps >> 1; step > 0; step /= 2)
       group = where(end_of(group + (step - 1)) <= row, group + step, group);
     return minimum(maximum(group, 0), groups - 1);
   };
-  // Rows past the last group need no product.
+  // Rows past the last group need no matmul.
   const Integer last_row = minimum(bottom, end_of(groups - 1)) - 1;
   const auto row = iota<int>({c.tile_extent(1), 1}, 0);
   const auto within_tile = [&](const Integer& end) { return cast<int>(minimum(maximum(end, top), bottom) - top); };
@@ -111,12 +112,13 @@ void multiply_groups(Out<C, 3> c, In<A, 3> a, In<B, 3> b, In<std::int32_t, 1> en
   for (auto group : range(group_of(top), group_of(last_row) + 1)) {
     const auto begin = within_tile(end_of(group - 1)), end = within_tile(end_of(group));
     when(begin < end, [&] {
-      const auto sums = factors.product(group, 0, factors.as.tiles(2));
+      const auto accumulator = operands.accumulate_tiles(group, 0, operands.as.tiles(2));
       const auto is_own = (begin <= row) & (row < end);
-      result = where(is_own, apply_epilogue_where<Epilogue>(is_own, c, group, sums, accumulate, extras...), result);
+      result =
+          where(is_own, apply_epilogue_where<Epilogue>(is_own, c, group, accumulator, accumulate, extras...), result);
     });
   }
   c.store(expand_dims(result, 0));
 }
 
-}  // namespace tegula::kernels::detail::products
+}  // namespace tegula::kernels::detail::matmuls

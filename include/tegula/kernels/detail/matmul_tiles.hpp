@@ -1,28 +1,28 @@
-// Chooses a product's tile, its split of K and its launch options, by estimating the cycles that each choice takes.
+// Chooses a matmul's tile, its split of K and its launch options, by estimating the cycles that each choice takes.
 #pragma once
 
 #include <array>
 #include <bit>
-#include <tegula/kernels/detail/products.hpp>
+#include <tegula/kernels/detail/matmul_common.hpp>
 #include <tuple>
 
 namespace tegula::kernels {
 
-/// Each that is 0 or absent is chosen for the shapes and the device.
+/// A member that is 0 or absent is chosen for the shapes and the device.
 struct MatmulOptions {
-  /// Adds the product, after any epilogue, to what the output holds.
+  /// Adds the result, after any epilogue, to what the output holds.
   bool accumulate = false;
   int tile_rows = 0;
   int tile_columns = 0;
   int tile_depth = 0;
-  /// Up to 64. Above 1, so many programs share each tile's K, and a second launch adds their sums.
+  /// Split-K, up to 64. Above 1, this many programs share each tile's K, and a second launch adds their results.
   int splits = 0;
   std::optional<LaunchOptions> launch{};
   /// Multiplies 8-bit floats with approximate::mma, whose error grows with K.
   bool fast_accumulation = false;
 };
 
-namespace detail::products {
+namespace detail::matmuls {
 
 inline constexpr int max_splits = 64;
 
@@ -30,9 +30,9 @@ struct Problem {
   std::int64_t batch, rows, columns, depth;
   int element_size;
   bool on_tensor_cores;
-  bool is_streamed;         // both operands can go straight from memory to shared memory
+  bool is_pipelined;        // both operands can be copied asynchronously to shared memory
   bool b_is_along_columns;  // contiguous, and so fetched in slabs of 64 columns
-  bool promotes = false;    // each step's product takes registers of its own, beside the accumulator
+  bool promotes = false;    // each iteration's MMA needs its own registers, beside the accumulator
 
   friend bool operator==(const Problem&, const Problem&) = default;
 };
@@ -42,29 +42,29 @@ struct Tiling {
   LaunchOptions launch{};
 };
 
-/// The constants are an H100's. A step is 128 bytes along K.
+/// The constants are an H100's. One iteration covers 128 bytes along K.
 inline double estimated_cycles(const Problem& problem, const Card& card, Tiling& tiling) {
   const auto [rows, columns, depth, splits, launch] = tiling;
   const std::int64_t tile_rows = tiles_in(problem.rows, rows);
   const std::int64_t programs = problem.batch * splits * tile_rows * tiles_in(problem.columns, columns);
   const std::int64_t waves = tiles_in(programs, card.multiprocessors);
-  const std::int64_t steps = tiles_in(tiles_in(problem.depth, depth), splits);
+  const std::int64_t iterations = tiles_in(tiles_in(problem.depth, depth), splits);
   // A cluster takes longer to start, and a lone block on each multiprocessor can have all its shared memory.
-  tiling.launch.clustered = card.has_wgmma && !card.is_tile_ir && waves > 1 && steps >= 16 && tile_rows % 2 == 0;
+  tiling.launch.clustered = card.has_wgmma && !card.is_tile_ir && waves > 1 && iterations >= 16 && tile_rows % 2 == 0;
   if (waves == 1) tiling.launch = {.schedule = Schedule::row_major, .stages = 8};
   const double fetched = rows + (tiling.launch.clustered ? 0.8 : 1.0) * columns;
   const double off_line = columns % 64 == 0 ? 1 : problem.b_is_along_columns ? 1.07 : 1.02;
-  // The tensor cores, slowed a little by the fetches; or, for a small tile, L2 alone.
-  const double step = std::max(rows * columns / 32.0 + 0.6 * fetched, 2 * fetched) * off_line;
-  const double tile = static_cast<double>(steps) * step + rows * columns / 32.0;
+  // An iteration is bound by the tensor cores, slowed a little by the loads. A small tile is bound by L2 instead.
+  const double iteration = std::max(rows * columns / 32.0 + 0.6 * fetched, 2 * fetched) * off_line;
+  const double tile = static_cast<double>(iterations) * iteration + rows * columns / 32.0;
   const double parts = static_cast<double>(problem.batch * problem.rows * problem.columns) * splits;
   // The clock rises while part of the card is idle, which wins back some of a short last wave.
   const double full_waves = std::max(static_cast<double>(programs) / card.multiprocessors, 1.0);
   return (0.8 * static_cast<double>(waves) + 0.2 * full_waves) * tile + (splits > 1 ? 5000 + parts / 150 : 0);
 }
 
-/// The largest tile whose sums and packed operand share L2, and of which each thread still gets a few. An operand is
-/// fetched again for each tile that it meets, and a tile that overhangs is multiplied whole.
+/// Chooses the largest tile whose accumulator and packed operand fit in L2, while each thread still gets a few tiles.
+/// An operand is loaded again for each output tile that uses it, and a partial tile costs as much as a full one.
 inline Tiling choose_cpu_tiling(const Problem& problem, int threads, const MatmulOptions& options) {
   const auto covering = [](std::int64_t extent, std::int64_t most) {
     return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<std::int64_t>(extent, 1, most))));
@@ -85,7 +85,7 @@ inline Tiling choose_cpu_tiling(const Problem& problem, int threads, const Matmu
   if (options.tile_rows > 0) tiling.rows = options.tile_rows;
   if (options.tile_columns > 0) tiling.columns = options.tile_columns;
   if (options.tile_depth > 0) tiling.depth = options.tile_depth;
-  // Even so, there may be too few programs to share out. They then split K, so long as each keeps a few steps.
+  // There may still be too few programs for the threads. They then split K, so long as each keeps a few iterations.
   const std::int64_t splits =
       std::min(4 * threads / std::max<std::int64_t>(programs(), 1), tiles_in(problem.depth, tiling.depth) / 4);
   tiling.splits =
@@ -95,7 +95,7 @@ inline Tiling choose_cpu_tiling(const Problem& problem, int threads, const Matmu
 }
 
 inline Tiling choose_gpu_tiling(const Problem& problem, const Card& card, const MatmulOptions& options) {
-  const bool is_fastest = problem.on_tensor_cores && problem.is_streamed;
+  const bool is_fastest = problem.on_tensor_cores && problem.is_pipelined;
   std::vector<int> heights{64, 128};
   std::vector<int> widths{128, 64, 32};
   if (is_fastest && card.has_wgmma) widths = {256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 80, 64, 32};
@@ -125,26 +125,27 @@ inline Tiling choose_gpu_tiling(const Problem& problem, const Card& card, const 
   return best;
 }
 
-/// A GPU's search takes as long as a launch, and a program repeats a few shapes, so each thread keeps its latest.
+/// The search for a GPU takes as long as a launch, and programs repeat a few shapes. So each thread caches its latest
+/// choices.
 inline Tiling choose_tiling(const Problem& problem, const Card& card, const MatmulOptions& options) {
   if (card.is_cpu) return choose_cpu_tiling(problem, card.multiprocessors, options);
   struct Choice {
-    std::tuple<Problem, Card, std::array<int, 4>> question;
+    std::tuple<Problem, Card, std::array<int, 4>> key;
     Tiling tiling;
   };
   thread_local std::array<Choice, 16> latest{};
   thread_local std::size_t count = 0;
-  const std::tuple question(problem, card,
-                            std::array{options.tile_rows, options.tile_columns, options.tile_depth, options.splits});
-  auto known = std::find_if(latest.begin(), latest.end(), [&](const Choice& old) { return old.question == question; });
+  const std::tuple key(problem, card,
+                       std::array{options.tile_rows, options.tile_columns, options.tile_depth, options.splits});
+  auto known = std::find_if(latest.begin(), latest.end(), [&](const Choice& old) { return old.key == key; });
   if (known == latest.end()) {
     known = latest.begin() + count++ % latest.size();
-    *known = {question, choose_gpu_tiling(problem, card, options)};
+    *known = {key, choose_gpu_tiling(problem, card, options)};
   }
   Tiling tiling = known->tiling;
   tiling.launch = options.launch.value_or(tiling.launch);
   return tiling;
 }
 
-}  // namespace detail::products
+}  // namespace detail::matmuls
 }  // namespace tegula::kernels

@@ -18,7 +18,7 @@ const auto& kernel_for(const char* name, SourceLocation where = here()) {
 /// Floats are computed in f32, or in f64 beside one.
 template <class... Ts>
 using Real = std::conditional_t<(std::is_same_v<Ts, double> || ...), double, float>;
-/// The same, but an integer stays as it is.
+/// As Real, but an integer type stays as it is.
 template <class T>
 using Widened = std::conditional_t<std::is_integral_v<T>, T, Real<T>>;
 
@@ -33,7 +33,7 @@ inline constexpr T highest = std::numeric_limits<T>::has_infinity ? std::numeric
 template <class R, class T>
 Tile<R, 3> load_as(const In<T, 3>& x, const TileShape<3>& tile, R padding, const Scalar<std::int64_t>& i,
                    const Scalar<std::int64_t>& j, const Scalar<std::int64_t>& k) {
-  // An 8-bit float has no infinity to be padded with, so it pays for a mask.
+  // An 8-bit float has no infinity to pad with, so it needs a mask.
   if constexpr (sizeof(T) == 1 && !std::is_integral_v<T>) {
     return where(x.tiled(tile).valid(i, j, k), cast<R>(x.tiled(tile).load(i, j, k)), padding);
   } else {
@@ -41,7 +41,7 @@ Tile<R, 3> load_as(const In<T, 3>& x, const TileShape<3>& tile, R padding, const
   }
 }
 
-/// An integer of any type as an index. A u64 saturates, so that it cannot pass for a negative one.
+/// An integer of any type as an index. A u64 saturates, so that it cannot wrap to a negative one.
 template <class I>
 Scalar<std::int64_t> as_index(const Scalar<I>& number) {
   if constexpr (std::is_same_v<I, std::uint64_t>) return cast<std::int64_t>(minimum(number, highest<std::int64_t>));
@@ -59,8 +59,8 @@ inline std::int64_t tile_covering(std::int64_t extent, std::int64_t most) {
                   std::max<std::int64_t>(most, 1));
 }
 
-/// Up to `elements` of tensors with three axes. It is square if one of them is transposed, so that all move whole
-/// lines.
+/// A tile of up to `elements`, for tensors with three axes. It is square if one is transposed, so that all of them move
+/// whole cache lines.
 template <class... Ts>
 Shape flat_tile(std::int64_t elements, const TensorView<Ts>&... tensors) {
   const Shape shape = std::array{tensors.shape()...}[0];
@@ -74,10 +74,10 @@ Shape flat_tile(std::int64_t elements, const TensorView<Ts>&... tensors) {
 /// The longest row that a program keeps in its registers.
 template <class R>
 inline constexpr std::int64_t longest_held_row = 65536 / sizeof(R);
-/// Longer ones are taken this much at a time.
+/// Longer rows are processed in chunks of this size.
 inline constexpr std::int64_t row_chunk = 4096;
 
-/// Whole rows of [outer, rows, columns] if they can be held as R, several if they are short; else a chunk of one.
+/// The tile for [outer, rows, columns]: whole rows if they fit in registers as R, or else a chunk of one row.
 template <class R>
 Shape row_tile(const Shape& shape) {
   if (shape[2] > longest_held_row<R>) return {1, 1, row_chunk};

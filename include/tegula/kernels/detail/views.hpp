@@ -41,8 +41,8 @@ TensorView<T> broadcast_view(const Arguments& arguments, std::string_view name, 
   return tensor.as_strided(shape, strides);
 }
 
-/// The tensors with three axes each. The last `kept` stay as they are. The others, whose extents all the tensors
-/// share, are merged wherever every tensor's strides allow it.
+/// Views of the tensors with three axes each. The last `kept` axes stay as they are. The tensors have equal extents on
+/// the other axes, which are merged wherever every tensor's strides allow it.
 template <class... Ts>
 std::tuple<TensorView<Ts>...> with_three_axes(const Arguments& arguments, int kept, TensorView<Ts>... tensors) {
   const Shape leading = without_last(std::array{tensors.shape()...}[0], kept);

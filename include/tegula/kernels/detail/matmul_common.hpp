@@ -1,4 +1,4 @@
-// What matmul and attention share: the card that they choose tiles for, and the passing of a user's function.
+// What matmul and attention share: a description of the card, and the passing of a user's function.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <tegula/kernels/detail/arguments.hpp>
 #include <tegula/kernels/tile_place.hpp>
 
-namespace tegula::kernels::detail::products {
+namespace tegula::kernels::detail::matmuls {
 
 using Integer = Scalar<std::int64_t>;
 
@@ -33,7 +33,7 @@ struct Card {
 
 constexpr std::int64_t tiles_in(std::int64_t extent, std::int64_t tile) { return (extent + tile - 1) / tile; }
 
-/// One matrix of a tile whose leading axes have extent 1.
+/// Drops a tile's leading axes, which have extent 1.
 template <class T, int Rank>
 Tile<T, 2> as_matrix(const Tile<T, Rank>& tile) {
   return reshape(tile, {tile.extent(Rank - 2), tile.extent(Rank - 1)});
@@ -42,7 +42,7 @@ Tile<T, 2> as_matrix(const Tile<T, Rank>& tile) {
 template <class... Types>
 struct TypeList {};
 
-/// The parameters of a user's function after its tile and its place. They become the kernel's last.
+/// The parameters of a user's function after its tile and its place. They become the kernel's last parameters.
 template <class Function>
 struct ExtrasOf {
   static_assert(std::is_empty_v<Function> && std::is_default_constructible_v<Function>,
@@ -71,4 +71,4 @@ struct Unchanged {
   Tile<T, 2> operator()(const Tile<T, 2>& tile, const TilePlace&) const { return tile; }
 };
 
-}  // namespace tegula::kernels::detail::products
+}  // namespace tegula::kernels::detail::matmuls

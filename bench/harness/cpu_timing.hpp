@@ -10,8 +10,8 @@
 
 namespace bench {
 
-/// Runs one turn that is not counted, and gives the seconds of so many more.
-using Burst = std::function<std::vector<double>(int turns)>;
+/// Does one warm-up run, then returns the seconds of this many timed runs.
+using Burst = std::function<std::vector<double>(int runs)>;
 
 inline tg::detail::cpu::CpuBackend& host() { return tg::detail::cpu::CpuBackend::get(); }
 
@@ -21,16 +21,17 @@ struct HostPeer {
   std::string name;
   double amount;
   std::function<Burst()> prepare;
-  /// OpenMP's threads spin on after their work, and would take the cores from whatever runs next.
-  bool lingers = false;
+  /// OpenMP's threads spin after their work, and would take the cores from whatever runs next.
+  bool spins_after_work = false;
 };
 
 HostPeer threaded_copy(std::byte* to, const std::byte* from, i64 bytes);
-/// With as many streams to a thread as this machine reads fastest.
+/// Each thread reads several regions at once: the number that is fastest on this machine.
 HostPeer threaded_read(const std::byte* data, i64 bytes);
 
-/// The two sides take bursts in ABBA order.
-Row race(const std::string& name, const std::string& unit, double amount, const Work& work, const HostPeer& peer);
+/// Times `work` and the peer in bursts of runs, in ABBA order.
+Row time_beside(const std::string& name, const std::string& unit, double amount, const Work& work,
+                const HostPeer& peer);
 
 /// Normally distributed.
 template <class T>

@@ -1,4 +1,4 @@
-// Matrix products.
+// Matrix multiplication.
 #include <tegula/kernels/block_sparse.hpp>
 #include <tegula/kernels/gemm.hpp>
 #include <tegula/kernels/matvec.hpp>
@@ -8,11 +8,11 @@
 namespace tegula::detail::python {
 namespace {
 
-/// `c` has the operands' type, or that of their sums.
+/// `c` has the operands' type or the accumulator's.
 template <class T>
 Operation<> multiply_into(const AnyOutput& c, const TensorView<const T>& a, const TensorView<const T>& b,
                           const kernels::MatmulOptions& options) {
-  const auto multiply = [&](auto product) { return kernels::matmul(product, a, b, options); };
+  const auto multiply = [&](auto output) { return kernels::matmul(output, a, b, options); };
   if constexpr (sizeof(T) == 2) {
     return c.visit<T, float>(multiply);
   } else {
@@ -22,7 +22,7 @@ Operation<> multiply_into(const AnyOutput& c, const TensorView<const T>& a, cons
 
 }  // namespace
 
-void define_products(nanobind::module_& module) {
+void define_matmuls(nanobind::module_& module) {
   def(
       module, "matmul",
       [](const AnyOutput& c, const AnyInput& a, const AnyInput& b, bool accumulate) {

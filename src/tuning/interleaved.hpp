@@ -1,4 +1,4 @@
-// The timing that the timer and the tuner share.
+// Interleaved timing, which the timer and the tuner share.
 #pragma once
 
 #include <tegula/timer.hpp>
@@ -7,7 +7,7 @@
 
 namespace tegula::detail {
 
-struct Contestant {
+struct TimedWork {
   Device device;
   Operation<> work;
   Operation<> reset;  // comes before each run of the work, and is not timed
@@ -16,10 +16,10 @@ struct Contestant {
 /// The operation's steps, checked but neither compiled nor run. Throws if it has none.
 Recording steps_of(const Operation<>& work);
 
-/// With its work made a graph.
-Contestant compile(const Contestant& contestant);
+/// The same work, captured as a graph, which compiles it.
+TimedWork compile(const TimedWork& entry);
 
-/// A Timing for each. They are on one device.
-std::vector<Timing> take_turns(const std::vector<Contestant>& contestants, const TimerOptions& options);
+/// Times the entries in rounds, alternately forwards and backwards. They must be on one device.
+std::vector<Timing> time_interleaved(const std::vector<TimedWork>& entries, const TimerOptions& options);
 
 }  // namespace tegula::detail

@@ -1,4 +1,4 @@
-#include "tuning/turns.hpp"
+#include "tuning/interleaved.hpp"
 
 #include <algorithm>
 #include <tegula/ops.hpp>
@@ -11,7 +11,7 @@
 namespace tegula::detail {
 namespace {
 
-/// Twice the L2 of any supported card. Filling it also keeps the GPU busy while the host queues the turn.
+/// Twice the L2 of any supported card. Filling it also keeps the GPU busy while the host queues the timed run.
 constexpr i64 eviction_bytes = i64{256} << 20;
 
 Operation<> eviction_on(Device device) {
@@ -29,26 +29,24 @@ Recording steps_of(const Operation<>& work) {
   return recording;
 }
 
-Contestant compile(const Contestant& contestant) {
-  return {contestant.device, contestant.work.capture().replay(), contestant.reset};
-}
+TimedWork compile(const TimedWork& entry) { return {entry.device, entry.work.capture().replay(), entry.reset}; }
 
-std::vector<Timing> take_turns(const std::vector<Contestant>& contestants, const TimerOptions& options) {
-  const Device device = contestants.at(0).device;
+std::vector<Timing> time_interleaved(const std::vector<TimedWork>& entries, const TimerOptions& options) {
+  const Device device = entries.at(0).device;
   const Stream stream(device);
   const Operation<> eviction = eviction_on(device);
   std::vector<Stopwatch> stopwatches;
   std::vector<Operation<>> round;
-  for (const Contestant& contestant : contestants) {
-    const Operation<> rehearsal = options.evict_cache ? Operation<>() : contestant.work.then(contestant.reset);
+  for (const TimedWork& entry : entries) {
+    const Operation<> cache_warming = options.evict_cache ? Operation<>() : entry.work.then(entry.reset);
     round.push_back(
-        sequence({contestant.reset, eviction, rehearsal, stopwatches.emplace_back(device).around(contestant.work)}));
+        sequence({entry.reset, eviction, cache_warming, stopwatches.emplace_back(device).around(entry.work)}));
   }
-  std::vector<Timing> timings(contestants.size());
-  for (int turn = -options.warm_up; turn < options.turns; ++turn) {
+  std::vector<Timing> timings(entries.size());
+  for (int repeat = -options.warm_up; repeat < options.turns; ++repeat) {
     sequence(round).sync(stream);
     std::reverse(round.begin(), round.end());
-    for (std::size_t i = 0; turn >= 0 && i < timings.size(); ++i)
+    for (std::size_t i = 0; repeat >= 0 && i < timings.size(); ++i)
       timings[i].seconds.push_back(stopwatches[i].seconds());
   }
   return timings;

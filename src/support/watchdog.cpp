@@ -1,4 +1,4 @@
-#include "support/warden.hpp"
+#include "support/watchdog.hpp"
 
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -12,9 +12,9 @@
 namespace tegula::detail {
 namespace {
 
-/// Its input ends when this process does. The folder is an argument, so its name stays text. A dying compiler may add
-/// a file while the first rm runs.
-constexpr const char* warden_script = R"(
+/// The script's input ends when this process does. The folder is passed as an argument, so the shell never parses its
+/// name. rm runs twice, since a dying compiler may add a file during the first.
+constexpr const char* watchdog_script = R"(
 trap '' HUP INT PIPE TERM
 exec >/dev/null 2>&1
 group=0
@@ -28,26 +28,26 @@ command -p rm -rf -- "$1" || command -p rm -rf -- "$1"
 
 }  // namespace
 
-Warden::Warden(const std::filesystem::path& folder) {
+Watchdog::Watchdog(const std::filesystem::path& folder) {
   // Unlike a pipe, a socket can be written to without the risk of SIGPIPE.
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
   const int error =
-      spawn_in_own_group(process_, {"/bin/sh", "-c", warden_script, "tegula-warden", folder}, {}, ends[1], ends[1]);
+      spawn_in_own_group(process_, {"/bin/sh", "-c", watchdog_script, "tegula-watchdog", folder}, {}, ends[1], ends[1]);
   close(ends[1]);
   error == 0 ? void(socket_ = ends[0]) : void(close(ends[0]));
 }
 
-Warden::~Warden() {
+Watchdog::~Watchdog() {
   if (socket_ < 0) return;
   tell("dismissed");
   while (waitpid(process_, nullptr, 0) < 0 && errno == EINTR) continue;
   close(socket_);
 }
 
-void Warden::watch_group(pid_t group) const { tell(std::to_string(group)); }
+void Watchdog::watch_group(pid_t group) const { tell(std::to_string(group)); }
 
-void Warden::tell(const std::string& line) const {
+void Watchdog::tell(const std::string& line) const {
   if (socket_ >= 0) send(socket_, (line + '\n').c_str(), line.size() + 1, MSG_NOSIGNAL);
 }
 

@@ -1,5 +1,6 @@
 # The programs of the last release's manual and examples must still compile and pass, as they were written. They are
-# read from its commit. Those that are the same today are tested where they stand, so only the others are built here.
+# read from its commit. Those that are the same today are tested where they stand, even on a page that has moved, so only
+# the others are built here.
 set(release 92dcb8a)
 set(old ${CMAKE_CURRENT_BINARY_DIR}/${release})
 
@@ -36,15 +37,25 @@ function(tegula_code_of variable root path)
   set(${variable} "${code}" PARENT_SCOPE)
 endfunction()
 
-# The release's files that match the patterns and whose code is not today's.
+# The release's files that match the patterns and whose code is that of none of today's files that match them. Code is
+# compared by its digest, since a list cannot hold its semicolons.
 function(tegula_find_changed variable)
-  list(TRANSFORM ARGN PREPEND ${old}/)
-  file(GLOB paths RELATIVE ${old} ${ARGN})
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE patterns)
+  file(GLOB paths RELATIVE ${PROJECT_SOURCE_DIR} ${patterns})
+  set(todays "")
+  foreach(path IN LISTS paths)
+    tegula_code_of(now ${PROJECT_SOURCE_DIR} ${path})
+    string(SHA256 digest "${now}")
+    list(APPEND todays ${digest})
+  endforeach()
+
+  list(TRANSFORM ARGN PREPEND ${old}/ OUTPUT_VARIABLE patterns)
+  file(GLOB paths RELATIVE ${old} ${patterns})
   set(changed "")
   foreach(path IN LISTS paths)
     tegula_code_of(then ${old} ${path})
-    tegula_code_of(now ${PROJECT_SOURCE_DIR} ${path})
-    if(NOT then STREQUAL "" AND NOT then STREQUAL now)
+    string(SHA256 digest "${then}")
+    if(NOT then STREQUAL "" AND NOT digest IN_LIST todays)
       list(APPEND changed ${path})
     endif()
   endforeach()

@@ -5,110 +5,57 @@ import argparse
 import json
 import math
 import re
-import statistics
 import sys
-from dataclasses import dataclass
-from html import escape
 from pathlib import Path
 from typing import Any
 
-ROW_HEIGHT = 24
-TOP = 56
-BOTTOM = 44
-PLOT_WIDTH = 400
-CHARACTER_WIDTH = 7  # a little over the font's average, since a script cannot measure text
-STYLE = (
-    "text{font:12px sans-serif;fill:#1f2328}.title{font-size:15px;font-weight:bold}.note{fill:#59636e}"
-    ".end{text-anchor:end}.middle{text-anchor:middle}.bar{fill:#3b7dc4}.grid{stroke:#d8dee4}"
-    ".peer{stroke:#1f2328;stroke-dasharray:4 3}.interval{stroke:#1f2328;stroke-width:1.5}"
-)
+Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Case:
-    """One row of the results."""
-
-    name: str
-    ratio: float
-    low: float
-    high: float
-    rates: str
+def is_positive(figure: object) -> bool:
+    return isinstance(figure, int | float) and 0 < figure < math.inf
 
 
-def read_case(row: dict[str, Any]) -> Case:
-    """Raises ValueError for figures that cannot be drawn."""
-    low, high = row["interval"]
-    figures = (row["ours"], row["theirs"], row["ratio"], low, high)
-    if not all(isinstance(figure, int | float) and 0 < figure < math.inf for figure in figures):
-        raise ValueError(f"the rates, ratio and interval of {row['case']!r} must be positive numbers")
-    rates = f"{row['ours']:.4g} against {row['peer']}'s {row['theirs']:.4g} {row['unit']}"
-    return Case(str(row["case"]), row["ratio"], low, high, rates)
-
-
-def read_suites(path: Path) -> tuple[str, dict[str, list[Case]]]:
-    """The card, and the cases of each suite."""
-    results = json.loads(path.read_bytes())
-    suites: dict[str, list[Case]] = {}
+def read_suites(results: dict[str, Any]) -> dict[str, list[Row]]:
+    """The rows of each suite in tegula-bench's JSON."""
+    suites: dict[str, list[Row]] = {}
     for row in results["rows"]:
         if not re.fullmatch(r"\w[\w-]*", row["suite"]):
             raise ValueError(f"the suite {row['suite']!r} cannot name a file")
-        suites.setdefault(row["suite"], []).append(read_case(row))
+        suites.setdefault(row["suite"], []).append(row)
     if not suites:
         raise ValueError("it has no rows")
-    return str(results["device"]), suites
+    return suites
 
 
-def tick_step(reach: float) -> float:
-    """A round step that gives at most 7 ticks."""
-    power = 10 ** math.floor(math.log10(reach / 7))
-    return next(factor * power for factor in (1, 2, 5, 10) if factor * power * 7 >= reach)
+def draw(path: Path, title: str, rows: list[Row], description: str = "") -> None:
+    """Bars start at 0, so that their lengths are in proportion. The description goes into the file's metadata."""
+    for row in rows:
+        if not all(map(is_positive, (row["ratio"], *row["interval"]))):
+            raise ValueError(f"the ratio and interval of {row['case']!r} must be positive numbers")
+    try:  # only here, since checking the manual's tables needs none of it
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+    except ImportError:
+        sys.exit("plots need matplotlib: install it, or run `make docs` and use build/docs/venv/bin/python")
 
-
-def text(x: float, y: float, words: str, kind: str = "") -> str:
-    """An SVG text element."""
-    return f'<text x="{x:.1f}" y="{y:.1f}" class="{kind}">{escape(words)}</text>'
-
-
-def line(x1: float, y1: float, x2: float, y2: float, kind: str) -> str:
-    """An SVG line element."""
-    return f'<line x1="{x1:.1f}" y1="{y1:.1f}" x2="{x2:.1f}" y2="{y2:.1f}" class="{kind}"/>'
-
-
-def draw(suite: str, device: str, cases: list[Case]) -> str:
-    """Bars start at 0, so that their lengths are in proportion."""
-    reach = max(1, *(max(case.ratio, case.high) for case in cases))
-    step = tick_step(reach)
-    ticks = math.ceil(reach / step)
-    left = 20 + CHARACTER_WIDTH * max(len(case.name) for case in cases)
-    right = left + PLOT_WIDTH
-    width = right + 64 + CHARACTER_WIDTH * max(len(case.rates) for case in cases)
-    base = TOP + ROW_HEIGHT * len(cases)
-
-    def x_of(ratio: float) -> float:
-        return left + PLOT_WIDTH * ratio / (ticks * step)
-
-    mean = statistics.geometric_mean(case.ratio for case in cases)
-    title = f"{suite}: geometric mean {mean:.3f}"
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{base + BOTTOM}" role="img">',
-        f"<title>{escape(title)}</title><style>{STYLE}</style>",
-        '<rect width="100%" height="100%" fill="white"/>',
-        text(12, 22, title, "title"),
-        text(12, 40, device, "note"),
-        text((left + right) / 2, base + 34, "Tegula's speed over the peer's, with its 95% interval", "middle note"),
-    ]
-    for tick in (index * step for index in range(ticks + 1)):
-        parts += [line(x_of(tick), TOP, x_of(tick), base, "grid"), text(x_of(tick), base + 16, f"{tick:g}", "middle")]
-    for index, case in enumerate(cases):
-        y = TOP + ROW_HEIGHT * (index + 0.5)
-        parts += [
-            text(left - 8, y + 4, case.name, "end"),
-            f'<rect x="{left}" y="{y - 8:.1f}" width="{x_of(case.ratio) - left:.1f}" height="16" class="bar"/>',
-            line(x_of(case.low), y, x_of(case.high), y, "interval"),
-            text(right + 10, y + 4, f"{case.ratio:.3f}"),
-            text(right + 54, y + 4, case.rates, "note"),
-        ]
-    return "\n".join([*parts, line(x_of(1), TOP - 4, x_of(1), base, "peer"), "</svg>\n"])
+    # Text stays text, and the salt makes the same rows give the same bytes.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "tegula", "font.size": 9, "text.parse_math": False}):
+        figure = Figure(figsize=(8, 0.9 + 0.22 * len(rows)), layout="constrained")
+        axes = figure.subplots()
+        places = range(len(rows))
+        for place, row in enumerate(rows):
+            axes.barh(place, row["ratio"], color="#3b7dc4", gid=f"bar-{place}")
+        axes.hlines(places, *zip(*(row["interval"] for row in rows), strict=True), color="black")
+        axes.axvline(1, color="black", linestyle="--", linewidth=0.8)
+        axes.set_yticks(places, [row["case"] for row in rows])
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+        axes.secondary_yaxis("right").set_yticks(places, [f"{row['ratio']:.2f}" for row in rows])
+        axes.set_title(title)
+        peers = " or ".join(dict.fromkeys(row["peer"] for row in rows))
+        axes.set_xlabel(f"Speed relative to {peers}, with its 95% interval")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path, metadata={"Date": None, "Title": title, "Description": description})
 
 
 def main() -> None:
@@ -118,11 +65,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where to write SUITE.svg")
     arguments = parser.parse_args()
     try:
-        device, suites = read_suites(arguments.results)
-        arguments.folder.mkdir(parents=True, exist_ok=True)
-        for suite, cases in suites.items():
+        results = json.loads(arguments.results.read_bytes())
+        for suite, rows in read_suites(results).items():
             path = arguments.folder / f"{suite}.svg"
-            path.write_text(draw(suite, device, cases), encoding="utf-8")
+            draw(path, f"{suite}: {results['device']}", rows)
             print(path)
     except OSError as error:
         sys.exit(str(error))

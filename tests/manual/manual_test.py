@@ -1,4 +1,4 @@
-"""The manual is whole: its links lead somewhere, its excerpts are true, and it has every public name and setting."""
+"""The manual is whole: its links, paths and excerpts are true, and it has every public name and setting."""
 
 import re
 import unittest
@@ -9,7 +9,8 @@ from public_names import Scopes, preprocess
 
 ROOT = Path(__file__).resolve().parents[2]
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [README, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *MANUAL]
 FENCE = re.compile(r"^```(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Tests pass these to their own child processes.
 NOT_SETTINGS = {"TEGULA_LLM", "TEGULA_LLM_TEST_PROGRAMS", "TEGULA_TEST_ROLE"}
@@ -49,7 +50,18 @@ class Manual(unittest.TestCase):
 
     def test_the_readme_leads_to_every_page(self) -> None:
         listed = {ROOT / path for path, _ in links(prose(README))}
-        self.assertEqual([page for page in PAGES[1:] if page not in listed], [])
+        self.assertEqual([page for page in MANUAL if page not in listed], [])
+
+    def test_paths_in_the_tree_exist(self) -> None:
+        path = re.compile(r"`((?:\.ci|bench|docs|examples|include|llm|scripts|src|tests)/[\w./-]*)")
+        named = {name for page in PAGES if page.stem != "CHANGELOG" for name in path.findall(prose(page))}
+        self.assertIn("src/gpu", named)
+        self.assertEqual({name for name in named if not (ROOT / name).exists()}, set())
+
+    def test_the_build_can_find_every_program(self) -> None:
+        """examples/CMakeLists.txt would pass over a block with a backtick in it."""
+        blocks = [block for page in PAGES for block in FENCE.findall(page.read_text())]
+        self.assertEqual([code for info, code in blocks if info == "cpp" and "`" in code], [])
 
     def test_excerpts_are_in_their_files(self) -> None:
         """Spacing may differ, and "// ..." stands for what is left out."""
@@ -63,8 +75,7 @@ class Manual(unittest.TestCase):
                 self.assertTrue(found, f"{path} does not have:\n{part}")
 
     def test_the_reference_has_every_public_name(self) -> None:
-        table = re.search(r"\*\*Reference\*\*(.*?)\*\*", README.read_text(), re.DOTALL)[1]
-        known = words_in_code(ROOT / path for path, _ in links(table) if (ROOT / path).exists())
+        known = words_in_code(ROOT.glob("docs/reference/*.md"))
         public = Scopes(preprocess(ROOT / "include")).public()
         names = [name for name in public if name[0] != "nanobind" and "promise_type" not in name]
         # One from a macro, one from a base in `detail`, a field and an enumerator.

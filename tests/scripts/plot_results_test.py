@@ -1,5 +1,6 @@
 """Runs scripts/plot_results.py as its users do."""
 
+import importlib.util
 import json
 import subprocess
 import sys
@@ -18,6 +19,12 @@ def row(suite: str, case: str, ratio: float) -> dict[str, Any]:
     return {"suite": suite, "case": case, "peer": "copy", "unit": "GB/s"} | figures
 
 
+def width_of(rectangle: ElementTree.Element) -> float:
+    """Of an SVG path that starts "M left top L right top"."""
+    words = rectangle.attrib["d"].split()
+    return float(words[4]) - float(words[1])
+
+
 class PlotResults(unittest.TestCase):
     """The plots, and the refusals."""
 
@@ -30,13 +37,14 @@ class PlotResults(unittest.TestCase):
             self.assertEqual(run.returncode, 1 if run.stderr else 0)
             return run.stderr, {plot.name: ElementTree.parse(plot).getroot() for plot in Path(folder).glob("*.svg")}
 
+    @unittest.skipUnless(importlib.util.find_spec("matplotlib"), "needs matplotlib, as in build/docs/venv")
     def test_each_suite_gets_bars_in_proportion(self) -> None:
-        rows = [row("memory", "a < b & c", 0.5), row("gemm", "cube", 1.0), row("memory", "sum", 2.0)]
+        rows = [row("memory", "a < $b$ & c", 0.5), row("gemm", "cube", 1.0), row("memory", "sum", 2.0)]
         _, plots = self.plot({"device": "A card", "rows": rows})
         self.assertEqual(set(plots), {"memory.svg", "gemm.svg"})
-        half, double = (float(bar.attrib["width"]) for bar in plots["memory.svg"].findall("*[@class='bar']"))
+        half, double = (width_of(plots["memory.svg"].find(f".//*[@id='bar-{place}']/*")) for place in (0, 1))
         self.assertAlmostEqual(double / half, 4, places=2)
-        self.assertLessEqual({"a < b & c", "memory: geometric mean 1.000"}, set(plots["memory.svg"].itertext()))
+        self.assertLessEqual({"a < $b$ & c", "2.00", "memory: A card"}, set(plots["memory.svg"].itertext()))
 
     def test_other_files_are_refused_with_the_cause(self) -> None:
         for results, cause in [

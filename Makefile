@@ -1,5 +1,5 @@
 # Short cuts that install what is missing, then call CMake.
-.PHONY: demo test bench configure
+.PHONY: demo test bench docs configure
 
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
@@ -15,6 +15,20 @@ test: configure
 bench: configure
 	cmake --build --preset release -j $(JOBS) --target tegula-bench
 	build/release/bench/tegula-bench
+
+# The manual as a site, in build/docs/html. Any warning fails it.
+docs: build/docs/venv/installed
+	rm -rf build/docs/html
+	build/docs/venv/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site \
+	  --doctree-dir build/docs/doctrees . build/docs/html
+	cp build/docs/html/README.html build/docs/html/index.html
+	doxygen docs/site/Doxyfile
+
+build/docs/venv/installed: docs/site/requirements.txt
+	scripts/setup doxygen python3-venv
+	python3 -m venv build/docs/venv
+	build/docs/venv/bin/pip install --quiet --requirement $<
+	touch $@
 
 configure:
 	scripts/setup

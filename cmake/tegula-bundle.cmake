@@ -2,7 +2,7 @@
 #                   [FILE <path>] [EXCLUDE_FROM_ALL])
 #
 # Compiles the kernels that the sources' tegula_bundle function launches. Linking <name> embeds them in a program; with
-# FILE, building <name> writes them there instead. docs/bundles.md has the details.
+# FILE, building <name> writes them there instead. docs/guides/bundles.md has the details.
 function(tegula_add_bundle name)
   cmake_parse_arguments(PARSE_ARGV 1 bundle EXCLUDE_FROM_ALL FILE "SOURCES;TARGETS;DEVICES;LIBRARIES")
   if(NOT bundle_SOURCES OR NOT bundle_TARGETS OR bundle_UNPARSED_ARGUMENTS OR bundle_KEYWORDS_MISSING_VALUES)

@@ -1,6 +1,6 @@
 # tegula_add_python_module(<name> <source>...)
 #
-# A nanobind module, whose sources may include <tegula/python.hpp>. docs/python.md has the details.
+# A nanobind module, whose sources may include <tegula/python.hpp>. docs/reference/python.md has the details.
 function(tegula_add_python_module name)
   get_target_property(type tegula::tegula TYPE)
   if(NOT type STREQUAL SHARED_LIBRARY)

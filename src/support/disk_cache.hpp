@@ -1,4 +1,4 @@
-// Compiled code, kept between processes. docs/reference/settings.md describes the folder and the entries' format.
+// Compiled code, kept between processes. docs/reference/formats.md describes the entries.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Winners, kept between processes. docs/tuning.md describes the format.
+// Winners, kept between processes. docs/reference/formats.md describes the format.
 #pragma once
 
 #include <filesystem>

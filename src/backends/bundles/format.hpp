@@ -1,4 +1,4 @@
-// A bundle's bytes. docs/bundles.md describes them.
+// A bundle's bytes. docs/reference/formats.md describes them.
 #pragma once
 
 #include "backends/bundles/entry.hpp"

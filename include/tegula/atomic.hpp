@@ -33,6 +33,11 @@ class TileUpdater<T, Rank, std::integer_sequence<int, Each...>> : public TileGri
   }
   TEGULA_DETAIL_EACH_ATOMIC(TEGULA_ATOMIC_ON_TILE)
 #undef TEGULA_ATOMIC_ON_TILE
+
+  template <class Value>
+  void store(const Value& value, IndexOnAxis<Each>... index, SourceLocation where = here()) const {
+    trace::store_atomic_tile(tiling_of(*this), stored_operand<T, Rank>(value), operands_of(index...), where);
+  }
 };
 
 }  // namespace detail
@@ -45,26 +50,51 @@ class AtomicTiles : public detail::TileUpdater<T, Rank> {
 };
 
 /// Each operation is `add(index, value, mask)` or its like, with `index` as for `gather`. It updates the elements that
-/// `mask` turns on, each in one indivisible step, and returns what they held before; 0 in the others. The order among
-/// programs is unspecified, and no program may wait for another.
+/// the optional `mask` turns on, each in one indivisible step, and returns what they held before; 0 in the others. The
+/// order among programs is unspecified, and no program may wait for another.
 template <class T, int Rank>
 class Atomic : public detail::TensorParameter<T, Rank> {
  public:
   using detail::TensorParameter<T, Rank>::TensorParameter;
 
-#define TEGULA_ATOMIC_ON_ELEMENTS(name)                                                                      \
-  template <class Value, class Index, class Mask>                                                            \
-  auto name(const Index& index, const Value& value, const Mask& mask, SourceLocation where = here()) const { \
-    return update<detail::AtomicKind::name>(index, mask, where, value);                                      \
+#define TEGULA_ATOMIC_ON_ELEMENTS(name)                                                                             \
+  template <class Value, class Index, class Mask = bool>                                                            \
+  auto name(const Index& index, const Value& value, const Mask& mask = true, SourceLocation where = here()) const { \
+    return update<detail::AtomicKind::name>(index, mask, where, value);                                             \
   }
   TEGULA_DETAIL_EACH_ATOMIC(TEGULA_ATOMIC_ON_ELEMENTS)
 #undef TEGULA_ATOMIC_ON_ELEMENTS
 
   /// Stores `value` where the element has the very bits of `expected`.
-  template <class Expected, class Value, class Index, class Mask>
-  auto compare_exchange(const Index& index, const Expected& expected, const Value& value, const Mask& mask,
+  template <class Expected, class Value, class Index, class Mask = bool>
+  auto compare_exchange(const Index& index, const Expected& expected, const Value& value, const Mask& mask = true,
                         SourceLocation where = here()) const {
     return update<detail::AtomicKind::compare_exchange>(index, mask, where, value, expected);
+  }
+
+  /// Stores elements of any size, as fast as a plain store. Where indices repeat, in one program or in several, each
+  /// element gets one of the values.
+  template <class Value, class Index, class Mask = bool>
+  void store(const Index& index, const Value& value, const Mask& mask = true, SourceLocation where = here()) const {
+    using namespace detail;
+    const auto position = as_indices<Rank>(index);
+    const trace::Parameter tensor = parameter_of(*this);
+    trace::scatter({&tensor, dtype_of<T>, position.operands, mask_operand(mask), unsafe::Order::relaxed},
+                   operand_of_type<T>(value), where);
+  }
+  template <class... Arguments>
+  void scatter(const Arguments&...) const {
+    static_assert(detail::never<Arguments...>, "tegula: write to an Atomic with store(index, value)");
+  }
+  template <class... Arguments>
+  Scalar<T> gather(const Arguments&...) const {
+    static_assert(detail::never<Arguments...>,
+                  "tegula: an Atomic cannot be read while programs write it; read it as a tg::In in the next launch");
+    return T();
+  }
+  template <class... Arguments>
+  Scalar<T> load(const Arguments&... arguments) const {
+    return gather(arguments...);
   }
 
   AtomicTiles<T, Rank> tiled(const TileShape<Rank>& tile, SourceLocation where = here()) const {

@@ -52,7 +52,7 @@ class Range : Unassignable {
 
 }  // namespace detail
 
-/// `for (auto i : tg::range(...))` counts as in Python, in a Scalar<int64_t>. The body may not break or return.
+/// `for (auto i : tg::range(...))` counts as in Python, in a Scalar<int64_t>. Leave it with `break_if`.
 [[nodiscard]] inline detail::Range range(detail::Index end, SourceLocation where = here()) {
   return {0, end, 1, where};
 }
@@ -92,9 +92,29 @@ void while_loop(Condition&& condition, Body&& body, SourceLocation where = here(
   const detail::ScopeGuard guard(detail::trace::open_while(detail::variable_of(running), where));
   while (detail::trace::next_pass(guard.scope())) {
     body();
+    detail::trace::end_body(guard.scope());
     running = condition();
   }
 }
+
+#define TEGULA_JUMP(name, jump)                                                                     \
+  template <detail::TileOrNumber Condition>                                                         \
+  void name(const Condition& condition, SourceLocation where = here()) {                            \
+    using namespace detail;                                                                         \
+    static_assert(OperandTraits<Condition>::rank == 0,                                              \
+                  "tegula: " #name " takes a Scalar<bool>; reduce a tile with tg::any or tg::all"); \
+    trace::jump_if(trace::Jump::jump, mask_operand(condition), where);                              \
+  }
+
+// These take a Scalar<bool> or `true`. They may stand under `when`, and in functions that the kernel calls.
+/// Leaves the innermost `range` or `while_loop` if the condition holds.
+TEGULA_JUMP(break_if, out_of_loop)
+/// Skips the rest of that loop's iteration.
+TEGULA_JUMP(continue_if, next_iteration)
+/// Ends this program.
+TEGULA_JUMP(return_if, out_of_program)
+
+#undef TEGULA_JUMP
 
 /// This program's position along an axis of the grid.
 inline Scalar<std::int64_t> program_id(detail::Axis axis, SourceLocation where = here()) {

@@ -39,7 +39,12 @@ class Kernel<void(Parameters...)> {
            [&] { return detail::BindingOf<Parameters>::bind(detail::pointer_to<Arguments>(arguments)); }}),
        ...);
     }
-    return detail::LaunchAccess::make(state_, std::move(bound));
+    if constexpr ((detail::is_ragged<std::remove_cvref_t<Arguments>> || ...)) {
+      using detail::segments_of;
+      return detail::ragged_launch(state_, std::move(bound), std::array{segments_of(&arguments)...});
+    } else {
+      return detail::LaunchAccess::make(state_, std::move(bound));
+    }
   }
 
  private:

@@ -66,6 +66,7 @@ struct LaunchSettings {
   std::optional<Shape> grid;
   bool is_partial = false;
   bool allows_unsafe = false;
+  bool lacks_segment_table = false;  // so each run of a ragged launch first makes one
   bool forbids_kernel_checks = false;
   LaunchOptions options;
 
@@ -157,6 +158,10 @@ struct LaunchAccess {
   static const std::shared_ptr<KernelState>& shared_kernel(const Launch& launch) { return launch.kernel_; }
   static std::span<const Argument> arguments(const Launch& launch) { return launch.arguments_; }
 };
+
+/// `segments` has an entry for each argument, which is null unless that is a ragged partition.
+Launch ragged_launch(const std::shared_ptr<KernelState>& kernel, std::vector<Argument> arguments,
+                     std::span<const Segments* const> segments);
 
 }  // namespace detail
 }  // namespace tegula

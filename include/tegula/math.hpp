@@ -19,6 +19,21 @@ template <class To, class T, int Rank>
   return detail::adopt<To, Rank>(detail::trace::cast_rounded(dtype_of<To>, detail::variable_of(x), rounding, where));
 }
 
+/// Rounds each element to one of the two nearest numbers of `To`, with chances that make the mean exact. `bits` are
+/// random, as from `random_bits`.
+template <class To, class T, int Rank, class Word, int BitsRank>
+[[nodiscard]] auto stochastic_round(const Tile<T, Rank>& x, const Tile<Word, BitsRank>& bits,
+                                    SourceLocation where = here()) {
+  using namespace detail;
+  check_element<Wants::floats, T>();
+  static_assert(std::is_same_v<Word, std::uint32_t>,
+                "tegula: stochastic_round takes uint32_t bits; use tg::random_bits");
+  static_assert(!std::is_same_v<To, bool> && !std::is_same_v<To, e8m0>,
+                "tegula: stochastic_round gives neither bool nor e8m0");
+  return adopt<To, (Rank > BitsRank ? Rank : BitsRank)>(
+      trace::stochastic_round(dtype_of<To>, variable_of(x), variable_of(bits), where));
+}
+
 /// The same bits as another type of the same size.
 template <class To, class T, int Rank>
 [[nodiscard]] Tile<To, Rank> bitcast(const Tile<T, Rank>& x, SourceLocation where = here()) {
@@ -29,10 +44,11 @@ template <class To, class T, int Rank>
 }
 
 /// `chosen` where the condition holds, `otherwise` elsewhere. Two host numbers give their common C++ type.
-template <int Rank, detail::TileOrNumber A, detail::TileOrNumber B>
-[[nodiscard]] auto where(const Tile<bool, Rank>& condition, const A& chosen, const B& otherwise,
+template <class Flag, int Rank, detail::TileOrNumber A, detail::TileOrNumber B>
+[[nodiscard]] auto where(const Tile<Flag, Rank>& condition, const A& chosen, const B& otherwise,
                          SourceLocation location = here()) {
   using namespace detail;
+  check_element<Wants::booleans, Flag>();
   using T =
       typename std::conditional_t<Traced<A> || Traced<B>, Promotion<A, B>,
                                   std::common_type<decltype(unwrapped(chosen)), decltype(unwrapped(otherwise))>>::type;
@@ -66,7 +82,6 @@ TEGULA_BINARY(maximum, anything)
 // Quotients rounded down and up; 0 for a zero divisor.
 TEGULA_BINARY(floor_divide, integers)
 TEGULA_BINARY(ceil_divide, integers)
-TEGULA_BINARY(pow, floats)
 TEGULA_BINARY(atan2, floats)
 
 TEGULA_UNARY(abs, numbers)
@@ -74,6 +89,8 @@ TEGULA_UNARY(exp, floats)
 TEGULA_UNARY(exp2, floats)
 TEGULA_UNARY(log, floats)
 TEGULA_UNARY(log2, floats)
+TEGULA_UNARY(log1p, floats)
+TEGULA_UNARY(expm1, floats)
 TEGULA_UNARY(sqrt, floats)
 TEGULA_UNARY(rsqrt, floats)
 TEGULA_UNARY(sin, floats)
@@ -89,10 +106,64 @@ TEGULA_UNARY(asinh, floats)
 TEGULA_UNARY(acosh, floats)
 TEGULA_UNARY(atanh, floats)
 TEGULA_UNARY(erf, floats)
+TEGULA_UNARY(erfc, floats)
 TEGULA_UNARY(floor, floats)
 TEGULA_UNARY(ceil, floats)
 // To the nearest integer, ties to even.
 TEGULA_UNARY(rint, floats)
+
+#undef TEGULA_BINARY
+#undef TEGULA_UNARY
+
+/// Powers of integers wrap. A negative power of one is truncated, as a quotient is.
+template <class A, class B>
+requires detail::TileOperands<A, B>
+[[nodiscard]] auto pow(const A& base, const B& exponent, SourceLocation where = here()) {
+  using namespace detail;
+  if constexpr (Floating<Promoted<A, B>>) {
+    return apply<OpCode::pow, Wants::floats>(where, base, exponent);
+  } else {
+    return derive<trace::Derived::pow, Wants::numbers>(where, base, exponent);
+  }
+}
+
+/// `minimum(maximum(x, low), high)`.
+template <class X, class Low, class High>
+requires detail::TileOperands<X, Low, High>
+[[nodiscard]] auto clip(const X& x, const Low& low, const High& high, SourceLocation where = here()) {
+  return detail::derive<detail::trace::Derived::clip, detail::Wants::numbers>(where, x, low, high);
+}
+
+#define TEGULA_BINARY(name, wants)                                                          \
+  template <class A, class B>                                                               \
+  requires detail::TileOperands<A, B>                                                       \
+  [[nodiscard]] auto name(const A& a, const B& b, SourceLocation where = here()) {          \
+    return detail::derive<detail::trace::Derived::name, detail::Wants::wants>(where, a, b); \
+  }
+
+#define TEGULA_UNARY(name, wants)                                                        \
+  template <class T, int Rank>                                                           \
+  [[nodiscard]] auto name(const Tile<T, Rank>& x, SourceLocation where = here()) {       \
+    return detail::derive<detail::trace::Derived::name, detail::Wants::wants>(where, x); \
+  }
+
+/// The magnitude of `a` with the sign of `b`.
+TEGULA_BINARY(copysign, floats)
+/// The upper half of the exact product, which has twice the operands' bits.
+TEGULA_BINARY(multiply_high, integers)
+
+TEGULA_UNARY(sigmoid, floats)
+TEGULA_UNARY(trunc, floats)
+/// -1, 0 or 1, or NaN for a NaN.
+TEGULA_UNARY(sign, numbers)
+TEGULA_UNARY(signbit, numbers)
+TEGULA_UNARY(isnan, anything)
+TEGULA_UNARY(isinf, anything)
+TEGULA_UNARY(isfinite, anything)
+/// How many bits are set.
+TEGULA_UNARY(popcount, integers)
+/// How many bits are clear above the highest that is set.
+TEGULA_UNARY(countl_zero, integers)
 
 #undef TEGULA_BINARY
 #undef TEGULA_UNARY

@@ -209,6 +209,11 @@ class In : public detail::ReadableParameter<T, Rank> {
   }
 };
 
+/// The segment of a ragged partition in which a piece lies: its number, and the two offsets that bound it.
+struct Segment {
+  Scalar<std::int64_t> index, begin, end;
+};
+
 /// This program's piece of an output. No other program can reach it, and this one can reach no other.
 template <class T, int Rank>
 class Out : public detail::ReadableParameter<T, Rank> {
@@ -222,6 +227,14 @@ class Out : public detail::ReadableParameter<T, Rank> {
   /// Where the piece starts in the whole tensor, along `axis`.
   Scalar<std::int64_t> offset(detail::Axis axis, SourceLocation where = here()) const {
     return detail::adopt<std::int64_t, 0>(detail::trace::piece_offset(parameter_of(*this), axis, where));
+  }
+  /// Of a ragged partition.
+  Segment segment(SourceLocation where = here()) const {
+    using namespace detail;
+    const auto field = [&](SegmentField which) {
+      return adopt<std::int64_t, 0>(trace::segment(parameter_of(*this), which, where));
+    };
+    return {field(SegmentField::index), field(SegmentField::begin), field(SegmentField::end)};
   }
   /// The piece's extent, as the partition gave it. An axis given as `whole` has none: use `extent` and `tiled`.
   std::int64_t tile_extent(detail::Axis axis, SourceLocation where = here()) const {
@@ -247,8 +260,8 @@ class Out : public detail::ReadableParameter<T, Rank> {
   }
   /// Stores the elements that `mask` turns on at `index`, counted as for `gather`. Where indices repeat, one value
   /// wins.
-  template <class Index, class Value, class Mask>
-  void scatter(const Index& index, const Value& value, const Mask& mask, SourceLocation where = here()) const {
+  template <class Index, class Value, class Mask = bool>
+  void scatter(const Index& index, const Value& value, const Mask& mask = true, SourceLocation where = here()) const {
     using namespace detail;
     const auto position = as_indices<Rank>(index);
     const trace::Parameter tensor = parameter_of(*this);

@@ -4,6 +4,30 @@
 #include <tegula/tile.hpp>
 
 namespace tegula {
+namespace detail {
+
+template <class First, class Second>
+constexpr void check_alike() {
+  static_assert(std::is_same_v<ElementOf<First>, ElementOf<Second>>,
+                "tegula: the element types differ; convert one operand with tg::cast");
+  static_assert(First::rank == Second::rank, "tegula: wrong tile rank: the tiles need one rank; use tg::expand_dims");
+}
+
+template <class T, int Rank, std::size_t Count>
+std::array<trace::Variable, Count> variables_of(const Tile<T, Rank> (&tiles)[Count]) {
+  std::array<trace::Variable, Count> variables;
+  for (std::size_t index = 0; index < Count; ++index) variables[index] = variable_of(tiles[index]);
+  return variables;
+}
+
+template <TileOrNumber Number>
+Literal host_number(const Number& number) {
+  static_assert(!Traced<Number>,
+                "tegula: a tile's extents must be known while tracing; write start + tg::arange(count)");
+  return operand(number).literal;
+}
+
+}  // namespace detail
 
 /// A tile of copies of `value`, a host number or a Scalar.
 template <class T, int Rank, class Value>
@@ -24,6 +48,41 @@ Tile<T, Rank> zeros(const TileShape<Rank>& shape, SourceLocation where = here())
 template <class T, std::size_t Rank>
 auto zeros(detail::ExtentList<Rank> shape, SourceLocation where = here()) {
   return full<T>(shape, 0, where);
+}
+
+template <class T, int Rank>
+Tile<T, Rank> ones(const TileShape<Rank>& shape, SourceLocation where = here()) {
+  return full<T>(shape, 1, where);
+}
+template <class T, std::size_t Rank>
+auto ones(detail::ExtentList<Rank> shape, SourceLocation where = here()) {
+  return full<T>(shape, 1, where);
+}
+
+/// With the shape of `x`, and its element type unless another is named.
+template <class To = void, class T, int Rank, class Value>
+auto full_like(const Tile<T, Rank>& x, const Value& value, SourceLocation where = here()) {
+  return full<std::conditional_t<std::is_void_v<To>, T, To>>(x.shape(where), value, where);
+}
+template <class To = void, class T, int Rank>
+auto zeros_like(const Tile<T, Rank>& x, SourceLocation where = here()) {
+  return full_like<To>(x, 0, where);
+}
+template <class To = void, class T, int Rank>
+auto ones_like(const Tile<T, Rank>& x, SourceLocation where = here()) {
+  return full_like<To>(x, 1, where);
+}
+
+/// `begin`, `begin + step` and so on, up to but without `end`. They fix the tile's extent, so they are host numbers.
+template <class T = std::int64_t, detail::TileOrNumber Begin, detail::TileOrNumber End, detail::TileOrNumber Step = int>
+Tile<T, 1> arange(const Begin& begin, const End& end, const Step& step = 1, SourceLocation where = here()) {
+  using namespace detail;
+  check_element<Wants::numbers, T>();
+  return adopt<T, 1>(trace::arange(dtype_of<T>, host_number(begin), host_number(end), host_number(step), where));
+}
+template <class T = std::int64_t, detail::TileOrNumber End>
+Tile<T, 1> arange(const End& end, SourceLocation where = here()) {
+  return arange<T>(0, end, 1, where);
 }
 
 /// Each element's own position along `axis`.
@@ -54,7 +113,7 @@ template <class T, int Rank, std::size_t NewRank>
   return broadcast_to(x, detail::tile_shape(shape), where);
 }
 
-/// The same elements, in row-major order, in another shape.
+/// The same elements, in row-major order, in another shape. One extent may be -1, for whatever is left.
 template <class T, int Rank, int NewRank>
 [[nodiscard]] Tile<T, NewRank> reshape(const Tile<T, Rank>& x, const TileShape<NewRank>& shape,
                                        SourceLocation where = here()) {
@@ -63,6 +122,12 @@ template <class T, int Rank, int NewRank>
 template <class T, int Rank, std::size_t NewRank>
 [[nodiscard]] auto reshape(const Tile<T, Rank>& x, detail::ExtentList<NewRank> shape, SourceLocation where = here()) {
   return reshape(x, detail::tile_shape(shape), where);
+}
+
+/// The elements in row-major order, along one axis.
+template <class T, int Rank>
+[[nodiscard]] Tile<T, 1> ravel(const Tile<T, Rank>& x, SourceLocation where = here()) {
+  return reshape(x, TileShape<1>{-1}, where);
 }
 
 /// Inserts an axis of extent 1 at `axis`.
@@ -98,6 +163,19 @@ template <class T, int Rank>
   return permute(x, TileShape<Rank>::from(order), where);
 }
 
+template <class T, int Rank>
+[[nodiscard]] Tile<T, Rank> swapaxes(const Tile<T, Rank>& x, detail::Axis first, detail::Axis second,
+                                     SourceLocation where = here()) {
+  return detail::adopt<T, Rank>(detail::trace::swapaxes(detail::variable_of(x), first, second, where));
+}
+
+/// Each element `count` times in a row along `axis`.
+template <class T, int Rank>
+[[nodiscard]] Tile<T, Rank> repeat(const Tile<T, Rank>& x, detail::Count count, detail::Axis axis,
+                                   SourceLocation where = here()) {
+  return detail::adopt<T, Rank>(detail::trace::repeat(detail::variable_of(x), count, axis, where));
+}
+
 /// One index for each axis, for `extract`, `gather`, `scatter` and atomics. They broadcast against each other.
 template <detail::TileOrNumber... Values>
 auto indices(const Values&... values) {
@@ -114,11 +192,59 @@ template <class T, int Rank, class Index>
 }
 
 /// The two tiles end to end along `axis`. Their other extents must be equal.
-template <class T, int Rank>
-[[nodiscard]] Tile<T, Rank> concatenate(const Tile<T, Rank>& first, const Tile<T, Rank>& second, detail::Axis axis,
+template <class T, int Rank, class U, int OtherRank>
+[[nodiscard]] Tile<T, Rank> concatenate(const Tile<T, Rank>& first, const Tile<U, OtherRank>& second, detail::Axis axis,
                                         SourceLocation where = here()) {
   using namespace detail;
+  check_alike<Tile<T, Rank>, Tile<U, OtherRank>>();
   return adopt<T, Rank>(trace::concatenate(variable_of(first), variable_of(second), axis, where));
+}
+/// The same for a braced list of tiles.
+template <class T, int Rank, std::size_t Count>
+[[nodiscard]] Tile<T, Rank> concatenate(const Tile<T, Rank> (&tiles)[Count], detail::Axis axis = 0,
+                                        SourceLocation where = here()) {
+  return detail::adopt<T, Rank>(detail::trace::join_tiles(detail::variables_of(tiles), axis, false, where));
+}
+
+/// Tiles of one shape, side by side along a new axis.
+template <class T, int Rank, class U, int OtherRank>
+[[nodiscard]] Tile<T, Rank + 1> stack(const Tile<T, Rank>& first, const Tile<U, OtherRank>& second,
+                                      detail::Axis axis = 0, SourceLocation where = here()) {
+  using namespace detail;
+  check_alike<Tile<T, Rank>, Tile<U, OtherRank>>();
+  return adopt<T, Rank + 1>(trace::join_tiles(std::array{variable_of(first), variable_of(second)}, axis, true, where));
+}
+template <class T, int Rank, std::size_t Count>
+[[nodiscard]] Tile<T, Rank + 1> stack(const Tile<T, Rank> (&tiles)[Count], detail::Axis axis = 0,
+                                      SourceLocation where = here()) {
+  return detail::adopt<T, Rank + 1>(detail::trace::join_tiles(detail::variables_of(tiles), axis, true, where));
+}
+
+/// `Count` equal parts along `axis`, as in `auto [left, right] = tg::split<2>(x, 1)`.
+template <int Count, class T, int Rank>
+[[nodiscard]] std::array<Tile<T, Rank>, Count> split(const Tile<T, Rank>& x, detail::Axis axis = 0,
+                                                     SourceLocation where = here()) {
+  using namespace detail;
+  static_assert(Count > 0, "tegula: split needs at least one part");
+  return [&]<int... Which>(std::integer_sequence<int, Which...>) {
+    return std::array<Tile<T, Rank>, Count>{adopt<T, Rank>(trace::split(variable_of(x), axis, Count, Which, where))...};
+  }
+  (std::make_integer_sequence<int, Count>());
+}
+/// The tiles that `stack` would join into `x`, whose extent along `axis` must be `Count`.
+template <int Count, class T, int Rank>
+[[nodiscard]] std::array<Tile<T, Rank - 1>, Count> unstack(const Tile<T, Rank>& x, detail::Axis axis = 0,
+                                                           SourceLocation where = here()) {
+  const std::array parts = split<Count>(x, axis, where);
+  return [&]<std::size_t... Which>(std::index_sequence<Which...>) {
+    return std::array<Tile<T, Rank - 1>, Count>{squeeze(parts[Which], axis, where)...};
+  }
+  (std::make_index_sequence<Count>());
+}
+template <class T, int Rank, std::integral... Numbers>
+std::array<Tile<T, Rank>, 2> split(const Tile<T, Rank>& x, Numbers...) {
+  static_assert(detail::never<T>, "tegula: the number of parts is a template argument, as in tg::split<2>(x, axis)");
+  return {x, x};
 }
 
 /// The bytes of each row, least significant first. Two e2m1 share a byte, the first in its low half, so a row of those

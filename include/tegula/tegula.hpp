@@ -3,6 +3,7 @@
 
 #include <tegula/atomic.hpp>
 #include <tegula/bundle.hpp>
+#include <tegula/combine.hpp>
 #include <tegula/control_flow.hpp>
 #include <tegula/device.hpp>
 #include <tegula/diagnostics.hpp>
@@ -11,6 +12,7 @@
 #include <tegula/error.hpp>
 #include <tegula/foreign.hpp>
 #include <tegula/future.hpp>
+#include <tegula/indexing.hpp>
 #include <tegula/kernel.hpp>
 #include <tegula/launch.hpp>
 #include <tegula/math.hpp>
@@ -22,6 +24,7 @@
 #include <tegula/reductions.hpp>
 #include <tegula/shape.hpp>
 #include <tegula/shaping.hpp>
+#include <tegula/sorting.hpp>
 #include <tegula/source_location.hpp>
 #include <tegula/stream.hpp>
 #include <tegula/tensor.hpp>

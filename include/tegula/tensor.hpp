@@ -14,6 +14,8 @@ template <class T>
 class TensorView;
 template <class T>
 class Partition;
+template <class T>
+class RaggedPartition;
 
 namespace detail {
 
@@ -103,6 +105,17 @@ class TensorBase {
   }
   [[nodiscard]] Partition<value_type> partition(const Shape&) const {
     static_assert(sizeof(T) == 0, "tegula: a const tensor cannot be an output");
+  }
+
+  /// The same, but `axis` is first cut into segments, and no piece crosses from one to the next. Segment `i` runs from
+  /// `offsets[i]` up to `offsets[i + 1]`. They are read on the device, each time that the launch runs.
+  template <class Offset>
+  [[nodiscard]] RaggedPartition<value_type> partition(const Shape& tile, Axis axis, const TensorBase<Offset>& offsets) {
+    static_assert(!std::is_const_v<T>, "tegula: a const tensor cannot be an output");
+    static_assert(dtype_of<Offset> == DType::i32 || dtype_of<Offset> == DType::i64,
+                  "tegula: the offsets of a ragged partition must be int32_t or int64_t");
+    return TensorAccess::make<RaggedPartition<value_type>>(data_, tile,
+                                                           Segments(data_, tile, axis, TensorAccess::data(offsets)));
   }
 
   /// The elements in row-major order, once the work that writes them has finished.
@@ -221,6 +234,24 @@ class Partition {
 
   detail::TensorData data_;
   Shape tile_;
+};
+
+/// An output split into segments, and each of those into pieces.
+template <class T>
+class RaggedPartition {
+ public:
+  Shape tile_shape() const { return tile_; }
+
+  friend const detail::Segments* segments_of(const RaggedPartition* partition) { return &partition->segments_; }
+
+ private:
+  friend struct detail::TensorAccess;
+  RaggedPartition(detail::TensorData data, const Shape& tile, detail::Segments segments)
+      : data_(std::move(data)), tile_(tile), segments_(std::move(segments)) {}
+
+  detail::TensorData data_;
+  Shape tile_;
+  detail::Segments segments_;
 };
 
 }  // namespace tegula

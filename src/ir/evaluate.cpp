@@ -1,5 +1,6 @@
 #include "ir/evaluate.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "ir/op_table.hpp"
@@ -39,6 +40,8 @@ i128 on_integers(OpCode code, DType dtype, i128 a, i128 b) {
     case OpCode::bit_not: return ~a;
     case OpCode::shift_left: return shifts_all_out ? 0 : i128{static_cast<u64>(a) << b};
     case OpCode::shift_right: return a >> (shifts_all_out ? 64 : b);
+    case OpCode::popcount: return std::popcount(static_cast<u64>(a));
+    case OpCode::countl_zero: return std::countl_zero(static_cast<u64>(a)) - (64 - 8 * size_of(dtype));
     default: bug("{} has no meaning for integers", info(code).name);
   }
 }
@@ -85,6 +88,9 @@ double on_floats(OpCode code, DType dtype, double a, double b, double c) {
     case OpCode::acosh: return std::acosh(a);
     case OpCode::atanh: return std::atanh(a);
     case OpCode::erf: return std::erf(a);
+    case OpCode::erfc: return std::erfc(a);
+    case OpCode::log1p: return std::log1p(a);
+    case OpCode::expm1: return std::expm1(a);
     case OpCode::floor: return std::floor(a);
     case OpCode::ceil: return std::ceil(a);
     case OpCode::rint: return std::nearbyint(a);

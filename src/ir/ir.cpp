@@ -13,6 +13,12 @@ int Function::grid_rank() const {
   return rank;
 }
 
+int Function::ragged_axis() const {
+  int axis = -1;
+  for (const Parameter& parameter : parameters) axis = std::max(axis, parameter.ragged_axis);
+  return axis;
+}
+
 IndexedOperands indexed_operands(const Function& function, const Op& op) {
   const std::size_t count = op.parameter >= 0 ? function.parameters[op.parameter].rank : 1;
   const std::span operands(op.operands);

@@ -89,8 +89,13 @@ struct Parameter {
   int rank = 0;
   Shape piece;    // of an Out; an entry may be `whole`
   Bits bits = 0;  // of a Const
+  /// Along this axis of an Out, the segment table says where each piece lies, and `piece` is only its greatest extent.
+  int ragged_axis = -1;
 
-  bool is_split_along(int axis) const { return kind == ParameterKind::out && piece[axis] != whole; }
+  /// Whether a piece may be less than the whole axis.
+  bool is_split_along(int axis) const {
+    return kind == ParameterKind::out && (piece[axis] != whole || axis == ragged_axis);
+  }
   bool is_written() const { return kind == ParameterKind::out || kind == ParameterKind::atomic; }
   bool is_tensor() const { return kind != ParameterKind::scalar && kind != ParameterKind::constant; }
 };
@@ -148,6 +153,11 @@ struct Function {
   }
   /// How many axes of the grid its outputs and operations speak of.
   int grid_rank() const;
+  /// That of its ragged outputs, or -1 if it has none.
+  int ragged_axis() const;
+  /// With ragged outputs, the last parameter is an i64 matrix with a row of SegmentFields for each position of the grid
+  /// along their axis. A program whose `index` there is negative does not run. The offsets come just before it.
+  int segment_table() const { return count_of(parameters) - 1; }
 };
 
 /// Calls `visit` on each operation in program order, an operation before those inside it.
@@ -158,6 +168,8 @@ void walk(AnyRegion& region, Visit&& visit) {
     for (auto& inner : op.regions) walk(inner, visit);
   }
 }
+
+inline constexpr int segment_fields = 4;
 
 // A loop's operands are begin, end, step and the carried values; its region's arguments, the index and those values.
 inline constexpr int loop_bound_count = 3;

@@ -129,6 +129,13 @@ i128 highest_integer(DType dtype) {
   return (i128{1} << (8 * size_of(dtype) - (is_signed(dtype) ? 1 : 0))) - 1;
 }
 
+int mantissa_bits(DType dtype) {
+  return dtype == DType::f64 ? 52 : dtype == DType::f32 ? 23 : Format(dtype).mantissa_bits;
+}
+int least_exponent(DType dtype) {
+  return dtype == DType::f64 ? -1022 : dtype == DType::f32 ? -126 : 1 - Format(dtype).bias;
+}
+
 Bits wrap(DType dtype, u64 bits) {
   if (dtype == DType::boolean) return bits & 1;
   const int spare = 64 - 8 * size_of(dtype);

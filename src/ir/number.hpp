@@ -18,12 +18,19 @@ constexpr bool is_float(DType dtype) { return dtype >= DType::e4m3; }
 /// A float with less precision than f32. Its arithmetic is done in f32 and rounded.
 constexpr bool is_narrow(DType dtype) { return dtype >= DType::e4m3 && dtype <= DType::tf32; }
 constexpr bool is_8_bit_float(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
+constexpr DType unsigned_of_size(int bytes) {
+  return bytes == 1 ? DType::u8 : bytes == 2 ? DType::u16 : bytes == 4 ? DType::u32 : DType::u64;
+}
 /// The bits that one element takes when packed.
 constexpr int packed_bits(DType dtype) { return dtype == DType::e2m1 ? 4 : 8 * size_of(dtype); }
 
 /// The limits of an integer type, or of bool.
 i128 lowest_integer(DType dtype);
 i128 highest_integer(DType dtype);
+
+/// The bits of a float's mantissa that are stored, and the exponent of its least normal number.
+int mantissa_bits(DType dtype);
+int least_exponent(DType dtype);
 
 /// Any integer's low bits as a value of `dtype`.
 Bits wrap(DType dtype, u64 bits);

@@ -20,7 +20,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {OpCode::tile_count, "tile_count", source, 0},    // tiles of `tile_extent` along `axis` of an In, or an Out's piece
     {OpCode::address, "address", source, 0},          // of the first element of `parameter`
     {OpCode::stride, "stride", source, 0},            // of `parameter` along `axis`
-    {OpCode::iota, "iota", source, 0, numbers},       // each element's position along `axis`
+    {OpCode::segment, "segment", source, 0},  // the SegmentField `axis` of this program's piece of ragged `parameter`
+    {OpCode::iota, "iota", source, 0, numbers},  // each element's position along `axis`
 
     // Operands and result have one shape. evaluate.cpp defines the arithmetic; `is_approximate` loosens it.
     {OpCode::add, "add", elementwise, 2, numbers},
@@ -40,6 +41,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {OpCode::bit_not, "bit_not", elementwise, 1, bits},
     {OpCode::shift_left, "shift_left", elementwise, 2, integers},
     {OpCode::shift_right, "shift_right", elementwise, 2, integers},
+    {OpCode::popcount, "popcount", elementwise, 1, words},
+    {OpCode::countl_zero, "countl_zero", elementwise, 1, words},
     {OpCode::equal, "equal", elementwise, 2},
     {OpCode::not_equal, "not_equal", elementwise, 2},
     {OpCode::less, "less", elementwise, 2},
@@ -69,6 +72,9 @@ constexpr auto table = std::to_array<OpInfo>({
     {OpCode::acosh, "acosh", elementwise, 1, floats},
     {OpCode::atanh, "atanh", elementwise, 1, floats},
     {OpCode::erf, "erf", elementwise, 1, floats},
+    {OpCode::erfc, "erfc", elementwise, 1, floats},
+    {OpCode::log1p, "log1p", elementwise, 1, floats},
+    {OpCode::expm1, "expm1", elementwise, 1, floats},
     {OpCode::floor, "floor", elementwise, 1, floats},
     {OpCode::ceil, "ceil", elementwise, 1, floats},
     {OpCode::rint, "rint", elementwise, 1, floats},
@@ -90,6 +96,12 @@ constexpr auto table = std::to_array<OpInfo>({
     // To and from u8, along the last axis, low bits first. Neither takes a type of 8 bits, for which there is bitcast.
     {OpCode::pack, "pack", tile, 1, numbers},
     {OpCode::unpack, "unpack", tile, 1, numbers},
+    // A tile, and i32 positions along its `axis`, in the result's shape. On other axes the tile broadcasts. A position
+    // out of range takes the last element, so the operation is safe without a check.
+    {OpCode::take, "take", tile, 2},
+    // The least elements along `axis`, in order, as many as the result has. Those that do not exist become `bits`.
+    {OpCode::sort, "sort", tile, 1, words},
+    {OpCode::bincount, "bincount", tile, 1},  // how many of the i32 equal each position in the result
 
     // The tile of `parameter` at indices that count by `addressing`, from the start of piece `piece_of` if there is
     // one. Elements outside the tensor or that piece touch no memory; a load gives `bits` for them.
@@ -113,8 +125,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {OpCode::assume, "assume", statement, 1},
     {OpCode::print, "print", statement, 1},  // labelled `text`
 
-    // A step of 0 makes no trips, and a failed check may end it. With `is_while`, it also stops when its first carried
-    // value is false or a check has failed.
+    // A step of 0 makes no iterations, and a failed check may end it. With `is_while`, it also stops when its first
+    // carried value is false or a check has failed.
     {OpCode::loop, "loop", control, -1},
     {OpCode::branch, "branch", control, 1},
 
@@ -148,8 +160,23 @@ std::optional<OpCode> combiner_of(AtomicKind kind) {
   return index < combiners.size() ? std::optional(combiners[index]) : std::nullopt;
 }
 
+std::string_view name_for_users(OpCode code) {
+  switch (code) {
+    case OpCode::check_index:
+    case OpCode::check_elements: return "indexing";
+    case OpCode::check: return "assert_that, require or range";
+    case OpCode::loop: return "range or while_loop";
+    case OpCode::branch: return "when";
+    case OpCode::broadcast: return "broadcast_to";
+    case OpCode::tile_count: return "tiles";
+    case OpCode::argument: return "a Scalar parameter";
+    default: return info(code).name;
+  }
+}
+
 bool accepts(Domain domain, DType dtype) {
   switch (domain) {
+    case Domain::words: return dtype == DType::u32 || dtype == DType::u64;
     case Domain::numbers: return dtype != DType::boolean;
     case Domain::integers: return is_integer(dtype);
     case Domain::bits: return !is_float(dtype);

@@ -10,8 +10,8 @@ namespace tegula::detail::ir {
 
 enum class Family : std::uint8_t { source, elementwise, tile, memory, check, statement, control, extension };
 
-/// The element types that an operation takes.
-enum class Domain : std::uint8_t { any, numbers, integers, bits, floats };
+/// The element types that an operation takes. `words` are u32 and u64.
+enum class Domain : std::uint8_t { any, numbers, integers, bits, floats, words };
 
 struct OpInfo {
   OpCode code;
@@ -22,6 +22,8 @@ struct OpInfo {
 };
 
 const OpInfo& info(OpCode code);
+/// What a user would call the operation, for messages.
+std::string_view name_for_users(OpCode code);
 std::string_view describe(AtomicKind kind);
 /// The element-wise operation by which an atomic combines the old value with its operand. Exchanges have none.
 std::optional<OpCode> combiner_of(AtomicKind kind);

@@ -58,8 +58,62 @@ Value OpWriter::apply(OpCode code, Value value, Bits constant) {
   return apply(code, {value, this->constant(dtype, constant, shape)});
 }
 
+Value OpWriter::reduce(OpCode combiner, Value value, int axis) {
+  Op reduction = op(OpCode::reduce, {value});
+  reduction.combiner = combiner;
+  reduction.axis = axis;
+  Type result = type(value);
+  result.shape[axis] = 1;
+  return append(std::move(reduction), result);
+}
+
+Value OpWriter::part(Value value, int axis, i64 extent, Value index) {
+  Type result = type(value);
+  if (result.shape[axis] == extent) return value;
+  result.shape[axis] = extent;
+  std::vector<Value> operands(1 + result.shape.rank(), constant(DType::i64, 0));
+  operands[0] = value, operands[1 + axis] = index;
+  return append(op(OpCode::extract, operands), result);
+}
+
+Value OpWriter::concatenate(Value first, Value second, int axis) {
+  Op both = op(OpCode::concatenate, {first, second});
+  both.axis = axis;
+  Type result = type(first);
+  result.shape[axis] += type(second).shape[axis];
+  return append(std::move(both), result);
+}
+
+Value OpWriter::loop(i64 count, Value first, const std::function<Value(OpWriter&, Value, Value)>& body) {
+  Op counted = op(OpCode::loop, {constant(DType::i64, 0), constant(DType::i64, count), constant(DType::i64, 1), first});
+  const Value index = function_.new_value({DType::i64, {}}), carried = function_.new_value(type(first));
+  OpWriter inside(function_, where);
+  const Value next = body(inside, index, carried);
+  counted.regions.push_back({{index, carried}, std::move(inside.ops), {next}});
+  return append(std::move(counted), type(first));
+}
+
 Value OpWriter::convert(OpCode code, Value value, const Type& result) {
   return type(value) == result ? value : append(op(code, {value}), result);
+}
+
+void combine_only(Function& function, Op& combination, Value counts) {
+  Region& region = combination.regions[0];
+  const int count = count_of(combination.results);
+  const Value has_first = function.new_value({DType::boolean, {}}),
+              has_second = function.new_value({DType::boolean, {}});
+  OpWriter write(function, combination.where);
+  for (int index = 0; index < count; ++index) {
+    const Value with_second =
+        write.apply(OpCode::select, {has_first, region.yields[index], region.arguments[count + index]});
+    region.yields[index] = write.apply(OpCode::select, {has_second, with_second, region.arguments[index]});
+  }
+  region.yields.push_back(write.apply(OpCode::bit_or, {has_first, has_second}));
+  region.ops.insert(region.ops.end(), write.ops.begin(), write.ops.end());
+  region.arguments.insert(region.arguments.begin() + count, has_first);
+  region.arguments.push_back(has_second);
+  combination.operands.push_back(counts);
+  combination.results.push_back(function.new_value({DType::boolean, function.type(combination.result()).shape}));
 }
 
 void replace_ops(Function& function, const std::function<std::optional<Value>(const Op&, OpWriter&)>& replace) {

@@ -32,12 +32,22 @@ class OpWriter {
     return convert(OpCode::broadcast, value, {type(value).dtype, shape});
   }
   Value reshape(Value value, const Shape& shape) { return convert(OpCode::reshape, value, {type(value).dtype, shape}); }
+  Value reduce(OpCode combiner, Value value, int axis);
+  /// Part `index` of those of `extent` along one axis. The index is not checked.
+  Value part(Value value, int axis, i64 extent, Value index);
+  Value concatenate(Value first, Value second, int axis);
+  /// Runs `body`, which takes the index and the carried value and gives the next, `count` times.
+  Value loop(i64 count, Value first, const std::function<Value(OpWriter&, Value, Value)>& body);
 
  private:
   Value convert(OpCode code, Value value, const Type& result);
 
   Function& function_;
 };
+
+/// Adds a bool tile to those that a reduce or scan combines. Of two elements, its function then takes those for which
+/// that is true. A reduce still needs its identities afterwards.
+void combine_only(Function& function, Op& combination, Value counts);
 
 /// Offers each operation to `replace`, which either writes others and returns the new result, or returns nothing.
 /// The operations keep their addresses until it has seen them all.

@@ -27,6 +27,7 @@ class Printer {
       const Parameter& parameter = function_.parameters[index];
       output_ += text("  @{}: {}", index + 1, describe_kind(parameter));
       if (parameter.kind == ParameterKind::out) output_ += text(" in pieces of {}", parameter.piece);
+      if (parameter.ragged_axis >= 0) output_ += text(", ragged along axis {}", parameter.ragged_axis);
       if (parameter.kind == ParameterKind::constant)
         output_ += " = " + describe_number(parameter.dtype, parameter.bits);
       output_ += '\n';

@@ -20,7 +20,8 @@ class Rules {
     expect(info_.family == Family::control || combines() || op_.regions.empty(), "it takes no region");
     expect(op_.text.size() <= max_text_bytes, "its text has {} bytes, but the limit is {}", op_.text.size(),
            max_text_bytes);
-    for (const Value value : op_.results) check_tile_shape(function_.type(value).shape, info_.name, op_.where);
+    for (const Value value : op_.results)
+      check_tile_shape(function_.type(value).shape, name_for_users(op_.code), op_.where);
     switch (info_.family) {
       case Family::source: return check_source();
       case Family::elementwise: return check_elementwise();
@@ -38,7 +39,7 @@ class Rules {
  private:
   template <class... Arguments>
   void expect(bool holds, fmt::format_string<const Arguments&...> pattern, const Arguments&... arguments) const {
-    if (!holds) fail_at(op_.where, "{}: {}", info_.name, text(pattern, arguments...));
+    if (!holds) fail_at(op_.where, "{}: {}", name_for_users(op_.code), text(pattern, arguments...));
   }
   void expect_type(const Type& actual, const Type& wanted) const {
     if (actual != wanted) expect(false, "expected {}, but got {}", describe(wanted), describe(actual));
@@ -80,6 +81,11 @@ class Rules {
         return expect_type(result(), {parameter(op_.parameter).dtype, {}});
       case OpCode::iota: expect_domain(info_.domain, result().dtype); return expect_axis(result().shape.rank());
       case OpCode::address: tensor(); return expect_type(result(), {DType::u64, {}});
+      case OpCode::segment:
+        expect(tensor().ragged_axis >= 0,
+               "argument {} has no segments; partition it with partition(tile, axis, offsets)", op_.parameter + 1);
+        expect_axis(segment_fields);
+        break;
       case OpCode::grid_extent:
       case OpCode::program_id: expect_axis(max_rank); break;
       case OpCode::tile_count: expect(op_.tile_extent > 0, "a tile's extent must be positive"); [[fallthrough]];
@@ -113,6 +119,12 @@ class Rules {
     if (op_.code == OpCode::mma_scaled) return check_scaled_mma();
     if (is_packing(op_.code)) return check_packing();
     if (combines()) return check_combination();
+    if (op_.code == OpCode::take) return check_take();
+    if (op_.code == OpCode::sort) return check_sort();
+    if (op_.code == OpCode::bincount) {
+      expect_type(operand(0), {DType::i32, operand(0).shape});
+      return expect_type(result(), {DType::i32, {element_count(result().shape)}});
+    }
     const Shape& from = operand(0).shape;
     Shape to = result().shape;
     if (op_.code == OpCode::broadcast) {
@@ -139,6 +151,25 @@ class Rules {
       to[op_.axis] += other[op_.axis];
     }
     expect_type(result(), {operand(0).dtype, to});
+  }
+
+  void check_take() const {
+    const Shape &from = operand(0).shape, &to = operand(1).shape;
+    expect_axis(from.rank());
+    bool fits = from.rank() == to.rank();
+    for (int axis = 0; fits && axis < from.rank(); ++axis)
+      fits = axis == op_.axis || from[axis] == 1 || from[axis] == to[axis];
+    expect(fits, "positions of {} do not suit a tile of {}", to, from);
+    expect_type(operand(1), {DType::i32, to});
+    expect_type(result(), {operand(0).dtype, to});
+  }
+
+  void check_sort() const {
+    Type least = operand(0);
+    expect_domain(info_.domain, least.dtype);
+    expect_axis(std::min(least.shape.rank(), result().shape.rank()));
+    least.shape[op_.axis] = std::min(least.shape[op_.axis], result().shape[op_.axis]);
+    expect_type(result(), least);
   }
 
   void check_combination() const {
@@ -180,7 +211,7 @@ class Rules {
         continue;
       fail_at(inner.where,
               "{}: the function of a {} may use only element-wise operations on Scalars; choose with tg::where",
-              info(inner.code).name, info_.name);
+              name_for_users(inner.code), info_.name);
     }
   }
 
@@ -197,11 +228,14 @@ class Rules {
   }
 
   void check_scaled_mma() const {
-    const DType dtype = operand(0).dtype, scale = operand(3).dtype;
-    const bool is_fp4 = dtype == DType::e2m1, is_fp8 = dtype == DType::e4m3 || dtype == DType::e5m2;
-    expect(operand(1).dtype == dtype && operand(4).dtype == scale, "the two sides' element types differ");
-    expect(scale == DType::e8m0 ? is_fp4 || is_fp8 : is_fp4 && scale == DType::e4m3, "cannot scale {} by {}", dtype,
-           scale);
+    const DType dtype = operand(0).dtype, other = operand(1).dtype, scale = operand(3).dtype;
+    const bool is_fp4 = dtype == DType::e2m1 && other == DType::e2m1;
+    expect(operand(4).dtype == scale, "the two sides' scales are of different types");
+    for (const DType own : {dtype, other}) {
+      expect(
+          scale == DType::e8m0 ? own == DType::e2m1 || is_8_bit_float(own) : own == DType::e2m1 && scale == DType::e4m3,
+          "cannot scale {} by {}", own, scale);
+    }
     check_product_shapes();
     const Shape& a = operand(0).shape;
     const Shape& given = operand(3).shape;
@@ -299,8 +333,10 @@ class Rules {
            "it cannot have order {}", describe(order));
     if (by_address) return;
     const ParameterKind kind = tensor().kind;
-    expect(op_.code == OpCode::atomic ? kind == ParameterKind::atomic
-                                      : kind == ParameterKind::out || (kind == ParameterKind::in && value_count == 0),
+    // Programs share an Atomic, so it takes only writes that cannot race.
+    expect(kind == ParameterKind::atomic
+               ? op_.code != OpCode::gather && order != weak
+               : op_.code == OpCode::gather || (op_.code == OpCode::scatter && kind == ParameterKind::out),
            "{} does not allow it", describe_parameter(tensor(), op_.parameter));
     expect(element.dtype == tensor().dtype, "{} does not match {}", element.dtype,
            describe_parameter(tensor(), op_.parameter));

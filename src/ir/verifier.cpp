@@ -102,6 +102,21 @@ void check_obligations(const Function& function, const Uses& uses, const Op& acc
   }
 }
 
+/// Ragged outputs share one table, which nothing may write.
+void check_segment_table(const Function& function) {
+  const int axis = function.ragged_axis();
+  if (axis < 0) return;
+  const Parameter& last = function.parameters[function.segment_table()];
+  const Parameter& first = *std::ranges::find(function.parameters, axis, &Parameter::ragged_axis);
+  const auto follows_table = [&](const Parameter& own) {
+    return own.ragged_axis < 0 || (own.ragged_axis == axis && own.kind == ParameterKind::out && axis < own.rank &&
+                                   own.piece[axis] == first.piece[axis]);
+  };
+  if (last.kind != ParameterKind::in || last.dtype != DType::i64 || last.rank != 2 ||
+      !std::ranges::all_of(function.parameters, follows_table))
+    fail_at(function.where, "the ragged outputs do not share one segment table");
+}
+
 }  // namespace
 
 void verify_structure(const Function& function) {
@@ -113,6 +128,7 @@ void verify_structure(const Function& function) {
 
 void verify(const Function& function) {
   verify_structure(function);
+  check_segment_table(function);
   const Uses uses(function);
   walk(function.body, [&](const Op& op) {
     if (is_tile_access(op.code)) check_obligations(function, uses, op);

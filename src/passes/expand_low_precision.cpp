@@ -1,9 +1,8 @@
-#include "passes/expand_low_precision.hpp"
-
 #include <bit>
 
 #include "ir/op_table.hpp"
 #include "ir/op_writer.hpp"
+#include "passes/expand.hpp"
 #include "support/shapes.hpp"
 
 namespace tegula::detail::passes {
@@ -52,7 +51,7 @@ Value repacked(OpWriter& write, const Op& op) {
 
 }  // namespace
 
-void expand_scaled_products(Function& function, const IsNative& is_native) {
+void expand_scaled_matmuls(Function& function, const IsNative& is_native) {
   replace_ops(function, [&](const Op& op, OpWriter& write) -> std::optional<Value> {
     if (op.code != OpCode::mma_scaled || (is_native && is_native(op))) return std::nullopt;
     const std::vector operands{scaled(write, op.operands[0], op.operands[3], -1),

@@ -2,6 +2,7 @@
 
 #include "ir/evaluate.hpp"
 #include "ir/op_table.hpp"
+#include "support/shapes.hpp"
 
 namespace tegula::detail::passes {
 namespace {
@@ -66,10 +67,15 @@ std::optional<Interval> interval_of(OpCode code, DType dtype, const Interval& a,
   }
 }
 
+namespace {
+
+/// In an Out, within the piece of the program at `position`, which ends where the tensor does.
 i64 tile_count(const Parameter& tensor, int axis, i64 extent, i64 tile_extent, i64 position) {
   if (tensor.is_split_along(axis)) extent = std::min(tensor.piece[axis], extent - position * tensor.piece[axis]);
   return divide_up(extent, tile_extent);
 }
+
+}  // namespace
 
 Intervals::Intervals(const Function& function, const LaunchSizes* launch)
     : function_(function), launch_(launch), known_(function.types.size()), definitions_(function.types.size()) {}
@@ -99,7 +105,9 @@ void Intervals::visit(const Op& op) {
     result = cannot_fail(op) ? of(op.operands[0]) : Interval{0, of(op.operands[1]).high};
   } else if (info(op.code).family == Family::source) {
     result = of_source(op);
-  } else if (is_rearrangement(op.code)) {
+  } else if (op.code == OpCode::bincount) {
+    result = Interval{0, element_count(function_.type(op.operands[0]).shape)};
+  } else if (is_rearrangement(op.code) || op.code == OpCode::take) {
     result = of(op.operands[0]);
   } else if (is_elementwise(op.code) && op.code != OpCode::inline_ptx &&
              !is_float(function_.type(op.operands.back()).dtype)) {
@@ -167,8 +175,20 @@ std::optional<Interval> Intervals::of_source(const Op& op) const {
     case OpCode::extent:
       return launch_ != nullptr ? point(launch_->arguments[op.parameter].tensor.shape[op.axis])
                                 : Interval{0, max_tensor_size};
+    case OpCode::segment: {
+      if (launch_ == nullptr) return Interval{0, max_tensor_size};
+      const Shape &offsets = launch_->arguments[function_.segment_table() - 1].tensor.shape,
+                  &tensor = launch_->arguments[op.parameter].tensor.shape;
+      return Interval{
+          0, op.axis == static_cast<int>(SegmentField::index) ? offsets[0] - 2 : tensor[function_.ragged_axis()]};
+    }
     case OpCode::tile_count: {
       const Parameter& tensor = function_.parameters[op.parameter];
+      if (op.axis == tensor.ragged_axis) {
+        const bool is_whole = tensor.piece[op.axis] == whole;  // only then may a piece be empty
+        return Interval{is_whole ? 0 : 1,
+                        divide_up(is_whole ? max_tensor_size : tensor.piece[op.axis], op.tile_extent)};
+      }
       const auto count = [&](i64 extent, i64 position) {
         return tile_count(tensor, op.axis, extent, op.tile_extent, position);
       };
@@ -199,6 +219,8 @@ std::optional<Interval> Intervals::of_elementwise(const Op& op) const {
     case OpCode::cast: return a;
     case OpCode::negate: return Interval{-a.high, -a.low};
     case OpCode::abs: return Interval{std::max<i128>({a.low, -a.high, 0}), std::max(a.high, -a.low)};
+    case OpCode::popcount:
+    case OpCode::countl_zero: return Interval{0, i128{8} * size_of(from)};
     case OpCode::select: return a.low == 1 ? b : a.high == 0 ? c : hull(b, c);
     default: return op.operands.size() == 2 ? interval_of(op.code, from, a, b) : std::nullopt;
   }

@@ -24,10 +24,6 @@ struct LaunchSizes {
   std::uint32_t known_scalars = UINT32_MAX;  // a bit for each whose value may be relied on
 };
 
-/// How many tiles of `tile_extent` a tensor of `extent` has along `axis`: in an Out, within the piece of the
-/// program at `position` there, which ends where the tensor does.
-i64 tile_count(const ir::Parameter& tensor, int axis, i64 extent, i64 tile_extent, i64 position);
-
 /// The range of a binary integer operation's result, before any wrapping.
 std::optional<Interval> interval_of(OpCode code, DType dtype, const Interval& a, const Interval& b);
 

@@ -20,8 +20,8 @@ bool counts_up_to_its_limit(const Op& check, const Uses& uses, const Intervals& 
 
 [[noreturn]] void refuse(const Check& check, const Interval& index) {
   if (!check.is_index()) fail_at(check.where, "{}", check.subject);
-  const std::string which =
-      index.low == index.high ? text("tile index {}", static_cast<i64>(index.low)) : "the tile index";
+  const std::string which = index.low == index.high ? text("{} index {}", check.unit(), static_cast<i64>(index.low))
+                                                    : text("the {} index", check.unit());
   fail_at(check.where, "{} is always out of range for {}", which, check.subject);
 }
 
@@ -40,7 +40,9 @@ std::vector<Dependence> find_dependences(const Function& function) {
     }
     const bool is_followed = info(op.code).family == Family::source || is_elementwise(op.code) ||
                              op.code == OpCode::check_index || is_rearrangement(op.code);
-    if (!is_followed || is_unsafe(op) || is_float(function.type(op.result()).dtype)) return;
+    const bool is_ragged = op.code == OpCode::segment ||
+                           (op.code == OpCode::tile_count && function.parameters[op.parameter].ragged_axis == op.axis);
+    if (!is_followed || is_ragged || is_unsafe(op) || is_float(function.type(op.result()).dtype)) return;
     const bool varies = op.code == OpCode::program_id || op.code == OpCode::iota ||
                         (op.code == OpCode::tile_count && function.parameters[op.parameter].is_split_along(op.axis));
     found[op.result()] = most(op.operands, varies ? Dependence::position : Dependence::sizes);

@@ -69,6 +69,17 @@ Shape inverse_permutation(const Shape& order) {
   return inverse;
 }
 
+Shape with_extent(Shape shape, int axis, i64 extent) {
+  shape[axis] = extent;
+  return shape;
+}
+
+Shape with_axis(const Shape& shape, int axis, i64 extent) {
+  std::vector<i64> extents(shape.begin(), shape.end());
+  extents.insert(extents.begin() + axis, extent);
+  return extents;
+}
+
 Shape without_axis(const Shape& shape, int axis) {
   Shape result;
   for (int other = 0; other < shape.rank(); ++other) {

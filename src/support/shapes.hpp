@@ -20,6 +20,9 @@ bool is_permutation(const Shape& order, int rank);
 /// Entry `i` of the result is entry `order[i]` of `shape`.
 Shape permuted(const Shape& shape, const Shape& order);
 Shape inverse_permutation(const Shape& order);
+Shape with_extent(Shape shape, int axis, i64 extent);
+/// With an axis of `extent` before `axis`, which may be the rank.
+Shape with_axis(const Shape& shape, int axis, i64 extent);
 Shape without_axis(const Shape& shape, int axis);
 
 /// Steps `index` to the next position of `shape` in row-major order. After the last, it returns false.

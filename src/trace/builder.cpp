@@ -115,15 +115,39 @@ Value Builder::reduce(OpCode combiner, Value value, int axis) const {
   return tracer_.append(std::move(reduction), result);
 }
 
+Value Builder::take(Value value, Value position, int axis) const {
+  const auto [dtype, from] = type(value);
+  const Shape given = type(position).shape;
+  const auto shape = broadcast_shapes(with_extent(from, axis, 1), given);
+  if (!shape)
+    refuse(text("cannot index {} by {} along axis {}: their other extents must be equal or 1", from, given, axis));
+  if (from[axis] == 1) return broadcast(value, *shape);
+  ir::Op take = op(OpCode::take, {value, broadcast(position, *shape)});
+  take.axis = axis;
+  return tracer_.append(std::move(take), {dtype, *shape});
+}
+
+Value Builder::flip(Value value, int axis) const {
+  const Shape shape = type(value).shape;
+  const Value position = iota(DType::i32, with_extent(filled_shape(shape.rank(), 1), axis, shape[axis]), axis);
+  return take(value, apply(OpCode::subtract, {like(position, shape[axis] - 1), position}), axis);
+}
+
+Value Builder::check_elements(Value position, Value count, Value mask, std::string subject) const {
+  ir::Op check = op(OpCode::check_elements, {position, count, mask});
+  check.check = tracer_.add_check(where_, std::move(subject), ir::CheckKind::element_index);
+  return tracer_.append(std::move(check), type(mask));
+}
+
 void Builder::check(Value condition, std::string message, ir::CheckKind kind) const {
   ir::Op check = op(OpCode::check, {condition});
   check.check = tracer_.add_check(where_, std::move(message), kind);
   tracer_.append(std::move(check));
 }
 
-Value Builder::check_index(Value position, Value count, std::string subject) const {
+Value Builder::check_index(Value position, Value count, std::string subject, ir::CheckKind kind) const {
   ir::Op check = op(OpCode::check_index, {position, count});
-  check.check = tracer_.add_check(where_, std::move(subject), ir::CheckKind::tile_index);
+  check.check = tracer_.add_check(where_, std::move(subject), kind);
   return tracer_.append(std::move(check), {DType::i64, {}});
 }
 

@@ -41,10 +41,26 @@ class Builder {
   }
   Value bitcast(Value value, DType dtype) const;
   Value reduce(OpCode combiner, Value value, int axis) const;
+  Value select(Value condition, Value chosen, Value otherwise) const {
+    return apply(OpCode::select, {condition, chosen, otherwise});
+  }
+  /// A scalar of `value`'s element type.
+  Value like(Value value, const Literal& number) const { return read(number, type(value).dtype); }
+  Value is_nan(Value value) const { return apply(OpCode::not_equal, {value, value}); }
+  /// A narrow float as f32, and anything else as it is.
+  Value widened(Value value) const { return ir::is_narrow(type(value).dtype) ? cast(value, DType::f32) : value; }
+  /// The bits of a value, as an unsigned integer.
+  Value bits_of(Value value) const { return bitcast(value, ir::unsigned_of_size(size_of(type(value).dtype))); }
+  /// `position` is an i32 tile of the same rank, which broadcasts on the other axes. It is not checked.
+  Value take(Value value, Value position, int axis) const;
+  Value flip(Value value, int axis) const;
+  /// `mask`, turned off where `position` fails its obligation to lie below `count`.
+  Value check_elements(Value position, Value count, Value mask, std::string subject) const;
   /// The launch fails with `message` if `condition` is ever false.
   void check(Value condition, std::string message, ir::CheckKind kind) const;
   /// `position` under the obligation to lie below `count`.
-  Value check_index(Value position, Value count, std::string subject) const;
+  Value check_index(Value position, Value count, std::string subject,
+                    ir::CheckKind kind = ir::CheckKind::tile_index) const;
 
  private:
   Tracer& tracer_;

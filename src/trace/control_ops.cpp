@@ -22,7 +22,7 @@ void assert_that(Variable condition, std::string_view message, SourceLocation wh
 void require(Variable condition, std::string_view message, SourceLocation where) {
   const Builder build("require", where);
   if (!build.tracer().is_at_top_level())
-    build.refuse("it cannot stand inside a loop or branch; use tg::assert_that there");
+    build.refuse("it cannot stand inside a loop or branch, or after a return_if; use tg::assert_that there");
   build.check(build.read(condition), text("precondition failed: {}", message), ir::CheckKind::precondition);
 }
 
@@ -55,6 +55,13 @@ std::uint64_t open_while(Variable condition, SourceLocation where) {
 Variable loop_index(std::uint64_t scope) { return Tracer::current({}).loop_index(scope); }
 
 bool next_pass(std::uint64_t scope) { return Tracer::current({}).next_pass(scope); }
+
+void end_body(std::uint64_t scope) { Tracer::current({}).end_body(scope); }
+
+void jump_if(Jump jump, const Operand& condition, SourceLocation where) {
+  const Builder build("a jump's condition", where);
+  build.tracer().jump_if(jump, build.read(condition, DType::boolean), where);
+}
 
 std::uint64_t open_branch(Variable condition, SourceLocation where) {
   const Builder build("when", where);

@@ -61,12 +61,8 @@ class Accessor : public Builder {
     access.parameter = index_;
     access.piece_of = is_output() ? index_ : -1;
     Value& mask = access.operands[0];
-    for (int axis = 0; axis < tensor_.rank; ++axis) {
-      ir::Op check =
-          op(OpCode::check_elements, {access.operands.at(1 + axis), query(OpCode::tile_count, axis, 1), mask});
-      check.check = tracer().add_check(where(), subject(axis), ir::CheckKind::element_index);
-      mask = tracer().append(std::move(check), type(mask));
-    }
+    for (int axis = 0; axis < tensor_.rank; ++axis)
+      mask = check_elements(access.operands.at(1 + axis), query(OpCode::tile_count, axis, 1), mask, subject(axis));
   }
 
   Value load(const Shape& tile, std::vector<Value> indices, int piece_of, const Padding& padding,
@@ -92,8 +88,9 @@ class Accessor : public Builder {
   Value valid(const Shape& tile, const std::vector<Value>& indices, Addressing addressing) const {
     Value mask = broadcast(constant(DType::boolean, 1), tile);
     for (int axis = 0; axis < tensor_.rank; ++axis) {
-      Value room = query(OpCode::extent, axis);
-      if (tensor_.is_split_along(axis)) {
+      const bool is_ragged = axis == tensor_.ragged_axis;
+      Value room = is_ragged ? query(OpCode::tile_count, axis, 1) : query(OpCode::extent, axis);
+      if (tensor_.is_split_along(axis) && !is_ragged) {
         const Value piece = index(tensor_.piece[axis]);
         const Value start = apply(OpCode::multiply, {query(OpCode::program_id, axis), piece});
         room = apply(OpCode::minimum, {apply(OpCode::subtract, {room, start}), piece});
@@ -144,6 +141,33 @@ Variable element_result(const Builder& build, ir::Op access, DType dtype) {
   return build.declare(build.tracer().append(std::move(access), {dtype, shape}));
 }
 
+/// A write to a tile of an Atomic, with an index for each element.
+struct TileByElements {
+  TileByElements(std::string_view operation, const Tiling& tiling, const Operand& value, std::span<const Operand> index,
+                 SourceLocation where)
+      : tensor(tiling.parameter) {
+    const Accessor access(operation, tiling.parameter, where);
+    const Shape& tile = tiling.tile;
+    const std::vector<Value> indices = access.position(tiling, index);
+    for (int axis = 0; axis < tile.rank(); ++axis) {
+      const Value origin = access.apply(OpCode::multiply, indices[axis], tile[axis]);
+      const Value element = access.apply(OpCode::add, {origin, access.iota(DType::i64, tile, axis)});
+      // Elements past the edge are masked anyway. Pulling them inside lets the launch settle the check of each element.
+      const Value last = access.apply(OpCode::subtract, access.query(OpCode::extent, axis), 1);
+      elements.emplace_back(access.declare(access.apply(OpCode::minimum, {element, last})));
+    }
+    dtype = access.tensor().dtype;
+    mask = access.declare(access.valid(tile, indices, Addressing::tile));
+    values = access.declare(access.broadcast(access.read(value, dtype), tile));
+  }
+  Indexed indexed() const { return {&tensor, dtype, elements, mask, unsafe::Order::relaxed}; }
+
+  Parameter tensor;
+  DType dtype;
+  std::vector<Operand> elements;
+  Variable mask, values;
+};
+
 }  // namespace
 
 Variable address(Parameter tensor, SourceLocation where) {
@@ -165,12 +189,25 @@ Variable extent(Parameter tensor, int axis, SourceLocation where) {
 
 Variable piece_index(Parameter output, int axis, SourceLocation where) {
   const Accessor access("index", output, where);
-  return access.declare(access.query(OpCode::program_id, access.axis(axis)));
+  axis = access.axis(axis);
+  if (axis == access.tensor().ragged_axis && access.tensor().piece[axis] != whole) {
+    access.refuse(
+        text("the partition is ragged along axis {0}, so its pieces lie on no grid there; load at offset({0}) "
+             "with load_at, or ask for segment()",
+             axis));
+  }
+  return access.declare(access.query(OpCode::program_id, axis));
+}
+
+Variable segment(Parameter output, SegmentField field, SourceLocation where) {
+  const Accessor access("segment", output, where);
+  return access.declare(access.query(OpCode::segment, static_cast<int>(field)));
 }
 
 Variable piece_offset(Parameter output, int axis, SourceLocation where) {
   const Accessor access("offset", output, where);
   axis = access.axis(axis);
+  if (axis == access.tensor().ragged_axis) return segment(output, SegmentField::start, where);
   if (!access.tensor().is_split_along(axis)) return access.declare(access.index(0));
   return access.declare(
       access.apply(OpCode::multiply, access.query(OpCode::program_id, axis), access.piece_extent(axis)));
@@ -257,21 +294,14 @@ Variable atomic(AtomicKind kind, const Indexed& indexed, std::initializer_list<O
 
 Variable atomic_tile(AtomicKind kind, const Tiling& tiling, const Operand& value, std::span<const Operand> index,
                      SourceLocation where) {
-  const Accessor access("atomic", tiling.parameter, where);
-  const Shape& tile = tiling.tile;
-  const std::vector<Value> indices = access.position(tiling, index);
-  std::vector<Operand> elements;
-  for (int axis = 0; axis < tile.rank(); ++axis) {
-    const Value origin = access.apply(OpCode::multiply, indices[axis], tile[axis]);
-    const Value element = access.apply(OpCode::add, {origin, access.iota(DType::i64, tile, axis)});
-    // Elements past the edge are masked anyway. Pulling them inside lets the launch settle the check of each element.
-    const Value last = access.apply(OpCode::subtract, access.query(OpCode::extent, axis), 1);
-    elements.emplace_back(access.declare(access.apply(OpCode::minimum, {element, last})));
-  }
-  const DType dtype = access.tensor().dtype;
-  const Variable mask = access.declare(access.valid(tile, indices, Addressing::tile));
-  const Variable values = access.declare(access.broadcast(access.read(value, dtype), tile));
-  return atomic(kind, {&tiling.parameter, dtype, elements, mask, unsafe::Order::relaxed}, {values}, where);
+  const TileByElements tile("atomic", tiling, value, index, where);
+  return atomic(kind, tile.indexed(), {tile.values}, where);
+}
+
+void store_atomic_tile(const Tiling& tiling, const Operand& value, std::span<const Operand> index,
+                       SourceLocation where) {
+  const TileByElements tile("store", tiling, value, index, where);
+  scatter(tile.indexed(), tile.values, where);
 }
 
 }  // namespace tegula::detail::trace

@@ -26,24 +26,47 @@ std::array<Value, 4> philox(const Builder& build, Value seed, Value counter) {
   return words;
 }
 
-}  // namespace
-
-Variable random(Distribution distribution, const Operand& seed, Variable counter, SourceLocation where) {
-  const Builder build("random", where);
+/// The first `count` numbers of each call.
+std::vector<Value> draw(const Builder& build, Distribution distribution, const Operand& seed, Variable counter,
+                        int count) {
   // Any 64 bits make a seed, signed or not.
   const Value key = seed.is_literal && !ir::is_float(seed.literal.dtype) ? build.constant(DType::u64, seed.literal.bits)
                                                                          : build.read(seed, DType::u64);
   const auto words = philox(build, key, build.read(counter, DType::u64));
-  if (distribution == Distribution::bits) return build.declare(words[0]);
   const auto uniform = [&](Value word) {
     return build.apply(OpCode::multiply, build.cast(build.apply(OpCode::shift_right, word, 8), DType::f32), 0x1p-24);
   };
-  if (distribution == Distribution::uniform) return build.declare(uniform(words[0]));
-  // Box and Muller's transform. The logarithm's argument lies in (0, 1].
-  const Value logarithm = build.apply(OpCode::log, {build.apply(OpCode::add, uniform(words[0]), 0x1p-24)});
-  const Value radius = build.apply(OpCode::sqrt, {build.apply(OpCode::multiply, logarithm, -2)});
-  const Value angle = build.apply(OpCode::multiply, uniform(words[1]), 2 * std::numbers::pi);
-  return build.declare(build.apply(OpCode::multiply, {radius, build.apply(OpCode::cos, {angle})}));
+  std::vector<Value> numbers;
+  Value radius = -1, angle = -1;
+  for (int index = 0; index < count; ++index) {
+    if (distribution != Distribution::normal) {
+      numbers.push_back(distribution == Distribution::bits ? words.at(index) : uniform(words.at(index)));
+      continue;
+    }
+    // Box and Muller's transform, of two words at a time. The logarithm's argument lies in (0, 1].
+    if (index % 2 == 0) {
+      const Value logarithm = build.apply(OpCode::log, {build.apply(OpCode::add, uniform(words.at(index)), 0x1p-24)});
+      radius = build.apply(OpCode::sqrt, {build.apply(OpCode::multiply, logarithm, -2)});
+      angle = build.apply(OpCode::multiply, uniform(words.at(index + 1)), 2 * std::numbers::pi);
+    }
+    numbers.push_back(
+        build.apply(OpCode::multiply, {radius, build.apply(index % 2 == 0 ? OpCode::cos : OpCode::sin, {angle})}));
+  }
+  return numbers;
+}
+
+}  // namespace
+
+Variable random(Distribution distribution, const Operand& seed, Variable counter, SourceLocation where) {
+  const Builder build("random", where);
+  return build.declare(draw(build, distribution, seed, counter, 1)[0]);
+}
+
+std::array<Variable, 4> random_four(Distribution distribution, const Operand& seed, Variable counter,
+                                    SourceLocation where) {
+  const Builder build("random", where);
+  const std::vector<Value> numbers = draw(build, distribution, seed, counter, 4);
+  return {build.declare(numbers[0]), build.declare(numbers[1]), build.declare(numbers[2]), build.declare(numbers[3])};
 }
 
 }  // namespace tegula::detail::trace

@@ -1,4 +1,4 @@
-// Traces casts with a rounding direction, out of operations that every back end has.
+// Traces casts that round in a direction or at random, out of operations that every back end has.
 #include <cmath>
 
 #include "trace/builder.hpp"
@@ -6,9 +6,7 @@
 namespace tegula::detail::trace {
 namespace {
 
-DType unsigned_of_size(int size) {
-  return size == 1 ? DType::u8 : size == 2 ? DType::u16 : size == 4 ? DType::u32 : DType::u64;
-}
+using ir::unsigned_of_size;
 
 Value magnitude_of(const Builder& build, Value value) {
   const DType dtype = build.type(value).dtype;
@@ -62,7 +60,54 @@ Value round_to_float(const Builder& build, Value source, DType to, Rounding roun
   return build.bitcast(build.apply(OpCode::add, {build.bitcast(nearest, bits), move}), to);
 }
 
+/// The magnitude grows with a chance of the fraction of a step that is dropped, to 24 bits.
+Value round_at_random(const Builder& build, Value x, DType to, Value random) {
+  const DType from = build.type(x).dtype;
+  const int stored = ir::mantissa_bits(from), dropped = ir::is_float(to) ? stored - ir::mantissa_bits(to) : 0;
+  if (ir::is_float(to) && dropped <= 0) return x;
+  if (ir::is_float(to) && ir::least_exponent(to) == ir::least_exponent(from)) {
+    // The formats differ only in their low bits, so a carry out of those rounds up.
+    const Value sum =
+        build.apply(OpCode::add, {build.bits_of(x), build.apply(OpCode::shift_right, random, 32 - dropped)});
+    return build.select(build.is_nan(x), x,
+                        build.bitcast(build.apply(OpCode::bit_and, sum, UINT32_MAX << dropped), from));
+  }
+  const Value size = build.apply(OpCode::abs, {x});
+  Value step = build.like(x, 1), per_step = step;
+  if (ir::is_float(to)) {
+    const int bias = 1 - ir::least_exponent(from);
+    const Value field = build.apply(OpCode::shift_right, build.bits_of(size), stored);
+    const Value exponent = build.apply(
+        OpCode::subtract, build.apply(OpCode::maximum, field, bias + ir::least_exponent(to)), ir::mantissa_bits(to));
+    const auto power = [&](Value biased) {
+      return build.bitcast(build.apply(OpCode::shift_left, biased, stored), from);
+    };
+    step = power(exponent);
+    per_step = power(build.apply(OpCode::subtract, {build.like(exponent, 2 * bias), exponent}));
+  }
+  const Value steps = build.apply(OpCode::multiply, {size, per_step}),
+              whole_steps = build.apply(OpCode::floor, {steps});
+  const Value needed =
+      build.apply(OpCode::subtract, {build.like(random, 1 << 24), build.apply(OpCode::shift_right, random, 8)});
+  const Value grows = build.apply(OpCode::less_equal, {build.apply(OpCode::multiply, build.cast(needed, from), 0x1p-24),
+                                                       build.apply(OpCode::subtract, {steps, whole_steps})});
+  const Value rounded =
+      build.apply(OpCode::multiply, {build.apply(OpCode::add, {whole_steps, build.cast(grows, from)}), step});
+  const Value with_sign =
+      build.select(build.apply(OpCode::less, x, 0), build.apply(OpCode::negate, {rounded}), rounded);
+  const Value is_ordinary = build.apply(
+      OpCode::bit_and, {build.apply(OpCode::not_equal, size, 0), build.apply(OpCode::less, size, INFINITY)});
+  return build.select(is_ordinary, with_sign, x);
+}
+
 }  // namespace
+
+Variable stochastic_round(DType dtype, Variable value, Variable random_bits, SourceLocation where) {
+  const Builder build("stochastic_round", where);
+  std::vector operands{build.widened(build.read(value)), build.read(random_bits)};
+  build.align(operands);
+  return build.declare(build.cast(round_at_random(build, operands[0], dtype, operands[1]), dtype));
+}
 
 Variable cast_rounded(DType dtype, Variable value, Rounding rounding, SourceLocation where) {
   const Builder build("cast", where);

@@ -46,13 +46,14 @@ Tracer& Tracer::current(SourceLocation where) {
   if (const auto& loop = active_tracer->abandoned_scope_) {
     fail_at(*loop,
             "the body of this loop or branch was left by break, return or a caught exception, which a "
-            "trace cannot record; guard the rest of the body with tg::when");
+            "trace cannot record; use tg::break_if, tg::continue_if or tg::return_if");
   }
   return *active_tracer;
 }
 
 ir::Function Tracer::finish() {
   current(function_.where);
+  close_guards();
   if (scopes_.size() != 1) fail_at(scopes_.back().op.where, "this loop was never finished");
   listener_.note({.where = function_.where});
   function_.body = std::move(scopes_.back().region);
@@ -93,12 +94,14 @@ int Tracer::add_check(SourceLocation where, std::string subject, ir::CheckKind k
 }
 
 Variable Tracer::declare(Value value, SourceLocation where) {
-  variables_.push_back({count_of(scopes_) - 1, scopes_.back().id, scopes_.back().declared++, value, where});
+  variables_.push_back(
+      {count_of(scopes_) - 1, scopes_.back().id, scopes_.back().host_depth, host_scope().declared++, value, where});
   return {id_, static_cast<std::uint32_t>(variables_.size() - 1)};
 }
 
 void Tracer::note_variable(Event::Kind kind, const VariableState& variable, SourceLocation where) {
-  listener_.note({.kind = kind, .bits = variable.ordinal, .details = static_cast<u64>(variable.depth), .where = where});
+  listener_.note(
+      {.kind = kind, .bits = variable.ordinal, .details = static_cast<u64>(variable.host_depth), .where = where});
 }
 
 bool Tracer::is_alive(const VariableState& variable) const {
@@ -152,7 +155,12 @@ void Tracer::write(Variable& target, Value value, SourceLocation where) {
     target = declare(value, where);  // what it held is out of reach anyway
     return;
   }
-  const VariableState& state = variables_[target.index];
+  VariableState& state = variables_[target.index];
+  if (scopes_.back().is_guard && state.host_depth == scopes_.back().host_depth) {
+    // Nothing reads it once the guard closes, so it moves inside, and may change its shape.
+    for (int depth = state.depth + 1; depth < count_of(scopes_); ++depth) scopes_[depth].shadows.erase(target.index);
+    state.depth = count_of(scopes_) - 1, state.scope = scopes_.back().id;
+  }
   if (state.depth != count_of(scopes_) - 1 && type(state.value) != type(value)) {
     fail_at(where, "cannot assign {} to the {} from {}: a tile keeps its shape through a loop or branch",
             describe(type(value)), describe(type(state.value)), describe(state.where));
@@ -163,9 +171,13 @@ void Tracer::write(Variable& target, Value value, SourceLocation where) {
 
 u64 Tracer::open(ir::Op op) {
   if (count_of(scopes_) > ir::max_nesting) {
-    fail_at(op.where, "loops and branches nest more than {} deep; flatten some of them", ir::max_nesting);
+    fail_at(op.where, "loops and branches nest more than {} deep; flatten some of them{}", ir::max_nesting,
+            std::ranges::any_of(scopes_, &Scope::is_guard) ? ". Each break_if, continue_if and return_if counts as one"
+                                                           : "");
   }
+  const int host_depth = scopes_.back().host_depth + 1;
   Scope& scope = scopes_.emplace_back();
+  scope.host_depth = host_depth;
   scope.op = std::move(op);
   scope.handle = unique_number();
   restart(scope);
@@ -178,6 +190,10 @@ void Tracer::restart(Scope& scope) {
   scope.shadows = {};
   scope.declared = 0;
   if (scope.op.code == OpCode::loop) scope.region.arguments = {function_.new_value({DType::i64, {}})};
+}
+
+Tracer::Scope& Tracer::host_scope() {
+  return *std::find_if(scopes_.rbegin(), scopes_.rend(), [](const Scope& scope) { return !scope.is_guard; });
 }
 
 Tracer::Scope& Tracer::innermost(u64 handle) {
@@ -205,6 +221,7 @@ Variable Tracer::loop_index(u64 scope) {
 }
 
 bool Tracer::next_pass(u64 scope) {
+  close_guards();
   Scope& loop = innermost(scope);
   const bool is_first = loop.passes++ == 0;
   if (is_first ? listener_.enter({RecordedRegion::Kind::loop, loop.iterations, loop.op.where}) : listener_.repeat()) {
@@ -236,8 +253,10 @@ void Tracer::close_loop() {
     outcomes.emplace_back(variable, loop.op.results.back());
   }
   loop.op.regions.push_back(std::move(loop.region));
+  const SourceLocation where = loop.op.where;
   append(std::move(loop.op));
   for (const auto& [variable, value] : outcomes) set(variable, value);
+  if (loop.is_left) guard_rest(where);
 }
 
 u64 Tracer::open_branch(Value condition, SourceLocation where) {
@@ -245,6 +264,7 @@ u64 Tracer::open_branch(Value condition, SourceLocation where) {
 }
 
 bool Tracer::next_arm(u64 scope) {
+  close_guards();
   Scope& branch = innermost(scope);
   const bool is_first = branch.passes++ == 0;
   if (branch.is_running) listener_.repeat();
@@ -258,7 +278,15 @@ bool Tracer::next_arm(u64 scope) {
 }
 
 void Tracer::close_branch(u64 scope) {
+  close_guards();
   if (innermost(scope).is_running) listener_.repeat();
+  const bool is_left = scopes_.back().is_left;
+  const SourceLocation where = scopes_.back().op.where;
+  join_arms();
+  if (is_left) guard_rest(where);
+}
+
+void Tracer::join_arms() {
   Scope branch = std::move(scopes_.back());
   scopes_.pop_back();
   branch.op.regions.push_back(std::move(branch.region));

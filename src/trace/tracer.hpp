@@ -13,6 +13,9 @@ using ir::Value;
 
 /// SSA is built on the way. A loop gives each outer variable that its body touches an argument; when it closes, those
 /// that were written become its carried values, and the others are replaced by the value from outside.
+///
+/// The IR has no jumps. What follows `break_if` and its kin goes into a guard: a branch that the tracer opens itself,
+/// and closes with the host's own scope. Guards exist only while recording, so no event may depend on them.
 class Tracer {
  public:
   /// To compare, it keeps the values' types and no operations.
@@ -54,6 +57,9 @@ class Tracer {
   bool next_arm(u64 scope);
   void close_branch(u64 scope);
   void leave(u64 scope) noexcept;
+  // jumps.cpp
+  void jump_if(Jump jump, Value condition, SourceLocation where);
+  void end_body(u64 scope);
   /// Records the region of a reduce or scan, whose arguments have these types.
   ir::Region record_combiner(const ir::Op& op, std::span<const DType> dtypes, Combiner combiner);
 
@@ -61,8 +67,9 @@ class Tracer {
   struct VariableState {
     int depth;
     u64 scope;
-    u64 ordinal;  // among that scope's
-    Value value;  // in the scope that declared it
+    int host_depth;  // not counting guards
+    u64 ordinal;     // among those of the host's scope
+    Value value;     // in the scope that declared it
     SourceLocation where;
   };
   /// An outer variable as a scope sees it.
@@ -85,6 +92,12 @@ class Tracer {
     u64 declared = 0;                        // variables
     int passes = 0;                          // or arms, that have begun
     bool is_running = false;                 // the host is in one of them
+    int host_depth = 0;
+    bool is_guard = false;
+    bool is_left = false;    // by a jump to the end of an outer loop, or of the program
+    bool has_break = false;  // of a loop
+    std::optional<std::uint32_t>
+        goes_on;  // of a loop or the program: false once a jump has skipped the rest of its body
   };
 
   u64 open(ir::Op op);
@@ -96,6 +109,17 @@ class Tracer {
   Value value_at(std::uint32_t variable, int depth);
   Shadow& shadow_at(std::uint32_t variable, int depth);
   void set(std::uint32_t variable, Value value);
+  /// Closes the innermost scope, which is a branch's second arm.
+  void join_arms();
+  /// The innermost scope that is no guard.
+  Scope& host_scope();
+  // jumps.cpp
+  std::uint32_t declare_flag(int depth, SourceLocation where);
+  void open_guard(Value condition, SourceLocation where);
+  void close_guards();
+  int depth_of_loop() const;
+  /// Guards what follows a loop or branch that a jump may have left.
+  void guard_rest(SourceLocation where);
 
   ir::Function function_;
   Listener& listener_;

@@ -22,11 +22,12 @@ Event event_of(const RecordedRegion& region) {
 }
 
 std::string describe_event(const Event& event) {
-  std::string what(ir::info(event.code).name);
+  std::string what(ir::name_for_users(event.code));
   switch (event.kind) {
     case Event::Kind::end: return "nothing more";
     case Event::Kind::read: what = "a use of a tile"; break;
     case Event::Kind::assignment: what = "an assignment to a tile"; break;
+    case Event::Kind::jump: what = "a break_if, continue_if or return_if"; break;
     case Event::Kind::region: break;
     case Event::Kind::operation:
       if (event.code == OpCode::constant) what += " " + ir::describe_number(event.dtype, event.bits);
@@ -125,7 +126,7 @@ bool TranscriptWriter::repeat() {
   if (region.kind == RecordedRegion::Kind::second_arm && is_empty && was_last_empty_) {
     fail_at(region.where,
             "when: neither arm does anything to a tile. A return leaves only the arm, and a host variable is assigned "
-            "whatever the condition; put the rest of the kernel under tg::when, or keep the value in a tg::Scalar");
+            "whatever the condition; end the program with tg::return_if, or keep the value in a tg::Scalar");
   }
   was_last_empty_ = is_empty;
   last_ordinal_ = region.ordinal;

@@ -8,7 +8,7 @@ namespace tegula::detail::trace {
 
 /// Events name variables and not SSA values, so that they are the same whichever regions have run.
 struct Event {
-  enum class Kind : std::uint8_t { operation, read, assignment, region, end };
+  enum class Kind : std::uint8_t { operation, read, assignment, jump, region, end };
   Kind kind = Kind::end;
   OpCode code = OpCode::constant;
   DType dtype = DType::i64;

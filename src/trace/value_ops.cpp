@@ -1,4 +1,7 @@
 // Traces variables and the operations that compute on tiles.
+#include <cmath>
+
+#include "ir/evaluate.hpp"
 #include "ir/op_table.hpp"
 #include "ir/type_rules.hpp"
 #include "support/shapes.hpp"
@@ -9,8 +12,8 @@ namespace tegula::detail::trace {
 namespace {
 
 /// `op` has the two factors. The accumulator goes after them, and then any `scales`.
-Variable product(const Builder& build, ir::Op op, const std::vector<Value>& scales, const Operand& accumulator,
-                 DType result) {
+Variable multiply_tiles(const Builder& build, ir::Op op, const std::vector<Value>& scales, const Operand& accumulator,
+                        DType result) {
   std::vector<Value>& operands = op.operands;
   Value start = build.read(accumulator, result);
   if (accumulator.is_literal) {
@@ -18,17 +21,17 @@ Variable product(const Builder& build, ir::Op op, const std::vector<Value>& scal
     shape[-1] = build.type(operands[1]).shape[-1];
     start = build.broadcast(start, shape);
   }
-  const ir::Type sums = build.type(start);
+  const ir::Type accumulated = build.type(start);
   operands.push_back(start);
   operands.insert(operands.end(), scales.begin(), scales.end());
-  // A batch of one is a plain matrix product, which tensor cores can take.
+  // A batch of one is a plain matmul, which tensor cores can take.
   const auto is_lone = [&](Value value) {
     return build.type(value).shape.rank() == 3 && build.type(value).shape[0] == 1;
   };
   if (std::all_of(operands.begin(), operands.end(), is_lone)) {
     for (Value& operand : operands) operand = build.reshape(operand, without_axis(build.type(operand).shape, 0));
   }
-  return build.declare(build.reshape(build.tracer().append(op, build.type(operands[2])), sums.shape));
+  return build.declare(build.reshape(build.tracer().append(op, build.type(operands[2])), accumulated.shape));
 }
 
 }  // namespace
@@ -107,18 +110,63 @@ Variable iota(DType dtype, const Shape& shape, int axis, SourceLocation where) {
   return build.declare(positions);
 }
 
+Variable arange(DType dtype, Literal begin, Literal end, Literal step, SourceLocation where) {
+  const Builder build("arange", where);
+  const bool has_floats = ir::is_float(dtype);
+  const DType wide = has_floats ? DType::f64 : DType::i64;
+  const ir::Bits first = build.fit(begin, wide), last = build.fit(end, wide), stride = build.fit(step, wide);
+  const auto number = [&](ir::Bits bits) { return ir::float_value(DType::f64, bits); };
+  const double count = has_floats ? std::ceil((number(last) - number(first)) / number(stride))
+                                  : static_cast<double>(ir::trip_count(static_cast<i64>(first), static_cast<i64>(last),
+                                                                       static_cast<i64>(stride)));
+  if (!(count >= 1 && count <= ir::max_tile_elements)) {
+    build.refuse(text("from {} to {} in steps of {} does not make a tile of 1 to {} elements",
+                      ir::describe_number(wide, first), ir::describe_number(wide, last),
+                      ir::describe_number(wide, stride), ir::max_tile_elements));
+  }
+  const auto steps = static_cast<i64>(count) - 1;
+  build.fit(begin, dtype);
+  build.fit(has_floats ? Literal(number(first) + static_cast<double>(steps) * number(stride))
+                       : Literal(static_cast<i64>(first + steps * stride)),
+            dtype);
+  // Whole numbers need no f64, which many GPUs do slowly. Integers may wrap on the way, and still end in range.
+  const auto is_short = [](const Literal& own) { return ir::fit(own, DType::i32).has_value(); };
+  const DType working = !has_floats ? (size_of(dtype) == 8 ? dtype : DType::i32)
+                        : is_short(begin) && is_short(end) && is_short(step) ? DType::i32
+                                                                             : wide;
+  const auto in_working = [&](const Literal& own) {
+    return build.constant(working, ir::convert(own.dtype, working, own.bits));
+  };
+  const Value position = build.iota(working, {steps + 1}, 0);
+  const Value values =
+      working == DType::f64
+          ? build.apply(OpCode::fma, {position, in_working(step), in_working(begin)})
+          : build.apply(OpCode::add, {build.apply(OpCode::multiply, {position, in_working(step)}), in_working(begin)});
+  return build.declare(build.cast(values, dtype));
+}
+
 Variable reshape(Variable value, const Shape& shape, SourceLocation where) {
   const Builder build("reshape", where);
-  return build.declare(build.reshape(build.read(value), shape));
+  const Value source = build.read(value);
+  Shape to = shape;
+  if (const auto axis = static_cast<int>(std::ranges::find(to, -1) - to.begin()); axis < to.rank()) {
+    to[axis] = 1;
+    if (contains(to, -1)) build.refuse(text("{} has -1 more than once", shape));
+    ir::check_tile_shape(to, "reshape", where);
+    const i64 count = element_count(build.type(source).shape);
+    if (count % element_count(to) != 0)
+      build.refuse(text("cannot turn {} into {}: {} does not divide {}", build.type(source).shape, shape,
+                        element_count(to), count));
+    to[axis] = count / element_count(to);
+  }
+  return build.declare(build.reshape(source, to));
 }
 
 Variable expand_dims(Variable value, int axis, SourceLocation where) {
   const Builder build("expand_dims", where);
   const Value source = build.read(value);
   const Shape from = build.type(source).shape;
-  std::vector<i64> extents(from.begin(), from.end());
-  extents.insert(extents.begin() + build.resolve_axis(axis, from.rank() + 1), 1);
-  return build.declare(build.reshape(source, extents));
+  return build.declare(build.reshape(source, with_axis(from, build.resolve_axis(axis, from.rank() + 1), 1)));
 }
 
 Variable squeeze(Variable value, int axis, SourceLocation where) {
@@ -168,15 +216,25 @@ Variable mma(Variable a, Variable b, const Operand& accumulator, DType result, b
              SourceLocation where) {
   const Builder build("mma", where);
   ir::Op op = build.op(OpCode::mma, {build.read(a), build.read(b)});
+  i64 batch = 0;
+  for (const Value operand : op.operands) {
+    const Shape shape = build.type(operand).shape;
+    if (shape.rank() == 3) batch = std::max(batch, shape[0]);
+  }
+  for (Value& operand : op.operands) {
+    const Shape shape = build.type(operand).shape;
+    if (batch > 0 && (shape.rank() == 2 || shape[0] == 1))
+      operand = build.broadcast(operand, {batch, shape[-2], shape[-1]});
+  }
   op.is_approximate = is_approximate && ir::is_8_bit_float(build.type(op.operands[0]).dtype);
-  return product(build, std::move(op), {}, accumulator, result);
+  return multiply_tiles(build, std::move(op), {}, accumulator, result);
 }
 
 Variable mma_scaled(Variable a, Variable a_scales, Variable b, Variable b_scales, const Operand& accumulator,
                     SourceLocation where) {
   const Builder build("mma_scaled", where);
   const ir::Op op = build.op(OpCode::mma_scaled, {build.read(a), build.read(b)});
-  return product(build, op, {build.read(a_scales), build.read(b_scales)}, accumulator, DType::f32);
+  return multiply_tiles(build, op, {build.read(a_scales), build.read(b_scales)}, accumulator, DType::f32);
 }
 
 Variable pack(Variable value, SourceLocation where) {

@@ -12,11 +12,6 @@ using enum OpCode;
 
 constexpr i64 max_elements = 2048;
 
-Shape with_extent(Shape shape, int axis, i64 extent) {
-  shape[axis] = extent;
-  return shape;
-}
-
 /// Composes the maps x -> a x + b in wrapping i32, which is associative and not commutative.
 void compose(const void*, const Variable* x, Variable* result) {
   result[0] = trace::elementwise(multiply, DType::i32, {x[0], x[2]}, here());
@@ -56,7 +51,10 @@ Variable Generator::integer(int depth) {
     case 0:
       return trace::declare(DType::i64, Literal(dice_.chance(25) ? dice_.hostile_number() : dice_.below(5)), here());
     case 1: return trace::grid_query(dice_.pick({program_id, program_id, grid_extent}), dice_.below(3), here());
-    case 2: return trace::extent(trace::parameter(matrix), dice_.below(2), here());
+    case 2:
+      if (recipe_.is_ragged && dice_.chance(70))
+        return trace::segment(trace::parameter(first_output), static_cast<SegmentField>(dice_.below(4)), here());
+      return trace::extent(trace::parameter(matrix), dice_.below(2), here());
     case 3:
       return cast(trace::reshape(trace::load_tile({trace::parameter(vector), {1}, 1, Addressing::element},
                                                   std::array{Operand(integer(0))}, here()),
@@ -206,9 +204,10 @@ Variable Generator::combined(const Shape& shape, int depth) {
   const DType dtype = dice_.pick({DType::f32, DType::i32, DType::i64, DType::bf16, DType::u8, DType::f64});
   if (shape.rank() > 0 && dice_.chance(30)) {
     const int axis = dice_.below(shape.rank());
-    if (dice_.chance(60)) return trace::cumsum(tamed(tile(dtype, shape, depth - 1), dtype), axis, here());
+    if (dice_.chance(60)) return trace::accumulate(add, tamed(tile(dtype, shape, depth - 1), dtype), axis, here());
     std::array tiles{tile(DType::i32, shape, depth - 1), tile(DType::i32, shape, depth - 1)};
-    trace::combine(tiles, {}, axis, {nullptr, compose}, here());
+    trace::combine(dice_.pick({trace::Combination::scan, trace::Combination::reverse_scan}), tiles, {}, axis,
+                   {nullptr, compose}, here());
     return tiles[1];
   }
   const int axis = dice_.below(shape.rank() + 1);
@@ -217,11 +216,15 @@ Variable Generator::combined(const Shape& shape, int depth) {
   std::array source{tile(dtype, extents, depth - 1)};
   switch (dice_.below(4)) {
     case 0: return trace::reduce(add, tamed(source[0], dtype), {&axis, 1}, false, here());
-    case 1: return trace::reduce(dice_.pick({minimum, maximum}), source[0], {&axis, 1}, false, here());
+    case 1:
+      if (dice_.chance(20)) return trace::reduce(trace::Statistic::nanmax, source[0], {&axis, 1}, false, here());
+      return trace::reduce(dice_.pick({minimum, maximum}), source[0], {&axis, 1}, false, here());
     case 2: return trace::find_extreme(dice_.pick({minimum, maximum}), source[0], &axis, false, here());
     default:
+      const std::array identity{Literal(0)};
       source[0] = cast(source[0], DType::i32);
-      trace::combine(source, std::array{Literal(0)}, axis, {nullptr, exclusive_or}, here());
+      trace::combine(trace::Combination::reduce, source, std::span(identity).first(dice_.below(2)), axis,
+                     {nullptr, exclusive_or}, here());
       return source[0];
   }
 }
@@ -238,6 +241,8 @@ Variable Generator::product(Variable sums, const Shape& shape, int depth) {
 }
 
 Variable Generator::tile(DType dtype, const Shape& shape, int depth) {
+  if (depth > 0 && shape.rank() > 0 && dice_.chance(12)) return indexed(dtype, shape, depth);
+  if (depth > 0 && dice_.chance(4)) return cast(derived(shape, depth), dtype);
   const int choice = depth > 0 ? dice_.below(10) : 0;
   if (choice >= 8 && shape.rank() == 2) {
     const Variable sums = product(tamed(tile(DType::i32, shape, depth - 1), DType::i32), shape, depth);

@@ -59,6 +59,7 @@ class Trial {
       }
       if (slot == matrix && recipe_.is_matmul)
         shape = {dice.pick({200, 384, 384}), dice.pick({192, 400, 400, 402, 403})};
+      if (slot == second_output && recipe_.is_ragged) shape[0] = arguments_[first_output].tensor.shape[0];
       if (slot == twin) shape = arguments_[first_output].tensor.shape;
       if (slot <= second_output) arguments_[slot].piece = recipe_.pieces[slot];
       UntypedArray& array = arrays_.emplace_back(
@@ -66,6 +67,14 @@ class Trial {
           dice.chance(recipe_.is_matmul ? 80 : 40) ? Arrangement::aligned : every_arrangement[dice.below(4)]);
       array.fill(random_integers(element_count(shape), dice.below(1000), -3, 3));
       arguments_[slot].tensor = array.data();
+    }
+    if (recipe_.is_ragged) {
+      const TensorData& output = arguments_[first_output].tensor;
+      Numbers offsets = random_integers(dice.pick({2, 3, 4}), dice.below(1000), 0, static_cast<int>(output.shape[0]));
+      if (!dice.chance(recipe_.hostility)) std::ranges::sort(offsets);
+      UntypedArray& array = arrays_.emplace_back(device, DType::i32, Shape{offsets.size()}, Arrangement::strided);
+      array.fill(offsets);
+      segments_.emplace(output, recipe_.pieces[0], 0, array.data());
     }
     arguments_[small_scalar].number = dice.below(6) - 1;
     arguments_[any_scalar].number = dice.chance(50) ? dice.hostile_number() : dice.below(9);
@@ -80,7 +89,10 @@ class Trial {
     kernel_ = std::make_shared<KernelState>(signature, KernelBody{nullptr, trace_random_kernel}, pipeline);
   }
 
-  tg::Launch launch() const { return LaunchAccess::make(kernel_, arguments_).with(options_); }
+  tg::Launch launch() const {
+    if (!segments_) return LaunchAccess::make(kernel_, arguments_).with(options_);
+    return ragged_launch(kernel_, arguments_, std::array{&*segments_, &*segments_}).with(options_);
+  }
 
   /// Gives it any number of warps, and kernels before it that write some of its tensors. Returns a bit for each.
   std::uint32_t put_in_a_chain(i64 seed) {
@@ -123,6 +135,7 @@ class Trial {
   Recipe recipe_;
   std::vector<Argument> arguments_;
   std::vector<UntypedArray> arrays_;
+  std::optional<Segments> segments_;
   std::shared_ptr<KernelState> kernel_;
   tg::LaunchOptions options_;
   std::vector<tg::Operation<>> before_;

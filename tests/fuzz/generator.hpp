@@ -47,6 +47,10 @@ class Generator {
   Variable combined(const Shape& shape, int depth);
   Variable product(Variable sums, const Shape& shape, int depth);
 
+  // indexing.cpp
+  Variable indexed(DType dtype, const Shape& shape, int depth);
+  Variable derived(const Shape& shape, int depth);
+
   // matmuls.cpp
   /// An operand for iteration `step` of a loop along its axis `inner`.
   Variable factor(const Shape& shape, int inner, Variable step);
@@ -62,6 +66,7 @@ class Generator {
   void update();
   void loop(int depth);
   void branch(int depth);
+  void jump();
   void keep(const Named& value);
 
   DType dtype_of(Slot tensor) const { return recipe_.parameters[tensor].dtype; }
@@ -70,6 +75,8 @@ class Generator {
   Recipe recipe_;
   Dice& dice_;
   AtomicKind atomic_;     // one for the kernel, so that the order of its updates cannot matter
+  bool stores_;           // to the shared tensor, in place of those updates
+  int loops_ = 0;         // that are open
   int gathers_left_ = 6;  // a gather has tiles for operands, so this ends the recursion
   std::vector<Variable> integers_;
   std::vector<Named> tiles_;

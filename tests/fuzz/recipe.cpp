@@ -23,12 +23,15 @@ i64 Dice::hostile_number() {
       {-1, -2, 127, 256, 2'000'000'000, INT32_MAX, INT32_MIN, i64{1} << 32, i64{1} << 58, INT64_MAX, INT64_MIN});
 }
 
-Recipe::Recipe(u64 seed) : dice(seed), hostility(dice.pick({0, 0, 3, 20})), is_matmul(seed % 3 == 2) {
+Recipe::Recipe(u64 seed)
+    : dice(seed), hostility(dice.pick({0, 0, 3, 20})), is_ragged(seed % 7 == 3), is_matmul(seed % 3 == 2) {
   const int rank = is_matmul ? 2 : dice.pick({1, 2, 2, 3});
   pieces[0] = dice.shape(rank, dice.chance(10) ? 2048 : 512);
   if (is_matmul)
     pieces[0] = {dice.pick({16, 32, 40, 64, 64, 128, 128, 128, 192}), dice.pick({8, 24, 64, 64, 128, 128, 192})};
   pieces[1] = dice.shape(rank, 256);
+  if (is_ragged) pieces[1][0] = pieces[0][0];
+  if (is_ragged && is_matmul) pieces[1] = {pieces[0][0], 2};
   if (dice.chance(50)) pieces[1].push_back(tegula::whole);
   const DType sums = dice.pick({DType::i32, DType::u64, DType::f32, DType::i16, DType::f64});
   DType factors = dice.chance(70) ? dice.pick({DType::bf16, DType::f16}) : dice.dtype();

@@ -52,6 +52,7 @@ struct Recipe {
   std::vector<ParameterType> parameters;
   std::array<Shape, 2> pieces;  // of the outputs; only the second may have a whole axis
   int hostility;                // the percentage of indices that nothing keeps in range
+  bool is_ragged;               // both outputs are, along their first axis
   bool is_matmul;               // its first output is a matmul's result, with tiles and tensors that suit one
 };
 

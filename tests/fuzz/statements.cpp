@@ -12,7 +12,8 @@ void trace_random_kernel(void (*)(), std::span<const u64> numbers) { Generator(n
 Generator::Generator(std::span<const u64> numbers)
     : recipe_(numbers[seed_constant]),
       dice_(recipe_.dice),
-      atomic_(dice_.pick({AtomicKind::add, AtomicKind::add, AtomicKind::min, AtomicKind::max})) {
+      atomic_(dice_.pick({AtomicKind::add, AtomicKind::add, AtomicKind::min, AtomicKind::max})),
+      stores_(!recipe_.is_matmul && dice_.chance(25)) {
   for (const Slot scalar : {any_scalar, small_scalar})
     integers_.push_back(cast(trace::scalar_argument(numbers[scalar]), DType::i64));
   integers_.push_back(trace::grid_query(OpCode::program_id, 0, here()));
@@ -73,7 +74,9 @@ void Generator::isolated(u64 seed, const std::function<void()>& body) {
 
 void Generator::repeat(u64 loop, const std::function<void()>& body) {
   const u64 seed = dice_.below(INT32_MAX);
+  ++loops_;
   while (trace::next_pass(loop)) isolated(seed, body);
+  --loops_;
 }
 
 void Generator::write() {
@@ -95,6 +98,16 @@ void Generator::update() {
   const trace::Parameter parameter = trace::parameter(shared_sums);
   const DType dtype = dtype_of(shared_sums);
   const Shape shape = dice_.shape(rank_of(shared_sums), 1024);
+  if (stores_) {
+    // As in a scatter, the value follows from the index.
+    std::vector<Operand> indices = element_indices(shared_sums, shape);
+    if (dice_.chance(50)) indices.back() = trace::iota(DType::i64, shape, -1, here());
+    const Variable count = trace::extent(parameter, -1, here()),
+                   value = tamed(on_indices(OpCode::add, indices.back(), count), dtype);
+    return trace::scatter(
+        {&parameter, dtype, indices, on_indices(OpCode::less, indices.back(), count), tegula::unsafe::Order::relaxed},
+        value, here());
+  }
   const Variable value = tamed(tile(DType::i32, shape, 1), dtype);
   if (dice_.chance(50)) {
     const trace::Tiling tiles = tiling(shared_sums, shape);
@@ -111,8 +124,10 @@ void Generator::loop(int depth) {
   if (form == 0) {
     Variable trips = trace::declare(DType::i64, Literal(0), here());
     Variable running = condition(1);
-    return repeat(trace::open_while(running, here()), [&] {
-      statement(depth - 1);
+    const u64 scope = trace::open_while(running, here());
+    return repeat(scope, [&] {
+      block(depth - 1, 1);
+      trace::end_body(scope);
       trace::assign(trips, on_indices(OpCode::add, trips, Literal(1)));
       trace::assign(
           running, apply(OpCode::bit_and, DType::boolean, {on_indices(OpCode::less, trips, Literal(3)), condition(1)}));
@@ -179,7 +194,16 @@ void Generator::branch(int depth) {
   trace::close_branch(arms);
 }
 
+void Generator::jump() {
+  using enum trace::Jump;
+  const trace::Jump where_to =
+      loops_ > 0 ? dice_.pick({next_iteration, next_iteration, out_of_loop, out_of_loop, out_of_program})
+                 : out_of_program;
+  trace::jump_if(where_to, apply(OpCode::bit_and, DType::boolean, {condition(1), condition(0)}), here());
+}
+
 void Generator::statement(int depth) {
+  if (dice_.chance(loops_ > 0 ? 30 : 4)) jump();
   switch (dice_.below(depth > 0 ? 11 : 7)) {
     case 0:
     case 1: return write();

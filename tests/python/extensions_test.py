@@ -112,7 +112,7 @@ def blocks_of(page: str, language: str) -> list[str]:
     return re.findall(rf"```{re.escape(language)}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["python.md", "tutorials/11-pytorch.md"])
+@pytest.mark.parametrize("page", ["reference/python.md", "tutorials/11-pytorch.md"])
 def test_the_manuals_code_is_from_tested_files_or_runs(page: str) -> None:
     files = [*(ROOT / "examples/pytorch").rglob("*.*"), ROOT / "tests/python/probe/probe.cpp"]
     texts = [path.read_text() for path in files if path.suffix in (".cpp", ".py", ".txt", ".toml")]
@@ -125,5 +125,5 @@ def test_the_manuals_code_is_from_tested_files_or_runs(page: str) -> None:
 
 
 def test_the_manual_names_every_function() -> None:
-    page = (ROOT / "docs/python.md").read_text()
+    page = (ROOT / "docs/reference/python.md").read_text()
     assert [name for name in dir(tegula) if name[0] != "_" and not re.search(rf"`(tegula\.)?{name}\b", page)] == []

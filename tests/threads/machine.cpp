@@ -148,6 +148,7 @@ bool Machine::execute(Warp& warp, const Op& op, Mask mask) {
     case Code::store:
     case Code::atomic: access_global(warp, op, mask); break;
     case Code::load_shared:
+    case Code::add_shared:
     case Code::store_shared: access_shared(warp, op, mask); break;
     case Code::load_matrices:
     case Code::store_matrices: require_whole_warp(op, mask), move_matrices(warp, op); break;

@@ -81,8 +81,10 @@ void Machine::access_shared(Warp& warp, const Op& op, Mask mask) {
     std::byte* memory = shared(warp.block, op, address, bytes);
     Shadow::Access own = access(warp, op, lane);
     own.may_be_unwritten = op.may_read_garbage;
-    reads ? shadow_.read(shadow_address(warp.block, address), bytes, own)
-          : shadow_.write(shadow_address(warp.block, address), bytes, own);
+    if (op.code != Code::store_shared) shadow_.read(shadow_address(warp.block, address), bytes, own);
+    if (!reads) shadow_.write(shadow_address(warp.block, address), bytes, own);
+    if (op.code == Code::add_shared)
+      return ir::write_element(DType::u32, memory, ir::read_element(DType::u32, memory) + at(warp, words[0])[lane]);
     for (const Value word : words) {
       reads ? std::memcpy(&at(warp, word)[lane], memory, size) : std::memcpy(memory, &at(warp, word)[lane], size);
       memory += size;

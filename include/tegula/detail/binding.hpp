@@ -23,6 +23,12 @@ auto pointer_to(T& argument) {
 template <class Given, class T>
 requires std::is_same_v<Given, Partition<T>> Expiring<T> pointer_to(Partition<T>& partition) { return {&partition}; }
 
+template <class Argument>
+inline constexpr bool is_ragged = false;
+template <class T>
+inline constexpr bool is_ragged<RaggedPartition<T>> = true;
+inline const Segments* segments_of(const void*) { return nullptr; }
+
 template <class Parameter>
 struct Binding {
   static_assert(never<Parameter>,
@@ -65,6 +71,11 @@ struct Binding<Out<T, Rank>> : TensorBinding<Out<T, Rank>, ParameterKind::out> {
   static Argument bind(Expiring<U> given) {
     Binding::template check_element<U>();
     return {TensorAccess::take(*given.partition), given.partition->tile_shape()};
+  }
+  template <class U>
+  static Argument bind(const RaggedPartition<U>* partition) {
+    Binding::template check_element<U>();
+    return {TensorAccess::data(*partition), partition->tile_shape(), {}};
   }
   template <class Void = void>
   static Argument bind(const void*) {

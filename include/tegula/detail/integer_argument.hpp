@@ -9,6 +9,8 @@ namespace tegula {
 
 template <class T>
 class Const;
+template <class T, int Rank>
+class Tile;
 
 namespace detail {
 
@@ -31,6 +33,12 @@ class IntegerArgument {
       const auto given = +static_cast<Given>(number);
       if (!std::in_range<T>(given)) value_ = given > 0 ? std::numeric_limits<T>::max() : std::numeric_limits<T>::min();
     }
+  }
+  template <class U, int Rank>
+  IntegerArgument(const Tile<U, Rank>&) : value_(0) {
+    static_assert(sizeof(U) == 0,
+                  "tegula: an axis, a count or the end of a slice must be known while tracing; use a host integer or a "
+                  "tg::Const, or for a traced offset tg::extract_at");
   }
   constexpr operator T() const { return value_; }
 

@@ -23,15 +23,15 @@ namespace tegula::detail {
 // clang-format off
 enum class OpCode : std::uint8_t {
   // Sources
-  constant, argument, program_id, grid_extent, extent, tile_count, address, stride, iota,
+  constant, argument, program_id, grid_extent, extent, tile_count, address, stride, segment, iota,
   // Element-wise
   add, subtract, multiply, divide, remainder, floor_divide, ceil_divide, minimum, maximum, negate, abs,
-  bit_and, bit_or, bit_xor, bit_not, shift_left, shift_right,
+  bit_and, bit_or, bit_xor, bit_not, shift_left, shift_right, popcount, countl_zero,
   equal, not_equal, less, less_equal, select, cast, bitcast,
   fma, pow, atan2, exp, exp2, log, log2, sqrt, rsqrt, sin, cos, tan, asin, acos, atan,
-  sinh, cosh, tanh, asinh, acosh, atanh, erf, floor, ceil, rint, inline_ptx,
+  sinh, cosh, tanh, asinh, acosh, atanh, erf, erfc, log1p, expm1, floor, ceil, rint, inline_ptx,
   // Whole tiles
-  broadcast, reshape, permute, extract, concatenate, reduce, scan, mma, mma_scaled, pack, unpack,
+  broadcast, reshape, permute, extract, concatenate, reduce, scan, mma, mma_scaled, pack, unpack, take, sort, bincount,
   // Memory, checks and output
   load, store, gather, scatter, atomic, check_index, check_elements, check, assume, print,
   // Control flow
@@ -42,6 +42,10 @@ enum class OpCode : std::uint8_t {
 // clang-format on
 
 enum class AtomicKind : std::uint8_t { add, min, max, bit_and, bit_or, bit_xor, exchange, compare_exchange };
+
+/// What is known of a program's piece of a ragged partition: its segment's number, its own start, and the segment's
+/// ends.
+enum class SegmentField : std::uint8_t { index, start, begin, end };
 
 /// What the indices of a load or store count.
 enum class Addressing : std::uint8_t {

@@ -4,6 +4,7 @@
 #include <tegula/detail/integer_argument.hpp>
 #include <tegula/detail/trace.hpp>
 #include <type_traits>
+#include <utility>
 
 namespace tegula {
 
@@ -127,6 +128,16 @@ auto apply(SourceLocation where, const Operands&... operands) {
       trace::elementwise(Code, dtype_of<T>, {operand(operands)...}, where));
 }
 
+/// The same for a function that is made of other operations.
+template <trace::Derived Function, Wants Kind, class... Operands>
+auto derive(SourceLocation where, const Operands&... operands) {
+  using T = Promoted<Operands...>;
+  check_element<Kind, T>();
+  constexpr bool tests = Function >= trace::Derived::isnan && Function <= trace::Derived::signbit;
+  return adopt<std::conditional_t<tests, bool, T>, broadcast_rank<Operands...>>(
+      trace::elementwise(Function, dtype_of<T>, {operand(operands)...}, where));
+}
+
 /// An operator cannot have default arguments, so its operand's conversion to this class notes the caller's line.
 template <class T>
 struct Located {
@@ -163,10 +174,14 @@ template <int TensorRank, class Value>
 auto as_indices(const Value& index) {
   if constexpr (TileOrNumber<Value>) {
     return as_indices<TensorRank>(make_indices(index));
-  } else {
+  } else if constexpr (requires { index.operands; }) {
     static_assert(std::tuple_size_v<decltype(index.operands)> == TensorRank,
                   "tegula: wrong tile rank: give one index for each axis of the tensor, with tg::indices(...)");
     return index;
+  } else {
+    static_assert(never<Value>, "tegula: an index is an integer tile, or tg::indices(...) of one for each axis");
+    return []<int... Each>(std::integer_sequence<int, Each...>) { return make_indices(Each...); }
+    (std::make_integer_sequence<int, TensorRank>());
   }
 }
 

@@ -45,4 +45,13 @@ struct TensorData {
   void check_partition(const Shape& tile) const;
 };
 
+/// How a ragged partition cuts its tensor.
+struct Segments {
+  /// Throws unless they suit the tensor.
+  Segments(const TensorData& tensor, const Shape& tile, int given_axis, const TensorData& given_offsets);
+
+  int axis;
+  TensorData offsets;
+};
+
 }  // namespace tegula::detail

@@ -14,8 +14,9 @@ std::string describe_with_constants(const ir::Parameter& parameter) {
   const std::string start = text("{}<{}", kinds.at(static_cast<std::size_t>(parameter.kind)), parameter.dtype);
   if (parameter.kind == ParameterKind::constant) return text("{}> {:#x}", start, parameter.bits);
   if (parameter.kind == ParameterKind::scalar) return start + ">";
-  return text("{}, {}>{}", start, parameter.rank,
-              parameter.kind == ParameterKind::out ? " " + to_string(parameter.piece) : "");
+  return text("{}, {}>{}{}", start, parameter.rank,
+              parameter.kind == ParameterKind::out ? " " + to_string(parameter.piece) : "",
+              parameter.ragged_axis >= 0 ? text(" ragged {}", parameter.ragged_axis) : "");
 }
 
 std::string numbering_of(ir::Function function) {

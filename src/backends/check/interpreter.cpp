@@ -29,7 +29,8 @@ class Interpreter {
     do {
       has_failed_ = false;
       memory_.start_program();
-      run(function_.body);
+      segment_ = segment_of(launch_, program_.begin());
+      if (segment_ == nullptr || segment_[static_cast<int>(SegmentField::index)] >= 0) run(function_.body);
     } while (advance(program_, launch_.grid));
     return failure_;
   }
@@ -63,9 +64,13 @@ class Interpreter {
       case OpCode::argument: return set_scalar(op, static_cast<i64>(launch_.numbers[op.parameter]));
       case OpCode::program_id: return set_scalar(op, program_[op.axis]);
       case OpCode::extent: return set_scalar(op, tensor(op).shape[op.axis]);
-      case OpCode::tile_count:
-        return set_scalar(op, passes::tile_count(function_.parameters[op.parameter], op.axis, tensor(op).shape[op.axis],
-                                                 op.tile_extent, program_[op.axis]));
+      case OpCode::tile_count: {
+        const bool has_piece = function_.parameters[op.parameter].kind == ParameterKind::out;
+        const auto [start, end] =
+            reach_of(launch_, op.parameter, has_piece ? op.parameter : -1, op.axis, program_.begin());
+        return set_scalar(op, divide_up(end - start, op.tile_extent));
+      }
+      case OpCode::segment: return set_scalar(op, segment_[op.axis]);
       case OpCode::grid_extent: return set_scalar(op, launch_.grid[op.axis]);
       case OpCode::address: return set_scalar(op, reinterpret_cast<std::intptr_t>(address_of(tensor(op))));
       case OpCode::stride: return set_scalar(op, tensor(op).strides[op.axis]);
@@ -170,6 +175,7 @@ class Interpreter {
   const PreparedLaunch& launch_;
   const Function& function_;
   Shape program_;
+  const i64* segment_ = nullptr;
   Memory memory_;
   std::vector<Elements> values_;
   std::vector<const Op*> last_users_;

@@ -41,13 +41,6 @@ void Memory::refuse(const Op& op, const std::string& deed) const {
   fail_at(op.where, "kernel {} failed: program {} {}", quote(function_.name), describe_program(), deed);
 }
 
-Memory::Reach Memory::reach(const Op& op, int axis) const {
-  const i64 extent = launch_.arguments[op.parameter].tensor.shape[axis];
-  const i64 piece = op.piece_of >= 0 ? function_.parameters[op.piece_of].piece[axis] : whole;
-  if (piece == whole) return {0, extent};
-  return {program_[axis] * piece, std::min(extent, (program_[axis] + 1) * piece)};
-}
-
 void Memory::visit_tile(const Op& op, const std::vector<Elements>& values, const Visit& visit) const {
   const TensorData& data = launch_.arguments[op.parameter].tensor;
   const Shape& tile = function_.type(accessed_value(op)).shape;

@@ -3,7 +3,7 @@
 
 #include "backends/check/race_detector.hpp"
 #include "backends/check/tile_ops.hpp"
-#include "runtime/launch/launch.hpp"
+#include "runtime/launch/segments.hpp"
 
 namespace tegula::detail::check {
 
@@ -26,12 +26,9 @@ class Memory {
  private:
   using Visit = std::function<void(i64 element, std::byte* address)>;
 
-  /// The range of an axis that an access may touch.
-  struct Reach {
-    i64 start;
-    i64 end;
-  };
-  Reach reach(const ir::Op& op, int axis) const;
+  Reach reach(const ir::Op& op, int axis) const {
+    return reach_of(launch_, op.parameter, op.piece_of, axis, program_.begin());
+  }
   void visit_tile(const ir::Op& op, const std::vector<Elements>& values, const Visit& visit) const;
   void visit_elements(const ir::Op& op, const std::vector<Elements>& values, const Visit& visit) const;
   void watch(const ir::Op& op, const std::byte* address, DType dtype);

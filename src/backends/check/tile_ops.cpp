@@ -59,6 +59,9 @@ class TileOp {
         return restride(operand(0).data(), result_.shape, permuted(row_major_strides(type(0).shape), op_.order));
       case OpCode::extract: return extract();
       case OpCode::concatenate: return concatenate();
+      case OpCode::take: return take();
+      case OpCode::sort: return sort();
+      case OpCode::bincount: return bincount();
       case OpCode::inline_ptx: return values_[op_.operands.back()];
       case OpCode::mma:
       case OpCode::mma_scaled: return mma();
@@ -122,6 +125,40 @@ class TileOp {
       }
     }
     return result;
+  }
+
+  Elements take() const {
+    const Shape &from = type(0).shape, strides = row_major_strides(from);
+    Elements result;
+    Shape position = filled_shape(from.rank(), 0);
+    do {
+      Shape source = position;
+      source[op_.axis] = static_cast<std::uint32_t>(operand(1)[result.size()]);
+      for (int axis = 0; axis < from.rank(); ++axis) source[axis] = std::min(source[axis], from[axis] - 1);
+      result.push_back(operand(0)[dot(source, strides)]);
+    } while (advance(position, result_.shape));
+    return result;
+  }
+
+  Elements sort() const {
+    const i64 length = type(0).shape[op_.axis], count = result_.shape[op_.axis];
+    const i64 stride = row_major_strides(result_.shape)[op_.axis];
+    Elements result(element_count(result_.shape));
+    for (i64 line = 0; line < std::ssize(result) / count; ++line) {
+      Elements keys = restride(&operand(0)[line / stride * length * stride + line % stride], {length}, {stride});
+      std::ranges::sort(keys);
+      for (i64 place = 0; place < count; ++place)
+        result[(line / stride * count + place) * stride + line % stride] = keys[place];
+    }
+    return result;
+  }
+
+  Elements bincount() const {
+    Elements counts(result_.shape[0]);
+    for (const Bits bin : operand(0)) {
+      if (bin < counts.size()) ++counts[bin];
+    }
+    return counts;
   }
 
   /// Rows hold whole bytes and whole elements, so the tile is one stream of bits.

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/launch/segments.hpp"
 #include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
 
@@ -27,9 +28,7 @@ void move_tile(const PreparedLaunch& launch, const TileAccess& access, const i64
   i64 in_copy = 0;
   bool is_empty = false;
   for (int axis = 0; axis < tile.rank(); ++axis) {
-    const i64 piece = access.piece_of >= 0 ? launch.kernel->function().parameters[access.piece_of].piece[axis] : whole;
-    i64 low = piece == whole ? 0 : program[axis] * piece;
-    i64 high = piece == whole ? tensor.shape[axis] : std::min(tensor.shape[axis], low + piece);
+    auto [low, high] = reach_of(launch, access.parameter, access.piece_of, axis, program);
     const i128 first = low + i128{indices[axis]} * (access.addressing == Addressing::element ? 1 : tile[axis]);
     if (access.addressing == Addressing::unchecked) low = 0, high = tensor.shape[axis];
     const i128 start = std::max<i128>(first, low);

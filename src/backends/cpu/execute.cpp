@@ -53,7 +53,7 @@ class Execution {
   void run(i64 begin, i64 end) {
     Shape position = position_in(launch_.grid, begin);
     Running call{{operands_.data(), launch_.grid.begin(), position.begin(), scratch_of(kernel_.generated.scratch_bytes),
-                  kernel_.products.data(), move_edge, note_failure, print},
+                  kernel_.products.data(), move_edge, note_failure, print, sort},
                  *this,
                  begin};
     if (call.scratch == nullptr) return void(lacks_memory_ = true);
@@ -92,6 +92,14 @@ class Execution {
     if (self.failure_ && self.failed_program_ <= running.program) return;
     self.failure_ = {check, index, count};
     self.failed_program_ = running.program;
+  }
+
+  static void sort(void* keys, int bytes, Index length, Index count) {
+    const auto sort_as = [&](auto* first) {
+      std::nth_element(first, first + count, first + length);
+      std::sort(first, first + count);
+    };
+    bytes == 4 ? sort_as(static_cast<std::uint32_t*>(keys)) : sort_as(static_cast<u64*>(keys));
   }
 
   static void print(Call* call, int statement, Index lane, Word bits) {

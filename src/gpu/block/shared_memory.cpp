@@ -104,6 +104,13 @@ Buffer Buffer::compact(const ir::Type& tile, int contiguous_axis) {
   return buffer;
 }
 
+Buffer Buffer::flat(const ir::Type& tile) {
+  Buffer buffer = compact({tile.dtype, {element_count(tile.shape)}}, 0);
+  buffer.view.axes = cut_into_axes(buffer.view.axes[0], tile.shape).value();
+  buffer.swizzle_bytes = 16;
+  return buffer;
+}
+
 void Buffer::widen_slabs(bool is_transposed) {
   const int bytes = columns * element_size;
   columns = round_up(bytes, is_transposed && bytes > 128 ? 128 : 32) / element_size;

@@ -51,6 +51,8 @@ struct Buffer {
   static Buffer swizzled(const ir::Type& tile, int contiguous_axis);
   /// Unpadded, for threads alone.
   static Buffer compact(const ir::Type& tile, int contiguous_axis);
+  /// Row-major and not swizzled, so that an address that depends on data is cheap.
+  static Buffer flat(const ir::Type& tile);
 
   int slab_columns() const { return slab_bytes / element_size; }
   int slab_stride() const { return rows * slab_bytes; }

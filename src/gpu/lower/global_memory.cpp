@@ -333,7 +333,9 @@ void Lowering::lower_indexed_access(const ir::Op& op) {
   const bool is_ordered = op.memory_order != unsafe::Order::weak;
   const bool adds_vectors = op.code == OpCode::atomic && op.atomic == AtomicKind::add && target.has_vector_atomics &&
                             contains(std::array{DType::f32, DType::f16, DType::bf16}, dtype);
-  const Indexed indexed(*this, op, !is_ordered || adds_vectors ? widest_access_bytes : 1);
+  // Each element of a vector is stored whole, which is all that a store to an Atomic promises.
+  const bool is_wide = !is_ordered || adds_vectors || (op.code == OpCode::scatter && op.parameter >= 0);
+  const Indexed indexed(*this, op, is_wide ? widest_access_bytes : 1);
   if (op.code != OpCode::atomic || adds_vectors) {
     explain_access(op, indexed.vector() * size_of(dtype));
   } else {

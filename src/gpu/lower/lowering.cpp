@@ -151,6 +151,10 @@ void Lowering::lower(const ir::Op& op) {
     case OpCode::store: return is(op, Kind::bulk_store) ? lower_bulk_store(op) : lower_store(op);
     case OpCode::reduce: return lower_reduce(op);
     case OpCode::scan: return lower_scan(op);
+    case OpCode::sort: return lower_sort(op);
+    case OpCode::bincount: return lower_bincount(op);
+    case OpCode::take:
+      return shared.find(op.operands[0]) != nullptr ? lower_take(op, shared_tile(op.operands[0])) : lower_move(op);
     case OpCode::mma: return lower_matmul(op);
     case OpCode::assume: return build.add(Code::assume, {scalar(op.operands[0])});
     case OpCode::print: return lower_print(op);
@@ -249,7 +253,7 @@ void Lowering::lower_loop(const ir::Op& op) {
                                                 static_cast<i64>(*step.constant()))
                                : 0;
   const int unroll = holds_within(op, is_mma) || is_pipelined ? 1 : count > 16 ? 4 : 0;
-  if (op.is_while) {
+  if (op.is_while && count == INT64_MAX && uses.users(body.arguments[0]).empty()) {
     thread::Op endless = build.op(Code::loop);
     endless.is_uniform = true;
     build.nest(std::move(endless), [&] { iteration(build.index(0)); });

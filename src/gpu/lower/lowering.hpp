@@ -156,6 +156,13 @@ class Lowering {
   /// `earlier` and `later` have an element of each tile that `op` combines.
   Exprs combine(const ir::Op& op, const Exprs& earlier, const Exprs& later);
 
+  // indexing.cpp
+  /// `source` is row-major, and not swizzled.
+  void lower_take(const ir::Op& op, const SharedTile& source);
+  void lower_bincount(const ir::Op& op);
+  // sorts.cpp
+  void lower_sort(const ir::Op& op);
+
   // matmuls.cpp
   void lower_matmul(const ir::Op& op);
   void lower_by_threads(const ir::Op& op, const Matmul& matmul);

@@ -1,4 +1,5 @@
 // Operations that only move elements: by renaming registers, by shuffles, or through shared memory.
+#include "gpu/block/constant_positions.hpp"
 #include "gpu/lower/lowering.hpp"
 #include "gpu/passes/layout_inference.hpp"
 #include "support/shapes.hpp"
@@ -17,6 +18,10 @@ class Sources {
         from_(lowering.type(op.operands[0]).shape),
         to_(lowering.type(op.result()).shape),
         strides_(row_major_strides(to_)) {
+    if (op.code == OpCode::take) {
+      positions_ = constant_positions(lowering.function, lowering.uses, op).value_or(positions_);
+      is_known_ = !positions_.empty();
+    }
     for (int axis = 0; op.code == OpCode::extract && axis < to_.rank(); ++axis) {
       const auto index = lowering.scalar(op.operands[1 + axis]).constant();
       is_known_ = is_known_ && index;
@@ -36,9 +41,11 @@ class Sources {
     }
     for (int axis = 0; axis < from_.rank(); ++axis) {
       const int own = op_.code == OpCode::permute ? static_cast<int>(op_.order[axis]) : axis;
-      source[own] =
-          op_.code == OpCode::broadcast && from_[axis] == 1 ? 0 : place[axis] + (start_.rank() > 0 ? start_[axis] : 0);
+      source[own] = op_.code != OpCode::permute && op_.code != OpCode::concatenate && from_[axis] == 1
+                        ? 0
+                        : place[axis] + (start_.rank() > 0 ? start_[axis] : 0);
     }
+    if (op_.code == OpCode::take) source[op_.axis] = positions_[place[op_.axis]];
     if (op_.code != OpCode::concatenate || source[op_.axis] < from_[op_.axis]) return {0, source};
     source[op_.axis] -= from_[op_.axis];
     return {1, source};
@@ -47,6 +54,7 @@ class Sources {
  private:
   const ir::Op& op_;
   Shape from_, to_, strides_, start_;
+  std::vector<i64> positions_;  // of a take
   bool is_known_ = true;
 };
 
@@ -178,7 +186,7 @@ void Lowering::lower_move(const ir::Op& op) {
   const Layout& wanted = layout(op.result());
   const Sources sources(*this, op);
   const bool is_uniform = element_count(from.shape) == 1 && op.code != OpCode::concatenate;
-  const bool only_renames = op.code != OpCode::extract && op.code != OpCode::concatenate;
+  const bool only_renames = !contains(std::array{OpCode::extract, OpCode::concatenate, OpCode::take}, op.code);
   const std::optional<Layout> matching = op.code == OpCode::extended ? wanted
                                          : only_renames              ? operand_layout(function, op, 0, wanted)
                                                                      : std::nullopt;
@@ -197,6 +205,11 @@ void Lowering::lower_move(const ir::Op& op) {
     kernel.remark(op, "through shared memory", "its elements must pass between warps", "");
   if (op.code == OpCode::extended) return bind(op.result(), exchange(to, layout(source), wanted, get(source)));
   const Shape origin = filled_shape(to.shape.rank(), 0);
+  if (op.code == OpCode::take) {
+    const SharedTile scratch = new_scratch(Buffer::flat(from));
+    write(scratch, from, layout(source), origin, get(source));
+    return lower_take(op, scratch);
+  }
   if (op.code == OpCode::concatenate) {
     const SharedTile scratch = new_scratch(Buffer::compact(to, contiguous_axis_for(to, layout(source), wanted)));
     Shape second = origin;

@@ -1,6 +1,7 @@
 // Matmuls seed their accumulators' layout, and then the largest remaining tiles one that suits their accesses. Each
 // seed spreads through every operation that can keep elements in their threads. Where two meet, a cheap value is
 // computed again in the layout that wants it, and any other is converted.
+#include "gpu/block/constant_positions.hpp"
 #include "gpu/block/editor.hpp"
 #include "gpu/passes/copies.hpp"
 #include "gpu/passes/layout_inference.hpp"
@@ -23,6 +24,10 @@ class Materialiser {
   }
 
   void run() {
+    // This comes first, since placing an operation changes its operands.
+    ir::walk(function_.body, [&](const Op& op) {
+      if (op.code == OpCode::take && constant_positions(function_, uses_, op)) fixed_takes_.insert(&op);
+    });
     std::vector<Op*> flexible;
     ir::walk(function_.body, [&](Op& op) {
       if (op.results.size() == 1 && inferred_.is_flexible(op.result())) return flexible.push_back(&op);
@@ -89,6 +94,9 @@ class Materialiser {
     if (is_mma(op)) return place_matmul(op);
     if (ir::is_control(op.code)) return place_control(op);
     if (op.code == OpCode::reduce || op.code == OpCode::scan) return place_combination(op);
+    if (op.code == OpCode::take) return place_take(op);
+    if (op.code == OpCode::sort) return void(op.operands[0] = obtain(op.operands[0], inferred_.of_scan(op)));
+    if (op.code == OpCode::bincount) return void(op.operands[0] = obtain_as_it_is(op.operands[0]));
     if (op.code == OpCode::print) op.operands[0] = obtain_as_it_is(op.operands[0]);
     if (op.code == OpCode::store) op.operands[0] = obtain(op.operands[0], choose_store(op));
     if (op.code == OpCode::load) laid_out(op.result(), inferred_.of_access(op));
@@ -128,6 +136,23 @@ class Materialiser {
     }
   }
 
+  void place_take(Op& op) {
+    const bool is_fixed = fixed_takes_.contains(&op);
+    const Value source = op.operands[0];
+    op.operands[0] = is_fixed ? obtain_as_it_is(source) : write_to(Buffer::flat(function_.type(source)), source);
+    op.operands[1] = obtain(op.operands[1], layout_of(op.result()));
+  }
+
+  /// Just after its definition, so that a loop does not write again what is made outside it.
+  Value write_to(const Buffer& buffer, Value value) {
+    Note note(Note::Kind::write);
+    note.buffer = count_of(kernel_.buffers);
+    kernel_.buffers.push_back(buffer);
+    const Value source = obtain_as_it_is(value);
+    ir::OpWriter& write = after_definition(value);
+    return laid_out(write.append(block_op(note, {source}, write.where), ir::Type(function_.type(value))), {});
+  }
+
   void place_matmul(Op& op) {
     const Matmul matmul = note_of(op)->matmul;
     const int rank = shape_of(op.result()).rank(), depth = static_cast<int>(shape_of(op.operands[0])[-1]);
@@ -158,12 +183,7 @@ class Materialiser {
     if (matmul.is_asynchronous()) buffer.widen_slabs(false);
     if (matmul.instruction != nullptr) buffer.pad_for(buffer.view, fragment);
     buffer.is_read_by_warpgroups = matmul.is_asynchronous();
-    Note note(Note::Kind::write);
-    note.buffer = count_of(kernel_.buffers);
-    kernel_.buffers.push_back(buffer);
-    const Value source = obtain_as_it_is(value);
-    ir::OpWriter& write = after_definition(value);
-    return laid_out(write.append(block_op(note, {source}, write.where), type), {});
+    return write_to(buffer, value);
   }
 
   /// A bulk store is not clipped at a piece's edge, and is not ordered with any other access. Along a row it clips only
@@ -198,6 +218,7 @@ class Materialiser {
   const ir::Uses& uses_;
   const LayoutInference& inferred_;
   Editor editor_;
+  std::unordered_set<const Op*> fixed_takes_;
   std::unordered_map<Value, std::vector<Value>> versions_;
   std::vector<std::pair<Value*, Layout>> yields_;  // they wait until their definitions have been placed
 };

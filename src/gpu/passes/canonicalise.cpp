@@ -1,7 +1,7 @@
 #include "gpu/block/editor.hpp"
 #include "gpu/passes/passes.hpp"
 #include "ir/op_table.hpp"
-#include "passes/expand_low_precision.hpp"
+#include "passes/expand.hpp"
 #include "passes/padding/masks.hpp"
 #include "passes/promote_accumulators.hpp"
 #include "passes/simplify.hpp"
@@ -97,7 +97,8 @@ class AccessRewriter {
 
   bool is_checked_by_its_mask(const Op& check) {
     const Op* count = uses_.definition(check.operands[1]);
-    if (!is_exact(check.operands[0]) || function_.parameters[count->parameter].is_split_along(count->axis)) {
+    if (count->code != OpCode::tile_count || !is_exact(check.operands[0]) ||
+        function_.parameters[count->parameter].is_split_along(count->axis)) {
       return false;
     }
     return masks_.implies(masks_.of(check.operands[2]), within(check.operands[0], count->parameter, count->axis));
@@ -203,13 +204,15 @@ void drop_settled_checks(ir::Function& function, const Specialization& specializ
 
 void canonicalise(Kernel& kernel) {
   ir::Function& function = kernel.main().function;
-  passes::expand_scaled_products(function);
+  passes::expand_scaled_matmuls(function);
   fuse_accumulations(function);
   passes::remove_dead_code(function);
   if (kernel.target.truncates_8_bit_sums) passes::promote_accumulators(function);
   if (holds_within(function.body, [](const Op& op) { return ir::is_indexed_access(op.code); }))
     AccessRewriter(function, kernel.specialization).rewrite();
   drop_settled_checks(function, kernel.specialization);
+  passes::expand_ragged_pieces(function);
+  passes::fold_counts(function);
   passes::widen_narrow_floats(function);
   passes::simplify(function);
   passes::remove_dead_code(function);

@@ -69,8 +69,11 @@ int count_threads(const Kernel& kernel) {
   // Each warp repeats a loop's scalar work. But a program that reduces an expansion to many results is one of few.
   const bool loops = holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::loop; });
   const int results = spread > elements ? next_power_of_two(static_cast<int>(carried)) : 1;
-  const int least =
-      loops ? std::min(std::max({std::min(elements / 8, 64), elements / 16, results}), 128) : std::min(spread / 8, 128);
+  // A sort gains from every step that stays within a thread.
+  const bool sorts = holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::sort; });
+  const int least = sorts   ? 1
+                    : loops ? std::min(std::max({std::min(elements / 8, 64), elements / 16, results}), 128)
+                            : std::min(spread / 8, 128);
   const int threads = std::clamp(std::max(elements / 32, least), warp_size, most);
   return lasting > max_lasting_words * threads && threads < 512 && threads < most ? 2 * threads : threads;
 }

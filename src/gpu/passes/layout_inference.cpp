@@ -1,5 +1,6 @@
 #include "gpu/passes/layout_inference.hpp"
 
+#include "gpu/block/constant_positions.hpp"
 #include "ir/op_table.hpp"
 #include "support/shapes.hpp"
 
@@ -64,7 +65,7 @@ LayoutInference::LayoutInference(const Kernel& kernel, const ir::Function& funct
     classify(op);
     tie(op);
     if (is_mma(op)) matmuls.push_back(&op);
-    if (op.code == OpCode::scan) scans.push_back(&op);
+    if (op.code == OpCode::scan || op.code == OpCode::sort) scans.push_back(&op);
     if (ir::info(op.code).family == ir::Family::memory)
       seeds.emplace_back(op.code == OpCode::scatter ? leading_operand(op) : ir::accessed_value(op), &op);
   });
@@ -97,7 +98,7 @@ LayoutInference::LayoutInference(const Kernel& kernel, const ir::Function& funct
         seed(operand, fragment_layout(matmul, side, shape.rank(), static_cast<int>(shape[-1])));
     }
   }
-  for (const Op* scan : scans) seed(scan->result(), of_scan(*scan));
+  for (const Op* scan : scans) seed(scan->code == OpCode::sort ? scan->operands[0] : scan->result(), of_scan(*scan));
   std::ranges::stable_sort(seeds, std::greater(), [&](const auto& entry) {
     const Op* access = entry.second;
     return std::pair(size(entry.first), access != nullptr ? axes_.of_access(*access).vector > 1 ? 2 : 1 : 0);
@@ -165,6 +166,15 @@ void LayoutInference::tie(const Op& op) {
   }
   if (ir::info(op.code).family != ir::Family::tile) return;
   if (is_mma(op)) return same(op.operands[2], op.result());
+  // Their results pass through shared memory, and so can land in any layout.
+  if (op.code == OpCode::sort || op.code == OpCode::bincount) return;
+  if (op.code == OpCode::take) {
+    same(op.operands[1], op.result());
+    // In one layout, a fixed rearrangement may stay within each warp.
+    if (shape(op.operands[0]) == shape(op.result()) && constant_positions(function_, uses_, op))
+      same(op.operands[0], op.result());
+    return;
+  }
   for (std::size_t i = 0; op.code == OpCode::reduce && i < op.results.size(); ++i) {
     if (i > 0) same(op.operands[0], op.operands[i]), same(op.result(), op.results[i]);
     links_[op.operands[i]].push_back({op.results[i], &op});
@@ -290,7 +300,7 @@ Value LayoutInference::leading_operand(const Op& op) const {
 }
 
 Layout LayoutInference::of_scan(const Op& scan) const {
-  const Shape& shape = function_.type(scan.result()).shape;
+  const Shape& shape = function_.type(scan.operands[0]).shape;
   const i64 length = shape[scan.axis];
   if (length == 1) return of(scan.result()) != Layout() ? of(scan.result()) : row_major(scan.result());
   const i64 least = divide_up(length, power_of_two_factor(style_.threads, 1024));

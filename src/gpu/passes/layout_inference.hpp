@@ -29,7 +29,8 @@ class LayoutInference {
   const SharedTiles& shared() const { return shared_; }
   /// The layout in which an access touches memory: its tile's own, unless that would scatter a warp's addresses.
   Layout of_access(const ir::Op& access) const;
-  /// A scan needs each thread to hold runs of its axis, and the next thread the next ones.
+  /// A scan needs each thread to hold runs of its axis, and the next thread the next ones. A sort takes the same
+  /// layout, since it spreads a line over the fewest threads.
   Layout of_scan(const ir::Op& scan) const;
   /// The instructions that a program takes, over all its threads, roughly.
   double cost() const;

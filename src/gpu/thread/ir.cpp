@@ -121,6 +121,7 @@ std::string_view name_of(Code code) {
                                                           "prefetch",
                                                           "await_load",
                                                           "store_shared",
+                                                          "add_shared",
                                                           "store_matrices",
                                                           "use_shared",
                                                           "report_failure",

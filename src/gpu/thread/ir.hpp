@@ -50,6 +50,7 @@ enum class Code : std::uint8_t {
   prefetch,        // address, condition
   await_load,      // holds later loads back until the operand has arrived
   store_shared,    // address, condition, words
+  add_shared,      // likewise, of one word, which it adds atomically
   store_matrices,  // address, words
   use_shared,      // stands for a warpgroup's reads of a buffer: their start, or with `index` 1 their end
   report_failure,  // of check `index`, with an index and a count
@@ -204,7 +205,8 @@ inline std::vector<DType> word_types(int bytes) {
 constexpr bool is_pure(Code code) { return code <= Code::vote; }
 inline bool has_effect(const Op& op) { return op.code > Code::mma || op.memory_order != unsafe::Order::weak; }
 constexpr bool writes_memory(Code code) {
-  return code == Code::store || code == Code::atomic || code == Code::store_shared || code == Code::store_matrices;
+  return code == Code::store || code == Code::atomic || code == Code::store_shared || code == Code::add_shared ||
+         code == Code::store_matrices;
 }
 
 /// Calls `visit` on each operation in program order, an operation before those inside it.

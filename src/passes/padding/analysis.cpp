@@ -21,7 +21,9 @@ Analysis::Analysis(const ir::Function& function, const ir::Uses& uses, const Lau
       accumulations_(find_accumulations(function, uses)),
       reduced_(backward_slice(function, [](const Op& op) { return op.code == OpCode::reduce; })),
       picked_(backward_slice(function,
-                             [](const Op& op) { return op.code == OpCode::extract || op.code == OpCode::select; })),
+                             [](const Op& op) {
+                               return contains(std::array{OpCode::extract, OpCode::take, OpCode::select}, op.code);
+                             })),
       gaps_(function.types.size()) {
   visit(function.body, 0);
 }
@@ -42,7 +44,13 @@ void Analysis::visit(const ir::Region& region, int depth) {
     }
     switch (op.code) {
       case OpCode::load: gaps_[op.result()] = of_load(op); break;
-      case OpCode::check_elements: gaps_[op.result()] = gaps_[op.operands[2]]; break;
+      case OpCode::check_elements:
+        gaps_[op.result()] = gaps_[op.operands[2]];
+        if (uses_.users(op.result()).empty()) mask_check(op);
+        break;
+      case OpCode::take: gaps_[op.result()] = of_take(op); break;
+      case OpCode::sort: gaps_[op.result()] = of_sort(op); break;
+      case OpCode::bincount: mask_counts(op); break;
       case OpCode::concatenate: gaps_[op.result()] = of_concatenation(op); break;
       case OpCode::reduce:
       case OpCode::scan: visit_combination(op); break;
@@ -158,6 +166,24 @@ Gaps Analysis::of_concatenation(const Op& op) {
       }
       add(gaps, gap, dtype);
     }
+  }
+  return gaps;
+}
+
+/// An element exists if its position does, and so does the element that lies there.
+Gaps Analysis::of_take(const Op& op) {
+  const auto& [dtype, shape] = function_.type(op.result());
+  const Op* broadcast = uses_.defined_by(op.operands[1], OpCode::broadcast);
+  const Value position = broadcast != nullptr ? broadcast->operands[0] : op.operands[1];
+  const bool picks = shape[op.axis] < function_.type(op.operands[0]).shape[op.axis];
+  Gaps gaps;
+  for (Gap gap : gaps_[op.operands[0]]) {
+    const Mask before = std::exchange(gap.mask, masks.taken(gap.mask, op, position));
+    if (!(picks && gap.is_scanned && gap.mask != before)) add(gaps, gap, dtype);
+  }
+  for (Gap gap : gaps_[op.operands[1]]) {
+    gap.fill = {.is_padding = true};
+    if (gap.is_padding()) add(gaps, gap, dtype);
   }
   return gaps;
 }

@@ -72,6 +72,7 @@ class Analysis {
   Gaps of_indexed_access(const ir::Op& op);
   Gaps of_rearrangement(const ir::Op& op);
   Gaps of_concatenation(const ir::Op& op);
+  Gaps of_take(const ir::Op& op);
   void visit_branch(const ir::Op& op, int depth);
   void visit_loop(const ir::Op& op, int depth);
   bool carry(const ir::Op& loop, int position, int depth);
@@ -93,6 +94,9 @@ class Analysis {
   // reductions.cpp
   void visit_combination(const ir::Op& op);
   Gaps of_product(const ir::Op& op);
+  Gaps of_sort(const ir::Op& op);
+  void mask_counts(const ir::Op& op);
+  void mask_check(const ir::Op& op);
   void mask_writes(const ir::Op& op);
   bool is_neutral(OpCode combiner, ir::Value value, const Fill& fill) const;
   void neutralise(const ir::Op& op, int operand, OpCode combiner, const Gap& gap);
@@ -101,7 +105,7 @@ class Analysis {
   const ir::Function& function_;
   const ir::Uses& uses_;
   std::unordered_map<ir::Value, Accumulation> accumulations_;
-  Slice reduced_, picked_;  // what leads to a reduction, and to an `extract` or `where`
+  Slice reduced_, picked_;  // what leads to a reduction, and to an `extract`, `take` or `where`
   std::vector<Gaps> gaps_;
   std::unordered_map<ir::Value, std::vector<Mask>> given_up_;  // by a loop's argument
   std::size_t visits_ = 0;

@@ -12,7 +12,7 @@ namespace {
 bool stays_finite(OpCode code) {
   using enum OpCode;
   return contains(std::array{add, subtract, multiply, minimum, maximum, negate, abs, cast, sin, cos, atan, atan2, tanh,
-                             asinh, erf, floor, ceil, rint},
+                             asinh, erf, erfc, floor, ceil, rint},
                   code);
 }
 

@@ -35,6 +35,8 @@ ir::Op source_of(Symbol symbol) {
   op.parameter = number / max_rank - 1;
   op.code = op.parameter < 0 ? OpCode::program_id : OpCode::extent;
   op.axis = number % max_rank;
+  if (op.parameter >= ir::max_parameters)
+    op.parameter -= ir::max_parameters, op.code = OpCode::tile_count, op.tile_extent = 1;
   return op;
 }
 
@@ -103,6 +105,9 @@ std::optional<Linear> LinearForms::derive(const ir::Op& op) const {
     case OpCode::constant: return Linear::number(ir::integer_value(type.dtype, op.bits));
     case OpCode::program_id: return Linear::of(position_in_grid(op.axis));
     case OpCode::extent: return Linear::of(tensor_extent(op.parameter, op.axis));
+    case OpCode::tile_count:
+      if (op.tile_extent > 1 || op.axis != function_.parameters[op.parameter].ragged_axis) return std::nullopt;
+      return Linear::of(piece_length(op.parameter, op.axis));
     case OpCode::iota: return type.shape[op.axis] == 1 ? Linear() : Linear::of(coordinate(op.axis));
     default: break;
   }
@@ -144,8 +149,8 @@ std::optional<Linear> LinearForms::rearranged(const Linear& form, const ir::Op& 
 Interval LinearForms::bounds(Symbol symbol, const Shape& shape) const {
   if (symbol >= 0) return intervals_.of(symbol);
   if (is_coordinate(symbol)) return {0, shape[coordinate(symbol)] - 1};
-  if (launch_ == nullptr) return {0, max_tensor_size};
   const ir::Op source = source_of(symbol);
+  if (launch_ == nullptr || source.code == OpCode::tile_count) return {0, max_tensor_size};
   if (source.code == OpCode::program_id) return {0, launch_->grid[source.axis] - 1};
   const i64 extent = launch_->arguments[source.parameter].tensor.shape[source.axis];
   return {extent, extent};

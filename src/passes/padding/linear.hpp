@@ -7,14 +7,16 @@
 
 namespace tegula::detail::passes::padding {
 
-/// A scalar's ir::Value, or a negative number for a coordinate, a program's position or a tensor's extent.
+/// A scalar's ir::Value, or a negative number for a coordinate, a program's position, a tensor's extent or a ragged
+/// piece's length.
 using Symbol = int;
 
 constexpr Symbol coordinate(int axis) { return -1 - axis; }
 constexpr Symbol position_in_grid(int axis) { return coordinate(max_rank + axis); }
 constexpr Symbol tensor_extent(int parameter, int axis) { return position_in_grid((1 + parameter) * max_rank + axis); }
+constexpr Symbol piece_length(int parameter, int axis) { return tensor_extent(ir::max_parameters + parameter, axis); }
 constexpr bool is_coordinate(Symbol symbol) { return symbol < 0 && symbol > position_in_grid(0); }
-/// The operation that gives a position or an extent.
+/// The operation that gives a position, an extent or a length.
 ir::Op source_of(Symbol symbol);
 
 struct Linear {

@@ -17,9 +17,9 @@ bool has_unstated_padding(const ir::Function& function) {
   return found;
 }
 
-std::string_view name_for_users(const ir::Op& op) {
+std::string_view describe_taker(const ir::Op& op) {
   if (op.code == OpCode::check_elements) return "scatter or atomic";
-  return op.code == OpCode::reduce ? "reduction" : ir::info(op.code).name;
+  return op.code == OpCode::reduce ? "reduction" : ir::name_for_users(op.code);
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ PaddingMasks::Need PaddingMasks::need_of(LaunchSizes launch) const {
       fail_at(op.where,
               "cannot launch {}: with these sizes, padding from the load at {} may reach this {}, and {}; state a "
               "padding in that load, or choose the elements with tg::where and `valid`",
-              quote(function_.name), describe(repair.load), name_for_users(op),
+              quote(function_.name), describe(repair.load), describe_taker(op),
               repair.is_ambiguous ? "it stands beside elements of a longer tile, which may or may not be meant to count"
                                   : "the compiler cannot tell which elements exist there");
     }

@@ -191,8 +191,10 @@ Mask Masks::inside(const ir::Op& load, int axis) {
   // `load_like` has its output's extents.
   const int tensor = load.piece_of >= 0 ? load.piece_of : load.parameter;
   const ir::Parameter& parameter = function_.parameters[tensor];
-  const i64 piece = parameter.is_split_along(axis) ? parameter.piece[axis] : 0;
-  Mask mask = below(element + Linear::of(position_in_grid(axis)) * piece, Linear::of(tensor_extent(tensor, axis)));
+  const bool is_ragged = axis == parameter.ragged_axis;
+  const i64 piece = parameter.is_split_along(axis) && !is_ragged ? parameter.piece[axis] : 0;
+  Mask mask = below(element + Linear::of(position_in_grid(axis)) * piece,
+                    Linear::of(is_ragged ? piece_length(tensor, axis) : tensor_extent(tensor, axis)));
   if (piece > 0 && (is_by_element || piece % tile[axis] != 0)) mask = both(mask, below(element, Linear::number(piece)));
   return is_by_element ? both(mask, below(Linear::number(-1), element)) : mask;
 }
@@ -264,6 +266,7 @@ Mask Masks::rearrange_anew(Mask mask, const ir::Op& op) {
   if (formula.kind == Kind::inequality && ir::is_rearrangement(op.code)) {
     if (const auto linear = forms_.rearranged(formula.linear, op)) return inequality(*linear, to);
   }
+  if (formula.kind == Kind::inequality && op.code == OpCode::sort) return inequality(formula.linear, to);
   if (op.code == OpCode::permute) {
     Formula moved = operation(op.code, permuted(formula.shape, op.order), {mask}, {formula.shape});
     moved.order = op.order;
@@ -275,6 +278,26 @@ Mask Masks::rearrange_anew(Mask mask, const ir::Op& op) {
   }
   const Shape shape = along(axes(mask), to);
   return formula.is_always_true ? throughout(shape) : unknown(op.result(), shape, depths_[op.result()]);
+}
+
+Mask Masks::taken(Mask mask, const ir::Op& op, ir::Value position) {
+  if ((axes(mask) >> op.axis & 1) == 0) return mask;
+  const Formula formula = formulas_[mask];
+  const Shape& to = function_.type(op.result()).shape;
+  const Shape shape = along((axes(mask) & ~(1U << op.axis)) | axes_above_one(function_.type(position).shape), to);
+  if (formula.is_always_true) return throughout(shape);
+  if (is_logical(formula.code) && formula.height <= max_proof_height) {
+    const Mask first = taken(formula.parts[0], op, position);
+    return combine(formula.code, first, taken(formula.parts[1], op, position));
+  }
+  if (const auto& form = forms_.of(position); form && formula.kind == Kind::inequality)
+    return inequality(formula.linear.with(coordinate(op.axis), *form), to);
+  // With one position for all, the mask would have no axis left to take along.
+  if (axes_above_one(shape) == 0) return unknown(op.result(), shape, depths_[op.result()]);
+  Formula moved = operation(op.code, shape, {mask}, {formula.shape});
+  moved.values = {position};
+  moved.axis = op.axis;
+  return add(std::move(moved));
 }
 
 Mask Masks::concatenated(Mask first, Mask second, const ir::Op& op) {
@@ -328,7 +351,8 @@ bool Masks::prove(Mask premise, Mask goal, std::optional<Mask> given) {
   }
   const bool is_arranged_alike = known.code == wanted.code && known.code != OpCode::bit_not && !known.parts.empty() &&
                                  known.shape == wanted.shape && known.part_shapes == wanted.part_shapes &&
-                                 known.order == wanted.order && known.axis == wanted.axis;
+                                 known.order == wanted.order && known.axis == wanted.axis &&
+                                 known.values == wanted.values;
   return is_arranged_alike &&
          std::ranges::equal(known.parts, wanted.parts, [&](Mask a, Mask b) { return implies(a, b); });
 }

@@ -1,4 +1,4 @@
-// The operations that combine many elements, and so would count padding: reductions, scans, products and atomics.
+// The operations that combine many elements, and so would count padding: reductions, scans, sorts, matmuls and atomics.
 #include "ir/evaluate.hpp"
 #include "ir/op_table.hpp"
 #include "passes/padding/analysis.hpp"
@@ -111,6 +111,46 @@ Gaps Analysis::of_product(const ir::Op& op) {
   Gaps gaps = join(op, OpCode::add, {term(op.operands[2]), {-1, product}});
   for (const Gap& gap : set_aside) add(gaps, gap, sums);
   return gaps;
+}
+
+/// Elements that do not exist go last.
+Gaps Analysis::of_sort(const ir::Op& op) {
+  const auto& [dtype, shape] = function_.type(op.result());
+  const Gaps& given = gaps_[op.operands[0]];
+  const auto is_crossed = [&](const Gap& gap) { return (masks.axes(gap.mask) >> op.axis & 1) != 0; };
+  const bool are_last = std::ranges::all_of(
+      given, [&](const Gap& gap) { return !may_be_missing(gap) || masks.is_false_only_at_the_end(gap.mask, op.axis); });
+  Gaps gaps;
+  for (Gap gap : given) {
+    if (is_crossed(gap) && !gap.is_padding()) continue;
+    if (is_crossed(gap)) {
+      if (may_be_missing(gap)) repair(op, 0, gap, ir::identity_of(OpCode::minimum, dtype));
+      gap.fill = Fill::of(dtype, op.bits, true);
+      gap.mask =
+          are_last || !may_be_missing(gap) ? masks.rearranged(gap.mask, op) : masks.unknown(op.result(), shape, 0);
+      gap.is_scanned = false;
+    }
+    gap.joined_by = std::nullopt;
+    add(gaps, gap, dtype);
+  }
+  return gaps;
+}
+
+void Analysis::mask_counts(const ir::Op& op) {
+  const ir::Bits no_bin = ir::wrap(DType::i32, UINT64_MAX);
+  for (const Gap& gap : gaps_[op.operands[0]]) {
+    if (may_be_missing(gap) && gap.fill.constant != no_bin) repair(op, 0, gap, no_bin);
+  }
+}
+
+/// The check of a take's or a bincount's positions passes over those that do not exist.
+void Analysis::mask_check(const ir::Op& op) {
+  for (const Gap& gap : gaps_[op.operands[0]]) {
+    const bool is_in_range = gap.fill.constant && gap.fill.constant < uses_.constant(op.operands[1]);
+    if (may_be_missing(gap) && !is_in_range && masks[gap.mask].is_known &&
+        fill_of(term(op.operands[2]), gap.mask).constant != 0 && uses_.constant(op.operands[1]))
+      repair(op, 2, gap, 0);
+  }
 }
 
 /// A scatter or atomic leaves out an element whose index does not exist, and an atomic one whose operand does not.

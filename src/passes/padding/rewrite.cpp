@@ -25,9 +25,10 @@ class Rewriter {
       Op op = original;
       for (int inner = 0; inner < count_of(op.regions); ++inner) op.regions[inner] = rewrite(original.regions[inner]);
       write.where = op.where;
-      if (const auto found = analysis_.repairs.find(&original); found != analysis_.repairs.end())
-        apply_repairs(write, op, found->second);
+      const auto found = analysis_.repairs.find(&original);
+      const Value exists = found != analysis_.repairs.end() ? apply_repairs(write, op, found->second) : -1;
       write.ops.push_back(std::move(op));
+      if (original.code == OpCode::sort && exists >= 0) fill_after_sort(write, exists);
       for (const Value value : original.results) is_in_scope_[value] = true;
     }
     for (const Op& op : region.ops) {
@@ -38,7 +39,8 @@ class Rewriter {
   }
 
  private:
-  void apply_repairs(ir::OpWriter& write, Op& op, const std::vector<Repair>& repairs) {
+  /// Gives the last mask that it applied, if any.
+  Value apply_repairs(ir::OpWriter& write, Op& op, const std::vector<Repair>& repairs) {
     const bool has_no_identity = op.code == OpCode::scan && !op.regions.empty();
     std::map<std::pair<int, ir::Bits>, std::vector<Mask>> by_operand;
     for (const Repair& repair : repairs) {
@@ -46,37 +48,35 @@ class Rewriter {
       std::vector<Mask>& masks = by_operand[{has_no_identity ? 0 : repair.operand, repair.neutral}];
       if (!contains(masks, repair.mask)) masks.push_back(repair.mask);
     }
+    Value exists = -1;
     for (const auto& [target, masks] : by_operand) {
       const Value operand = op.operands[target.first];
       const auto [dtype, shape] = result.type(operand);
-      Value exists = -1;
+      exists = -1;
       for (const Mask mask : masks) {
         const Value own = write.broadcast(compute(write, mask), shape);
         exists = exists < 0 ? own : write.apply(OpCode::bit_and, {exists, own});
       }
-      if (has_no_identity) return skip_in_scan(op, exists);
+      if (has_no_identity) {
+        ir::combine_only(result, op, exists);
+        break;
+      }
       const Value neutral = write.broadcast(write.constant(dtype, target.second), shape);
       op.operands[target.first] = write.apply(OpCode::select, {exists, operand, neutral});
     }
+    return exists;
   }
 
-  /// Scans `exists` along with the tiles. Of two elements, the function then takes those that exist.
-  void skip_in_scan(Op& scan, Value exists) {
-    ir::Region& function = scan.regions[0];
-    const int count = count_of(scan.results);
-    const Value has_first = result.new_value({DType::boolean, {}}), has_second = result.new_value({DType::boolean, {}});
-    ir::OpWriter write(result, scan.where);
-    for (int index = 0; index < count; ++index) {
-      const Value with_second =
-          write.apply(OpCode::select, {has_first, function.yields[index], function.arguments[count + index]});
-      function.yields[index] = write.apply(OpCode::select, {has_second, with_second, function.arguments[index]});
-    }
-    function.yields.push_back(write.apply(OpCode::bit_or, {has_first, has_second}));
-    function.ops.insert(function.ops.end(), write.ops.begin(), write.ops.end());
-    function.arguments.insert(function.arguments.begin() + count, has_first);
-    function.arguments.push_back(has_second);
-    scan.operands.push_back(exists);
-    scan.results.push_back(result.new_value(ir::Type(result.type(exists))));
+  /// The results of a sort that lie past the number of elements that exist get its `bits`.
+  void fill_after_sort(ir::OpWriter& write, Value exists) {
+    const Op sort = write.ops.back();
+    const auto [dtype, shape] = result.type(sort.result());
+    const Value sorted = write.ops.back().results[0] = result.new_value({dtype, shape});
+    const Value count = write.reduce(OpCode::add, write.cast(exists, DType::i32), sort.axis);
+    const Value is_kept =
+        write.apply(OpCode::less, {write.iota(DType::i32, shape, sort.axis), write.broadcast(count, shape)});
+    write.apply(OpCode::select, {is_kept, sorted, write.constant(dtype, sort.bits, shape)});
+    write.ops.back().results = sort.results;
   }
 
   /// A bool tile of the formula's shape.
@@ -95,6 +95,7 @@ class Rewriter {
     } else if (ir::is_elementwise(formula.code)) {
       value = write.apply(formula.code, operands);
     } else {
+      if (formula.code == OpCode::take) operands = {operands[1], write.broadcast(operands[0], formula.shape)};
       Op op = write.op(formula.code, operands);
       op.order = formula.order;
       op.axis = formula.axis;

@@ -63,6 +63,20 @@ void TracedKernel::retrace() const {
   trace::retrace(source_->signature, source_->body, source_->trace.transcript);
 }
 
+const std::shared_ptr<KernelState>& KernelState::with_ragged(std::uint32_t outputs, int axis, DType offsets) {
+  std::string key{static_cast<char>(axis), static_cast<char>(offsets)};
+  append_bytes(key, outputs);
+  return ragged_.get(key, [&] {
+    ir::Function signature = signature_;
+    for (int index = 0; index < ir::max_parameters; ++index) {
+      if ((outputs >> index & 1) != 0) signature.parameters[index].ragged_axis = axis;
+    }
+    signature.parameters.push_back({ParameterKind::in, offsets, 1, {}});
+    signature.parameters.push_back({ParameterKind::in, DType::i64, 2, {}});
+    return std::make_shared<KernelState>(std::move(signature), body_, pipeline_);
+  });
+}
+
 const TracedKernel& KernelState::traced(std::span<const Argument> arguments, std::span<const ir::Bits> numbers) {
   std::string key;
   for (std::size_t index = 0; index < arguments.size(); ++index) {

@@ -80,6 +80,9 @@ class KernelState {
   const ir::Function& signature() const { return signature_; }
   /// `numbers` has each Const's bits at its parameter's index.
   const TracedKernel& traced(std::span<const Argument> arguments, std::span<const ir::Bits> numbers);
+  /// The same kernel, with these outputs ragged along `axis`, and with the offsets and the segment table as two more
+  /// parameters.
+  const std::shared_ptr<KernelState>& with_ragged(std::uint32_t outputs, int axis, DType offsets);
   PlanCache& plan_cache() { return plan_cache_; }
 
  private:
@@ -87,6 +90,7 @@ class KernelState {
   KernelBody body_;
   passes::Pipeline pipeline_;
   OnceMap<std::unique_ptr<const TracedKernel>> traces_;
+  OnceMap<std::shared_ptr<KernelState>> ragged_;
   PlanCache plan_cache_;
 };
 

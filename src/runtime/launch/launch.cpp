@@ -14,14 +14,6 @@ namespace tegula {
 namespace detail {
 namespace {
 
-Shape grid_of(const Argument& output) {
-  Shape grid = output.piece;
-  for (int axis = 0; axis < grid.rank(); ++axis) {
-    grid[axis] = grid[axis] == whole ? 1 : divide_up(output.tensor.shape[axis], grid[axis]);
-  }
-  return grid;
-}
-
 Shape with_trailing_ones(Shape grid) {
   while (grid.rank() < max_rank) grid.push_back(1);
   return grid;
@@ -42,7 +34,8 @@ class Preparer {
   PreparedLaunch prepare() {
     if (trace::Tracer::active() != nullptr) refuse("a kernel cannot be launched from inside another's lambda");
     if (count_ > ir::max_parameters)
-      refuse(text("it has {} parameters, but the limit is {}", count_, ir::max_parameters));
+      refuse(text("it has {} parameters, but the limit is {}{}", count_, ir::max_parameters,
+                  signature_.ragged_axis() >= 0 ? ". A ragged partition adds two" : ""));
 
     launch_.numbers.resize(arguments_.size());
     launch_.specialization.tensors.resize(arguments_.size());
@@ -79,9 +72,22 @@ class Preparer {
   const ir::Parameter& parameter(int index) const { return signature_.parameters[index]; }
   const TensorData& tensor(int index) const { return arguments_[index].tensor; }
   bool is_output(int index) const { return parameter(index).kind == ParameterKind::out; }
-  std::string name(int index) const { return ir::describe_parameter(parameter(index), index); }
+  std::string name(int index) const {
+    const bool is_added = signature_.ragged_axis() >= 0 && index >= signature_.segment_table() - 1;
+    return is_added ? "the offsets of the ragged partition" : ir::describe_parameter(parameter(index), index);
+  }
   [[noreturn]] void refuse(const std::string& reason) const {
     fail_at(signature_.where, "cannot launch {}: {}", quote(signature_.name), reason);
+  }
+
+  Shape grid_of(int output) const {
+    Shape grid = arguments_[output].piece;
+    for (int axis = 0; axis < grid.rank(); ++axis) {
+      grid[axis] = axis == parameter(output).ragged_axis ? tensor(signature_.segment_table()).shape[0]
+                   : grid[axis] == whole                 ? 1
+                                                         : divide_up(tensor(output).shape[axis], grid[axis]);
+    }
+    return grid;
   }
 
   void bind_number(int index) {
@@ -112,13 +118,13 @@ class Preparer {
     int first = -1;
     for (int index = 0; index < count_; ++index) {
       if (!is_output(index)) continue;
-      const Shape grid = with_trailing_ones(grid_of(arguments_[index]));
+      const Shape grid = with_trailing_ones(grid_of(index));
       if (first < 0) {
         first = index;
         launch_.grid = grid;
       } else if (grid != launch_.grid) {
         refuse(text("{} is split into a grid of {}, but {} into {}; each program needs one piece of every output",
-                    name(first), grid_of(arguments_[first]), name(index), grid_of(arguments_[index])));
+                    name(first), grid_of(first), name(index), grid_of(index)));
       }
     }
     if (settings_.grid) {
@@ -139,7 +145,7 @@ class Preparer {
       if (grid[axis] == launch_.grid[axis] || (settings_.is_partial && grid[axis] < launch_.grid[axis])) continue;
       refuse(text(
           "a grid of {} does not match the {} pieces of {}; state none, or run only some with .first_pieces({{...}})",
-          stated, grid_of(arguments_[output]), name(output)));
+          stated, grid_of(output), name(output)));
     }
     launch_.grid = grid;
     launch_.specialization.grid_rank = stated.rank();

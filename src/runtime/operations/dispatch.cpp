@@ -4,6 +4,7 @@
 
 #include "runtime/device/backend.hpp"
 #include "runtime/device/stream.hpp"
+#include "runtime/launch/segments.hpp"
 #include "runtime/operations/node.hpp"
 #include "runtime/operations/outcome.hpp"
 #include "runtime/operations/recorder.hpp"
@@ -89,16 +90,23 @@ Operation<> operation_of(Task task) {
 using namespace detail;
 
 NodePtr node_of(const Launch& launch) {
+  if (launch.settings_.lacks_segment_table) return node_of(with_segment_table(launch));
   return node::action([launch](const Dispatch& dispatch) {
     dispatch.launch(launch);
     return node::constant(nullptr);
   });
 }
 
-void Launch::sync() const { run_and_wait(*this, {}); }
-void Launch::sync(const Stream& stream) const { run_and_wait(*this, {&stream, 1}); }
-Future<> Launch::submit() const { return Future<>(std::make_shared<Outcome>(start(*this, {}, false))); }
+void Launch::sync() const { settings_.lacks_segment_table ? Composable::sync() : run_and_wait(*this, {}); }
+void Launch::sync(const Stream& stream) const {
+  settings_.lacks_segment_table ? Composable::sync(stream) : run_and_wait(*this, {&stream, 1});
+}
+Future<> Launch::submit() const {
+  if (settings_.lacks_segment_table) return Composable::submit();
+  return Future<>(std::make_shared<Outcome>(start(*this, {}, false)));
+}
 Future<> Launch::submit(const Stream& stream) const {
+  if (settings_.lacks_segment_table) return Composable::submit(stream);
   return Future<>(std::make_shared<Outcome>(start(*this, {&stream, 1}, false)));
 }
 

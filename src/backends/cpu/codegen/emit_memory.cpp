@@ -44,6 +44,8 @@ bool may_change(const Op& op, int parameter) {
 
 std::string Emitter::piece_start(int piece_of, int axis) const {
   if (piece_of < 0 || !function_.parameters[piece_of].is_split_along(axis)) return "0";
+  if (axis == function_.parameters[piece_of].ragged_axis)
+    return text("segment[{}]", static_cast<int>(SegmentField::start));
   return text("call->position[{}] * {}", axis, function_.parameters[piece_of].piece[axis]);
 }
 
@@ -51,7 +53,9 @@ std::string Emitter::piece_extent(int parameter, int piece_of, int axis) const {
   std::string extent = text("t{}_extent{}", parameter, axis);
   const std::string start = piece_start(piece_of, axis);
   if (start == "0") return extent;
-  return text("minimum<i64>({}, {} - {})", function_.parameters[piece_of].piece[axis], extent, start);
+  const ir::Parameter& output = function_.parameters[piece_of];
+  if (axis == output.ragged_axis) extent = text("segment[{}]", static_cast<int>(SegmentField::end));
+  return text("minimum<i64>({}, {} - {})", output.piece[axis] == whole ? INT64_MAX : output.piece[axis], extent, start);
 }
 
 std::string Emitter::tensor_stride(int parameter, int axis) const {

@@ -65,6 +65,9 @@ void Emitter::emit_op(const Op& op, const Region& region, int index) {
       if (views_.contains(op.results[0])) return;  // it was emitted with its operand
       return op.regions.empty() ? emit_reduce(op) : emit_in_order(op);
     case OpCode::scan: return emit_in_order(op);
+    case OpCode::take: return emit_take(op);
+    case OpCode::sort: return emit_sort(op);
+    case OpCode::bincount: return emit_bincount(op);
     case OpCode::mma: return emit_mma(op, region, index);
     case OpCode::loop: return emit_loop(op);
     case OpCode::branch: return emit_branch(op, region, index);
@@ -91,6 +94,7 @@ std::string Emitter::source_expression(const Op& op) const {
     case OpCode::grid_extent: return text("call->grid[{}]", op.axis);
     case OpCode::extent: return text("t{}_extent{}", op.parameter, op.axis);
     case OpCode::stride: return text("t{}_stride{}", op.parameter, op.axis);
+    case OpCode::segment: return text("segment[{}]", op.axis);
     case OpCode::address: return text("u64(t{})", op.parameter);
     default: {
       const bool has_piece = function_.parameters[op.parameter].kind == ParameterKind::out;

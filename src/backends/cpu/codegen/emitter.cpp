@@ -29,6 +29,11 @@ Emitter::Emitter(const ir::Function& function, const Specialization& specializat
 
 GeneratedKernel Emitter::emit() {
   out_.open("extern \"C\" void tegula_entry(Call* call)");
+  if (const int axis = function_.ragged_axis(); axis >= 0) {
+    out_.line("const i64* const segment = (const i64*)call->operands[{}].data + {} * call->position[{}];",
+              function_.segment_table(), ir::segment_fields, axis);
+    out_.line("if (segment[{}] < 0) return;", static_cast<int>(SegmentField::index));
+  }
   out_.line("char* const scratch = call->scratch;");
   out_.line("BacklogWriter writer{{call->backlog}};");
   if (specialization_.can_fail()) out_.line("bool has_failed = false;");

@@ -187,6 +187,11 @@ class Emitter {
   std::optional<std::string> extreme_by_bits(const Op& op, const Place& line);
   void emit_in_order(const Op& op);
 
+  // emit_indexing.cpp
+  void emit_take(const Op& op);
+  void emit_sort(const Op& op);
+  void emit_bincount(const Op& op);
+
   // emit_mma.cpp
   void emit_mma(const Op& op, const Region& region, int index);
 

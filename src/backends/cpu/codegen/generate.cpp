@@ -3,7 +3,7 @@
 #include "backends/cpu/codegen/emitter.hpp"
 #include "backends/cpu/codegen/prelude.hpp"
 #include "ir/type_rules.hpp"
-#include "passes/expand_low_precision.hpp"
+#include "passes/expand.hpp"
 #include "passes/liveness.hpp"
 #include "passes/skip_choices.hpp"
 #include "passes/widen_narrow_floats.hpp"
@@ -50,11 +50,13 @@ Function lowered(Function function, const Specialization& specialization, Target
   std::vector<Value> replacements(function.types.size(), -1);
   drop_what_is_settled(function.body, specialization, replacements);
   replace_uses(function.body, replacements);
+  passes::fold_counts(function);
   passes::remove_dead_code(function);
-  passes::expand_scaled_products(function);
+  passes::expand_scaled_matmuls(function);
   passes::expand_packing(function);
   widen_factors(function, function.body, target);
   passes::widen_narrow_floats(function);
+  passes::expand_functions(function);
   passes::skip_masks(function);
   passes::add_shortcuts(function);
   return function;

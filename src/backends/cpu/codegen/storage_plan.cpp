@@ -32,7 +32,8 @@ std::vector<i64> long_extents(const Shape& shape) {
 }
 
 bool runs_by_element(const Op& op) {
-  return contains(std::array{OpCode::gather, OpCode::scatter, OpCode::atomic, OpCode::check_elements, OpCode::scan},
+  return contains(std::array{OpCode::gather, OpCode::scatter, OpCode::atomic, OpCode::check_elements, OpCode::scan,
+                             OpCode::take, OpCode::bincount},
                   op.code);
 }
 

@@ -49,6 +49,8 @@ struct Call {
   void (*move_edge)(Call* call, int access, const Index* indices, void* tile);
   void (*fail)(Call* call, int check, Index index, Index count);
   void (*print)(Call* call, int statement, Index lane, Word bits);
+  /// Moves the least `count` of `length` unsigned keys of so many bytes to their front, in order.
+  void (*sort)(void* keys, int bytes, Index length, Index count);
   Backlog backlog{};
 };
 

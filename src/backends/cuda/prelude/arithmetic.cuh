@@ -53,6 +53,11 @@ DEVICE T shift_right(T a, T b) {
   return Word<T>(b) < 8 * sizeof(T) ? T(a >> b) : T(is_negative(a) ? -1 : 0);
 }
 
+DEVICE u32 popcount(u32 a) { return __popc(a); }
+DEVICE u64 popcount(u64 a) { return __popcll(a); }
+DEVICE u32 countl_zero(u32 a) { return __clz(a); }
+DEVICE u64 countl_zero(u64 a) { return __clzll(a); }
+
 template <class T>
 DEVICE T minimum(T a, T b) {
   return a < b ? a : b;

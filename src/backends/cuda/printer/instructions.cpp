@@ -183,7 +183,10 @@ void Printer::print_memory(const Op& op) {
     default: {
       const std::string words = assembly.inputs(operands.subspan(2));
       assembly.write(assembly.only_if(
-          operands[1], text("st{}.{}{} [{}], {}", semantics_of(op), op.code == Code::store ? "global" : "shared",
+          operands[1], text("{}{}.{}{} [{}], {}", op.code == Code::add_shared ? "red" : "st", semantics_of(op),
+                            op.code == Code::store        ? "global"
+                            : op.code == Code::add_shared ? "shared.add"
+                                                          : "shared",
                             assembly.width_of(operands.subspan(2)), address, words)));
     }
   }

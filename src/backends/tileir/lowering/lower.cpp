@@ -1,6 +1,6 @@
 // The kernel around one program's body: its hints, and which programs a block runs.
 #include "backends/tileir/lowering/lowering.hpp"
-#include "passes/expand_low_precision.hpp"
+#include "passes/expand.hpp"
 #include "passes/widen_narrow_floats.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
@@ -104,8 +104,14 @@ void lower_program(Lowering& lowering, Value program, Schedule schedule) {
 LoweredKernel lower(const ir::Function& function, const Specialization& specialization, cuda::Target target) {
   refuse_what_cannot_be_lowered(function, target);
   ir::Function widened = function;
-  if (target.sm < 100) passes::expand_scaled_products(widened);
+  passes::expand_scaled_matmuls(widened, [&](const ir::Op& op) {
+    return target.sm >= 100 && function.type(op.operands[0]).dtype == function.type(op.operands[1]).dtype;
+  });
+  passes::fold_counts(widened);
+  passes::expand_ragged_pieces(widened);
+  passes::expand_indexing(widened);
   passes::widen_narrow_floats(widened);
+  passes::expand_functions(widened);
   Lowering lowering(widened, specialization, target);
   Builder& build = lowering.build;
   const LaunchOptions& options = specialization.options;

@@ -1,0 +1,33 @@
+// Passes that write some operations in simpler ones, for the code generators that lack them.
+#pragma once
+
+#include <functional>
+
+#include "ir/ir.hpp"
+
+namespace tegula::detail::passes {
+
+/// An operation for which it holds is left as it is.
+using IsNative = std::function<bool(const ir::Op&)>;
+
+// These two go before widen_narrow_floats.
+/// Each mma_scaled becomes an mma of bf16, which holds a factor times its scale exactly within its normal range.
+void expand_scaled_matmuls(ir::Function& function, const IsNative& is_native = {});
+/// Each pack and unpack becomes shifts. They need an e2m1 to be held as a byte.
+void expand_packing(ir::Function& function, const IsNative& is_native = {});
+
+/// log1p, expm1 and erfc become formulas in exp and log, and the counts of bits become shifts and sums. It goes after
+/// widen_narrow_floats.
+void expand_functions(ir::Function& function);
+
+/// take and bincount become loops, with an iteration for each position or bin, and sort a bitonic network.
+void expand_indexing(ir::Function& function);
+
+/// Ragged outputs become whole along their axis, and their accesses gathers and scatters, masked to the piece that the
+/// segment table gives. The result is no longer safe by construction, so only a code generator may read it.
+void expand_ragged_pieces(ir::Function& function);
+
+/// Folds the sums by which `mean` counts the elements that exist, where no mask is left in them.
+void fold_counts(ir::Function& function);
+
+}  // namespace tegula::detail::passes

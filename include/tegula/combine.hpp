@@ -33,8 +33,7 @@ template <class First, class Second>
 struct Combined<std::pair<First, Second>> : Combined<std::tuple<First, Second>> {};
 
 template <class Tiles>
-concept Combinable = Combined<Tiles>::count >
-0;
+concept Combinable = (Combined<Tiles>::count > 0);
 template <class Tiles>
 using IdentityOf = typename Combined<Tiles>::Identity;
 

@@ -131,7 +131,33 @@ class TensorParameter : Unassignable {
 
   friend trace::Parameter parameter_of(const TensorParameter& tensor) { return tensor.parameter_; }
 
+  template <class Index>
+  auto operator[](const Index&) const {
+    static_assert(never<Index>, "tegula: a tensor has no []; use gather(index) to read and scatter or store to write");
+    return 0;
+  }
+#define TEGULA_NOT_A_TILE(symbol)                                     \
+  template <class Right>                                              \
+  friend auto operator symbol(const TensorParameter&, const Right&) { \
+    return not_a_tile<Right>();                                       \
+  }                                                                   \
+  template <TileOrNumber Left>                                        \
+  friend auto operator symbol(const Left&, const TensorParameter&) {  \
+    return not_a_tile<Left>();                                        \
+  }
+  TEGULA_NOT_A_TILE(+)
+  TEGULA_NOT_A_TILE(-)
+  TEGULA_NOT_A_TILE(*)
+  TEGULA_NOT_A_TILE(/)
+#undef TEGULA_NOT_A_TILE
+
  private:
+  template <class Other>
+  static int not_a_tile() {
+    static_assert(never<Other>, "tegula: a tensor has no arithmetic; load a tile first, as with x.load_like(output)");
+    return 0;
+  }
+
   trace::Parameter parameter_;
 };
 
@@ -219,6 +245,11 @@ template <class T, int Rank>
 class Out : public detail::ReadableParameter<T, Rank> {
  public:
   using detail::ReadableParameter<T, Rank>::ReadableParameter;
+
+  template <detail::TileOrNumber Value>
+  void operator=(const Value&) const {
+    static_assert(detail::never<Value>, "tegula: an Out cannot be assigned; write output.store(value)");
+  }
 
   /// Which piece this is, along `axis`.
   Scalar<std::int64_t> index(detail::Axis axis, SourceLocation where = here()) const {

@@ -32,4 +32,5 @@
 #include <tegula/timer.hpp>
 #include <tegula/tuner.hpp>
 #include <tegula/unsafe.hpp>
+#include <tegula/usage.hpp>
 #include <tegula/variable.hpp>

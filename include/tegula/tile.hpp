@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tegula/detail/operands.hpp>
+#include <tuple>
 
 namespace tegula {
 
@@ -83,6 +84,22 @@ class Tile {
                   "tegula: a traced value has no truth value while the kernel is traced; use tg::when or tg::where "
                   "in place of if and ?:, and & and | in place of && and ||");
     return false;
+  }
+  template <class Number>
+  requires(std::is_arithmetic_v<Number> && !std::is_same_v<Number, bool>) explicit operator Number() const {
+    static_assert(detail::never<Number>,
+                  "tegula: a traced value is not a host number; convert its elements with tg::cast<T>(x)");
+    return {};
+  }
+  template <class Index>
+  Tile operator[](const Index&) const {
+    static_assert(detail::never<Index>,
+                  "tegula: a tile has no [] or (); use tg::take(x, index, axis) or tg::slice(x, axis, begin, end)");
+    return *this;
+  }
+  template <class... Indices>
+  Tile operator()(const Indices&... index) const {
+    return (*this)[std::tie(index...)];
   }
 
   TEGULA_OPERATOR_WITH_ASSIGNMENT(+, add, numbers)

@@ -64,6 +64,14 @@ expect_error(capturing_lambda "tegula: a kernel's lambda cannot capture")
 # The advice is a comment on the line that the compiler quotes.
 expect_error(copied_tensor "deleted.*a Tensor cannot be copied: move it")
 
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(Python3_FOUND)
+  add_test(NAME CompileTime.first_attempts
+           COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/first_attempts.py ${compile}
+                   $<$<CXX_COMPILER_ID:Clang>:-ferror-limit=0> COMMAND_EXPAND_LISTS)
+  set_tests_properties(CompileTime.first_attempts PROPERTIES ENVIRONMENT LC_ALL=C TIMEOUT 120)
+endif()
+
 add_compile_test(dropped_launch)
 set_tests_properties(CompileTime.dropped_launch PROPERTIES FAIL_REGULAR_EXPRESSION "error:"
                      PASS_REGULAR_EXPRESSION "warning: ignoring [^\n]*nodiscard")

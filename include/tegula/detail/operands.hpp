@@ -97,11 +97,15 @@ trace::Operand operand(const Value& value) {
 /// An operand that must be a literal or have element type T.
 template <class T, class Value>
 trace::Operand operand_of_type(const Value& value) {
-  static_assert(TileOrNumber<Value>, "tegula: expected a tile or a number");
   if constexpr (Traced<Value>) {
     static_assert(dtype_of<ElementOf<Value>> == dtype_of<T>, "tegula: wrong element type; convert it with tg::cast");
   }
-  return operand(value);
+  if constexpr (TileOrNumber<Value>) {
+    return operand(value);
+  } else {
+    static_assert(never<Value>, "tegula: expected a tile or a number; load a tensor first, or pick one part of a pair");
+    return operand(0);
+  }
 }
 
 enum class Wants { anything, numbers, integers, bits, floats, booleans };

@@ -1,0 +1,69 @@
+// Overloads that exist only to turn a call that matches nothing else into one line on what to write.
+#pragma once
+
+#include <tegula/tile.hpp>
+
+namespace tegula {
+namespace detail {
+
+// Every argument reaches these by a user-defined conversion, so an overload that takes the tile itself always wins.
+struct AnyArgument {
+  template <class... Values>
+  AnyArgument(const Values&...) {}
+};
+struct AnyTile {
+  template <class T, int Rank>
+  AnyTile(const Tile<T, Rank>&) {}
+};
+
+}  // namespace detail
+
+// The result is a number because nearly everything takes one, and so no second error follows.
+#define TEGULA_USAGE(name, usage)                                                                                 \
+  template <class Unused = void>                                                                                  \
+  auto name(detail::AnyTile, detail::AnyArgument = {}, detail::AnyArgument = {}, detail::AnyArgument = {},        \
+            detail::AnyArgument = {}) {                                                                           \
+    static_assert(detail::never<Unused>, "tegula: these arguments do not fit " #name "; write tg::" #name usage); \
+    return 0;                                                                                                     \
+  }
+
+TEGULA_USAGE(argsort, "(x, axis, tg::descending), where the last two are optional")
+TEGULA_USAGE(broadcast_to, "(x, {extents...})")
+TEGULA_USAGE(cast, "<float>(x)")
+TEGULA_USAGE(clip, "(x, low, high), or for one bound tg::maximum or tg::minimum")
+TEGULA_USAGE(expand_dims, "(x, axis)")
+TEGULA_USAGE(extract_at, "(x, {extents...}, tg::indices(offsets...))")
+TEGULA_USAGE(permute, "(x, {axes...})")
+TEGULA_USAGE(reduce, "(x, axis, identity, function), where the identity is optional")
+TEGULA_USAGE(repeat, "(x, count, axis)")
+TEGULA_USAGE(reshape, "(x, {extents...})")
+TEGULA_USAGE(scan, "(x, axis, function), with no identity")
+TEGULA_USAGE(slice, "(x, axis, begin, end)")
+TEGULA_USAGE(sort, "(x, axis, tg::descending), where the last two are optional")
+TEGULA_USAGE(squeeze, "(x, axis)")
+TEGULA_USAGE(take_along_axis, "(x, index_tile, axis)")
+TEGULA_USAGE(topk, "(x, k, axis, tg::ascending), where the last two are optional")
+TEGULA_USAGE(transpose, "(x), or for two of several axes tg::swapaxes")
+TEGULA_USAGE(update_at, "(x, tile, tg::indices(offsets...)); for one value, use tg::where")
+
+#undef TEGULA_USAGE
+
+#define TEGULA_MAKER_USAGE(name, arguments)                                                                    \
+  template <std::size_t Rank>                                                                                  \
+  auto name(detail::ExtentList<Rank>, detail::AnyArgument = {}) {                                              \
+    static_assert(Rank == 0, "tegula: " #name " needs an element type, as in tg::" #name "<float>" arguments); \
+    return 0;                                                                                                  \
+  }                                                                                                            \
+  template <class T = void, std::integral Number>                                                              \
+  auto name(Number, detail::AnyArgument = {}) {                                                                \
+    static_assert(detail::never<T>, "tegula: a shape stands in braces, as in tg::" #name "<float>" arguments); \
+    return 0;                                                                                                  \
+  }
+
+TEGULA_MAKER_USAGE(zeros, "({4})")
+TEGULA_MAKER_USAGE(ones, "({4})")
+TEGULA_MAKER_USAGE(full, "({4}, value)")
+
+#undef TEGULA_MAKER_USAGE
+
+}  // namespace tegula

@@ -41,7 +41,9 @@ HEADLINES = [
     Headline("Kernels as users write them", "Triton", "general"),
     Headline("The same, without the one where Triton is very slow", "Triton", "general", "^(?!tf32 matmul, B KxN)"),
     Headline("The library's matmul, on the shapes that its choice of tiles was fitted to", "cuBLAS", "gemm"),
-    Headline("The library's attention, on scores that never move the running maximum", "cuDNN", "attention"),
+    Headline(
+        "The library's attention, on scores that never move the running maximum", "cuDNN", "attention", "^(?!.*q x 8)"
+    ),
     Headline("The library's attention, on scores 8 times as large", "cuDNN", "products", "q x 8"),
     Headline("Add, softmax, norms, transpose, sum and decode attention", "A device copy", "memory"),
     Headline("Add, softmax, matmul and attention", "The same with no checks or masks", "safety"),

@@ -141,7 +141,13 @@ void unchecked_attention(tg::Out<bf16, 4> out, tg::Out<bool, 4> redo, tg::In<bf1
 
 void attention_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   const PythonPeer python(gpu);
-  for (const Case& test : usual_attentions()) add(time_attention(gpu, python, test));
+  // Small scores never move a row's running maximum, and large ones do.
+  for (const float spread : {1.0f, 8.0f}) {
+    for (Case test : usual_attentions()) {
+      test.spread = spread;
+      add(time_attention(gpu, python, test));
+    }
+  }
 }
 
 void mma_sync_suite(const Gpu& gpu, Session& session, const std::function<void(Row)>& add) {

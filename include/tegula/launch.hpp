@@ -30,7 +30,7 @@ struct TileIrHints {
   int worker_warps = 0;
   /// How slow each load of a tile is expected to be, up to 10. A slower one is fetched further ahead.
   int latency = 0;
-  /// A kernel with no loop of products uses TMA only if `occupancy` is given.
+  /// A kernel with no loop of matmuls uses TMA only if `occupancy` is given.
   bool allow_tma = true;
 
   friend bool operator==(const TileIrHints&, const TileIrHints&) = default;

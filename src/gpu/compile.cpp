@@ -1,4 +1,4 @@
-// Every pass, in order.
+// Every pass of the GPU compiler, in order. Those that come before are in passes/pipeline.cpp.
 #include "gpu/compile.hpp"
 
 #include "gpu/lower/lowering.hpp"

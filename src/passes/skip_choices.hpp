@@ -1,5 +1,5 @@
-// Two passes that keep `where` from costing anything while it changes nothing. They work in loops with products, where
-// each instruction between two products leaves the tensor cores idle. No value changes.
+// Two passes that keep `where` from costing anything while it changes nothing. They work in loops with matmuls, where
+// each instruction between two matmuls leaves the tensor cores idle. No value changes.
 #pragma once
 
 #include "ir/ir.hpp"
@@ -18,7 +18,7 @@ inline bool is_shortcut(const ir::Function& function, const ir::Op& branch) {
   return !function.type(branch.operands[0]).is_scalar();
 }
 
-/// Calls `visit` on the body of each loop that has a product directly in it.
+/// Calls `visit` on the body of each loop that has a matmul directly in it.
 template <class Visit>
 void for_each_loop_with_products(ir::Region& region, const Visit& visit) {
   for (ir::Op& op : region.ops) {

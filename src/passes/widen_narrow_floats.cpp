@@ -1,6 +1,7 @@
 #include "passes/widen_narrow_floats.hpp"
 
 #include "ir/op_table.hpp"
+#include "ir/type_rules.hpp"
 
 namespace tegula::detail::passes {
 namespace {
@@ -53,7 +54,25 @@ void widen(Function& function, Region& region) {
   region.ops = std::move(ops);
 }
 
+void widen_operands(Function& function, Region& region, bool keeps_bf16) {
+  std::vector<Op> ops;
+  for (Op& op : region.ops) {
+    for (Region& inner : op.regions) widen_operands(function, inner, keeps_bf16);
+    for (int index = 0; op.code == OpCode::mma && index < 2; ++index) {
+      const auto [dtype, shape] = function.type(op.operands[index]);
+      const DType wide = accumulator_of(dtype);
+      if (dtype == wide || (dtype == DType::bf16 && keeps_bf16)) continue;
+      ops.push_back(cast(op.operands[index], function.new_value({wide, shape}), op.where));
+      op.operands[index] = ops.back().result();
+    }
+    ops.push_back(std::move(op));
+  }
+  region.ops = std::move(ops);
+}
+
 }  // namespace
+
+void widen_matmul_operands(Function& function, bool keeps_bf16) { widen_operands(function, function.body, keeps_bf16); }
 
 void widen_narrow_floats(Function& function) { widen(function, function.body); }
 

@@ -9,4 +9,7 @@ namespace tegula::detail::passes {
 /// No value changes, since that is how narrow arithmetic is defined.
 void widen_narrow_floats(ir::Function& function);
 
+/// Casts the operands of each matmul to its accumulator's type, except bf16 if that is to be kept.
+void widen_matmul_operands(ir::Function& function, bool keeps_bf16);
+
 }  // namespace tegula::detail::passes

@@ -122,15 +122,15 @@ void Generator::update() {
 void Generator::loop(int depth) {
   const int form = dice_.below(5);
   if (form == 0) {
-    Variable trips = trace::declare(DType::i64, Literal(0), here());
+    Variable iterations = trace::declare(DType::i64, Literal(0), here());
     Variable running = condition(1);
     const u64 scope = trace::open_while(running, here());
     return repeat(scope, [&] {
       block(depth - 1, 1);
       trace::end_body(scope);
-      trace::assign(trips, on_indices(OpCode::add, trips, Literal(1)));
-      trace::assign(
-          running, apply(OpCode::bit_and, DType::boolean, {on_indices(OpCode::less, trips, Literal(3)), condition(1)}));
+      trace::assign(iterations, on_indices(OpCode::add, iterations, Literal(1)));
+      trace::assign(running, apply(OpCode::bit_and, DType::boolean,
+                                   {on_indices(OpCode::less, iterations, Literal(3)), condition(1)}));
     });
   }
   if (form == 1) return matmul_loop();

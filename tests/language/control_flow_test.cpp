@@ -9,13 +9,13 @@ SUITE_ON_EVERY_BACKEND(ControlFlow);
 TEST_P(ControlFlow, RangesCountAsInPython) {
   const tg::Kernel kernel{"count",
                           [](tg::Out<i64, 1> z, tg::Scalar<i64> begin, tg::Scalar<i64> end, tg::Scalar<i64> step) {
-                            tg::Scalar<i64> trips = 0;
+                            tg::Scalar<i64> iterations = 0;
                             tg::Scalar<i64> last = -99;
                             for (auto i : tg::range(begin, end, step)) {
-                              trips += 1;
+                              iterations += 1;
                               last = i;
                             }
-                            z.store(tg::where(tg::iota(2) == 0, trips, last));
+                            z.store(tg::where(tg::iota(2) == 0, iterations, last));
                           }};
   auto z = tg::Tensor<i64>::zeros(device(), {2});
   const auto count = [&](i64 begin, i64 end, i64 step) {
@@ -32,8 +32,8 @@ TEST_P(ControlFlow, RangesCountAsInPython) {
               testing::ContainsRegex("control_flow_test.cpp:[0-9]+: .*the step is 0"));
 }
 
-// A compiler that fetches many trips ahead must not let the end wrap.
-TEST_P(ControlFlow, ALoopOverSmallTilesMayHaveFewTripsOrEndFarBelowItsStart) {
+// A compiler that fetches many iterations ahead must not let the end wrap.
+TEST_P(ControlFlow, ALoopOverSmallTilesMayHaveFewIterationsOrEndFarBelowItsStart) {
   const tg::Kernel kernel{"few", [](tg::Out<int, 1> z, tg::In<int, 1> x, tg::Scalar<i64> end) {
                             auto sum = tg::zeros<int>({4});
                             for (auto i : tg::range(end)) sum += x.tiled({4}).load_at(i);
@@ -47,10 +47,10 @@ TEST_P(ControlFlow, ALoopOverSmallTilesMayHaveFewTripsOrEndFarBelowItsStart) {
   }
 }
 
-TEST_P(ControlFlow, AVariableMadeInsideALoopStartsAfreshEachTrip) {
+TEST_P(ControlFlow, AVariableMadeInsideALoopStartsAfreshEachIteration) {
   const tg::Kernel kernel{"fresh", [](tg::Out<int, 1> z) {
                             auto sum = tg::zeros<int>({4});
-                            for ([[maybe_unused]] auto trip : tg::range(4)) {
+                            for ([[maybe_unused]] auto iteration : tg::range(4)) {
                               auto t = tg::zeros<int>({4});
                               t += 1;
                               sum += t;
@@ -63,10 +63,11 @@ TEST_P(ControlFlow, AVariableMadeInsideALoopStartsAfreshEachTrip) {
 }
 
 TEST_P(ControlFlow, CarriedValuesAreAssignedAllAtOnce) {
-  const tg::Kernel fibonacci{"fibonacci", [](tg::Out<int, 1> first, tg::Out<int, 1> second, tg::Scalar<int> trips) {
+  const tg::Kernel fibonacci{"fibonacci",
+                             [](tg::Out<int, 1> first, tg::Out<int, 1> second, tg::Scalar<int> iterations) {
                                auto a = tg::zeros<int>({300});
                                auto b = a + 1;
-                               for ([[maybe_unused]] auto trip : tg::range(trips)) {
+                               for ([[maybe_unused]] auto iteration : tg::range(iterations)) {
                                  std::swap(a, b);
                                  b += a;
                                }
@@ -75,8 +76,8 @@ TEST_P(ControlFlow, CarriedValuesAreAssignedAllAtOnce) {
                              }};
   const Array<int> a(device(), {300});
   const Array<int> b(device(), {300});
-  for (const auto& [trips, first, second] : {std::array{10, 55, 89}, {0, 0, 1}}) {
-    run(fibonacci(a.partition({300}), b.partition({300}), trips));
+  for (const auto& [iterations, first, second] : {std::array{10, 55, 89}, {0, 0, 1}}) {
+    run(fibonacci(a.partition({300}), b.partition({300}), iterations));
     EXPECT_THAT(a.values(), testing::Each(first));
     EXPECT_THAT(b.values(), testing::Each(second));
   }
@@ -87,7 +88,8 @@ TEST_P(ControlFlow, TwoVariablesThatStartEqualStayApart) {
                             auto moving = z.load();
                             const auto still = moving;
                             const auto spoil = [](tg::Tile<int, 1> copy) { return copy *= 0; };
-                            for ([[maybe_unused]] auto trip : tg::range(3)) moving = moving + still + spoil(moving);
+                            for ([[maybe_unused]] auto iteration : tg::range(3))
+                              moving = moving + still + spoil(moving);
                             z.store(moving * 10 + still);
                           }};
   const Array<int> z(device(), {2}, {1, 2});
@@ -95,10 +97,11 @@ TEST_P(ControlFlow, TwoVariablesThatStartEqualStayApart) {
   EXPECT_TRUE(agree(z.values(), {41, 82}));
 }
 
-TEST_P(ControlFlow, ACarriedTileMayBeTransposedAndReducedEachTrip) {
+TEST_P(ControlFlow, ACarriedTileMayBeTransposedAndReducedEachIteration) {
   const tg::Kernel kernel{"tumble", [](tg::Out<int, 2> z) {
                             auto tile = z.load();
-                            for ([[maybe_unused]] auto trip : tg::range(3)) tile = tg::transpose(tile) + tg::min(tile);
+                            for ([[maybe_unused]] auto iteration : tg::range(3))
+                              tile = tg::transpose(tile) + tg::min(tile);
                             z.store(tile);
                           }};
   const Array<int> z(device(), {40, 40}, counting(1600, 1));

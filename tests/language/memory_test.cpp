@@ -225,9 +225,9 @@ TEST_P(Memory, AnIndexChangedUnderAFlagOrRoundALoopIsStillChecked) {
                            }};
   const tg::Kernel carried{"carried", [](tg::Out<float, 1> z, tg::In<float, 1> x, tg::Scalar<bool> flag) {
                              auto j = z.index(0);
-                             for (auto trip : tg::range(2)) {
+                             for (auto iteration : tg::range(2)) {
                                z.store(x.tiled({4}).load(j));
-                               j = tg::where(flag, trip + 100, j);
+                               j = tg::where(flag, iteration + 100, j);
                              }
                            }};
   const Array<float> x(device(), {16}, counting(16));

@@ -180,7 +180,7 @@ TEST(Checks, OneThatAlwaysFailsButIsNeverReachedIsNotRefused) {
   EXPECT_ERROR(launch_of(body, 1).sync(), "tile index -1 is out of range");
 }
 
-/// Builds a random program on integer scalars, and runs it as it goes, on one choice of programs and loop trips.
+/// Builds a random program on integer scalars, and runs it as it goes, on one choice of programs and loop iterations.
 class RandomProgram {
  public:
   explicit RandomProgram(int seed) : engine_(seed) {
@@ -240,10 +240,10 @@ class RandomProgram {
     for (int bound = 0; bound < ir::loop_bound_count; ++bound) loop.operands.push_back(operand(region, DType::i64));
     const ir::Bits begin = bits_[loop.operands[0]];
     const ir::Bits step = bits_[loop.operands[2]];
-    const u64 trips =
+    const u64 iterations =
         ir::trip_count(static_cast<i64>(begin), static_cast<i64>(bits_[loop.operands[1]]), static_cast<i64>(step));
-    if (trips == 0) return;
-    const std::array<u64, 3> choices{0, trips - 1, engine_() % trips};
+    if (iterations == 0) return;
+    const std::array<u64, 3> choices{0, iterations - 1, engine_() % iterations};
     const std::size_t outside = visible_.size();
     visible_.push_back(define(DType::i64, begin + step * choices.at(below(3))));
     loop.regions.emplace_back().arguments = {visible_.back()};

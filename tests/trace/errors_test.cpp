@@ -170,8 +170,8 @@ TEST(TraceErrors, AnEndlessHostLoopStopsAtTheLimitOnOperations) {
 
 TEST(TraceErrors, CheckFindsAHostVariableChangedInATracedLoop) {
   const Body body = [](Z z, X) {
-    int trips = 0;
-    for ([[maybe_unused]] auto i : tg::range(4)) z.store(++trips);
+    int iterations = 0;
+    for ([[maybe_unused]] auto i : tg::range(4)) z.store(++iterations);
   };
   EXPECT_THAT(error_of([&] { launch_of(body).sync(); }),
               testing::AllOf(testing::HasSubstr("must not change a host variable inside tg::range"),

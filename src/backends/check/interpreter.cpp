@@ -107,11 +107,11 @@ class Interpreter {
   void loop(const Op& op) {
     const Region& body = op.regions[0];
     const auto carried = std::span(body.arguments).subspan(1);
-    const u64 trips = trip_count(scalar(op.operands[0]), scalar(op.operands[1]), scalar(op.operands[2]));
+    const u64 iterations = trip_count(scalar(op.operands[0]), scalar(op.operands[1]), scalar(op.operands[2]));
     assign(carried, std::span(op.operands).subspan(loop_bound_count));
-    for (u64 trip = 0; trip < trips; ++trip) {
+    for (u64 iteration = 0; iteration < iterations; ++iteration) {
       if (has_failed_ || (op.is_while && scalar(carried[0]) == 0)) break;
-      values_[body.arguments[0]].assign(1, values_[op.operands[0]][0] + trip * values_[op.operands[2]][0]);
+      values_[body.arguments[0]].assign(1, values_[op.operands[0]][0] + iteration * values_[op.operands[2]][0]);
       run(body);
       assign(carried, body.yields);
     }

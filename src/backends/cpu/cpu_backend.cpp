@@ -79,8 +79,8 @@ const LoadedKernel& CpuBackend::loaded(const PreparedLaunch& launch, Compiler& c
     const std::string source = std::exchange(kernel.generated.source, {});
     dump_host_source(launch, target_.name(), source);
     kernel.program = reinterpret_cast<void (*)(Call*)>(compiler.load(source, Contraction::off, function.name));
-    for (const DType operands : kernel.generated.products) {
-      kernel.products.push_back(reinterpret_cast<void (*)(const Product*)>(
+    for (const DType operands : kernel.generated.matmuls) {
+      kernel.matmuls.push_back(reinterpret_cast<void (*)(const Matmul*)>(
           compiler.load(product_source(operands), Contraction::fast, function.name)));
     }
     return kernel;

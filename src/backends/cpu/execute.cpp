@@ -53,7 +53,7 @@ class Execution {
   void run(i64 begin, i64 end) {
     Shape position = position_in(launch_.grid, begin);
     Running call{{operands_.data(), launch_.grid.begin(), position.begin(), scratch_of(kernel_.generated.scratch_bytes),
-                  kernel_.products.data(), move_edge, note_failure, print, sort},
+                  kernel_.matmuls.data(), move_edge, note_failure, print, sort},
                  *this,
                  begin};
     if (call.scratch == nullptr) return void(lacks_memory_ = true);

@@ -11,7 +11,7 @@ namespace tegula::detail::cpu {
 struct LoadedKernel {
   GeneratedKernel generated;
   void (*program)(Call*) = nullptr;
-  std::vector<void (*)(const Product*)> products{};
+  std::vector<void (*)(const Matmul*)> matmuls{};
   std::unique_ptr<ThreadPool::Pace> pace = std::make_unique<ThreadPool::Pace>();
 };
 

@@ -34,7 +34,7 @@ Target Target::native() {
 Target Target::named(std::string_view name) {
   const auto* const found = std::find(names.begin(), names.end(), name);
   if (found == names.end()) fail("{} is not an instruction set; use one of {}", quote(name), join(names, ", "));
-  const Target target{static_cast<InstructionSet>(found - names.begin()), native().needs_many_streams};
+  const Target target{static_cast<InstructionSet>(found - names.begin()), native().needs_many_sequences};
   if (target.set > native().set) fail("this processor cannot run {}; its best is {}", name, native().name());
   return target;
 }
@@ -45,7 +45,7 @@ std::vector<std::string> Target::compiler_options() const {
   if (set == InstructionSet::baseline) return {};
   if (set == InstructionSet::avx2) return {"-march=x86-64-v3"};
   std::vector<std::string> options{"-march=x86-64-v4", "-mprefer-vector-width=512"};
-  if (has_bf16_products()) options.emplace_back("-mavx512bf16");
+  if (has_bf16_dot_product()) options.emplace_back("-mavx512bf16");
   return options;
 }
 

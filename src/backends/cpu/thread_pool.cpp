@@ -16,7 +16,7 @@ using Seconds = std::chrono::duration<float>;
 
 /// Sharing shorter work costs more than it saves.
 constexpr Seconds least_shared_work{20e-6F};
-/// Each range starts a new stream through memory, which takes about this long to reach its speed.
+/// Each range starts a new sequence through memory, which takes about this long to reach its speed.
 constexpr Seconds shortest_range{2e-6F};
 /// A thread stays awake this long, so that the launches of a graph wake nobody.
 constexpr Seconds patience{200e-6F};

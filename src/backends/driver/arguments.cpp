@@ -99,8 +99,8 @@ KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch
     }
   }
   if (count_of(tensor_maps) > max_tensor_maps) {
-    fail("cannot launch {}: it streams {} kinds of tile, but the limit is {}", quote(function.name), tensor_maps.size(),
-         max_tensor_maps);
+    fail("cannot launch {}: it copies {} kinds of tile by TMA, but the limit is {}", quote(function.name),
+         tensor_maps.size(), max_tensor_maps);
   }
   if (tensor_maps.empty()) return;
   maps_.reserve(tensor_maps.size());

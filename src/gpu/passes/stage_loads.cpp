@@ -249,8 +249,8 @@ class Stager {
       kernel_.buffers.push_back(buffer);
       Note copy = note_on_pipeline(Note::Kind::copy, index);
       copy.buffer = pipeline.buffers.back();
-      const CopyAnalysis::Copy& verdict = copies_.of(*staged.load);
-      kernel_.remark(*staged.load, "", verdict.reason, verdict.remedy);
+      const CopyAnalysis::Copy& copy = copies_.of(*staged.load);
+      kernel_.remark(*staged.load, "", copy.reason, copy.remedy);
       annotate(*staged.load, copy);
 
       std::vector<ir::Value> shared{tiles[pipeline.buffers.size() - 1]};

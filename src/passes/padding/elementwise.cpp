@@ -134,7 +134,7 @@ Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Ter
   return unions.empty() ? Gaps{gap} : unions;
 }
 
-/// `code` is that of `op`, or an addition for a product and its accumulator.
+/// `code` is that of `op`, or an addition for a matmul and its accumulator.
 Gaps Analysis::join(const ir::Op& op, OpCode code, std::vector<Term> terms) {
   const DType to = dtype_of(op.result()), from = ir::is_product(op.code) ? to : dtype_of(op.operands.back());
   Gaps gaps;

@@ -1,5 +1,5 @@
 // Keeps a padding that the kernel did not state out of its results. Elements past an edge, and all that is computed
-// from them, do not exist: reductions, scans, products, accumulations and atomics leave them out.
+// from them, do not exist: reductions, scans, matmuls, accumulations and atomics leave them out.
 #pragma once
 
 #include "passes/intervals.hpp"

@@ -1,7 +1,6 @@
 #include "runtime/launch/kernel.hpp"
 
 #include "passes/liveness.hpp"
-#include "passes/round_once.hpp"
 #include "support/float_environment.hpp"
 
 namespace tegula::detail {
@@ -32,8 +31,7 @@ TracedKernel::Source::Source(const ir::Function& declared, KernelBody kernel_bod
       trace(trace::trace_kernel(signature, body)),
       watch(trace.transcript),
       first_unsafe(ir::first_unsafe(trace.function)) {
-  // It changes what the kernel computes, so it goes before a bundle's fingerprint is taken.
-  passes::round_once(trace.function);
+  passes::finish_trace(trace.function);
 }
 
 TracedKernel::TracedKernel(const std::shared_ptr<Source>& source, ir::Function function)

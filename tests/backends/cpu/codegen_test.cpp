@@ -22,7 +22,7 @@ class CpuTargets : public testing::TestWithParam<std::string> {
       GTEST_SKIP() << error.what();
     }
     if (settings.target.set == cpu::InstructionSet::avx512) settings.target = cpu::Target::native();
-    settings.target.needs_many_streams = GetParam().starts_with("avx") && GetParam().ends_with("gcc");
+    settings.target.needs_many_sequences = GetParam().starts_with("avx") && GetParam().ends_with("gcc");
     device_ = new_cpu(settings).device();
   }
 
@@ -371,7 +371,7 @@ TEST(CpuCodegen, StoresThatWaitForTheNextProgramAllArrive) {
   };
   cpu::Settings settings{.compiler = tg::detail::find_program("g++")};
   if (!settings.compiler) GTEST_SKIP() << "no g++";
-  settings.target.needs_many_streams = true;
+  settings.target.needs_many_sequences = true;
   const tg::Device device = new_cpu(settings).device();
   const auto x = tg::Tensor<u32>::from(device, repeated(given, columns), {rows, columns});
   // Tiles of whole lines, tiles with a gap between their rows, and tiles of which only some start on a line.

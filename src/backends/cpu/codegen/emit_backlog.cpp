@@ -17,7 +17,7 @@ constexpr double least_earlier_work = 8;
 
 Emitter::Prefetch* Emitter::carrier_for(const Op& store, const Region& region) {
   // There is one backlog, and no other store may overtake it.
-  if (!target_.needs_many_streams || &region != &function_.body || uses_.accesses(store.parameter).size() > 1 ||
+  if (!target_.needs_many_sequences || &region != &function_.body || uses_.accesses(store.parameter).size() > 1 ||
       std::ranges::any_of(prefetches_, [](const Prefetch& prefetch) { return prefetch.backlog_element_bytes > 0; }))
     return nullptr;
   const auto& [dtype, shape] = type(store.operands[0]);
@@ -34,14 +34,14 @@ void Emitter::hold_back(const View& view, Value value, int axis, const std::stri
   const auto& [dtype, shape] = type(value);
   carrier.backlog_element_bytes = size_of(dtype);
   const i64 bytes = element_count(shape) * size_of(dtype);
-  // Two buffers take turns. They outlive a program, so no other tile may share them.
+  // Two buffers alternate. They outlive a program, so no other tile may share them.
   const i64 first = std::exchange(kernel_.scratch_bytes, kernel_.scratch_bytes + 2 * bytes);
   const std::string home = define(text("(char*){}", view.pointer));
   const std::string is_held =
       define(text("{} && u64({}) % {} == 0 && {}", is_wanted, home, cache_line_bytes, is_dense(view, shape, axis)));
   out_.line("if ({0}) {1} = ({2}*)(scratch + (call->backlog.from == scratch + {3} ? {4} : {3}));", is_held,
             view.pointer, stored_type(dtype), first, first + bytes);
-  stream_out(view, value, axis, define(text("{} && !{}", is_wanted, is_held)));
+  store_past_cache(view, value, axis, define(text("{} && !{}", is_wanted, is_held)));
   out_.line("writer.write({});", bytes);
   out_.line("call->backlog = {{{}, (const char*){}, {} ? {} : 0}};", home, view.pointer, is_held, bytes);
 }

@@ -49,7 +49,7 @@ std::string Emitter::at(Value value, const Place& place) {
     return computed_[key] =
                define(text("quarters_of<{}>({}, {})", place.quarters, at(value, low), at(value, after(low))));
   }
-  if (view != views_.end()) prefetch_next_trip(view->second, type(value).dtype, place);
+  if (view != views_.end()) prefetch_next_iteration(view->second, type(value).dtype, place);
   const std::string lanes =
       view != views_.end() ? read(view->second, type(value).dtype, place) : compute(*uses_.definition(value), place);
   const bool is_a_name = lanes.find_first_of("( -~") == std::string::npos;
@@ -113,7 +113,7 @@ std::string Emitter::compute(const Op& op, const Place& place) {
   }
   if (const auto view = view_before_widening(op.result(), place.lane_axis);
       view && type(op.operands[0]).dtype == DType::bf16) {
-    prefetch_next_trip(*view, DType::bf16, place);
+    prefetch_next_iteration(*view, DType::bf16, place);
     if (place.quarters >= 0) return text("load_bf16_quarters<{}>({})", place.quarters, address(*view, place));
     return text("load_bf16<{}>({})", place.width, address(*view, place));
   }
@@ -174,7 +174,8 @@ std::vector<Emitter::Source> Emitter::sources_of(Value value) const {
 std::optional<View> Emitter::view_of(Value value) const {
   if (type(value).is_scalar()) return std::nullopt;
   if (const auto view = views_.find(value); view != views_.end())
-    return View{view->second.pointer, view->second.strides, view->second.block, false, nullptr, view->second.next_trip};
+    return View{view->second.pointer,       view->second.strides, view->second.block, false, nullptr,
+                view->second.next_iteration};
   const Op& op = *uses_.definition(value);
   if (op.code != OpCode::reshape && op.code != OpCode::permute) return std::nullopt;
   std::optional<View> view = view_of(op.operands[0]);

@@ -6,7 +6,7 @@ namespace tegula::detail::cpu {
 namespace {
 
 /// Shorter runs would leave lines half written when they pass the cache.
-constexpr i64 least_streamed_bytes = 256;
+constexpr i64 least_uncached_bytes = 256;
 /// Rounding to bf16 is a long chain of steps, so several run side by side.
 constexpr int pairs_together = 4;
 
@@ -122,8 +122,8 @@ void Emitter::emit_load(const Op& op, const Region& region, int index) {
   View view = locate_tile(op, is_inside, true);
   view.load = &op;
   move_edge(op, view, is_inside);
-  view.next_trip = distance_to_next_trip(op, region, is_inside);
-  if (view.next_trip.empty()) start_prefetch(op, view);
+  view.next_iteration = distance_to_next_iteration(op, region, is_inside);
+  if (view.next_iteration.empty()) start_prefetch(op, view);
   const Value tile = op.result();
   if (!is_overwritten_while_read(op, region, index)) return settle(tile, view);
   const int axis = specialization_.tensors[op.parameter].unit_axis;
@@ -148,15 +148,15 @@ void Emitter::emit_store(const Op& op, const Region& region) {
   const std::string is_inside = fresh("is_inside");
   View view = locate_tile(op, is_inside, std::ranges::none_of(sources_of(value), would_be_spoilt));
   const int unit_axis = specialization_.tensors[op.parameter].unit_axis;
-  const bool may_stream = unit_axis >= 0 && tile.shape[unit_axis] * size_of(tile.dtype) >= least_streamed_bytes &&
-                          std::ranges::all_of(uses_.accesses(op.parameter),
-                                              [](const Op* access) { return access->code == OpCode::store; }) &&
-                          !ir::first_unsafe(function_);
-  if (may_stream) {
+  const bool may_bypass_cache = unit_axis >= 0 && tile.shape[unit_axis] * size_of(tile.dtype) >= least_uncached_bytes &&
+                                std::ranges::all_of(uses_.accesses(op.parameter),
+                                                    [](const Op* access) { return access->code == OpCode::store; }) &&
+                                !ir::first_unsafe(function_);
+  if (may_bypass_cache) {
     const std::string is_wanted = define(text("{} && call->operands[{}].is_beyond_cache", is_inside, op.parameter));
     Prefetch* const carrier = carrier_for(op, region);
     carrier != nullptr ? hold_back(view, value, unit_axis, is_wanted, *carrier)
-                       : stream_out(view, value, unit_axis, is_wanted);
+                       : store_past_cache(view, value, unit_axis, is_wanted);
   } else {
     fill(view, value);
   }
@@ -164,7 +164,7 @@ void Emitter::emit_store(const Op& op, const Region& region) {
   release(view);
 }
 
-void Emitter::stream_out(const View& view, Value value, int axis, const std::string& is_wanted) {
+void Emitter::store_past_cache(const View& view, Value value, int axis, const std::string& is_wanted) {
   const ir::Type& tile = type(value);
   const bool is_turned = side_for_turning(value, axis) > 0;
   View turned = is_turned ? copy_of(value, axis) : View();
@@ -184,11 +184,11 @@ void Emitter::stream_out(const View& view, Value value, int axis, const std::str
     for (int index = 0; index < count_of(places); ++index)
       out_.line("store_past_cache({}, {}, {});", is_wanted, address(view, places[index]), vectors[index]);
     // This pass's share of the prefetches. Intel's cores fetch well while they wait for these stores, and AMD's do not.
-    work_ += target_.needs_many_streams ? work_ - work_before : (work_before - work_) / 2;
+    work_ += target_.needs_many_sequences ? work_ - work_before : (work_before - work_) / 2;
   };
   if (in_pairs) lane_bytes = 2;
-  if (!is_turned && is_better_in_streams(value, axis)) {
-    store_all(open_streams(value, axis, lane_bytes));
+  if (!is_turned && is_better_in_sequences(value, axis)) {
+    store_all(open_sequences(value, axis, lane_bytes));
     computed_.clear();
     out_.close();
   } else {

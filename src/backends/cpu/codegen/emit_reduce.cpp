@@ -10,10 +10,10 @@ namespace {
 /// A long line keeps several totals, so that no operation waits for the one before it.
 constexpr int parallel_totals = 4;
 constexpr int most_lines_together = 4;
-/// What stays in L1 while lines of its length stream past it.
+/// What stays in L1 while lines of its length pass through.
 constexpr i64 most_shared_bytes = 12 << 10;
 /// Shorter lines spend their time on their totals, and not on memory.
-constexpr i64 least_streamed_line_bytes = 256;
+constexpr i64 least_interleaved_line_bytes = 256;
 constexpr i64 least_line_for_bits = 256;
 
 std::string combined(const Op& op, DType dtype, const std::string& a, const std::string& b) {
@@ -105,12 +105,14 @@ i64 Emitter::shared_bytes(const Op& op) const {
   return most;
 }
 
-/// Lines that read one vector are taken together if the processor needs many streams, or to share the loads of a vector
-/// that is too long to stay in L1. They are far apart, so that each runs on through memory from one group to the next.
+/// Lines that read one vector are taken together if the processor needs many sequences, or to share the loads of a
+/// vector that is too long to stay in L1. They are far apart, so that each runs on through memory from one group to the
+/// next.
 std::pair<int, int> Emitter::lines_together(const Op& op) const {
   const Shape& shape = type(op.operands[0]).shape;
   const int axis = last_long_axis(type(op.result()).shape);
-  if (axis < 0 || shared_bytes(op) <= (target_.sums_rows_in_streams() ? least_streamed_line_bytes : most_shared_bytes))
+  if (axis < 0 ||
+      shared_bytes(op) <= (target_.sums_rows_in_sequences() ? least_interleaved_line_bytes : most_shared_bytes))
     return {1, op.axis};
   int count = most_lines_together;
   while (shape[axis] % count != 0) --count;
@@ -131,10 +133,10 @@ std::vector<std::string> Emitter::reduce_across_lanes(const Op& op, std::vector<
     if (end == done) return;
     const std::string index = open_loop(done, end, step);
     const i64 work_before = std::exchange(work_, work_ + runs * count_of(lines));
-    if (done == 0 && lines.size() > 1 && target_.sums_rows_in_streams()) {
+    if (done == 0 && lines.size() > 1 && target_.sums_rows_in_sequences()) {
       for (Place& line : lines) line.index[op.axis] = index;
       const std::string lines_done = product_of(lines[0].index[lines_together(op).second], std::to_string(length));
-      prefetch_streams(source, lines, op.axis, sum_of({lines_done, index}), step);
+      prefetch_sequences(source, lines, op.axis, sum_of({lines_done, index}), step);
     }
     for (int run = 0; run < runs; ++run) {
       for (int line = 0; line < count_of(lines); ++line) {

@@ -220,13 +220,13 @@ void Emitter::emit_loop(const Op& op) {
   assign(carried, std::span(op.operands).subspan(ir::loop_bound_count));
   const std::string begin = name(op.operands[0]);
   const std::string step = name(op.operands[2]);
-  const std::string trip = fresh("trip");
+  const std::string iteration = fresh("iteration");
   std::vector<std::string> conditions{
-      text("{} < {}", trip, define(text("trip_count({}, {}, {})", begin, name(op.operands[1]), step)))};
+      text("{} < {}", iteration, define(text("trip_count({}, {}, {})", begin, name(op.operands[1]), step)))};
   if (specialization_.can_fail()) conditions.emplace_back("!has_failed");
   if (op.is_while) conditions.push_back(carried[0].pointer + " != 0");
-  out_.open("for (u64 {0} = 0; {1}; ++{0})", trip, all_of(conditions));
-  define_scalar(body.arguments[0], text("{} + i64({}) * {}", begin, trip, step));
+  out_.open("for (u64 {0} = 0; {1}; ++{0})", iteration, all_of(conditions));
+  define_scalar(body.arguments[0], text("{} + i64({}) * {}", begin, iteration, step));
   for (int index = 0; index < count_of(carried); ++index) {
     const Value argument = body.arguments[1 + index];
     const View& view = carried[index];

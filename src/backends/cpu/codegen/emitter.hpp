@@ -38,8 +38,8 @@ struct View {
   std::vector<std::string> strides;
   int block = -1;
   bool owns_block = false;
-  const Op* load = nullptr;  // set if it may point into a tensor
-  std::string next_trip{};   // if it is to be prefetched: how many elements further on the next trip's tile lies
+  const Op* load = nullptr;      // set if it may point into a tensor
+  std::string next_iteration{};  // for a prefetch: the distance in elements to that tile
 };
 
 /// `width` elements of a tile, from `index` along `lane_axis`.
@@ -86,7 +86,7 @@ class Emitter {
   int width_for(i64 extent, int lane_bytes) const;
   std::string open_loop(i64 begin, i64 end, i64 step);
   /// Loops over `shape`, in vectors along `lane_axis` and then one by one over what is left. With several
-  /// `vectors` a trip, which must leave nothing, the body is given the first.
+  /// `vectors` an iteration, which must leave nothing, the body is given the first.
   void for_each(const Shape& shape, int lane_axis, int lane_bytes, const Body& body, int vectors = 1);
   void for_each_element(const Shape& shape, const Body& body) { for_each(shape, -1, 0, body); }
   /// The condition that a view of `shape` has no gaps, with `inner_axis`, if there is one, innermost.
@@ -148,7 +148,7 @@ class Emitter {
   bool is_overwritten_while_read(const Op& load, const Region& region, int index) const;
   void emit_load(const Op& op, const Region& region, int index);
   void emit_store(const Op& op, const Region& region);
-  void stream_out(const View& view, Value value, int axis, const std::string& is_wanted);
+  void store_past_cache(const View& view, Value value, int axis, const std::string& is_wanted);
   void emit_indexed_access(const Op& op);
   std::string emit_atomic(const Op& op, const std::string& pointer, const std::vector<std::string>& values);
 
@@ -159,16 +159,16 @@ class Emitter {
 
   // emit_prefetch.cpp
   void start_prefetch(const Op& load, const View& view);
-  std::string distance_to_next_trip(const Op& load, const Region& region, const std::string& is_inside);
-  void prefetch_next_trip(const View& view, DType dtype, const Place& place);
+  std::string distance_to_next_iteration(const Op& load, const Region& region, const std::string& is_inside);
+  void prefetch_next_iteration(const View& view, DType dtype, const Place& place);
   /// In a loop that takes `elements` at a time from each of these equal parts of `value`, which run along `axis`. It
   /// has come to element `done` of each.
-  void prefetch_streams(Value value, const std::vector<Place>& streams, int axis, const std::string& done,
-                        i64 elements);
+  void prefetch_sequences(Value value, const std::vector<Place>& sequences, int axis, const std::string& done,
+                          i64 elements);
   /// Whether `value` is one long row, computed in the only pass over what it loads.
-  bool is_better_in_streams(Value value, int axis) const;
-  /// Opens a loop over such a row, and gives the vectors of one trip: a cache line from each of several parts.
-  std::vector<Place> open_streams(Value value, int axis, int lane_bytes);
+  bool is_better_in_sequences(Value value, int axis) const;
+  /// Opens a loop over such a row, and gives the vectors of one iteration: a cache line from each of several parts.
+  std::vector<Place> open_sequences(Value value, int axis, int lane_bytes);
   /// At the end of the body of a loop over `shape`, which does so much work on so many elements.
   void continue_prefetches(const Shape& shape, int elements, i64 work);
   void finish_prefetches();
@@ -203,7 +203,7 @@ class Emitter {
 
   struct Prefetch {
     struct Pass {
-      std::string placeholder;  // for what each trip of its loop does
+      std::string placeholder;  // for what each iteration of its loop does
       int elements;
       double work;  // for each element
     };

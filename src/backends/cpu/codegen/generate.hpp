@@ -30,14 +30,14 @@ struct GeneratedKernel {
   // Generated code names these by their indices.
   std::vector<TileAccess> accesses;
   std::vector<PrintStatement> prints;
-  std::vector<DType> products;
+  std::vector<DType> matmuls;
 };
 
 inline constexpr int scratch_alignment = 64;
 
 GeneratedKernel generate(const ir::Function& function, const Specialization& specialization, Target target);
 
-/// The source of the matrix product for one of a kernel's `products`.
+/// The source of the matmul for one of a kernel's `matmuls`.
 std::string product_source(DType operands);
 
 }  // namespace tegula::detail::cpu

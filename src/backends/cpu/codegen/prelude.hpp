@@ -5,6 +5,6 @@
 
 namespace tegula::detail::cpu::prelude {
 
-extern const std::string_view call, vectors, arithmetic, maths, product;
+extern const std::string_view call, vectors, arithmetic, maths, matmul;
 
 }  // namespace tegula::detail::cpu::prelude

@@ -16,7 +16,7 @@ constexpr int max_fused_depth = 96;
 struct Demand {
   const void* loop = nullptr;  // the operation or the yield in whose loop
   bool is_shared = false;      // and in others
-  bool is_repeated = false;    // several times in one, or on each trip of a traced loop
+  bool is_repeated = false;    // several times in one, or on each iteration of a traced loop
 
   void join(const Demand& other) {
     is_shared = is_shared || other.is_shared || (loop != nullptr && loop != other.loop);

@@ -283,7 +283,7 @@ INLINE Vector<u16, 2 * lanes<X>> pack_bf16(X low, X high) {
     const auto words = Vector<u64, 4>(packed);
     packed = decltype(packed)(__builtin_shufflevector(words, words, 0, 2, 1, 3));
   }
-  asm volatile("" : "+v"(packed));  // g++ would move it under the branch, and there build its constants on every trip
+  asm volatile("" : "+v"(packed));  // g++ would move it under the branch, and rebuild its constants there each time
   if (__builtin_expect(!has_nan(low, high), 1)) return packed;
 #endif
   const Like<u16, X> halves[2]{pack_bf16(low), pack_bf16(high)};

@@ -6,20 +6,20 @@ namespace tegula::detail::cpu {
 using Index = __INT64_TYPE__;
 using Word = __UINT64_TYPE__;
 
-/// sums += a @ b. Strides count elements, and `sums` is dense and row-major.
-struct Product {
+/// accumulators += a @ b. Strides count elements, and `accumulators` is dense and row-major.
+struct Matmul {
   Index rows, columns, depth;
   const void* a;
   Index a_row_stride, a_depth_stride;
   const void* b;
   Index b_depth_stride, b_column_stride;
-  void* sums;
-  bool starts_at_zero;  // whatever `sums` holds
-  bool b_moves_on;      // through its tensor, with each trip of a loop
+  void* accumulators;
+  bool starts_at_zero;  // whatever `accumulators` holds
+  bool b_moves_on;      // through its tensor, with each iteration of a loop
   void* workspace;
 };
 
-/// A product packs this much of its second operand at a time. A step is one element, or a pair of bf16.
+/// A matmul packs this much of its second operand at a time. A step is one element, or a pair of bf16.
 inline constexpr Index packed_steps = 256;
 inline constexpr Index packed_row_bytes = 2048;
 
@@ -44,7 +44,7 @@ struct Call {
   const Index* grid;
   const Index* position;
   char* scratch;
-  void (*const* products)(const Product*);
+  void (*const* matmuls)(const Matmul*);
   /// Moves a tile that is not wholly inside, between its tensor and scratch memory.
   void (*move_edge)(Call* call, int access, const Index* indices, void* tile);
   void (*fail)(Call* call, int check, Index index, Index count);

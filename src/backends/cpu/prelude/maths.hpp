@@ -1,4 +1,5 @@
 // The maths functions of f32, on whole vectors, each to within 5 units in the last place.
+// SLEEF would have to be installed wherever a kernel runs, and its exp, tanh and erf are 2 to 7 times slower.
 #pragma once
 
 constexpr f32 infinity = __builtin_inff();

@@ -260,11 +260,11 @@ void Printer::print_mma(const Op& op) {
   if (has_fallback) out.line("#if NVRTC_VERSION >= 1204");
   Assembly assembly(*this);
   assembly.always_braces = true;
-  const std::string sums = assembly.outputs(op.results, '+'), a = assembly.inputs(factors.first(op.count)),
+  const std::string accumulators = assembly.outputs(op.results, '+'), a = assembly.inputs(factors.first(op.count)),
                     b = assembly.inputs(factors.subspan(op.count));
   const std::string type = ptx_type(dtype(op.result()));
   assembly.write(text("mma.sync.aligned.m{0}n8k{1}.row.col.{2}.{3}.{4}.{2} {5}, {6}, {7}, {5};", op.matrix->rows,
-                      op.matrix->depth, type, ptx_type(op.dtype), ptx_type(op.other_dtype), sums, a, b),
+                      op.matrix->depth, type, ptx_type(op.dtype), ptx_type(op.other_dtype), accumulators, a, b),
                  true);
   if (!has_fallback) return;
   needs_matrices = true;
@@ -281,7 +281,7 @@ void Printer::print_group_mma(const Op& op) {
     take_over(op.results[index], operands[first_sum + index]);
   Assembly assembly(*this);
   assembly.always_braces = true;
-  const std::string sums = assembly.outputs(op.results, '+');
+  const std::string accumulators = assembly.outputs(op.results, '+');
   const auto descriptor = [&](int side, Value address) {
     const gpu::thread::Descriptor& own = op.descriptors[side];
     return assembly.input('l', text("descriptor<{}, {}>({}, {})", own.swizzle_bytes,
@@ -297,7 +297,7 @@ void Printer::print_group_mma(const Op& op) {
   assembly.write(
       text("{{ .reg .pred p; setp.ne.u32 p, {}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {}, {}, {}, p{}; }}",
            assembly.input(operands[0]), op.count, op.matrix->depth, ptx_type(dtype(op.result())), ptx_type(op.dtype),
-           ptx_type(op.other_dtype), sums, a, b, flags));
+           ptx_type(op.other_dtype), accumulators, a, b, flags));
 }
 
 }  // namespace tegula::detail::cuda

@@ -72,7 +72,7 @@ class Builder {
   Values branch(Value condition, const std::function<Values()>& then, const std::function<Values()>& otherwise);
   /// Counts up by `step`. The body gets the count and then the carried values. The bounds are signed, and must
   /// be far from both ends of their type: to pipeline a loop, the assembler moves its end by some steps, and lets that
-  /// wrap. An unsigned loop of a few trips then never ends.
+  /// wrap. An unsigned loop of a few iterations then never ends.
   Values count(Value begin, Value end, Operand step, const Values& carried, const Body& body);
   Values repeat_until(const Values& carried, const std::function<Value(const Values&)>& is_done, const Body& body);
 

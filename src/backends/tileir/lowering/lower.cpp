@@ -1,7 +1,6 @@
 // The kernel around one program's body: its hints, and which programs a block runs.
 #include "backends/tileir/lowering/lowering.hpp"
-#include "passes/expand.hpp"
-#include "passes/widen_narrow_floats.hpp"
+#include "passes/pipeline.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 
@@ -28,25 +27,25 @@ void refuse_what_cannot_be_lowered(const ir::Function& function, cuda::Target ta
   });
 }
 
-/// The most sums that the products of one loop make.
-i64 sums_in_a_loop(const ir::Function& function) {
+/// The most elements that the accumulators of one loop hold.
+i64 accumulated_in_a_loop(const ir::Function& function) {
   i64 most = 0;
   ir::walk(function.body, [&](const ir::Op& op) {
     if (op.code != OpCode::loop) return;
-    i64 sums = 0;
+    i64 accumulated = 0;
     ir::walk(op.regions[0], [&](const ir::Op& inner) {
       if (inner.code == OpCode::mma || inner.code == OpCode::mma_scaled)
-        sums += element_count(function.type(inner.result()).shape);
+        accumulated += element_count(function.type(inner.result()).shape);
     });
-    most = std::max(most, sums);
+    most = std::max(most, accumulated);
   });
   return most;
 }
 
-std::vector<Hint> entry_hints(TileIrHints given, cuda::Target target, i64 sums) {
-  // Unprompted, the assembler takes four warps even if the sums then spill. sm_100 and sm_110 keep them out of
+std::vector<Hint> entry_hints(TileIrHints given, cuda::Target target, i64 accumulated) {
+  // Unprompted, the assembler takes four warps even if the accumulators then spill. sm_100 and sm_110 keep them out of
   // registers.
-  const bool spills = sums > 192 * 128 && (target.sm < 100 || target.sm >= 120);
+  const bool spills = accumulated > 192 * 128 && (target.sm < 100 || target.sm >= 120);
   if (given.worker_warps == 0 && spills) given.worker_warps = 8;
   std::vector<Hint> hints;
   if (given.cluster_blocks > 0 && target.sm >= 90) hints.push_back({"num_cta_in_cga", given.cluster_blocks});
@@ -104,29 +103,23 @@ void lower_program(Lowering& lowering, Value program, Schedule schedule) {
 LoweredKernel lower(const ir::Function& function, const Specialization& specialization, cuda::Target target) {
   refuse_what_cannot_be_lowered(function, target);
   ir::Function widened = function;
-  passes::expand_scaled_matmuls(widened, [&](const ir::Op& op) {
-    return target.sm >= 100 && function.type(op.operands[0]).dtype == function.type(op.operands[1]).dtype;
-  });
-  passes::fold_counts(widened);
-  passes::expand_ragged_pieces(widened);
-  passes::expand_indexing(widened);
-  passes::widen_narrow_floats(widened);
-  passes::expand_functions(widened);
+  passes::lower_for_tileir(widened, target.sm >= 100);
   Lowering lowering(widened, specialization, target);
   Builder& build = lowering.build;
   const LaunchOptions& options = specialization.options;
   build.module.entry = "tegula_" + identifier(function.name);
   build.module.target = target.name();
-  const i64 sums = sums_in_a_loop(function);
-  build.module.hints = entry_hints(options.tileir, target, sums);
+  const i64 accumulated = accumulated_in_a_loop(function);
+  build.module.hints = entry_hints(options.tileir, target, accumulated);
   // With TMA and no occupancy, a softmax or a norm runs at a third of its speed.
-  lowering.allows_tma = options.tileir.allow_tma && (sums > 0 || options.tileir.occupancy > 0);
+  lowering.allows_tma = options.tileir.allow_tma && (accumulated > 0 || options.tileir.occupancy > 0);
   build.module.where = build.where = function.where;
 
-  const bool streams = sums > 0;
-  const Schedule schedule = options.schedule == Schedule::automatic && streams ? Schedule::banded : options.schedule;
+  const bool has_matmul_loop = accumulated > 0;
+  const Schedule schedule =
+      options.schedule == Schedule::automatic && has_matmul_loop ? Schedule::banded : options.schedule;
   const bool is_persistent =
-      !specialization.has_few_programs || (streams && options.persistent && options.tileir.occupancy > 0);
+      !specialization.has_few_programs || (has_matmul_loop && options.persistent && options.tileir.occupancy > 0);
   const auto first_of = [&](Code code) { return build.append({code}, std::vector<Type>(3))[0]; };
   const Value block = first_of(Code::get_tile_block_id);
   if (is_persistent) {

@@ -1,5 +1,5 @@
-// Packing, and the block-scaled products of Blackwell. An e2m1 or e8m0 is held as a byte, and takes Tile IR's own type
-// only on its way into such a product.
+// Packing, and the block-scaled MMAs of Blackwell. An e2m1 or e8m0 is held as a byte, and takes Tile IR's own type
+// only on its way into such an MMA.
 #include "backends/tileir/lowering/lowering.hpp"
 #include "support/shapes.hpp"
 

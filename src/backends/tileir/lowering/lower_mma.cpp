@@ -1,4 +1,4 @@
-// Matrix products.
+// Matmuls.
 #include "backends/tileir/lowering/lowering.hpp"
 #include "support/shapes.hpp"
 

@@ -19,7 +19,7 @@ class Luggage {
       });
     }
     for (const int chain : chains_) {
-      if (op.code == OpCode::loop && are_trips_apart(lowering, op, chain)) apart_[chain] = lowering.chains[chain];
+      if (op.code == OpCode::loop && are_iterations_apart(lowering, op, chain)) apart_[chain] = lowering.chains[chain];
     }
   }
 
@@ -34,8 +34,8 @@ class Luggage {
     for (std::size_t index = 0; index < all.size(); ++index) *all[index] = values[values.size() - all.size() + index];
   }
 
-  /// Lowers a loop's body. Trips that are apart each follow what came before the loop, and not each other.
-  void lower_trip(const ir::Region& body) const {
+  /// Lowers a loop's body. Iterations that are apart each follow what came before the loop, and not each other.
+  void lower_iteration(const ir::Region& body) const {
     const std::vector<Chain> earlier = lowering_.chains;
     for (const auto& [chain, before] : apart_) lowering_.chains[chain] = before;
     lower_region(lowering_, body);
@@ -76,7 +76,7 @@ void lower_branch(Lowering& lowering, const ir::Op& op) {
   lowering.bind(op.results, results);
 }
 
-Value trips_of(Value begin, Value end, Value step) {
+Value iterations_of(Value begin, Value end, Value step) {
   const Value rises = 0 < step;
   const Value runs = select(rises, begin < end, (step < 0) & (end < begin));
   const Value distance = select(rises, end - begin, begin - end).as_unsigned();
@@ -84,7 +84,7 @@ Value trips_of(Value begin, Value end, Value step) {
   return select(runs, (distance - 1) / stride + 1, 0);
 }
 
-/// Whether the specialization keep an index below `small_limit`.
+/// Whether the specialization keeps an index below `small_limit`.
 bool is_small_index(const Lowering& lowering, ir::Value value) {
   const ir::Op* op = lowering.uses.definition(value);
   if (op == nullptr) return false;
@@ -97,13 +97,13 @@ bool is_small_index(const Lowering& lowering, ir::Value value) {
   return op->code == OpCode::minimum && std::ranges::any_of(op->operands, is_a_small_source);
 }
 
-/// The trips of a loop that never stops early, in 32 bits where they fit. No GPU will live to see the 2^62nd.
-Value counted_trips(const Lowering& lowering, const ir::Op& loop) {
+/// The iterations of a loop that never stops early, in 32 bits where they fit. No GPU will live to see the 2^62nd.
+Value counted_iterations(const Lowering& lowering, const ir::Op& loop) {
   const Values bounds = lowering.get(std::span(loop.operands).first(ir::loop_bound_count));
   const bool is_plain = bounds[0].known() == 0 && bounds[2].known() == 1;
-  const Value trips = is_plain ? maximum(bounds[1], 0) : trips_of(bounds[0], bounds[1], bounds[2]);
-  if (is_plain && is_small_index(lowering, loop.operands[1])) return resize(trips, Element::i32);
-  return minimum(trips.as_unsigned(), i64{1} << 62).with_sign(true);
+  const Value iterations = is_plain ? maximum(bounds[1], 0) : iterations_of(bounds[0], bounds[1], bounds[2]);
+  if (is_plain && is_small_index(lowering, loop.operands[1])) return resize(iterations, Element::i32);
+  return minimum(iterations.as_unsigned(), i64{1} << 62).with_sign(true);
 }
 
 void lower_loop(Lowering& lowering, const ir::Op& op) {
@@ -112,28 +112,28 @@ void lower_loop(Lowering& lowering, const ir::Op& op) {
   const Luggage luggage(lowering, op);
   const Value begin = lowering.get(op.operands[0]), end = lowering.get(op.operands[1]);
   const Value step = lowering.get(op.operands[2]);
-  const auto trip = [&](Values values) {
+  const auto iteration = [&](Values values) {
     values[0] = begin + resize(values[0], Element::i64) * step;
     lowering.bind(body.arguments, values);
     luggage.unpack(values);
-    luggage.lower_trip(body);
+    luggage.lower_iteration(body);
     return luggage.pack(lowering.get(body.yields));
   };
   Values carried = luggage.pack(lowering.get(std::span(op.operands).subspan(ir::loop_bound_count)));
   if (!op.is_while && !luggage.can_fail()) {
-    const Value trips = counted_trips(lowering, op);
-    carried = build.count(Operand(0).like(trips), trips, 1, carried, trip);
+    const Value iterations = counted_iterations(lowering, op);
+    carried = build.count(Operand(0).like(iterations), iterations, 1, carried, iteration);
   } else {
-    const Value trips = trips_of(begin, end, step);
+    const Value iterations = iterations_of(begin, end, step);
     const auto is_done = [&](const Values& values) {
       luggage.unpack(values);
-      Value done = is_equal(values[0], trips);
+      Value done = is_equal(values[0], iterations);
       if (op.is_while) done = done | ~values[1];
       return lowering.specialization.can_fail() ? done | is_unequal(lowering.failure.check, 0) : done;
     };
     carried.insert(carried.begin(), build.index(0));
     carried = build.repeat_until(carried, is_done, [&](const Values& values) {
-      Values next = trip(values);
+      Values next = iteration(values);
       next.insert(next.begin(), values[0] + 1);
       return next;
     });

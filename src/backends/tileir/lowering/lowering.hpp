@@ -35,7 +35,7 @@ class Lowering {
   void bind(ir::Value value, Value lowered) { values_[value] = lowered; }
   void bind(std::span<const ir::Value> list, std::span<const Value> lowered);
 
-  /// A kernel parameter, under all that the specialization say of it. Numbers of a small tensor or grid are i32.
+  /// A kernel parameter, under all that the specialization says of it. Numbers of a small tensor or grid are i32.
   Value input(Input::Kind kind, int parameter = 0, int axis = 0);
   /// The same as an i64.
   Value wide_input(Input::Kind kind, int parameter, int axis) {
@@ -121,8 +121,8 @@ void start_chains(Lowering& lowering);
 int chain_of(const Lowering& lowering, const ir::Op& op);
 /// Gives `access` the token that it must follow, if any, and takes the one that it returns.
 void in_order(Lowering& lowering, const ir::Op& op, const std::function<Value(Value)>& access);
-/// Whether each trip of the loop reaches other elements through that chain than every other trip.
-bool are_trips_apart(const Lowering& lowering, const ir::Op& loop, int chain);
+/// Whether each iteration of the loop reaches other elements through that chain than every other iteration.
+bool are_iterations_apart(const Lowering& lowering, const ir::Op& loop, int chain);
 Value join_tokens(Value a, Value b);
 
 // lower_checks.cpp

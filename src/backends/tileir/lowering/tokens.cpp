@@ -35,7 +35,7 @@ void in_order(Lowering& lowering, const ir::Op& op, const std::function<Value(Va
   }
 }
 
-bool are_trips_apart(const Lowering& lowering, const ir::Op& loop, int chain) {
+bool are_iterations_apart(const Lowering& lowering, const ir::Op& loop, int chain) {
   std::vector<const ir::Op*> accesses;
   ir::walk(loop.regions[0], [&](const ir::Op& op) {
     if (chain_of(lowering, op) == chain) accesses.push_back(&op);

@@ -1,15 +1,15 @@
-// The matrix product for one `Element` and `Sum`, compiled once and called by every kernel. It packs a block of B into
-// panels that stay in L2, then takes A a few rows at a time, with their sums in registers.
+// The matmul for one `Element` and `Accumulator`, compiled once and called by every kernel. It packs a block of B into
+// panels that stay in L2, then takes A a few rows at a time, with their accumulators in registers.
 #pragma once
 
-constexpr int width = vector_bytes / sizeof(Sum);
+constexpr int width = vector_bytes / sizeof(Accumulator);
 /// A step along the depth is one element, or a pair of bf16 for the dot product instruction.
-constexpr int step_elements = sizeof(Sum) / sizeof(Element);
+constexpr int step_elements = sizeof(Accumulator) / sizeof(Element);
 using Step = Choice<step_elements == 2, u32, Element>::type;
 using Steps = Vector<Step, width>;
-using Sums = Vector<Sum, width>;
+using Accumulators = Vector<Accumulator, width>;
 
-// The sums, one row of a panel and one element of A must fit in 16 or 32 registers.
+// The accumulators, one row of a panel and one element of A must fit in 16 or 32 registers.
 constexpr int block_rows = 6;
 #if defined(__AVX512F__) || defined(__aarch64__)
 constexpr int panel_vectors = 4;
@@ -22,12 +22,12 @@ constexpr int line_bytes = 64;
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 
 template <class X>
-INLINE Sums accumulate(Sums sums, X a, X b) {
-  if constexpr (__is_same(X, Sums)) sums += a * b;
+INLINE Accumulators accumulate(Accumulators accumulators, X a, X b) {
+  if constexpr (__is_same(X, Accumulators)) accumulators += a * b;
 #ifdef __AVX512BF16__
-  if constexpr (!__is_same(X, Sums)) asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  if constexpr (!__is_same(X, Accumulators)) asm("vdpbf16ps %2, %1, %0" : "+v"(accumulators) : "v"(a), "v"(b));
 #endif
-  return sums;
+  return accumulators;
 }
 
 /// The step that starts at `address`, with `left` elements to the end of the depth.
@@ -103,7 +103,7 @@ struct NextB {
   const char* cursor = nullptr;
   i64 bytes_per_step = 0;
 
-  explicit NextB(const Product& p) {
+  explicit NextB(const Matmul& p) {
     const bool is_dense = (p.b_column_stride == 1 && p.b_depth_stride == p.columns) ||
                           (p.b_depth_stride == 1 && p.b_column_stride == p.depth);
     if (!p.b_moves_on || !is_dense) return;
@@ -113,14 +113,14 @@ struct NextB {
 };
 
 template <int Rows, int Vectors>
-static void multiply_block(const Block& a, const Step* b, i64 steps, Sum* to, i64 stride, bool starts_at_zero,
+static void multiply_block(const Block& a, const Step* b, i64 steps, Accumulator* to, i64 stride, bool starts_at_zero,
                            NextB& next) {
   const auto [ahead, bytes] = next;
   if constexpr (Rows < block_rows) next.cursor += steps * bytes;
-  Sums sums[Rows][Vectors];
+  Accumulators accumulators[Rows][Vectors];
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) {
-    sums[i / Vectors][i % Vectors] = Sums{};
+    accumulators[i / Vectors][i % Vectors] = Accumulators{};
     __builtin_prefetch(to + i / Vectors * stride + i % Vectors * width);
   }
 #pragma GCC unroll 2
@@ -134,21 +134,21 @@ static void multiply_block(const Block& a, const Step* b, i64 steps, Sum* to, i6
     for (int row = 0; row < Rows; ++row) {
       const Steps factor = splat<width>(a[row][step]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[row][v] = accumulate(sums[row][v], factor, row_of_b[v]);
+      for (int v = 0; v < Vectors; ++v) accumulators[row][v] = accumulate(accumulators[row][v], factor, row_of_b[v]);
     }
   }
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) {
-    Sum* address = to + i / Vectors * stride + i % Vectors * width;
-    const Sums sum = sums[i / Vectors][i % Vectors];
-    store(address, starts_at_zero ? sum : sum + load<Sum, width>(address));
+    Accumulator* address = to + i / Vectors * stride + i % Vectors * width;
+    const Accumulators sum = accumulators[i / Vectors][i % Vectors];
+    store(address, starts_at_zero ? sum : sum + load<Accumulator, width>(address));
   }
 }
 
 /// The rows of A that follow are fetched meanwhile.
 template <int Rows>
-static void multiply_rows(const Product& p, const Element* a, const Panels& b, Sum* sums, bool starts_at_zero,
-                          NextB& next) {
+static void multiply_rows(const Matmul& p, const Element* a, const Panels& b, Accumulator* accumulators,
+                          bool starts_at_zero, NextB& next) {
   alignas(line_bytes) Block block;
   for (int row = 0; row < Rows; ++row) pack_row(block[row], a + row * p.a_row_stride, p.a_depth_stride, b.depth);
   int fetched_rows = 0;
@@ -159,22 +159,22 @@ static void multiply_rows(const Product& p, const Element* a, const Panels& b, S
       for (i64 k = 0; k < b.depth; k += line_bytes / sizeof(Element))
         __builtin_prefetch(a + (Rows + fetched_rows) * p.a_row_stride + k * p.a_depth_stride, 0, 2);
     }
-    multiply_block<Rows, panel_vectors>(block, b.at(0, column), b.steps, sums + column, p.columns, starts_at_zero,
-                                        next);
+    multiply_block<Rows, panel_vectors>(block, b.at(0, column), b.steps, accumulators + column, p.columns,
+                                        starts_at_zero, next);
   }
   for (; column + width <= b.columns; column += width)
-    multiply_block<Rows, 1>(block, b.at(0, column), b.steps, sums + column, p.columns, starts_at_zero, next);
+    multiply_block<Rows, 1>(block, b.at(0, column), b.steps, accumulators + column, p.columns, starts_at_zero, next);
   if (column == b.columns) return;
-  Sum last[Rows][width];
+  Accumulator last[Rows][width];
   multiply_block<Rows, 1>(block, b.at(0, column), b.steps, last[0], width, true, next);
   for (int row = 0; row < Rows; ++row) {
-    Sum* to = sums + row * p.columns + column;
+    Accumulator* to = accumulators + row * p.columns + column;
     for (i64 i = 0; i < b.columns - column; ++i) to[i] = starts_at_zero ? last[row][i] : to[i] + last[row][i];
   }
 }
 
-extern "C" void tegula_entry(const Product* product) {
-  const Product& p = *product;
+extern "C" void tegula_entry(const Matmul* matmul) {
+  const Matmul& p = *matmul;
   NextB next(p);
   constexpr i64 packed_columns = packed_row_bytes / sizeof(Step), packed_depth = packed_steps * step_elements;
   for (i64 column = 0; column < p.columns; column += packed_columns) {
@@ -190,7 +190,8 @@ extern "C" void tegula_entry(const Product* product) {
                               : left >= 2        ? multiply_rows<2>
                                                  : multiply_rows<1>;
         multiply(p, static_cast<const Element*>(p.a) + row * p.a_row_stride + k * p.a_depth_stride, b,
-                 static_cast<Sum*>(p.sums) + row * p.columns + column, p.starts_at_zero && k == 0, next);
+                 static_cast<Accumulator*>(p.accumulators) + row * p.columns + column, p.starts_at_zero && k == 0,
+                 next);
         row += left >= block_rows ? block_rows : least(left, 2);
       }
     }

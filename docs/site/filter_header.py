@@ -1,0 +1,49 @@
+"""Prints what Doxygen reads in place of a header."""
+
+import re
+import sys
+from pathlib import Path
+
+COMMENT = r"(?: *// .*\n)+"
+# The comment above these two is about their neighbours only.
+DECLARATION_BY_MACRO = r"TEGULA_\w+\((?!atan2,|any,).*\n"
+
+
+def for_doxygen(comment: str) -> str:
+    return re.sub(r"(?m)^( *)//(?!/)", r"\1///", comment)
+
+
+def for_each_member(match: re.Match[str]) -> str:
+    """With DISTRIBUTE_GROUP_DOC, a group's first comment goes to every member that has none."""
+    return f"///@{{\n{for_doxygen(match[1])}{match[2]}///@}}\n"
+
+
+def as_heading(match: re.Match[str]) -> str:
+    return f"/// \\name\n{for_doxygen(match[1])}///@{{\n{match[2]}///@}}\n"
+
+
+text = Path(sys.argv[1]).read_text()
+
+# Doxygen finds no members in a base that is a partial specialisation, so that becomes the template itself.
+text = re.sub(r"(?m)^template <.*, class = Axes<Rank>>\n.*\n", "", text)
+text = re.sub(r"(?m)^(class \w+)<T, Rank, std::integer_sequence<int, Each\.\.\.>>", r"\1", text)
+text = re.sub(r"(?m)^(template <class T, int Rank), int\.\.\. Each>$", r"\1>", text)
+
+# Members that take any arguments exist only to give a helpful compile error.
+text = re.sub(
+    r"(?m)^(?=  template <class\.\.\. Arguments>\n.*const Arguments&\.\.\.( arguments)?\) const \{$)",
+    "  /// Calling this is a compile error, which says what to use instead.\n",
+    text,
+)
+
+# A comment after a field or an enumerator describes it.
+text = re.sub(r"(?m)^( +[^ /\n][^(\n]*[;,]) +// ", r"\1  ///< ", text)
+
+# A header's opening comment describes the header.
+text = re.sub(r"\A(?://.*\n)+", lambda match: "/// \\file\n" + for_doxygen(match[0]), text)
+
+# A plain comment above a run of declarations describes them all.
+text = re.sub(rf"(?m)^({COMMENT})((?:{DECLARATION_BY_MACRO})+)", for_each_member, text)
+text = re.sub(rf"(?m)^(?= *// (?:These|In each|As for any)\b)({COMMENT})\n?((?:(?!}}).+\n)+)", as_heading, text)
+
+print(text, end="")

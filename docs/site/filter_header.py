@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 COMMENT = r"(?: *// .*\n)+"
-# The comment above these two is about their neighbours only.
+# atan2 and any follow a commented run with no blank line, but are not part of it.
 DECLARATION_BY_MACRO = r"TEGULA_\w+\((?!atan2,|any,).*\n"
 
 
@@ -19,7 +19,7 @@ def for_each_member(match: re.Match[str]) -> str:
 
 
 def as_heading(match: re.Match[str]) -> str:
-    return f"/// \\name\n{for_doxygen(match[1])}///@{{\n{match[2]}///@}}\n"
+    return f"/// \\name Related functions\n{for_doxygen(match[1])}///@{{\n\n{match[2]}///@}}\n"
 
 
 text = Path(sys.argv[1]).read_text()
@@ -42,8 +42,9 @@ text = re.sub(r"(?m)^( +[^ /\n][^(\n]*[;,]) +// ", r"\1  ///< ", text)
 # A header's opening comment describes the header.
 text = re.sub(r"\A(?://.*\n)+", lambda match: "/// \\file\n" + for_doxygen(match[0]), text)
 
-# A plain comment above a run of declarations describes them all.
+# A plain comment above a run of declarations describes them all. Other plain comments are for maintainers.
 text = re.sub(rf"(?m)^({COMMENT})((?:{DECLARATION_BY_MACRO})+)", for_each_member, text)
-text = re.sub(rf"(?m)^(?= *// (?:These|In each|As for any)\b)({COMMENT})\n?((?:(?!}}).+\n)+)", as_heading, text)
+text = re.sub(rf"(?m)^(?= *// (?:These|As for any)\b)({COMMENT})((?:(?!}}).+\n)+)", as_heading, text)
+text = re.sub(rf"(?m)^(?=// In each\b)({COMMENT})((?:.*\n)+?)(?=}}  // namespace)", as_heading, text)
 
 print(text, end="")

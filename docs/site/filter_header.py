@@ -10,7 +10,7 @@ DECLARATION_BY_MACRO = r"TEGULA_\w+\((?!atan2,|any,).*\n"
 
 
 def for_doxygen(comment: str) -> str:
-    return re.sub(r"(?m)^( *)//(?!/)", r"\1///", comment)
+    return re.sub(r"(?m)^ *//(?!/)", "///", comment)
 
 
 def for_each_member(match: re.Match[str]) -> str:
@@ -19,7 +19,9 @@ def for_each_member(match: re.Match[str]) -> str:
 
 
 def as_heading(match: re.Match[str]) -> str:
-    return f"/// \\name Related functions\n{for_doxygen(match[1])}///@{{\n\n{match[2]}///@}}\n"
+    """Doxygen merges groups that have one title, so each is named for its first function."""
+    first = re.findall(r"\b(?!TEGULA_)(\w+)[(,]", re.sub(r"//.*|template .*", "", match[2]))[0]
+    return f"/// \\name {first} and related functions\n{for_doxygen(match[1])}///@{{\n\n{match[2]}///@}}\n"
 
 
 text = Path(sys.argv[1]).read_text()

@@ -22,6 +22,7 @@ from statistics import median
 from typing import TypedDict
 
 import attention_twins
+import indexing_twins
 import matmul_twins
 import row_twins
 import science_twins
@@ -45,7 +46,8 @@ DTYPES = {
     "i8": torch.int8,
     "u8": torch.uint8,
 }
-TWINS = {**vars(attention_twins), **vars(matmul_twins), **vars(row_twins), **vars(science_twins)}
+TWIN_MODULES = (attention_twins, indexing_twins, matmul_twins, row_twins, science_twins)
+TWINS = {name: twin for module in TWIN_MODULES for name, twin in vars(module).items()}
 
 
 class Operand(TypedDict):

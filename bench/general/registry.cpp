@@ -1,5 +1,6 @@
 // Every case of the suites `general` and `spellings`.
 #include "bench/general/attention.hpp"
+#include "bench/general/indexing.hpp"
 #include "bench/general/matmuls.hpp"
 #include "bench/general/rows.hpp"
 #include "bench/general/science.hpp"
@@ -58,7 +59,14 @@ const std::vector<Case>& general_cases() {
       {"stencil", "stencil", define_stencil},
       {"CSR SpMM", "csr_matmul", define_csr_matmul},
       {"n-body", "n_body", define_n_body},
-      {"L1 distances", "l1_distances", define_l1_distances}};
+      {"L1 distances", "l1_distances", define_l1_distances},
+      {"built-in sort", "row_sort", define_row_sort},
+      {"built-in top-k", "row_top_k", define_row_top_k},
+      {"built-in gather in a tile", "tile_gather", define_tile_gather},
+      {"built-in histogram", "histogram", define_histogram},
+      {"segment sum", "segment_sum", define_segment_sum},
+      {"segment bias, ragged pieces", "segment_bias", define_segment_bias},
+      {"indexed writes", "indexed_writes", define_indexed_writes}};
   return cases;
 }
 

@@ -180,3 +180,31 @@ def l1_distances(a: Tensor, b: Tensor) -> Outputs:
     for left, right in zip(a, b, strict=True):
         c += (left[:, None] - right).abs()
     return {"c": c}
+
+
+row_sort = bitonic_sort
+
+
+def row_top_k(x: Tensor, y: Tensor) -> Outputs:
+    return {"y": x.topk(y.shape[1]).values}
+
+
+def tile_gather(x: Tensor, places: Tensor) -> Outputs:
+    return {"y": x.gather(1, places.long())}
+
+
+def histogram(x: Tensor, counts: Tensor) -> Outputs:
+    return {"counts": x.bincount(minlength=len(counts))}
+
+
+def segment_sum(x: Tensor, offsets: Tensor) -> Outputs:
+    segments = torch.repeat_interleave(offsets.diff().long())
+    return {"y": x.new_zeros(len(offsets) - 1, x.shape[1]).index_add_(0, segments, x)}
+
+
+def segment_bias(x: Tensor, bias: Tensor, offsets: Tensor) -> Outputs:
+    return {"y": x + bias.repeat_interleave(offsets.diff().long(), 0)}
+
+
+def indexed_writes(x: Tensor, slots: Tensor) -> Outputs:
+    return {"cache": torch.zeros_like(x).index_copy_(0, slots.long(), x)}

@@ -33,6 +33,8 @@ class Case:
     eager: Callable[..., Results]  # given f32 inputs, it is also the reference
     output_types: tuple[torch.dtype, ...]
     to_compile: Callable[..., Results] | None = None  # if not `eager`
+    expected: Results | None = None  # if `eager` computes only part of the result
+    initial: Results = ()  # the outputs' first values, if the kernel updates them in place
 
 
 def normal(*shape: int) -> Tensor:
@@ -121,7 +123,44 @@ def expert_router(shrink: int) -> Iterator[Case]:
     yield Case(f"{count}x4096, 64 experts", (tokens, gate / 32), 0, route, (torch.int32, torch.float32, torch.int32))
 
 
-KERNELS = {each.__name__: each for each in (stencil, cross_entropy, rms_norm_backward, window_attention, expert_router)}
+def power_law_graph(nodes: int, draws: int) -> Results:
+    """Each edge's target and source, sorted. A node's expected degree falls as its position to the power -3/4."""
+    ends = [torch.randperm(nodes)[(nodes * torch.rand(draws, dtype=torch.float64) ** 4).long()] for _ in range(2)]
+    edges = (ends[0] * nodes + ends[1]).unique()
+    return edges // nodes, edges % nodes
+
+
+def page_rank_case(nodes: int) -> Case:
+    """The eager peer is the sparse product alone, which on a GPU is one call of cuSPARSE with 32-bit indices."""
+    targets, sources = power_law_graph(nodes, 16 * nodes)
+    starts = functional.pad(targets.bincount(minlength=nodes).cumsum(0), (1, 0)).int()
+    links = sources.bincount(minlength=nodes).int()
+    targets, sources, weights = targets.int(), sources.int(), 0.85 / links[sources]
+    matrix = torch.sparse_csr_tensor(starts, sources, weights, (nodes, nodes), check_invariants=True)
+    rank, product = 2 * torch.rand(nodes) / nodes, torch.zeros(nodes)
+
+    def by_library(*_: Tensor) -> Results:
+        return (torch.addmv(product, matrix, rank, beta=0, out=product),)
+
+    def fusible(*_: Tensor) -> Results:
+        return (torch.zeros_like(rank).index_add_(0, targets, weights * rank[sources]),)
+
+    exact = torch.zeros(nodes, dtype=torch.float64).index_add_(0, targets, (weights * rank[sources]).double())
+    torch.testing.assert_close(by_library()[0].double(), exact, rtol=1e-3, atol=0)
+    # As a column, each node is a row, and has its own error.
+    expected, initial = (exact[:, None] + 0.15 / nodes,), (rank[:, None],)
+    name = f"{nodes} nodes, {len(sources)} edges"
+    return Case(name, (starts, sources, links), 0.85, by_library, (torch.float32,), fusible, expected, initial)
+
+
+def page_rank(shrink: int) -> Iterator[Case]:
+    return (page_rank_case(nodes // shrink) for nodes in (1 << 20, 1 << 22))
+
+
+KERNELS = {
+    each.__name__: each
+    for each in (stencil, cross_entropy, rms_norm_backward, window_attention, expert_router, page_rank)
+}
 
 
 def bind(module: ctypes.CDLL, kernel: str, tensors: Results, number: float) -> Work:
@@ -164,8 +203,11 @@ def compare(kernel: str, arguments: argparse.Namespace, all_ready: Barrier, time
         with torch.device(arguments.device):
             cases = list(KERNELS[kernel](1 if is_on_gpu else 16))
         for case in cases:
-            expected = case.eager(*(each.float() if each.is_floating_point() else each for each in case.inputs))
+            widened = (each.float() if each.is_floating_point() else each for each in case.inputs)
+            expected = case.expected or case.eager(*widened)
             outputs = tuple(torch.zeros_like(x, dtype=t) for x, t in zip(expected, case.output_types, strict=True))
+            for output, values in zip(outputs, case.initial, strict=False):
+                output.copy_(values)
             sides = [bind(ctypes.CDLL(arguments.module), kernel, outputs + case.inputs, case.number)]
             sides.append(partial(case.eager, *case.inputs))
             if not arguments.eager_only:

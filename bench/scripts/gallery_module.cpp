@@ -3,6 +3,7 @@
 
 #include "examples/gallery/cross_entropy.hpp"
 #include "examples/gallery/expert_router.hpp"
+#include "examples/gallery/page_rank.hpp"
 #include "examples/gallery/rms_norm_backward.hpp"
 #include "examples/gallery/stencil.hpp"
 #include "examples/gallery/window_attention.hpp"
@@ -20,6 +21,14 @@ struct Lent {
   DLManagedTensor* managed;
 };
 
+/// PageRank splits its graph once. Here every step does, since PyTorch has cuSPARSE prepare nothing between calls.
+tg::Operation<> split_and_step(tg::TensorView<float> column, const examples::Csr& incoming,
+                               const tg::TensorView<const int>& links, float damping) {
+  return examples::split_by_edges(incoming).then([=, rank = column.reshape({column.size()})](tg::Tensor<int> split) {
+    return examples::page_rank_step(rank, incoming, links, split, damping);
+  });
+}
+
 tg::Operation<> gallery_kernel(std::string_view name, const Lent* t, double number) {
   if (name == "stencil") return examples::heat_step(t[0], t[1], static_cast<float>(number));
   if (name == "cross_entropy") return examples::cross_entropy(t[0], t[1], t[2], t[3]);
@@ -28,6 +37,7 @@ tg::Operation<> gallery_kernel(std::string_view name, const Lent* t, double numb
   if (name == "window_attention")
     return examples::window_attention(t[0], t[1], t[2], t[3], static_cast<std::int64_t>(number));
   if (name == "expert_router") return examples::route_top_two(t[0], t[1], t[2], t[3], t[4]);
+  if (name == "page_rank") return split_and_step(t[0], {t[1], t[2]}, t[3], static_cast<float>(number));
   throw tg::Error("the gallery has no such kernel");
 }
 

@@ -38,6 +38,9 @@ add_dependencies(tegula-bench tegula-commit)
 target_include_directories(tegula-bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tegula-bench PRIVATE tegula-bench-parts CLI11::CLI11)
 tegula_find_library_when_installed(tegula-bench)
+# Most of the suites' code only traces kernels, and builds in half the time so. This one times its own host code.
+target_compile_options(tegula-bench PRIVATE -O1)
+set_source_files_properties(suites/launch_suite.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(TEGULA_BUILD_LLM)
   target_sources(tegula-bench PRIVATE suites/llm_suites.cpp)

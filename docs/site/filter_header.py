@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 
 COMMENT = r"(?: *// .*\n)+"
-# atan2 and any follow a commented run with no blank line, but are not part of it.
-DECLARATION_BY_MACRO = r"TEGULA_\w+\((?!atan2,|any,).*\n"
+DECLARATION_BY_MACRO = r"TEGULA_\w+\(.*\n"
 
 
 def for_doxygen(comment: str) -> str:
@@ -25,6 +24,10 @@ def as_heading(match: re.Match[str]) -> str:
 
 
 text = Path(sys.argv[1]).read_text()
+
+# Users name these functions as members of tegula.
+text = re.sub(r"(?m)^(namespace qualified \{\}?|\}  // namespace qualified|using namespace qualified;)\n", "", text)
+text = re.sub(r"(?ms)^ +namespace qualified \{ *\\\n(.*?\} *)\\\n *\}$", r"\1", text)
 
 # Doxygen finds no members in a base that is a partial specialisation, so that becomes the template itself.
 text = re.sub(r"(?m)^template <.*, class = Axes<Rank>>\n.*\n", "", text)

@@ -72,7 +72,7 @@ class Atomic : public detail::TensorParameter<T, Rank> {
     return update<detail::AtomicKind::compare_exchange>(index, mask, where, value, expected);
   }
 
-  /// Stores elements of any size, as fast as a plain store. Where indices repeat, in one program or in several, each
+  /// Stores elements of any size, and reads nothing back. Where indices repeat, in one program or in several, each
   /// element gets one of the values.
   template <class Value, class Index, class Mask = bool>
   void store(const Index& index, const Value& value, const Mask& mask = true, SourceLocation where = here()) const {

@@ -106,6 +106,8 @@ void while_loop(Condition&& condition, Body&& body, SourceLocation where = here(
     trace::jump_if(trace::Jump::jump, mask_operand(condition), where);                              \
   }
 
+namespace qualified {
+
 // These take a Scalar<bool> or `true`. They may stand under `when`, and in functions that the kernel calls.
 /// Leaves the innermost `range` or `while_loop` if the condition holds.
 TEGULA_JUMP(break_if, out_of_loop)
@@ -113,6 +115,8 @@ TEGULA_JUMP(break_if, out_of_loop)
 TEGULA_JUMP(continue_if, next_iteration)
 /// Ends this program.
 TEGULA_JUMP(return_if, out_of_program)
+
+}  // namespace qualified
 
 #undef TEGULA_JUMP
 

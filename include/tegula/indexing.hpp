@@ -14,6 +14,8 @@ constexpr void check_index() {
 
 }  // namespace detail
 
+namespace qualified {
+
 /// Along `axis`, the elements of `x` at the positions in `index`. On the other axes the two broadcast. An element that
 /// `mask` turns off is 0, and its position is not checked.
 template <class T, int Rank, class Index, int IndexRank, class Mask = bool>
@@ -95,5 +97,7 @@ template <class T, int Rank>
 [[nodiscard]] Tile<T, Rank> roll(const Tile<T, Rank>& x, detail::Index shift, SourceLocation where = here()) {
   return reshape(roll(ravel(x, where), shift, 0, where), x.shape(where), where);
 }
+
+}  // namespace qualified
 
 }  // namespace tegula

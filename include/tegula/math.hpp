@@ -19,21 +19,6 @@ template <class To, class T, int Rank>
   return detail::adopt<To, Rank>(detail::trace::cast_rounded(dtype_of<To>, detail::variable_of(x), rounding, where));
 }
 
-/// Rounds each element to one of the two nearest numbers of `To`, with chances that make the mean exact. `bits` are
-/// random, as from `random_bits`.
-template <class To, class T, int Rank, class Word, int BitsRank>
-[[nodiscard]] auto stochastic_round(const Tile<T, Rank>& x, const Tile<Word, BitsRank>& bits,
-                                    SourceLocation where = here()) {
-  using namespace detail;
-  check_element<Wants::floats, T>();
-  static_assert(std::is_same_v<Word, std::uint32_t>,
-                "tegula: stochastic_round takes uint32_t bits; use tg::random_bits");
-  static_assert(!std::is_same_v<To, bool> && !std::is_same_v<To, e8m0>,
-                "tegula: stochastic_round gives neither bool nor e8m0");
-  return adopt<To, (Rank > BitsRank ? Rank : BitsRank)>(
-      trace::stochastic_round(dtype_of<To>, variable_of(x), variable_of(bits), where));
-}
-
 /// The same bits as another type of the same size.
 template <class To, class T, int Rank>
 [[nodiscard]] Tile<To, Rank> bitcast(const Tile<T, Rank>& x, SourceLocation where = here()) {
@@ -82,6 +67,7 @@ TEGULA_BINARY(maximum, anything)
 // Quotients rounded down and up; 0 for a zero divisor.
 TEGULA_BINARY(floor_divide, integers)
 TEGULA_BINARY(ceil_divide, integers)
+
 TEGULA_BINARY(atan2, floats)
 
 TEGULA_UNARY(abs, numbers)
@@ -89,8 +75,6 @@ TEGULA_UNARY(exp, floats)
 TEGULA_UNARY(exp2, floats)
 TEGULA_UNARY(log, floats)
 TEGULA_UNARY(log2, floats)
-TEGULA_UNARY(log1p, floats)
-TEGULA_UNARY(expm1, floats)
 TEGULA_UNARY(sqrt, floats)
 TEGULA_UNARY(rsqrt, floats)
 TEGULA_UNARY(sin, floats)
@@ -106,11 +90,18 @@ TEGULA_UNARY(asinh, floats)
 TEGULA_UNARY(acosh, floats)
 TEGULA_UNARY(atanh, floats)
 TEGULA_UNARY(erf, floats)
-TEGULA_UNARY(erfc, floats)
 TEGULA_UNARY(floor, floats)
 TEGULA_UNARY(ceil, floats)
 // To the nearest integer, ties to even.
 TEGULA_UNARY(rint, floats)
+
+namespace qualified {
+
+TEGULA_UNARY(log1p, floats)
+TEGULA_UNARY(expm1, floats)
+TEGULA_UNARY(erfc, floats)
+
+}  // namespace qualified
 
 #undef TEGULA_BINARY
 #undef TEGULA_UNARY
@@ -125,6 +116,23 @@ requires detail::TileOperands<A, B>
   } else {
     return derive<trace::Derived::pow, Wants::numbers>(where, base, exponent);
   }
+}
+
+namespace qualified {
+
+/// Rounds each element to one of the two nearest numbers of `To`, with chances that make the mean exact. `bits` are
+/// random, as from `random_bits`.
+template <class To, class T, int Rank, class Word, int BitsRank>
+[[nodiscard]] auto stochastic_round(const Tile<T, Rank>& x, const Tile<Word, BitsRank>& bits,
+                                    SourceLocation where = here()) {
+  using namespace detail;
+  check_element<Wants::floats, T>();
+  static_assert(std::is_same_v<Word, std::uint32_t>,
+                "tegula: stochastic_round takes uint32_t bits; use tg::random_bits");
+  static_assert(!std::is_same_v<To, bool> && !std::is_same_v<To, e8m0>,
+                "tegula: stochastic_round gives neither bool nor e8m0");
+  return adopt<To, (Rank > BitsRank ? Rank : BitsRank)>(
+      trace::stochastic_round(dtype_of<To>, variable_of(x), variable_of(bits), where));
 }
 
 /// `minimum(maximum(x, low), high)`.
@@ -167,6 +175,8 @@ TEGULA_UNARY(countl_zero, integers)
 
 #undef TEGULA_BINARY
 #undef TEGULA_UNARY
+
+}  // namespace qualified
 
 /// Faster and less exact forms, for f32 and narrower floats. The manual gives their errors.
 namespace approximate {

@@ -14,6 +14,7 @@ namespace tegula {
     return adopt<Result, Rank>(                                                                                   \
         trace::random(trace::Distribution::distribution, seed.value, variable_of(counter), where));               \
   }                                                                                                               \
+  namespace qualified {                                                                                           \
   template <detail::Integer T, int Rank>                                                                          \
   std::array<Tile<Result, Rank>, 4> name##4(detail::AnyInteger seed, const Tile<T, Rank>& counter,                \
                                             SourceLocation where = here()) {                                      \
@@ -21,6 +22,7 @@ namespace tegula {
     const auto [a, b, c, d] =                                                                                     \
         trace::random_four(trace::Distribution::distribution, seed.value, variable_of(counter), where);           \
     return {adopt<Result, Rank>(a), adopt<Result, Rank>(b), adopt<Result, Rank>(c), adopt<Result, Rank>(d)};      \
+  }                                                                                                               \
   }
 
 TEGULA_RANDOM(random_bits, std::uint32_t, bits)

@@ -90,9 +90,13 @@ TEGULA_REDUCTION(prod, OpCode::multiply, anything, detail::Total<T>)
 // NaN if any element is.
 TEGULA_REDUCTION(max, OpCode::maximum, anything, T)
 TEGULA_REDUCTION(min, OpCode::minimum, anything, T)
+
 TEGULA_REDUCTION(any, OpCode::maximum, booleans, T)
 TEGULA_REDUCTION(all, OpCode::minimum, booleans, T)
 // These divide by the number of elements that exist. Those of integers are in f64.
+
+namespace qualified {
+
 TEGULA_REDUCTION(mean, trace::Statistic::mean, anything, detail::MeanOf<T>)
 TEGULA_REDUCTION(var, trace::Statistic::var, anything, detail::MeanOf<T>)
 // These leave NaN out. If that leaves nothing, the first two give 0 and 1, and the others NaN.
@@ -102,6 +106,8 @@ TEGULA_REDUCTION(nanmax, trace::Statistic::nanmax, anything, T)
 TEGULA_REDUCTION(nanmin, trace::Statistic::nanmin, anything, T)
 TEGULA_REDUCTION(nanmean, trace::Statistic::nanmean, anything, detail::MeanOf<T>)
 TEGULA_REDUCTION(nanvar, trace::Statistic::nanvar, anything, detail::MeanOf<T>)
+
+}  // namespace qualified
 
 #undef TEGULA_REDUCTION
 
@@ -125,8 +131,13 @@ TEGULA_REDUCTION(nanvar, trace::Statistic::nanvar, anything, detail::MeanOf<T>)
 TEGULA_SEARCH(argmax, OpCode::maximum)
 TEGULA_SEARCH(argmin, OpCode::minimum)
 // That of the first extreme number. If there are only NaNs, that of the first NaN.
+
+namespace qualified {
+
 TEGULA_SEARCH(nanargmax, trace::Statistic::nanmax)
 TEGULA_SEARCH(nanargmin, trace::Statistic::nanmin)
+
+}  // namespace qualified
 
 #undef TEGULA_SEARCH
 
@@ -150,7 +161,12 @@ TEGULA_SEARCH(nanargmin, trace::Statistic::nanmin)
 // Each element with all before it along `axis`, or with `tg::reverse` all after it. With no axis, the tile is
 // flattened.
 TEGULA_SCAN(cumsum, add)
+
+namespace qualified {
+
 TEGULA_SCAN(cumprod, multiply)
+
+}  // namespace qualified
 
 #undef TEGULA_SCAN
 

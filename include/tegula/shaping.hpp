@@ -50,41 +50,6 @@ auto zeros(detail::ExtentList<Rank> shape, SourceLocation where = here()) {
   return full<T>(shape, 0, where);
 }
 
-template <class T, int Rank>
-Tile<T, Rank> ones(const TileShape<Rank>& shape, SourceLocation where = here()) {
-  return full<T>(shape, 1, where);
-}
-template <class T, std::size_t Rank>
-auto ones(detail::ExtentList<Rank> shape, SourceLocation where = here()) {
-  return full<T>(shape, 1, where);
-}
-
-/// With the shape of `x`, and its element type unless another is named.
-template <class To = void, class T, int Rank, class Value>
-auto full_like(const Tile<T, Rank>& x, const Value& value, SourceLocation where = here()) {
-  return full<std::conditional_t<std::is_void_v<To>, T, To>>(x.shape(where), value, where);
-}
-template <class To = void, class T, int Rank>
-auto zeros_like(const Tile<T, Rank>& x, SourceLocation where = here()) {
-  return full_like<To>(x, 0, where);
-}
-template <class To = void, class T, int Rank>
-auto ones_like(const Tile<T, Rank>& x, SourceLocation where = here()) {
-  return full_like<To>(x, 1, where);
-}
-
-/// `begin`, `begin + step` and so on, up to but without `end`. They fix the tile's extent, so they are host numbers.
-template <class T = std::int64_t, detail::TileOrNumber Begin, detail::TileOrNumber End, detail::TileOrNumber Step = int>
-Tile<T, 1> arange(const Begin& begin, const End& end, const Step& step = 1, SourceLocation where = here()) {
-  using namespace detail;
-  check_element<Wants::numbers, T>();
-  return adopt<T, 1>(trace::arange(dtype_of<T>, host_number(begin), host_number(end), host_number(step), where));
-}
-template <class T = std::int64_t, detail::TileOrNumber End>
-Tile<T, 1> arange(const End& end, SourceLocation where = here()) {
-  return arange<T>(0, end, 1, where);
-}
-
 /// Each element's own position along `axis`.
 template <class T = std::int64_t, int Rank>
 Tile<T, Rank> iota(const TileShape<Rank>& shape, detail::Axis axis, SourceLocation where = here()) {
@@ -124,12 +89,6 @@ template <class T, int Rank, std::size_t NewRank>
   return reshape(x, detail::tile_shape(shape), where);
 }
 
-/// The elements in row-major order, along one axis.
-template <class T, int Rank>
-[[nodiscard]] Tile<T, 1> ravel(const Tile<T, Rank>& x, SourceLocation where = here()) {
-  return reshape(x, TileShape<1>{-1}, where);
-}
-
 /// Inserts an axis of extent 1 at `axis`.
 template <class T, int Rank>
 [[nodiscard]] Tile<T, Rank + 1> expand_dims(const Tile<T, Rank>& x, detail::Axis axis, SourceLocation where = here()) {
@@ -163,19 +122,6 @@ template <class T, int Rank>
   return permute(x, TileShape<Rank>::from(order), where);
 }
 
-template <class T, int Rank>
-[[nodiscard]] Tile<T, Rank> swapaxes(const Tile<T, Rank>& x, detail::Axis first, detail::Axis second,
-                                     SourceLocation where = here()) {
-  return detail::adopt<T, Rank>(detail::trace::swapaxes(detail::variable_of(x), first, second, where));
-}
-
-/// Each element `count` times in a row along `axis`.
-template <class T, int Rank>
-[[nodiscard]] Tile<T, Rank> repeat(const Tile<T, Rank>& x, detail::Count count, detail::Axis axis,
-                                   SourceLocation where = here()) {
-  return detail::adopt<T, Rank>(detail::trace::repeat(detail::variable_of(x), count, axis, where));
-}
-
 /// One index for each axis, for `extract`, `gather`, `scatter` and atomics. They broadcast against each other.
 template <detail::TileOrNumber... Values>
 auto indices(const Values&... values) {
@@ -204,6 +150,80 @@ template <class T, int Rank, std::size_t Count>
 [[nodiscard]] Tile<T, Rank> concatenate(const Tile<T, Rank> (&tiles)[Count], detail::Axis axis = 0,
                                         SourceLocation where = here()) {
   return detail::adopt<T, Rank>(detail::trace::join_tiles(detail::variables_of(tiles), axis, false, where));
+}
+
+/// The bytes of each row, least significant first. Two e2m1 share a byte, the first in its low half, so a row of those
+/// must have an even length.
+template <class T, int Rank>
+[[nodiscard]] Tile<std::uint8_t, Rank> pack(const Tile<T, Rank>& x, SourceLocation where = here()) {
+  static_assert(Rank > 0, "tegula: wrong tile rank: pack needs an axis; use tg::expand_dims");
+  static_assert(!std::is_same_v<T, bool>, "tegula: bool cannot be packed; convert it with tg::cast");
+  return detail::adopt<std::uint8_t, Rank>(detail::trace::pack(detail::variable_of(x), where));
+}
+
+/// The elements that `pack` would turn into these bytes.
+template <class T, class Byte, int Rank>
+[[nodiscard]] Tile<T, Rank> unpack(const Tile<Byte, Rank>& bytes, SourceLocation where = here()) {
+  static_assert(std::is_same_v<Byte, std::uint8_t>, "tegula: wrong element type: unpack takes uint8_t; use tg::pack");
+  static_assert(Rank > 0, "tegula: wrong tile rank: unpack needs an axis; use tg::expand_dims");
+  static_assert(!std::is_same_v<T, bool>, "tegula: bits cannot be reinterpreted as bool; compare them with 0");
+  return detail::adopt<T, Rank>(detail::trace::unpack(dtype_of<T>, detail::variable_of(bytes), where));
+}
+
+namespace qualified {
+
+template <class T, int Rank>
+Tile<T, Rank> ones(const TileShape<Rank>& shape, SourceLocation where = here()) {
+  return full<T>(shape, 1, where);
+}
+template <class T, std::size_t Rank>
+auto ones(detail::ExtentList<Rank> shape, SourceLocation where = here()) {
+  return full<T>(shape, 1, where);
+}
+
+/// With the shape of `x`, and its element type unless another is named.
+template <class To = void, class T, int Rank, class Value>
+auto full_like(const Tile<T, Rank>& x, const Value& value, SourceLocation where = here()) {
+  return full<std::conditional_t<std::is_void_v<To>, T, To>>(x.shape(where), value, where);
+}
+template <class To = void, class T, int Rank>
+auto zeros_like(const Tile<T, Rank>& x, SourceLocation where = here()) {
+  return full_like<To>(x, 0, where);
+}
+template <class To = void, class T, int Rank>
+auto ones_like(const Tile<T, Rank>& x, SourceLocation where = here()) {
+  return full_like<To>(x, 1, where);
+}
+
+/// `begin`, `begin + step` and so on, up to but without `end`. They fix the tile's extent, so they are host numbers.
+template <class T = std::int64_t, detail::TileOrNumber Begin, detail::TileOrNumber End, detail::TileOrNumber Step = int>
+Tile<T, 1> arange(const Begin& begin, const End& end, const Step& step = 1, SourceLocation where = here()) {
+  using namespace detail;
+  check_element<Wants::numbers, T>();
+  return adopt<T, 1>(trace::arange(dtype_of<T>, host_number(begin), host_number(end), host_number(step), where));
+}
+template <class T = std::int64_t, detail::TileOrNumber End>
+Tile<T, 1> arange(const End& end, SourceLocation where = here()) {
+  return arange<T>(0, end, 1, where);
+}
+
+/// The elements in row-major order, along one axis.
+template <class T, int Rank>
+[[nodiscard]] Tile<T, 1> ravel(const Tile<T, Rank>& x, SourceLocation where = here()) {
+  return reshape(x, TileShape<1>{-1}, where);
+}
+
+template <class T, int Rank>
+[[nodiscard]] Tile<T, Rank> swapaxes(const Tile<T, Rank>& x, detail::Axis first, detail::Axis second,
+                                     SourceLocation where = here()) {
+  return detail::adopt<T, Rank>(detail::trace::swapaxes(detail::variable_of(x), first, second, where));
+}
+
+/// Each element `count` times in a row along `axis`.
+template <class T, int Rank>
+[[nodiscard]] Tile<T, Rank> repeat(const Tile<T, Rank>& x, detail::Count count, detail::Axis axis,
+                                   SourceLocation where = here()) {
+  return detail::adopt<T, Rank>(detail::trace::repeat(detail::variable_of(x), count, axis, where));
 }
 
 /// Tiles of one shape, side by side along a new axis.
@@ -235,11 +255,12 @@ template <int Count, class T, int Rank>
 template <int Count, class T, int Rank>
 [[nodiscard]] std::array<Tile<T, Rank - 1>, Count> unstack(const Tile<T, Rank>& x, detail::Axis axis = 0,
                                                            SourceLocation where = here()) {
-  const std::array parts = split<Count>(x, axis, where);
-  return [&]<std::size_t... Which>(std::index_sequence<Which...>) {
-    return std::array<Tile<T, Rank - 1>, Count>{squeeze(parts[Which], axis, where)...};
+  using namespace detail;
+  return [&]<int... Which>(std::integer_sequence<int, Which...>) {
+    return std::array<Tile<T, Rank - 1>, Count>{
+        adopt<T, Rank - 1>(trace::unstack(variable_of(x), axis, Count, Which, where))...};
   }
-  (std::make_index_sequence<Count>());
+  (std::make_integer_sequence<int, Count>());
 }
 template <class T, int Rank, std::integral... Numbers>
 std::array<Tile<T, Rank>, 2> split(const Tile<T, Rank>& x, Numbers...) {
@@ -247,22 +268,6 @@ std::array<Tile<T, Rank>, 2> split(const Tile<T, Rank>& x, Numbers...) {
   return {x, x};
 }
 
-/// The bytes of each row, least significant first. Two e2m1 share a byte, the first in its low half, so a row of those
-/// must have an even length.
-template <class T, int Rank>
-[[nodiscard]] Tile<std::uint8_t, Rank> pack(const Tile<T, Rank>& x, SourceLocation where = here()) {
-  static_assert(Rank > 0, "tegula: wrong tile rank: pack needs an axis; use tg::expand_dims");
-  static_assert(!std::is_same_v<T, bool>, "tegula: bool cannot be packed; convert it with tg::cast");
-  return detail::adopt<std::uint8_t, Rank>(detail::trace::pack(detail::variable_of(x), where));
-}
-
-/// The elements that `pack` would turn into these bytes.
-template <class T, class Byte, int Rank>
-[[nodiscard]] Tile<T, Rank> unpack(const Tile<Byte, Rank>& bytes, SourceLocation where = here()) {
-  static_assert(std::is_same_v<Byte, std::uint8_t>, "tegula: wrong element type: unpack takes uint8_t; use tg::pack");
-  static_assert(Rank > 0, "tegula: wrong tile rank: unpack needs an axis; use tg::expand_dims");
-  static_assert(!std::is_same_v<T, bool>, "tegula: bits cannot be reinterpreted as bool; compare them with 0");
-  return detail::adopt<T, Rank>(detail::trace::unpack(dtype_of<T>, detail::variable_of(bytes), where));
-}
+}  // namespace qualified
 
 }  // namespace tegula

@@ -10,6 +10,14 @@ enum class Direction : std::uint8_t { ascending, descending };
 using enum Direction;
 
 template <class T, int Rank>
+struct TopK {
+  Tile<T, Rank> values;
+  Tile<std::int64_t, Rank> indices;
+};
+
+namespace qualified {
+
+template <class T, int Rank>
 [[nodiscard]] Tile<T, Rank> sort(const Tile<T, Rank>& x, detail::Axis axis = -1, Direction direction = ascending,
                                  SourceLocation where = here()) {
   return detail::adopt<T, Rank>(detail::trace::sort(detail::variable_of(x), axis, direction == descending, where));
@@ -22,12 +30,6 @@ template <class T, int Rank>
   using namespace detail;
   return adopt<std::int64_t, Rank>(trace::argsort(variable_of(x), axis, direction == descending, where));
 }
-
-template <class T, int Rank>
-struct TopK {
-  Tile<T, Rank> values;
-  Tile<std::int64_t, Rank> indices;
-};
 
 /// The `k` greatest elements along `axis`, from the greatest down, and their positions. With `ascending`, the least.
 template <class T, int Rank>
@@ -65,5 +67,7 @@ Tile<std::int32_t, 1> histogram(const Tile<T, Rank>&, detail::Count) {
                 "use tg::bincount(x, bins)");
   return detail::adopt<std::int32_t, 1>({});
 }
+
+}  // namespace qualified
 
 }  // namespace tegula

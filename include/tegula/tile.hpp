@@ -155,4 +155,9 @@ class Tile {
 template <class T>
 using Scalar = Tile<T, 0>;
 
+// Argument-dependent lookup ignores a using-directive. So `tg::mean(x)` finds a function in here, while a plain
+// `mean(x)` stays the user's own. Every new function on tiles belongs here.
+namespace qualified {}
+using namespace qualified;
+
 }  // namespace tegula

@@ -27,24 +27,29 @@ struct AnyTile {
     return 0;                                                                                                     \
   }
 
-TEGULA_USAGE(argsort, "(x, axis, tg::descending), where the last two are optional")
 TEGULA_USAGE(broadcast_to, "(x, {extents...})")
 TEGULA_USAGE(cast, "<float>(x)")
-TEGULA_USAGE(clip, "(x, low, high), or for one bound tg::maximum or tg::minimum")
 TEGULA_USAGE(expand_dims, "(x, axis)")
-TEGULA_USAGE(extract_at, "(x, {extents...}, tg::indices(offsets...))")
 TEGULA_USAGE(permute, "(x, {axes...})")
 TEGULA_USAGE(reduce, "(x, axis, identity, function), where the identity is optional")
-TEGULA_USAGE(repeat, "(x, count, axis)")
 TEGULA_USAGE(reshape, "(x, {extents...})")
 TEGULA_USAGE(scan, "(x, axis, function), with no identity")
+TEGULA_USAGE(squeeze, "(x, axis)")
+TEGULA_USAGE(transpose, "(x), or for two of several axes tg::swapaxes")
+
+namespace qualified {
+
+TEGULA_USAGE(argsort, "(x, axis, tg::descending), where the last two are optional")
+TEGULA_USAGE(clip, "(x, low, high), or for one bound tg::maximum or tg::minimum")
+TEGULA_USAGE(extract_at, "(x, {extents...}, tg::indices(offsets...))")
+TEGULA_USAGE(repeat, "(x, count, axis)")
 TEGULA_USAGE(slice, "(x, axis, begin, end)")
 TEGULA_USAGE(sort, "(x, axis, tg::descending), where the last two are optional")
-TEGULA_USAGE(squeeze, "(x, axis)")
 TEGULA_USAGE(take_along_axis, "(x, index_tile, axis)")
 TEGULA_USAGE(topk, "(x, k, axis, tg::ascending), where the last two are optional")
-TEGULA_USAGE(transpose, "(x), or for two of several axes tg::swapaxes")
 TEGULA_USAGE(update_at, "(x, tile, tg::indices(offsets...)); for one value, use tg::where")
+
+}  // namespace qualified
 
 #undef TEGULA_USAGE
 
@@ -61,8 +66,13 @@ TEGULA_USAGE(update_at, "(x, tile, tg::indices(offsets...)); for one value, use 
   }
 
 TEGULA_MAKER_USAGE(zeros, "({4})")
-TEGULA_MAKER_USAGE(ones, "({4})")
 TEGULA_MAKER_USAGE(full, "({4}, value)")
+
+namespace qualified {
+
+TEGULA_MAKER_USAGE(ones, "({4})")
+
+}  // namespace qualified
 
 #undef TEGULA_MAKER_USAGE
 

@@ -268,7 +268,7 @@ class Rules {
     const Shape& a = operand(0).shape;
     const Shape& b = operand(1).shape;
     expect(a.rank() == b.rank() && (a.rank() == 2 || (a.rank() == 3 && a[0] == b[0])),
-           "cannot multiply {} by {}: it takes two matrices, or two equal batches of them", a, b);
+           "cannot multiply {} by {}: it takes two matrices, or two batches of them that broadcast", a, b);
     expect(a[-1] == b[-2], "cannot multiply {} by {}: the inner extents differ{}", a, b,
            a[-1] == b[-1] ? "; transpose the second tile" : "");
     Type product{accumulator_of(operand(0).dtype), a};

@@ -154,6 +154,13 @@ Variable split(Variable value, int axis, int count, int which, SourceLocation wh
   return build.declare(line.slice(which * (line.length() / count), line.length() / count, 1));
 }
 
+Variable unstack(Variable value, int axis, int count, int which, SourceLocation where) {
+  const Builder build("unstack", where);
+  const Line line(build, build.read(value), axis);
+  if (line.length() != count) build.refuse(text("{} does not have {} elements; use tg::split", line.subject(), count));
+  return squeeze(build.declare(line.slice(which, 1, 1)), axis, where);
+}
+
 Variable extract_at(Variable value, const Shape& shape, std::span<const Operand> offset, SourceLocation where) {
   const Builder build("extract_at", where);
   ir::check_tile_shape(shape, build.operation(), where);

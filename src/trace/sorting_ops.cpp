@@ -30,12 +30,14 @@ class Sorter {
   }
 
   i64 length() const { return shape_[axis_]; }
+  bool has_narrower_keys_without_positions() const { return bits_ + tag_bits() > 32; }
 
-  Value sorted() const {
+  /// The first `count` values in order.
+  Value sorted(i64 count) const {
     const DType word = word_for(bits_);
     if (!ir::is_float(dtype_)) {
       const u64 flips = descends_ ? low_ones(bits_) : 0;
-      const Value keys = least(apply(OpCode::bit_xor, ordered(word), flips), length(), key_of_zero() ^ flips);
+      const Value keys = least(apply(OpCode::bit_xor, ordered(word), flips), count, key_of_zero() ^ flips);
       return from_ordered(apply(OpCode::bit_xor, keys, flips), -1);
     }
     // Only zeros are equal and yet differ. The codes that NaNs would take leave room for their signs and positions.
@@ -51,7 +53,7 @@ class Sorter {
     keys = build_.select(apply(OpCode::equal, size, 0), if_zero, keys);
     keys = build_.select(build_.is_nan(x_),
                          build_.like(raw, first_positive + (ir::float_bits(dtype_, NAN) & (top_ - 1))), keys);
-    keys = apply(OpCode::bit_xor, least(apply(OpCode::bit_xor, keys, flips), length(), first_zero ^ flips), flips);
+    keys = apply(OpCode::bit_xor, least(apply(OpCode::bit_xor, keys, flips), count, first_zero ^ flips), flips);
     const Value if_negative =
         apply(OpCode::bit_or, build_.apply(OpCode::subtract, {build_.like(raw, first_zero), keys}), top_);
     const Value otherwise =
@@ -163,7 +165,8 @@ Variable count_in_bins(const Builder& build, Value bin, Value is_counted, i64 bi
 
 Variable sort(Variable value, int axis, bool descends, SourceLocation where) {
   const Builder build("sort", where);
-  return build.declare(Sorter(build, value, axis, descends).sorted());
+  const Sorter sorter(build, value, axis, descends);
+  return build.declare(sorter.sorted(sorter.length()));
 }
 
 Variable argsort(Variable value, int axis, bool descends, SourceLocation where) {
@@ -178,14 +181,17 @@ std::array<Variable, 2> topk(Variable value, std::int64_t count, int axis, bool 
   if (count < 1 || count > sorter.length())
     build.refuse(text("k is {}, but must be from 1 to the axis's extent, {}", count, sorter.length()));
   const auto [values, positions] = sorter.first(count);
-  return {build.declare(values), build.declare(build.cast(positions, DType::i64))};
+  const Value indices = build.cast(positions, DType::i64);
+  if (sorter.has_narrower_keys_without_positions())
+    build.tracer().offer_substitute(values, sorter.sorted(count), indices);
+  return {build.declare(values), build.declare(indices)};
 }
 
 Variable bincount(Variable value, std::int64_t bins, const Operand& mask, SourceLocation where) {
   const Builder build("bincount", where);
   std::vector operands{build.read(value), build.read(mask, DType::boolean)};
   build.align(operands);
-  build.check_elements(build.cast(operands[0], DType::i64), build.index(bins), operands[1], "the bins of bincount");
+  build.check_elements(build.cast(operands[0], DType::i64), build.index(bins), operands[1], "the result of bincount");
   return count_in_bins(build, operands[0], operands[1], bins);
 }
 

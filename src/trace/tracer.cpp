@@ -58,6 +58,14 @@ ir::Function Tracer::finish() {
   listener_.note({.where = function_.where});
   function_.body = std::move(scopes_.back().region);
   ir::replace_uses(function_.body, replacements_);
+  if (mode_ == Mode::record && !substitutes_.empty()) {
+    const ir::Uses uses(function_);
+    replacements_.assign(function_.types.size(), -1);
+    for (const auto& [value, cheaper, companion] : substitutes_) {
+      if (uses.users(companion).empty()) replacements_[value] = cheaper;
+    }
+    ir::replace_uses(function_.body, replacements_);
+  }
   return std::move(function_);
 }
 

@@ -41,6 +41,10 @@ class Tracer {
   /// Checks an operation and adds it to the innermost scope. The second form gives it one result.
   void append(ir::Op op);
   Value append(ir::Op op, const ir::Type& result);
+  /// If nothing in the finished kernel uses `companion`, `cheaper` takes the place of `value`, which it equals.
+  void offer_substitute(Value value, Value cheaper, Value companion) {
+    substitutes_.push_back({value, cheaper, companion});
+  }
   int add_check(SourceLocation where, std::string subject, ir::CheckKind kind);
 
   Variable declare(Value value, SourceLocation where);
@@ -96,8 +100,8 @@ class Tracer {
     bool is_guard = false;
     bool is_left = false;    // by a jump to the end of an outer loop, or of the program
     bool has_break = false;  // of a loop
-    std::optional<std::uint32_t>
-        goes_on;  // of a loop or the program: false once a jump has skipped the rest of its body
+    // Of a loop or the program: false once a jump has skipped the rest of its body.
+    std::optional<std::uint32_t> goes_on;
   };
 
   u64 open(ir::Op op);
@@ -129,6 +133,7 @@ class Tracer {
   std::vector<Scope> scopes_;
   std::vector<VariableState> variables_;
   std::vector<Value> replacements_;
+  std::vector<std::array<Value, 3>> substitutes_;
   std::unordered_map<Value, i64> constants_;  // of type i64
   int operation_count_ = 0;
   std::optional<SourceLocation> abandoned_scope_;

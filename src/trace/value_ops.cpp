@@ -114,6 +114,8 @@ Variable arange(DType dtype, Literal begin, Literal end, Literal step, SourceLoc
   const Builder build("arange", where);
   const bool has_floats = ir::is_float(dtype);
   const DType wide = has_floats ? DType::f64 : DType::i64;
+  if (!has_floats && !(ir::fit(begin, wide) && ir::fit(end, wide) && ir::fit(step, wide)))
+    build.refuse("its bounds and step must be integers that fit in i64; for fractions, write tg::arange<float>");
   const ir::Bits first = build.fit(begin, wide), last = build.fit(end, wide), stride = build.fit(step, wide);
   const auto number = [&](ir::Bits bits) { return ir::float_value(DType::f64, bits); };
   const double count = has_floats ? std::ceil((number(last) - number(first)) / number(stride))

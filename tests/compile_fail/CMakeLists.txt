@@ -66,9 +66,11 @@ expect_error(copied_tensor "deleted.*a Tensor cannot be copied: move it")
 
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(Python3_FOUND)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    set(every_error -ferror-limit=0)
+  endif()
   add_test(NAME CompileTime.first_attempts
-           COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/first_attempts.py ${compile}
-                   $<$<CXX_COMPILER_ID:Clang>:-ferror-limit=0> COMMAND_EXPAND_LISTS)
+           COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/first_attempts.py ${compile} ${every_error})
   set_tests_properties(CompileTime.first_attempts PROPERTIES ENVIRONMENT LC_ALL=C TIMEOUT 120)
 endif()
 

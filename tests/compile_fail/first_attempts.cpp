@@ -3,11 +3,18 @@
 
 namespace tg = tegula;
 
+// A user's helpers keep their calls, though Tegula has functions of these names.
+template <class T>
+char mean(const T&);
+template <class T, int Rank>
+char sigmoid(const tg::Tile<T, Rank>&);
+
 void attempts(tg::Out<float, 1> z, tg::In<float, 1> x, tg::Atomic<float, 1> a) {
   const auto v = x.load_like(z);
   const auto i = tg::iota(4);
   const auto m = tg::zeros<float>({4, 4});
   const auto add = [](auto p, auto q) { return p + q; };
+  static_assert(std::is_same_v<decltype(mean(v)), char> && std::is_same_v<decltype(sigmoid(v)), char>);
   a.add(i, v);
   a.store(i, v);
   z.scatter(i, v);

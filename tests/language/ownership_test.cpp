@@ -116,6 +116,7 @@ TEST_P(Ownership, BadOffsetsAreAnErrorBeforeAnythingIsWritten) {
     EXPECT_ERROR(launch(-1, 2, 6).sync(), "negative, or past the end of its tensor");
     EXPECT_TRUE(agree(z.values(), before));
     EXPECT_TRUE(agree(programs.values(), ran));
+    EXPECT_ERROR(launch(1, 1, 6).first_pieces({1}).sync(), "state no grid, and slice the offsets");
     launch(1, 1, 6).sync();
     const auto last = static_cast<double>(count - 2);
     EXPECT_TRUE(agree(z.values(), {last - 2, last, last, last, last, last}));

@@ -134,6 +134,19 @@ TEST_P(Sorting, ElementsThatDoNotExistGoLastAndReadAsZero) {
   EXPECT_TRUE(agree(greatest.values(), {-1}));
 }
 
+TEST_P(Sorting, TopValuesWhoseIndicesGoUnusedSortNarrowerKeys) {
+  const tg::Kernel top{
+      "top", [](tg::Out<float, 1> z, tg::In<float, 1> x) { z.store(tg::topk(x.tiled({64}).load(0), 7).values); }};
+  const Array<float> x(device(), {60}, awkward_numbers(60)), z(device(), {7});
+  const tg::Launch launch = top(z.partition({7}), x.view());
+  run(launch);
+  Numbers expected = x.values();
+  std::ranges::stable_sort(expected, [](double a, double b) { return !std::isnan(b) && (std::isnan(a) || a > b); });
+  expected.resize(7);
+  EXPECT_TRUE(are_identical(z.values(), expected));
+  EXPECT_THAT(launch.ir(), testing::Not(testing::HasSubstr("u64")));
+}
+
 TEST_P(Sorting, BincountCountsWhatExistsAndRefusesAValueWithNoBin) {
   const tg::Kernel count{"count", [](tg::Out<int, 1> z, tg::In<int, 2> in) {
                            const auto x = in.tiled({16, 32}).load(0, 0);
@@ -149,7 +162,7 @@ TEST_P(Sorting, BincountCountsWhatExistsAndRefusesAValueWithNoBin) {
   EXPECT_TRUE(agree(z.values(), expected));
   numbers[7] = 21;
   EXPECT_ERROR(count(z.partition({20}), Array<int>(device(), {13, 30}, numbers).view()).sync(),
-               "index 20 is out of range for the bins of bincount");
+               "index 20 is out of range for the result of bincount");
 }
 
 TEST_P(Sorting, AHistogramHasNumPysEdges) {

@@ -39,15 +39,15 @@ Numbers table_of(i64 rows, i64 columns, const std::function<i64(i64, i64)>& elem
 }
 
 TEST_P(TileIndexing, TakeAlongAxisPicksWithinEachLine) {
-  const tg::Kernel pick{"pick", [](Floats z, Source x, Positions index, tg::Const<int> axis) {
-                          z.store(tg::take_along_axis(x.tiled({12, 40}).load(0, 0), index.load_like(z), axis));
-                        }};
+  const tg::Kernel along{"along", [](Floats z, Source x, Positions index, tg::Const<int> axis) {
+                           z.store(tg::take_along_axis(x.tiled({12, 40}).load(0, 0), index.load_like(z), axis));
+                         }};
   const Array<float> x(device(), {12, 40}, counting(480));
   for (const int axis : {0, -1}) {
     const tg::Shape shape = axis == 0 ? tg::Shape{5, 40} : tg::Shape{12, 70};
     const Numbers index = random_integers(shape[0] * shape[1], 1, 0, axis == 0 ? 11 : 39);
     const Array<float> z(device(), shape);
-    run(pick(z.partition(shape), x.view(), Array<int>(device(), shape, index).view(), axis));
+    run(along(z.partition(shape), x.view(), Array<int>(device(), shape, index).view(), axis));
     EXPECT_TRUE(agree(z.values(), table_of(shape[0], shape[1], [&](i64 i, i64 j) {
                         const auto at = static_cast<i64>(index[i * shape[1] + j]);
                         return axis == 0 ? at * 40 + j : i * 40 + at;
@@ -132,6 +132,8 @@ TEST_P(TileIndexing, TilesAreSplitStackedAndRepeated) {
       {0, 0, 1, 0, 0, 1, 1, -1, 1, 1, -1, 1}));
   EXPECT_ERROR(COMPUTED(tg::split<4>(x, 1)[0], {2, 6}, {2, 6}),
                "cannot cut axis 1 of a tile of [2, 6] into 4 equal parts");
+  EXPECT_ERROR(COMPUTED(tg::expand_dims(tg::unstack<3>(x, 1)[0], 1), {2, 6}, {2, 1}), "does not have 3 elements");
+  EXPECT_ERROR(COMPUTED(x + tg::cast<float>(tg::arange(0, 1, 0.5)), {1, 2}, {1, 2}), "write tg::arange<float>");
   EXPECT_ERROR(COMPUTED(tg::reshape(x, {5, -1}), {2, 6}, {2, 6}), "cannot turn [2, 6] into [5, -1]");
   EXPECT_ERROR(COMPUTED(tg::reshape(x, {-1, -1}), {2, 6}, {2, 6}), "-1 more than once");
 }

@@ -180,6 +180,7 @@ Variable take(Variable value, const Operand& index, int axis, const Operand& mas
 Variable slice(Variable value, int axis, std::int64_t begin, std::int64_t end, std::int64_t step, SourceLocation where);
 /// Part `which` of `count` equal ones.
 Variable split(Variable value, int axis, int count, int which, SourceLocation where);
+Variable unstack(Variable value, int axis, int count, int which, SourceLocation where);
 Variable extract_at(Variable value, const Shape& shape, std::span<const Operand> offset, SourceLocation where);
 Variable update_at(Variable value, Variable part, std::span<const Operand> offset, SourceLocation where);
 Variable flip(Variable value, int axis, SourceLocation where);

@@ -94,8 +94,9 @@ CopyAnalysis::Copy CopyAnalysis::examine(const ir::Op& load) const {
   if (axis < 0 || vector_bytes < 4 || type.dtype == DType::boolean) return copy;
   const passes::Slice slice = passes::backward_slice(function_, [&](const ir::Op& op) { return &op == &load; });
   if (!std::ranges::all_of(slice.ops, [&](const ir::Op* op) { return can_run_ahead(function_, *op); })) {
-    return {std::nullopt, "its position depends on a matmul, a while loop or memory that the kernel writes",
-            "compute positions from tg::range and from inputs"};
+    return {std::nullopt,
+            "its position depends on a matmul, a loop that may end early, or memory that the kernel writes",
+            "compute positions from inputs, and from a tg::range with no break_if"};
   }
   Buffer& buffer = copy.buffer.emplace(Buffer::swizzled(type, axis));
   buffer.vector = vector;

@@ -249,8 +249,8 @@ class Stager {
       kernel_.buffers.push_back(buffer);
       Note copy = note_on_pipeline(Note::Kind::copy, index);
       copy.buffer = pipeline.buffers.back();
-      const CopyAnalysis::Copy& copy = copies_.of(*staged.load);
-      kernel_.remark(*staged.load, "", copy.reason, copy.remedy);
+      const CopyAnalysis::Copy& analysed = copies_.of(*staged.load);
+      kernel_.remark(*staged.load, "", analysed.reason, analysed.remedy);
       annotate(*staged.load, copy);
 
       std::vector<ir::Value> shared{tiles[pipeline.buffers.size() - 1]};

@@ -142,6 +142,8 @@ class Preparer {
       refuse(text("a grid of {} is not a count of programs from 0 to 2^56", stated));
     }
     for (int axis = 0; output >= 0 && axis < max_rank; ++axis) {
+      if (axis == signature_.ragged_axis())
+        refuse("only the device knows how many pieces a ragged partition has; state no grid, and slice the offsets");
       if (grid[axis] == launch_.grid[axis] || (settings_.is_partial && grid[axis] < launch_.grid[axis])) continue;
       refuse(text(
           "a grid of {} does not match the {} pieces of {}; state none, or run only some with .first_pieces({{...}})",

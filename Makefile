@@ -1,5 +1,5 @@
 # Short cuts that install what is missing, then call CMake.
-.PHONY: demo test bench docs configure
+.PHONY: demo test test-long bench docs configure
 
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
@@ -11,6 +11,16 @@ demo: configure
 test: configure
 	cmake --build --preset release -j $(JOBS)
 	ctest --preset release -j $(JOBS)
+
+test-long: test
+	TEGULA_FUZZ_SEEDS=0..2000 build/release/tests/tegula-tests --gtest_filter='Proofs.Never*:RandomKernelsAsThreads.*'
+	TEGULA_FUZZ_SEEDS=0..200 ctest --preset release -j $(JOBS) -R 'On/RandomKernels|Chained'
+	TEGULA_TEST_TARGETS='sm_80 sm_90' ctest --preset release -j $(JOBS) -R '/nvrtc$$'
+	TEGULA_TILEIRAS=$$(scripts/setup --fetch-tileiras) \
+	  tests/backends/tileir/assemble build/release/tests/tegula-tests sm_80 sm_90 sm_100 sm_120
+	cmake --preset sanitize -UTEGULA_TEST_FOLDERS
+	cmake --build --preset sanitize -j $(JOBS)
+	ctest --preset sanitize -j $(JOBS)
 
 bench: configure
 	cmake --build --preset release -j $(JOBS) --target tegula-bench

@@ -18,7 +18,9 @@ if(TEGULA_BUILD_LLM)
   add_subdirectory(llm)
 endif()
 
-set(folders harness fuzz language ir trace passes gpu runtime backends bench kernels tuning examples)
+set(TEGULA_TEST_FOLDERS fuzz language ir trace passes gpu runtime backends bench kernels tuning examples
+    CACHE STRING "The folders that tegula-tests is built from")
+set(folders harness ${TEGULA_TEST_FOLDERS})
 list(TRANSFORM folders APPEND /*.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 add_executable(tegula-tests ${sources})

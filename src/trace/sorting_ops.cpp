@@ -51,8 +51,9 @@ class Sorter {
     Value keys = build_.select(apply(OpCode::equal, sign, 0), apply(OpCode::add, size, first_positive),
                                build_.apply(OpCode::subtract, {build_.like(raw, first_zero), size}));
     keys = build_.select(apply(OpCode::equal, size, 0), if_zero, keys);
-    keys = build_.select(build_.is_nan(x_),
-                         build_.like(raw, first_positive + (ir::float_bits(dtype_, NAN) & (top_ - 1))), keys);
+    // tf32's own NaN has so many bits set that its key would not fit. f32's is a tf32 too.
+    const u64 nan = ir::float_bits(dtype_ == DType::tf32 ? DType::f32 : dtype_, NAN) & (top_ - 1);
+    keys = build_.select(build_.is_nan(x_), build_.like(raw, first_positive + nan), keys);
     keys = apply(OpCode::bit_xor, least(apply(OpCode::bit_xor, keys, flips), count, first_zero ^ flips), flips);
     const Value if_negative =
         apply(OpCode::bit_or, build_.apply(OpCode::subtract, {build_.like(raw, first_zero), keys}), top_);

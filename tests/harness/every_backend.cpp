@@ -7,6 +7,13 @@
 #include "threads/device.hpp"
 
 namespace tests {
+namespace {
+
+/// A test's later launches mostly vary its first ones, so NVRTC sees them only if targets are named.
+constexpr int launches_compiled_by_default = 3;
+int launches_in_this_test = 0;
+
+}  // namespace
 
 bool has_tileiras() { return tg::detail::tileir::Assembler::is_present(); }
 
@@ -18,6 +25,7 @@ tg::Device OnEveryBackend::device() {
 }
 
 void OnEveryBackend::SetUp() {
+  launches_in_this_test = 0;
   if ((GetParam() == "cuda" || GetParam() == "tileir") && tg::Device::cuda_count() == 0) GTEST_SKIP() << "no GPU";
   if (GetParam() == "tileir" && !has_tileiras() && !tg::detail::environment("TEGULA_BUNDLES"))
     GTEST_SKIP() << "no tileiras and no bundle";
@@ -26,7 +34,8 @@ void OnEveryBackend::SetUp() {
 
 void OnEveryBackend::run(const tg::Launch& launch, Tolerance tolerance) {
   if (GetParam() == "nvrtc") {
-    std::istringstream targets(tg::detail::environment("TEGULA_TEST_TARGETS").value_or("sm_90"));
+    const bool is_early = ++launches_in_this_test <= launches_compiled_by_default;
+    std::istringstream targets(tg::detail::environment("TEGULA_TEST_TARGETS").value_or(is_early ? "sm_90" : ""));
     for (std::string target; targets >> target;) {
       // C75xx are ptxas's remarks that it has serialised wgmma or ignored setmaxnreg.
       EXPECT_THAT(launch.cuda_resources(target).log,

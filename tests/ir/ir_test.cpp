@@ -188,8 +188,8 @@ TEST_F(HandBuilt, OperationsAreWellTyped) {
   expect_refused("add: it takes no region", [&] { sum().regions.emplace_back(); });
   expect_refused("200 is not an operation", [&] { sum().code = static_cast<OpCode>(200); });
   expect_refused("each extent must be at least 1", [&] { function_.types[load().result()].shape = {0}; });
-  expect_refused("tile_count: axis 1 does not exist", [&] { count().axis = 1; });
-  expect_refused("check_index: it has no record", [&] { check().check = 1; });
+  expect_refused("tiles: axis 1 does not exist", [&] { count().axis = 1; });
+  expect_refused("indexing: it has no record", [&] { check().check = 1; });
   expect_refused("loop: wrong number of regions", [&] { loop().regions.clear(); });
   expect_refused("loop: expected 1 values, but got 0", [&] { inside().yields.clear(); });
   expect_refused("loop: expected f32[4], but got i64", [&] { loop().operands[3] = count().result(); });

@@ -112,6 +112,7 @@ TEST_P(Sorting, EveryKindOfElementSorts) {
   for (std::size_t at = 0; at < large.size(); ++at) large[at] = large[at] * 0x1p40 + static_cast<double>(at % 3);
   expect_sorts<double>(device(), &run, down, close);
   expect_sorts<i64>(device(), &run, up, large);
+  expect_sorts<tg::tf32>(device(), &run, up, awkward_numbers(22));
   expect_sorts<tg::bf16>(device(), &run, up, awkward_numbers(22));
   expect_sorts<tg::e4m3>(device(), &run, down, awkward_numbers(32));
   expect_sorts<std::int8_t>(device(), &run, down, random_integers(32, 2, -128, 127));

@@ -10,6 +10,10 @@ tegula_add_example(pipeline pipeline.cpp)
 tegula_add_example(mlp_graph mlp_graph.cpp)
 tegula_add_example(nvfp4_layer nvfp4_layer.cpp)
 tegula_add_example(hand_written hand_written.cpp)
+# Their host code only traces kernels, and builds several times faster unoptimised.
+foreach(example IN ITEMS first_kernels nvfp4_layer hand_written)
+  target_compile_options(${example} PRIVATE -O0)
+endforeach()
 
 if(NOT TEGULA_BUILD_TESTS)
   return()

@@ -32,7 +32,7 @@ bool can_run_tile_ir() {
 
 void tileir_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   using tg::detail::Generator;
-  constexpr int pairs = 60;
+  constexpr int timed_pairs = 60;
   for (const TunedCase& test : tileir_cases()) {
     std::vector<TunedCase::Input> inputs;
     for (const tg::Shape& shape : test.inputs)
@@ -52,7 +52,8 @@ void tileir_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
     }
     // Two compilers that share nothing below the IR check each other. Each rounds to bf16.
     check_elements(gpu, test.name, outputs[0], outputs[1], test.slack, 2);
-    add(row_of(test.name, "Tile IR", test.unit, gpu.compare(sides[0], sides[1], pairs), test.amount, test.amount));
+    add(row_of(test.name, "Tile IR", test.unit, gpu.compare(sides[0], sides[1], timed_pairs), test.amount,
+               test.amount));
   }
 }
 

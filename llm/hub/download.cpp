@@ -56,7 +56,7 @@ std::shared_ptr<FILE> open_to_append(const fs::path& path) {
   fs::create_directories(path.parent_path());
   FILE* file = std::fopen(path.c_str(), "abe");
   if (!file) refuse_file(path, "cannot write it: ", std::strerror(errno));
-  std::setbuf(file, nullptr);  // so that its size is what has arrived
+  std::setvbuf(file, nullptr, _IONBF, 0);  // so that its size is what has arrived
   return {file, std::fclose};
 }
 

@@ -22,9 +22,8 @@ std::optional<std::string> environment(const char* name) {
 
 std::optional<std::int64_t> parse_count(std::string_view digits) {
   std::int64_t count = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, count);
-  if (error != std::errc() || stop != end || digits.starts_with('-')) return std::nullopt;
+  const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), count);
+  if (error != std::errc() || stop != digits.end() || digits.starts_with('-')) return std::nullopt;
   return count;
 }
 

@@ -1,4 +1,6 @@
 // The gallery's breadth-first search and PageRank, against plain loops and against SciPy.
+#include <pstreams/pstream.h>
+
 #include <map>
 #include <numeric>
 #include <random>
@@ -88,13 +90,18 @@ TEST_P(GalleryGraphs, PageRankSumsOverEachNodesEdges) {
 /// By name. It is empty if Python lacks SciPy.
 std::map<std::string, Numbers> ask_scipy() {
   const char* command = "\"${TEGULA_TEST_PYTHON:-python3}\" '" TEGULA_TESTS_DIR "/examples/graph_references.py'";
-  FILE* output = popen(command, "r");
+  redi::ipstream output(command);
   std::map<std::string, Numbers> answers;
-  for (std::array<char, 16> name{}; std::fscanf(output, "%15s", name.data()) == 1;) {
-    for (double number = 0; std::fscanf(output, "%lf", &number) == 1;) answers[name.data()].push_back(number);
+  std::string name;
+  for (std::string word; output >> word;) {
+    if (std::isalpha(word[0]) != 0) {
+      name = word;
+    } else {
+      answers[name].push_back(std::stod(word));
+    }
   }
-  const int status = pclose(output);
-  EXPECT_THAT(WEXITSTATUS(status), testing::AnyOf(0, 77, 127)) << command;
+  output.close();
+  EXPECT_THAT(WEXITSTATUS(output.rdbuf()->status()), testing::AnyOf(0, 77, 127)) << command;
   return answers;
 }
 

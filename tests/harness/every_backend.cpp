@@ -32,16 +32,17 @@ void OnEveryBackend::SetUp() {
   if (GetParam() == "nvrtc" && !has_nvrtc()) GTEST_SKIP() << "no NVRTC";
 }
 
-void OnEveryBackend::run(const tg::Launch& launch, Tolerance tolerance) {
-  if (GetParam() == "nvrtc") {
-    const bool is_early = ++launches_in_this_test <= launches_compiled_by_default;
-    std::istringstream targets(tg::detail::environment("TEGULA_TEST_TARGETS").value_or(is_early ? "sm_90" : ""));
-    for (std::string target; targets >> target;) {
-      // C75xx are ptxas's remarks that it has serialised wgmma or ignored setmaxnreg.
-      EXPECT_THAT(launch.cuda_resources(target).log,
-                  testing::Not(testing::AnyOf(testing::HasSubstr("warning"), testing::HasSubstr("C75"))));
-    }
+void OnEveryBackend::expect_to_compile(const tg::Launch& launch) {
+  const bool is_early = ++launches_in_this_test <= launches_compiled_by_default;
+  std::istringstream targets(tg::detail::environment("TEGULA_TEST_TARGETS").value_or(is_early ? "sm_90" : ""));
+  for (std::string target; targets >> target;) {
+    // C75xx are ptxas's remarks that it has serialised wgmma or ignored setmaxnreg.
+    EXPECT_THAT(launch.cuda_resources(target).log, testing::Not(testing::ContainsRegex("warning|C75")));
   }
+}
+
+void OnEveryBackend::run(const tg::Launch& launch, Tolerance tolerance) {
+  if (GetParam() == "nvrtc") expect_to_compile(launch);
   if (device() == tg::Device::check()) return launch.sync();
   const tg::Launch reference = copy_to(tg::Device::check(), launch);
   launch.sync();

@@ -45,7 +45,7 @@ Numbers random_integers(i64 count, int seed, int low, int high);
 
 #define TEGULA_EVERY_BACKEND "check", "nvrtc", "cpu", "cuda", "threads_90", "threads_80", "tilesim", "tileir"
 
-/// Each test runs once for each of those. `check` interprets. `nvrtc` also compiles each kernel for sm_90, or for
+/// Each test runs once for each of those. `check` interprets. `nvrtc` also compiles kernels for sm_90, or for
 /// the cards in TEGULA_TEST_TARGETS, and needs no GPU. `threads_90` and `threads_80` interpret what the GPU compiler
 /// makes for those cards, and `tilesim` simulates Tile IR. All but the first two run again on a copy on `check`, and
 /// compare every byte of the buffers.
@@ -55,6 +55,7 @@ class OnEveryBackend : public testing::TestWithParam<std::string> {
   static tg::Device device();
   static bool is_thread_ir() { return GetParam().starts_with("threads"); }
   static bool is_tile_ir() { return GetParam().starts_with("tile"); }
+  static void expect_to_compile(const tg::Launch& launch);
   /// `tolerance` is for the comparison between back ends.
   static void run(const tg::Launch& launch, Tolerance tolerance = {});
 };

@@ -48,7 +48,7 @@ class FieldWriter {
   template <class Item>
   const std::vector<Item>& list(std::string_view name, const std::vector<Item>& items, i64 most) {
     field(name, items.size(), 0, most);
-    return items;
+    return items;  // NOLINT(bugprone-return-const-ref-from-parameter): it is a member of the entry
   }
 
   void box(const gpu::thread::TensorMap& map) {

@@ -115,6 +115,7 @@ Assembler::Assembler(const fs::path& program, std::chrono::seconds limit) : limi
   int major = 0, minor = 0, patch = 0;
   const std::size_t at = output.find(", V");
   if (!trouble.empty() || at == std::string::npos ||
+      // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the widths rule out an overflow
       std::sscanf(output.c_str() + at, ", V%4d.%4d.%6d", &major, &minor, &patch) != 3) {
     fail("tileiras at {} {} when asked for its version{}", quote(program_.string()),
          trouble.empty() ? "gave none" : trouble, what_it_said(output));

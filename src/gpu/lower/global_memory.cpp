@@ -257,7 +257,8 @@ void Lowering::lower_load(const ir::Op& op) {
       const Exprs loaded =
           load(op, access, box.address(vector[0]), box.is_wholly_inside(vector[0]), Exprs(vector.size(), padding));
       for (std::size_t index = 0; index < vector.size(); ++index) elements[vector[index]] = loaded[index];
-      if (is_paced && ++number % pace.at_once == 0 && number < pace.vectors)
+      ++number;
+      if (is_paced && number % pace.at_once == 0 && number < pace.vectors)
         build.add(Code::await_load, {build.to_words(loaded)[0]});
     }
     bind(op.result(), elements);

@@ -52,7 +52,8 @@ Linear Linear::with(Symbol symbol, const Linear& replacement) const {
 Linear operator+(Linear a, const Linear& b) {
   a.constant += b.constant;
   for (const auto& [symbol, factor] : b.terms) {
-    if ((a.terms[symbol] += factor) == 0) a.terms.erase(symbol);
+    a.terms[symbol] += factor;
+    if (a.terms[symbol] == 0) a.terms.erase(symbol);
   }
   return a;
 }

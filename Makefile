@@ -37,7 +37,7 @@ docs: build/docs/venv/installed
 build/docs/venv/installed: docs/site/requirements.txt
 	scripts/setup doxygen python3-venv
 	python3 -m venv build/docs/venv
-	build/docs/venv/bin/pip install --quiet --requirement $<
+	build/docs/venv/bin/pip install --quiet --no-compile --requirement $<
 	touch $@
 
 configure:

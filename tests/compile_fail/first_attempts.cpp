@@ -14,7 +14,8 @@ void attempts(tg::Out<float, 1> z, tg::In<float, 1> x, tg::Atomic<float, 1> a) {
   const auto i = tg::iota(4);
   const auto m = tg::zeros<float>({4, 4});
   const auto add = [](auto p, auto q) { return p + q; };
-  static_assert(std::is_same_v<decltype(mean(v)), char> && std::is_same_v<decltype(sigmoid(v)), char>);
+  static_assert(std::is_same_v<decltype(mean(v)), char>);
+  static_assert(std::is_same_v<decltype(sigmoid(v)), char>);
   a.add(i, v);
   a.store(i, v);
   z.scatter(i, v);

@@ -1,12 +1,11 @@
 // The gallery's breadth-first search and PageRank, against plain loops and against SciPy.
-#include <pstreams/pstream.h>
-
 #include <map>
 #include <numeric>
 #include <random>
 
 #include "examples/gallery/breadth_first_search.hpp"
 #include "examples/gallery/page_rank.hpp"
+#include "harness/python.hpp"
 #include "kernels/library.hpp"
 
 namespace tests {
@@ -89,8 +88,7 @@ TEST_P(GalleryGraphs, PageRankSumsOverEachNodesEdges) {
 
 /// By name. It is empty if Python lacks SciPy.
 std::map<std::string, Numbers> ask_scipy() {
-  const char* command = "\"${TEGULA_TEST_PYTHON:-python3}\" '" TEGULA_TESTS_DIR "/examples/graph_references.py'";
-  redi::ipstream output(command);
+  std::istringstream output = output_of_script(TEGULA_TESTS_DIR "/examples/graph_references.py");
   std::map<std::string, Numbers> answers;
   std::string name;
   for (std::string word; output >> word;) {
@@ -100,8 +98,6 @@ std::map<std::string, Numbers> ask_scipy() {
       answers[name].push_back(std::stod(word));
     }
   }
-  output.close();
-  EXPECT_THAT(WEXITSTATUS(output.rdbuf()->status()), testing::AnyOf(0, 77, 127)) << command;
   return answers;
 }
 

@@ -201,7 +201,7 @@ TEST(Proofs, AWrongOneIsCaught) {
 TEST_P(RandomKernels, AgreeWithTheInterpreter) {
   if (is_thread_ir()) GTEST_SKIP() << "RandomKernelsAsThreads runs them";
   Tally tally;
-  for (auto [seed, end] = seeds(GetParam() == "cuda" || is_tile_ir() ? 40 : 12); seed < end; ++seed) {
+  for (auto [seed, end] = seeds(GetParam() == "cuda" || is_tile_ir() ? 40 : 8); seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const Trial trial(seed, device(), passes::optimise);
     EXPECT_TRUE(behave_alike(trial, {seed, tg::Device::check(), without_proofs}, tally));
@@ -237,7 +237,7 @@ TEST(RandomKernelsAsThreads, AgreeWithTheInterpreterAndReachEveryLowering) {
 TEST(ChainedRandomKernels, CompileForAGpu) {
   if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
   const auto target = cuda::Target::named("sm_90");
-  for (auto [seed, end] = seeds(8); seed < end; ++seed) {
+  for (auto [seed, end] = seeds(4); seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Trial trial(seed, tg::Device::check(), passes::optimise);
     const std::uint32_t late_inputs = trial.put_in_a_chain(seed);

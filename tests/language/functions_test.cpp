@@ -69,7 +69,7 @@ class FunctionsFixture : public OnEveryBackend {
     while (x.size() < 16) x.push_back(static_cast<T>(x.size() % 3 == 0 ? x.size() : x.size() * 0x9e3779b97f4a7c15));
     x[11] = static_cast<T>(-5);
     const auto power = [](T base, T exponent) {
-      std::uint64_t result = 1, factor = static_cast<std::uint64_t>(base);
+      std::uint64_t result = 1, factor = static_cast<Unsigned>(base);
       for (auto rest = static_cast<Unsigned>(exponent); rest != 0; rest /= 2, factor *= factor)
         result *= rest % 2 == 1 ? factor : 1;
       return std::cmp_less(exponent, 0) && base != 1 && base != static_cast<T>(-1) ? T{0} : static_cast<T>(result);

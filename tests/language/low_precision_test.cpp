@@ -1,12 +1,10 @@
 // e2m1 and e8m0, packing, and block-scaled products.
-#include <sys/wait.h>
-
 #include <cmath>
-#include <cstdio>
 #include <cstring>
 #include <map>
 
 #include "harness/array.hpp"
+#include "harness/python.hpp"
 
 namespace tests {
 namespace {
@@ -24,16 +22,13 @@ struct CodeTable {
 
 /// By direction and type. It is empty if Python lacks ml_dtypes.
 std::map<std::string, CodeTable> ask_ml_dtypes() {
-  const char* command = "\"${TEGULA_TEST_PYTHON:-python3}\" '" TEGULA_TESTS_DIR "/language/ml_dtypes_table.py'";
-  FILE* output = popen(command, "r");
+  std::istringstream output = output_of_script(TEGULA_TESTS_DIR "/language/ml_dtypes_table.py");
   std::map<std::string, CodeTable> tables;
-  std::array<char, 16> direction{};
-  for (double code = 0, bits = 0; std::fscanf(output, "%15s %lf %lf", direction.data(), &code, &bits) == 3;) {
-    tables[direction.data()].codes.push_back(code);
-    tables[direction.data()].floats.push_back(bits);
+  std::string direction;
+  for (double code = 0, bits = 0; output >> direction >> code >> bits;) {
+    tables[direction].codes.push_back(code);
+    tables[direction].floats.push_back(bits);
   }
-  const int status = pclose(output);
-  EXPECT_THAT(WEXITSTATUS(status), testing::AnyOf(0, 77, 127)) << command;
   return tables;
 }
 

@@ -130,7 +130,9 @@ void Machine::print(Warp& warp, const Op& op, int lane) const {
   std::string line;
   std::size_t next = 0;
   for (std::size_t position = 0; position < op.text.size(); ++position) {
-    if (op.text[position] != '%' || op.text[++position] == '%') {
+    const bool is_escaped = op.text[position] == '%';
+    if (is_escaped) ++position;
+    if (!is_escaped || op.text[position] == '%') {
       line += op.text[position];
       continue;
     }

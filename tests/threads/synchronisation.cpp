@@ -34,7 +34,8 @@ Machine::MemoryBarrier& Machine::memory_barrier(const Warp& warp, const Op& op, 
 
 void Machine::arrive(MemoryBarrier& barrier, const Op& op, int arrivals, i64 bytes) {
   barrier.bytes += bytes;
-  if ((barrier.pending -= arrivals) < 0) report(op, "arrives at an mbarrier once too often");
+  barrier.pending -= arrivals;
+  if (barrier.pending < 0) report(op, "arrives at an mbarrier once too often");
   if (barrier.pending > 0 || barrier.bytes != 0) return;
   barrier.pending = barrier.count;
   barrier.gathering.set(barrier.agent, ++barrier.phases);

@@ -40,7 +40,7 @@ void extra_suite(const Gpu& gpu, const Add& add) {
 struct Suite {
   std::string name;
   std::function<void(const Gpu&, const Add&)> on_gpu;
-  void (*on_cpu)(const Wanted&, const Add&) = nullptr;
+  std::function<void(const Wanted&, const Add&)> on_cpu{};
 };
 
 int run(int argc, char** argv) {
@@ -56,6 +56,15 @@ int run(int argc, char** argv) {
   suites.insert(suites.end(), {{"general", in_session(general_suite)},
                                {"spellings", in_session(spellings_suite)},
                                {"mma-sync", in_session(mma_sync_suite)}});
+  const std::array<std::string, 7> in_python{"backward",  "paged",     "experts", "quantized",
+                                             "recurrent", "selection", "shapes"};
+  for (const std::string& name : in_python) {
+    suites.push_back({name, [&](const Gpu& gpu, const Add& add) {
+                        python_library_suite(name, "cuda:" + gpu.ordinal(), session, add);
+                      }});
+  }
+  suites.push_back({"cpu-torch", nullptr,
+                    [&](const Wanted&, const Add& add) { python_library_suite("cpu-torch", "cpu", session, add); }});
 #ifdef TEGULA_HAS_LLM
   suites.insert(suites.end(),
                 {{"decode", decode_suite}, {"prefill", prefill_suite}, {"cpu-decode", nullptr, cpu_decode_suite}});
@@ -71,11 +80,12 @@ int run(int argc, char** argv) {
   app.add_option("--json", json_path, "Also write the results to this file");
   std::vector<std::string>& kernels = session.kernels;
   app.add_option("--kernel", kernels,
-                 "Time only this kernel of the CPU's suites, or the cases of general, spellings and mma-sync whose "
-                 "names contain this; repeat it for several");
+                 "Time only this kernel of cpu and cpu-library, or the cases whose names contain this in general, "
+                 "spellings, mma-sync and the suites that Python runs; repeat it for several");
+  app.add_option("--seed", session.seed, "Draws other cases for the suite shapes");
   app.add_flag_callback(
       "--without-peer", [&] { session.has_peer = false; },
-      "In general and mma-sync, start no Python: print Tegula's times, and check its tile sizes against each other");
+      "In general, mma-sync and the suites that Python runs, only check Tegula's results and print its times");
   bool first_launch = false;
   app.add_flag("--first-launch", first_launch, "Only time the first matmul of a process, with its compilation");
   CLI11_PARSE(app, argc, argv);
@@ -90,12 +100,17 @@ int run(int argc, char** argv) {
   if (chosen.empty()) {
     chosen = names;
     std::erase_if(chosen, [&](const std::string& name) { return is_for_cpu(name) == device.is_gpu(); });
-    const auto leave_out = [&](const char* name, const char* need) {
+    const auto leave_out = [&](const std::string& name, const char* need) {
       std::erase(chosen, name);
       std::cerr << "tegula-bench: suite " << name << " is left out, since it needs " << need << '\n';
     };
     if (device.is_gpu() && !can_run_tile_ir()) leave_out("tileir", "tileiras or a bundle");
-    if (device.is_gpu() && !has_python_package()) leave_out("python", "the tegula package");
+    if (!has_python_package()) {
+      for (const std::string& name : std::vector(chosen)) {
+        if (name == "python" || name == "cpu-torch" || tg::detail::contains(in_python, name))
+          leave_out(name, "the tegula package");
+      }
+    }
   }
   std::unique_ptr<const Gpu> gpu;
   if (needs_gpu()) gpu = std::make_unique<const Gpu>(device);

@@ -29,13 +29,13 @@ import science_twins
 import torch
 import torch_references
 import triton
+from timing import time_runs
 from torch import Tensor
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import CudaLauncher
 from triton.runtime.cache import triton_key
 from twin_calls import Call, Card
 
-FLUSH_BYTES = 256 << 20
 DTYPES = {
     "f64": torch.float64,
     "f32": torch.float32,
@@ -114,20 +114,6 @@ def compile_all(cases: list[Case], capability: int) -> None:
             pool.submit(compile_call, cases[which], index, capability)
 
 
-def time_turns(call: Call, turns: int, warm_up: int) -> list[float]:
-    flush = torch.empty(FLUSH_BYTES // 4, device="cuda", dtype=torch.int32)
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(warm_up + turns)]
-    # The GPU starts late, so that it never waits for Python between two events.
-    torch.cuda._sleep(2_000_000)
-    for start, end in events:
-        flush.fill_(-1)
-        start.record()
-        call()
-        end.record()
-    torch.cuda.synchronize()
-    return [start.elapsed_time(end) / 1e3 for start, end in events[warm_up:]]
-
-
 class Trial:
     """One case's tensors, its reference's results and its best twin."""
 
@@ -184,7 +170,7 @@ class Trial:
                 if mismatch := self.check_twin(call):
                     failures.append(f"{tile} {call}: {mismatch}")
                 else:
-                    timed.append((median(time_turns(call, 5, 1)), tile, call))
+                    timed.append((median(time_runs(call, 5, 1)), tile, call))
             except triton.OutOfResources:
                 continue  # too many stages for this card
             except Exception as error:
@@ -220,7 +206,7 @@ def main() -> None:
                 answer = {"mismatch": trial.check_ours()}
             else:
                 assert trial and trial.best, "no twin is chosen"
-                answer = {"seconds": time_turns(trial.best, **request)}
+                answer = {"seconds": time_runs(trial.best, **request)}
         except Exception as error:
             answer = {"error": f"{type(error).__name__}: {error}"}
         print(json.dumps(answer), file=answers, flush=True)

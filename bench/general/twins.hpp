@@ -29,7 +29,7 @@ class SharedMemory {
 class Twins {
  public:
   /// `device` is PyTorch's name for it.
-  explicit Twins(const std::string& device, const std::string& script = "tegula-bench-general/general_peer.py");
+  explicit Twins(const std::string& device, const std::string& script = "general_peer.py");
 
   struct Entry {
     const Case* which;

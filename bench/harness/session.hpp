@@ -11,6 +11,8 @@ struct Session {
   /// Parts of the wanted cases' names. With none, all are wanted.
   std::vector<std::string> kernels;
   bool has_peer = true;
+  /// Draws the cases of the suite `shapes`.
+  int seed = 0;
   std::vector<std::string> failed;
   int lines_shown = 0;
 

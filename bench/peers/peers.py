@@ -13,11 +13,10 @@ from statistics import median
 import torch
 import triton
 import triton.language as tl
+from timing import Work, time_runs
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-Work = Callable[[], object]
-FLUSH_BYTES = 256 << 20
 
 
 def normal(*shape: int) -> torch.Tensor:
@@ -79,20 +78,6 @@ def triton_matmul(m: int, n: int, k: int) -> Work:
     work()
     torch.testing.assert_close(c, a @ b.T, rtol=0.02, atol=0.01 * k**0.5)
     return work
-
-
-def time_runs(work: Work, turns: int, warm_up: int) -> list[float]:
-    flush = torch.empty(FLUSH_BYTES // 4, device="cuda", dtype=torch.int32)
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(warm_up + turns)]
-    # The GPU starts late, so that it never waits for Python between two events.
-    torch.cuda._sleep(1_000_000)
-    for start, end in events:
-        flush.fill_(-1)
-        start.record()
-        work()
-        end.record()
-    torch.cuda.synchronize()
-    return [start.elapsed_time(end) / 1e3 for start, end in events[warm_up:]]
 
 
 def main() -> None:

@@ -13,7 +13,8 @@ using tg::detail::fail;
 
 PythonProcess::PythonProcess(const std::string& script_name, std::string argument, std::string needs)
     : needs_(std::move(needs)) {
-  const std::string script = std::filesystem::read_symlink("/proc/self/exe").replace_filename(script_name);
+  const std::string script =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("tegula-bench-scripts") / script_name;
   process_.open("python3", {"python3", script, std::move(argument)});
   if (!process_.is_open())
     fail("cannot start python3, which runs {} as a peer: {}", needs_, std::strerror(process_.rdbuf()->error()));
@@ -53,7 +54,7 @@ Timings take_bursts(const Gpu& gpu, const Work& ours, const PythonProcess& their
 }
 
 PythonPeer::PythonPeer(const Gpu& gpu)
-    : PythonProcess("tegula-bench-peers.py", gpu.ordinal(), "PyTorch with CUDA and Triton"), gpu_(gpu) {}
+    : PythonProcess("peers.py", gpu.ordinal(), "PyTorch with CUDA and Triton"), gpu_(gpu) {}
 
 Timings PythonPeer::compare(const Work& ours, const nlohmann::json& request, int bursts) const {
   ask(request);

@@ -9,8 +9,8 @@
 
 namespace bench {
 
-/// A script beside this program, which answers each line of JSON with another. Keep one alive at a time: a second
-/// would inherit the first one's pipes, and so keep its input from ending.
+/// A script in the folder beside this program, which answers each line of JSON with another. Keep one alive at a time:
+/// a second would inherit the first one's pipes, and so keep its input from ending.
 class PythonProcess {
  public:
   /// `needs` names the packages that the script imports.

@@ -12,7 +12,7 @@ namespace {
 
 using tg::bf16;
 using tg::detail::text;
-namespace matmuls = tg::kernels::detail::matmuls;
+namespace flash = tg::kernels::detail::flash;
 
 constexpr i64 batch_size = 4;
 constexpr i64 query_heads = 32;
@@ -117,24 +117,24 @@ std::vector<Case> usual_attentions() {
 }
 
 /// It checks no index and masks no edge, of the tensors or of the keys.
-void unchecked_attention(tg::Out<bf16, 4> out, tg::Out<bool, 4> redo, tg::In<bf16, 4> q, tg::In<bf16, 4> k,
+void unchecked_attention(tg::Out<bf16, 4> out, tg::Out<float, 3> lse, tg::In<bf16, 4> q, tg::In<bf16, 4> k,
                          tg::In<bf16, 4> v, tg::Scalar<float> scale) {
   using tg::unsafe::unchecked;
   const auto tile_of = [&](const tg::In<bf16, 4>& tensor, const tg::Scalar<i64>& index) {
-    return matmuls::as_matrix(unchecked(tensor.tiled(out.tile_shape())).load(out.index(0), out.index(1), index, 0));
+    return flash::as_matrix(unchecked(tensor.tiled(out.tile_shape())).load(out.index(0), out.index(1), index, 0));
   };
   const auto query = tile_of(q, out.index(2));
-  matmuls::OnlineSoftmax<bf16> softmax(out.tile_extent(2), out.tile_extent(3), scale * std::numbers::log2e_v<float>);
+  flash::OnlineSoftmax<bf16> softmax(out.tile_extent(2), out.tile_extent(3), scale * std::numbers::log2e_v<float>);
   for (auto j : tg::range(k.tiled(out.tile_shape()).tiles(2))) {
     const auto scores = tg::mma(query, tg::transpose(tile_of(k, j)));
     softmax.add(scores, tile_of(v, j));
   }
-  const auto store = [](const auto& output, const auto& tile) {
-    unchecked(output.tiled(output.tile_shape())).store(tg::reshape(tile, output.tile_shape()), 0, 0, 0, 0);
+  const auto store = [](const auto& output, const auto& tile, auto... origin) {
+    unchecked(output.tiled(output.tile_shape())).store(tg::reshape(tile, output.tile_shape()), origin...);
   };
   const auto result = softmax.result();
-  store(out, tg::cast<bf16>(result));
-  store(redo, matmuls::overflows<bf16>(result) | softmax.is_empty());
+  store(out, tg::cast<bf16>(result), 0, 0, 0, 0);
+  store(lse, tg::where(flash::overflows<bf16>(result) | softmax.is_empty(), NAN, softmax.log_sum_exp()), 0, 0, 0);
 }
 
 }  // namespace
@@ -177,17 +177,16 @@ Row time_attention_against_twin(const Gpu& gpu) {
   const Case test{128, 2048};
   Tensors tensors(gpu, test);
   auto& [q, k, v, out] = tensors;
-  auto redo = tg::Tensor<bool>::zeros(gpu.device(), {batch_size, query_heads, test.length, 1});
-  const tg::Launch launch =
-      matmuls::attention_launch<bf16, matmuls::Unchanged<float>>(matmuls::TypeList<>(), out, redo, q, k, v, {});
+  auto lse = tg::Tensor<float>::zeros(gpu.device(), {batch_size, query_heads, test.length});
+  const tg::Launch launch = flash::attention_launch<flash::NoFunction>(flash::TypeList<>(), out.view(), lse.view(),
+                                                                       flash::inputs_of<bf16>(q, k, v, {}));
   gpu.work(launch)();
   check_result(gpu, test, tensors);
   const tg::Kernel twin{"attention", &unchecked_attention};
-  return against_twin(
-      gpu, "attention, " + test.name(), launch,
-      twin(out.partition({1, 1, 128, 128}), redo.partition({1, 1, 128, 1}), q, k, v, 1 / std::sqrt(128.0f))
-          .with({.schedule = tg::Schedule::row_major}),
-      out, "TFLOP/s", test.teraflop());
+  return against_twin(gpu, "attention, " + test.name(), launch,
+                      twin(out.partition({1, 1, 128, 128}), lse.partition({1, 1, 128}), q, k, v, 1 / std::sqrt(128.0f))
+                          .with({.schedule = tg::Schedule::row_major}),
+                      out, "TFLOP/s", test.teraflop());
 }
 
 }  // namespace bench

@@ -96,8 +96,8 @@ Row time_host_attention() {
         return weighted / total;
       });
   const auto prepare = [&]() -> Burst {
-    const auto python = std::make_shared<PythonProcess>("tegula-bench-cpu-peers.py",
-                                                        std::to_string(host().thread_pool().threads()), "PyTorch");
+    const auto python =
+        std::make_shared<PythonProcess>("cpu_peers.py", std::to_string(host().thread_pool().threads()), "PyTorch");
     python->ask({{"shape", {1, heads, length, size}}});
     return [python](int runs) { return python->ask({{"turns", runs}}).at("seconds").get<std::vector<double>>(); };
   };

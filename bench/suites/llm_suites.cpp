@@ -115,7 +115,7 @@ void prefill_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   for (const i64 tokens : {2048, 8192}) {
     const auto prepare = [&] {
       if (python == nullptr)
-        python = std::make_shared<PythonProcess>("tegula-bench-llm-peers.py", gpu.device().name(), "transformers");
+        python = std::make_shared<PythonProcess>("llm_peers.py", gpu.device().name(), "transformers");
       return python_run(python, {{"tokens", tokens},
                                  {"qwen3",
                                   {{"num_hidden_layers", config.layers},
@@ -142,7 +142,7 @@ void cpu_decode_suite(const Wanted& is_wanted, const std::function<void(Row)>& a
   const tg::Device cpu = tg::Device::cpu();
   llm::Engine engine(cpu, llm::read_model_config(folder), llm::Checkpoint(folder), {.context = tokens + steps + 1});
   const auto prepare = [&] {
-    return python_run(std::make_shared<PythonProcess>("tegula-bench-llm-peers.py", "cpu", "gguf and llama-bench"),
+    return python_run(std::make_shared<PythonProcess>("llm_peers.py", "cpu", "gguf and llama-bench"),
                       {{"folder", folder}, {"tokens", tokens}, {"steps", steps}, {"threads", cpu.multiprocessors()}});
   };
   add(time_alternately(

@@ -5,6 +5,7 @@
 #include <tegula/bundle.hpp>
 #include <tegula/combine.hpp>
 #include <tegula/control_flow.hpp>
+#include <tegula/derivative.hpp>
 #include <tegula/device.hpp>
 #include <tegula/diagnostics.hpp>
 #include <tegula/dlpack.hpp>

@@ -20,11 +20,12 @@ Value with_sign_of(const Builder& build, Value x, Value model) {
   return build.bitcast(bits, build.type(x).dtype);
 }
 
-/// The exponential never overflows, so small results keep their accuracy.
+/// The exponential never overflows, so small results keep their accuracy. With `abs`, the derivative at 0 would be 0.
 Value sigmoid_of(const Builder& build, Value x) {
-  const Value small = build.apply(OpCode::exp, {build.apply(OpCode::negate, {build.apply(OpCode::abs, {x})})});
-  return build.apply(OpCode::divide, {build.select(build.apply(OpCode::less, x, 0), small, build.like(x, 1)),
-                                      build.apply(OpCode::add, small, 1)});
+  const Value is_negative = build.apply(OpCode::less, x, 0);
+  const Value small = build.apply(OpCode::exp, {build.select(is_negative, x, build.apply(OpCode::negate, {x}))});
+  return build.apply(OpCode::divide,
+                     {build.select(is_negative, small, build.like(x, 1)), build.apply(OpCode::add, small, 1)});
 }
 
 Value constant_power(const Builder& build, Value base, u64 exponent) {

@@ -78,6 +78,7 @@ const ir::Parameter& Tracer::parameter(Parameter handle, SourceLocation where) c
 void Tracer::append(ir::Op op) {
   // What a loop or branch carries depends on the regions that ran, so those are the events.
   if (!ir::is_control(op.code)) listener_.note(Event::of(op, function_));
+  for (std::vector<ir::Op>& tape : tapes_) tape.push_back(op);
   if (mode_ == Mode::compare) return;
   if (++operation_count_ > ir::max_operations) {
     fail_at(op.where, "the kernel has more than {} operations; a host loop is unrolled, so use tg::range for long ones",
@@ -340,6 +341,15 @@ ir::Region Tracer::record_combiner(const ir::Op& op, std::span<const DType> dtyp
   ir::Region region = std::move(scopes_.back().region);
   scopes_.pop_back();
   return region;
+}
+
+std::vector<ir::Op> Tracer::record_tape(const std::function<void()>& body) {
+  const std::size_t depth = tapes_.size();
+  tapes_.emplace_back();
+  body();
+  std::vector<ir::Op> tape = std::move(tapes_[depth]);
+  tapes_.resize(depth);
+  return tape;
 }
 
 void Tracer::leave(u64 scope) noexcept {

@@ -66,6 +66,8 @@ class Tracer {
   void end_body(u64 scope);
   /// Records the region of a reduce or scan, whose arguments have these types.
   ir::Region record_combiner(const ir::Op& op, std::span<const DType> dtypes, Combiner combiner);
+  /// Copies of the operations that `body` appends, in either mode.
+  std::vector<ir::Op> record_tape(const std::function<void()>& body);
 
  private:
   struct VariableState {
@@ -136,6 +138,7 @@ class Tracer {
   std::vector<std::array<Value, 3>> substitutes_;
   std::unordered_map<Value, i64> constants_;  // of type i64
   int operation_count_ = 0;
+  std::vector<std::vector<ir::Op>> tapes_;
   std::optional<SourceLocation> abandoned_scope_;
 };
 

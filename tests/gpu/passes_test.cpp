@@ -174,6 +174,26 @@ TEST(OverlapMatmuls, AComputedOperandGetsASecondSetOfRegisters) {
   EXPECT_EQ(outline(gpu_ir_after("overlap_matmuls", launch), {"unrolled", "mma", "hold"}), "unrolled mma hold");
 }
 
+TEST(OverlapMatmuls, NoneRunsIntoAnIterationWhoseOwnWouldLeaveNoRegisters) {
+  const tg::Kernel kernel{"two_chains", [](Result c, Result d, Matrix a, tg::Const<i64> block) {
+                            auto first = tg::zeros<float>(c.tile_shape()), second = first;
+                            for (auto k : tg::range(512 / block)) {
+                              const auto walked = a.tiled({block, 128}).load(k, 0);
+                              const auto p = tg::mma(a.tiled({128, 128}).load(0, 0), tg::transpose(walked));
+                              const auto q = tg::mma(a.tiled({128, 128}).load(1, 0), tg::transpose(walked));
+                              first = tg::mma(tg::cast<bf16>(p), walked, first);
+                              second = tg::mma(tg::cast<bf16>(q), walked, second);
+                            }
+                            c.store(first), d.store(second);
+                          }};
+  const auto holds_of = [&](i64 block) {
+    const auto piece = [] { return zeros<float>({128, 128}).partition({128, 128}); };
+    return outline(gpu_ir_after("overlap_matmuls", kernel(piece(), piece(), zeros({512, 512}), block)), {"hold"});
+  };
+  EXPECT_EQ(holds_of(32), "hold");
+  EXPECT_EQ(holds_of(64), "");
+}
+
 TEST(StaggerWarpgroups, AttentionPingPongsAndALargeMatmulPauses) {
   const std::vector<std::string> steps{"mma", "take_turn", "pass_turn", "pause", "resume"};
   const auto x = zeros({2, 512, 128});

@@ -45,6 +45,14 @@ Array<T> random_array(tg::Device device, const tg::Shape& shape, int seed, doubl
   return {device, shape, random_numbers(size_of(shape), seed, low, high), arrangement};
 }
 
+/// For sums whose terms cancel: each number may be off by `share` of the greatest finite one that is expected.
+inline testing::AssertionResult agree_in_scale(const Numbers& actual, const Numbers& expected, double share) {
+  double greatest = 0;
+  for (const double number : expected)
+    greatest = std::isfinite(number) ? std::max(greatest, std::fabs(number)) : greatest;
+  return agree(actual, expected, {0, share * greatest});
+}
+
 /// `element(i)` for each i up to `count`.
 inline Numbers tabulate(i64 count, const std::function<double(i64)>& element) {
   Numbers numbers(count);

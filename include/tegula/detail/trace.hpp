@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <span>
 #include <string_view>
@@ -173,6 +174,9 @@ Variable mma_scaled(Variable a, Variable a_scales, Variable b, Variable b_scales
                     SourceLocation where);
 Variable pack(Variable value, SourceLocation where);
 Variable unpack(DType dtype, Variable bytes, SourceLocation where);
+/// The value and the derivative of an element-wise function.
+std::array<Variable, 2> differentiate(Variable x, const std::function<Variable(Variable)>& function,
+                                      SourceLocation where);
 
 // Indexing inside a tile.
 Variable take_along_axis(Variable value, Variable index, int axis, const Operand& mask, SourceLocation where);

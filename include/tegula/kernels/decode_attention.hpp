@@ -5,14 +5,13 @@
 #include <cmath>
 #include <numbers>
 #include <optional>
-#include <tegula/kernels/detail/attention_row.hpp>
+#include <tegula/kernels/detail/online_softmax.hpp>
 
 namespace tegula::kernels {
 namespace detail {
 
-/// `partial` is [batch, KV heads, splits, group, size]. A row's weight in the merge is total * 2^maximum. The two are
-/// stored apart, since a large maximum would absorb the total's logarithm. The query heads of a group are the rows of
-/// one MMA, so their keys and values are read once.
+/// `partial` is [batch, KV heads, splits, group, size]. The query heads of a group are the rows of one MMA, so their
+/// keys and values are read once.
 template <class T, class I>
 void decode_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float, 5> totals, In<T, 4> q, In<T, 4> k,
                           In<T, 4> v, In<I, 1> positions, Scalar<float> scale, Const<std::int64_t> keys_at_once,
@@ -27,36 +26,24 @@ void decode_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float
   const auto keys = k.tiled({1, 1, block, size}, 0);
   const auto values = v.tiled({1, 1, block, size}, 0);
   const auto query = reshape(q.tiled({1, 1, rows, size}, 0).load(batch, head, partial.index(3), 0), {rows, size});
-  // Finite, so that a block whose scores are all -inf adds 0 and not NaN.
-  auto row_max = full<float>({rows, 1}, std::numeric_limits<float>::lowest());
-  auto total = zeros<float>({rows, 1});
-  auto accumulator = zeros<float>({rows, size});
+  flash::RunningSoftmax softmax(rows, size);
   const auto scores_of = [&](const Tile<T, 4>& key) {
     return mma(query, tegula::transpose(reshape(key, {block, size}))) * scale;
-  };
-  const auto accumulate = [&](const Tile<float, 2>& scores, const Tile<T, 4>& value) {
-    const auto new_max = maximum(row_max, tegula::max(scores, 1, keepdims));
-    const auto weights = approximate::exp2(scores - new_max);
-    const auto rescale = approximate::exp2(row_max - new_max);
-    total = total * rescale + tegula::sum(weights, 1, keepdims);
-    accumulator = mma(cast<T>(weights), reshape(value, {block, size}), accumulator * rescale);
-    row_max = new_max;
   };
   // The splits take blocks round-robin, so that together they read memory in order.
   for (auto j : range(split, full_blocks, splits.value())) {
     const auto scores = scores_of(keys.load(batch, head, j, 0));
-    accumulate(scores, values.load(batch, head, j, 0));
+    softmax.add(scores, reshape(values.load(batch, head, j, 0), {block, size}));
   }
   // Rows past the position may hold NaN, which a weight of 0 would not cancel. So a partial last block is moved back to
   // end at the position, and the keys that it repeats are masked.
   when((length % block > 0) & (split == full_blocks % splits.value()), [&] {
     const auto is_new = iota<int>(block) >= cast<int>(block - length % block);
     const auto scores = scores_of(keys.load_at(batch, head, length - block, 0));
-    accumulate(where(is_new, scores, lowest<float>), values.load_at(batch, head, length - block, 0));
+    softmax.add(where(is_new, scores, lowest<float>),
+                reshape(values.load_at(batch, head, length - block, 0), {block, size}));
   });
-  partial.store(reshape(accumulator * where(total == 0, 0, 1 / total), partial.tile_shape()));
-  maxima.store(reshape(row_max, maxima.tile_shape()));
-  totals.store(reshape(total, totals.tile_shape()));
+  softmax.store(partial, maxima, totals);
 }
 
 /// A head is computed again from the caches, in f64, if its scores or accumulator overflowed or all its scores were

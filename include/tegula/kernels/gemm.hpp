@@ -5,6 +5,7 @@
 #include <bit>
 #include <tegula/kernels/detail/matmul_programs.hpp>
 #include <tegula/kernels/detail/matmul_tiles.hpp>
+#include <tegula/kernels/detail/temporaries.hpp>
 
 namespace tegula::kernels {
 namespace detail::matmuls {
@@ -115,6 +116,21 @@ grouped_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& 
   return kernel(as_batch(c).partition({1, tiling.rows, tiling.columns}), as_batch(a), b, ends, tiling.depth,
                 std::bit_width(static_cast<std::uint64_t>(groups[0] - 1)), options.accumulate, arguments...)
       .with(options.launch.value_or(LaunchOptions()));
+}
+
+/// Runs `multiply(pieces, accumulates)`, whose programs each take the share of K that their first index gives. `c` is
+/// [1, M, N]. With several splits, the pieces are of a temporary, which is then summed.
+template <class C, class Multiply>
+Operation<> split_along_depth(TensorView<C> c, const Tiling& tiling, bool accumulates, Multiply multiply) {
+  const Shape tile{1, tiling.rows, tiling.columns};
+  if (tiling.splits == 1) return multiply(c.partition(tile), accumulates).with(tiling.launch);
+  static const Kernel adding_kernel{"matmul_add_parts", &add_parts<C, float, Unchanged<float>>};
+  const Partition<C> pieces = c.partition({1, 4, 256});
+  return with_temporary<float>(c.device(), {tiling.splits, c.extent(1), c.extent(2)}, [=](TensorView<float> parts) {
+    return multiply(parts.partition(tile), false)
+        .with(tiling.launch)
+        .then(adding_kernel(pieces, parts, tiling.splits, accumulates));
+  });
 }
 
 template <class Acc>

@@ -17,7 +17,8 @@ enum class RopePairs : std::uint8_t {
 namespace detail {
 
 template <class T, class F, class I>
-void rope_program(Out<T, 4> first, Out<T, 4> second, In<F, 1> frequencies, In<I, 1> positions) {
+void rope_program(Out<T, 4> first, Out<T, 4> second, In<F, 1> frequencies, In<I, 1> positions,
+                  Const<bool> is_backward) {
   using R = Real<T, F>;
   const std::int64_t tokens = first.tile_extent(2);
   const auto start = as_index(positions.gather(first.index(0))) + first.index(2) * tokens;
@@ -33,10 +34,33 @@ void rope_program(Out<T, 4> first, Out<T, 4> second, In<F, 1> frequencies, In<I,
                     angle);
     });
   }
-  const auto cosine = cos(angle), sine = sin(angle);
+  const auto cosine = cos(angle), sine = is_backward ? -sin(angle) : sin(angle);
   const auto x = cast<R>(first.load()), y = cast<R>(second.load());
   first.store(cast<T>(x * cosine - y * sine));
   second.store(cast<T>(y * cosine + x * sine));
+}
+
+template <class T, class F, class I>
+Operation<> rotate(const char* function, TensorView<T> x, TensorView<const F> frequencies,
+                   TensorView<const I> positions, RopePairs pairs, bool is_backward) {
+  const Arguments arguments(function);
+  arguments.need_rank("x", x.shape(), 4, 4, "[batch, heads, tokens, size]");
+  arguments.need_shape("positions", positions.shape(), {x.extent(0)}, "one for each sequence");
+  const std::int64_t count = frequencies.size();
+  if (frequencies.rank() != 1 || 2 * count > x.extent(3)) {
+    arguments.refuse(Arguments::describe("frequencies", frequencies.shape()) + ", but must be a vector of at most " +
+                     std::to_string(x.extent(3) / 2) + ", half the size of a head");
+  }
+  if (count == 0) return {};
+  const bool in_halves = pairs == RopePairs::halves;
+  auto first = in_halves ? x.slice(3, 0, count) : x.slice(3, 0, 2 * count, 2);
+  auto second = in_halves ? x.slice(3, count, 2 * count) : x.slice(3, 1, 2 * count, 2);
+  // With enough tokens to occupy the threads, each thread uses its sines for several heads.
+  const std::int64_t columns = tile_covering(count, 128);
+  const std::int64_t heads = tile_covering(x.extent(1), is_compiled_cpu(x.device()) ? 8 : 4);
+  const Shape tile{1, heads, tile_covering(x.extent(2), 1024 / columns), columns};
+  return kernel_for<rope_program<T, F, I>>("rope")(first.partition(tile), second.partition(tile), frequencies,
+                                                   positions, is_backward);
 }
 
 }  // namespace detail
@@ -60,25 +84,14 @@ inline std::vector<float> rope_frequencies(std::int64_t size, double base = 1000
 template <detail::WritableFloats X, detail::ReadableFloats Frequencies, detail::ReadableIntegers Positions>
 Operation<> rope(X&& x, const Frequencies& frequencies, const Positions& positions,
                  RopePairs pairs = RopePairs::halves) {
-  using namespace detail;
-  const Arguments arguments("rope");
-  arguments.need_rank("x", x.shape(), 4, 4, "[batch, heads, tokens, size]");
-  arguments.need_shape("positions", positions.shape(), {x.extent(0)}, "one for each sequence");
-  const std::int64_t count = frequencies.size();
-  if (frequencies.rank() != 1 || 2 * count > x.extent(3)) {
-    arguments.refuse(Arguments::describe("frequencies", frequencies.shape()) + ", but must be a vector of at most " +
-                     std::to_string(x.extent(3) / 2) + ", half the size of a head");
-  }
-  if (count == 0) return {};
-  const bool in_halves = pairs == RopePairs::halves;
-  auto first = in_halves ? x.slice(3, 0, count) : x.slice(3, 0, 2 * count, 2);
-  auto second = in_halves ? x.slice(3, count, 2 * count) : x.slice(3, 1, 2 * count, 2);
-  // With enough tokens to occupy the threads, each thread uses its sines for several heads.
-  const std::int64_t columns = tile_covering(count, 128);
-  const std::int64_t heads = tile_covering(x.extent(1), is_compiled_cpu(x.device()) ? 8 : 4);
-  const Shape tile{1, heads, tile_covering(x.extent(2), 1024 / columns), columns};
-  return kernel_for<rope_program<ElementOf<X>, ElementOf<Frequencies>, ElementOf<Positions>>>("rope")(
-      first.partition(tile), second.partition(tile), frequencies, positions);
+  return detail::rotate("rope", x.view(), frequencies.view(), positions.view(), pairs, false);
+}
+
+/// Turns the gradient of `rope`'s result into that of its x, in place: the same rotation, the other way.
+template <detail::WritableFloats DX, detail::ReadableFloats Frequencies, detail::ReadableIntegers Positions>
+Operation<> rope_backward(DX&& dx, const Frequencies& frequencies, const Positions& positions,
+                          RopePairs pairs = RopePairs::halves) {
+  return detail::rotate("rope_backward", dx.view(), frequencies.view(), positions.view(), pairs, true);
 }
 
 }  // namespace tegula::kernels

@@ -83,6 +83,10 @@ void define_module(nb::module_& module) {
   define_matmuls(module);
   define_attention(module);
   define_block_scaled(module);
+  define_training(module);
+  define_layers(module);
+  define_quantized(module);
+  define_selection(module);
 }
 
 }  // namespace

@@ -30,5 +30,9 @@ void define_rows(nanobind::module_& module);
 void define_matmuls(nanobind::module_& module);
 void define_attention(nanobind::module_& module);
 void define_block_scaled(nanobind::module_& module);
+void define_training(nanobind::module_& module);
+void define_layers(nanobind::module_& module);
+void define_quantized(nanobind::module_& module);
+void define_selection(nanobind::module_& module);
 
 }  // namespace tegula::detail::python

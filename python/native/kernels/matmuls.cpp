@@ -25,12 +25,16 @@ Operation<> multiply_into(const AnyOutput& c, const TensorView<const T>& a, cons
 void define_matmuls(nanobind::module_& module) {
   def(
       module, "matmul",
-      [](const AnyOutput& c, const AnyInput& a, const AnyInput& b, bool accumulate) {
+      [](const AnyOutput& c, const AnyInput& a, const AnyInput& b, bool accumulate, bool in_tf32) {
+        if (in_tf32) {
+          return multiply_into(c, a.as<float>().reinterpret<tf32>(), b.as<float>().reinterpret<tf32>(),
+                               {.accumulate = accumulate});
+        }
         return a.visit<f16, bf16, float, double, std::int8_t>(
             [&](auto typed) { return multiply_into(c, typed, b.like(typed), {.accumulate = accumulate}); });
       },
-      "c"_a, "a"_a, "b"_a, nanobind::kw_only(), "accumulate"_a = false,
-      "c = a @ b, or c += a @ b. Any of them may have a batch axis in front.");
+      "c"_a, "a"_a, "b"_a, nanobind::kw_only(), "accumulate"_a = false, "tf32"_a = false,
+      "c = a @ b, or c += a @ b. Any of them may have a batch axis in front. tf32 lets tensor cores multiply float32.");
   def(
       module, "scaled_matmul",
       [](const AnyOutput& c, TensorView<const e4m3> a, TensorView<const e4m3> b, TensorView<const float> a_scales,

@@ -92,14 +92,9 @@ ir::Op block_op(const Note& note, std::vector<ir::Value> operands, SourceLocatio
   return op;
 }
 
-void Kernel::remark(const ir::Op& op, std::string how, std::string reason, std::string remedy) {
-  // Roles start as copies, and each has all the values that there were then.
-  const auto knows = [&](const Role& role) {
-    const auto exists = [&](ir::Value value) { return value < count_of(role.function.types); };
-    return std::ranges::all_of(op.operands, exists) && std::ranges::all_of(op.results, exists);
-  };
-  if (!knows(main())) return;
-  Remark added{op.where, subject_of(main().function, op), std::move(how), std::move(reason), std::move(remedy)};
+void Kernel::remark(const ir::Function& function, const ir::Op& op, std::string how, std::string reason,
+                    std::string remedy) {
+  Remark added{op.where, subject_of(function, op), std::move(how), std::move(reason), std::move(remedy)};
   const auto same = std::ranges::find_if(remarks, [&](const Remark& old) {
     return old.where.line == op.where.line && old.where.file == op.where.file && old.subject == added.subject;
   });

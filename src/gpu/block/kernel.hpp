@@ -141,7 +141,8 @@ struct Kernel {
   const Role& main() const { return roles.front(); }
   bool has_producers() const { return roles.size() > 1; }
   /// A later remark on the same operation replaces an earlier one's `how`, and keeps its reason if it has none.
-  void remark(const ir::Op& op, std::string how, std::string reason = "", std::string remedy = "");
+  void remark(const ir::Function& function, const ir::Op& op, std::string how, std::string reason = "",
+              std::string remedy = "");
 };
 
 std::string print(const Kernel& kernel);

@@ -40,8 +40,9 @@ void Lowering::lower_bulk_load(const ir::Op& op) {
   box[column_axis] = buffer.slab_columns();
   const int map =
       tensor_map({op.parameter, order, permuted(box, order), buffer.swizzle_bytes > 16, buffer.rounds_to_tf32});
-  kernel.remark(op, text("bulk copies to a pipeline of {} stages{}", kernel.pipelines[buffer.pipeline].stages,
-                         buffer.is_multicast ? ", shared by a cluster" : ""));
+  kernel.remark(function, op,
+                text("bulk copies to a pipeline of {} stages{}", kernel.pipelines[buffer.pipeline].stages,
+                     buffer.is_multicast ? ", shared by a cluster" : ""));
 
   in_one_thread([&] {
     const Expr first_row = buffer.is_multicast
@@ -84,7 +85,7 @@ void Lowering::lower_bulk_store(const ir::Op& op) {
     store_buffer_ = count_of(build.program().buffers);
     build.program().buffers.push_back({warps * 2 * half_bytes, 1024, false});
   }
-  kernel.remark(op, "bulk copies from shared memory, by each warp");
+  kernel.remark(function, op, "bulk copies from shared memory, by each warp");
   const auto by_one_lane = [&](const std::function<void()>& body) {
     build.branch(build.add(build.op(Code::elect), DType::boolean), false, body);
   };

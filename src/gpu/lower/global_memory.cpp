@@ -318,13 +318,13 @@ void Lowering::explain_access(const ir::Op& op, int bytes) {
   const bool could_be_wider =
       element_count(tile.shape) * size_of(tile.dtype) >= i64{role.threads} * widest_access_bytes &&
       long_axes(tile.shape).rank() > 0 && axes.of_access(op).vector * size_of(tile.dtype) < widest_access_bytes;
-  if (!could_be_wider || op.parameter < 0) return kernel.remark(op, describe_width(bytes));
+  if (!could_be_wider || op.parameter < 0) return kernel.remark(function, op, describe_width(bytes));
   if (kernel.specialization.tensors[op.parameter].alignment < widest_access_bytes ||
       kernel.specialization.tensors[op.parameter].unit_axis < 0)
-    return kernel.remark(op, describe_width(bytes),
+    return kernel.remark(function, op, describe_width(bytes),
                          "the tensor's rows are not contiguous, or do not start on multiples of 16 bytes",
                          "pad its rows to a multiple of 16 bytes");
-  kernel.remark(op, describe_width(bytes),
+  kernel.remark(function, op, describe_width(bytes),
                 "neighbouring elements are not known to be neighbours in memory, from a multiple of 16 bytes",
                 "if they are, index the last axis by a multiple of a tg::Const plus tg::iota");
 }
@@ -340,7 +340,7 @@ void Lowering::lower_indexed_access(const ir::Op& op) {
   if (op.code != OpCode::atomic || adds_vectors) {
     explain_access(op, indexed.vector() * size_of(dtype));
   } else {
-    kernel.remark(op, "one element at a time");
+    kernel.remark(function, op, "one element at a time");
   }
   const thread::Access access = access_of(op);
   const std::span<const ir::Value> values = ir::indexed_operands(function, op).values;
@@ -416,8 +416,9 @@ void Lowering::lower_copy(const ir::Op& op) {
       box ? std::nullopt : std::optional<Indexed>(std::in_place, *this, op, widest_access_bytes);
   const int bytes = box ? box->bytes() : indexed.value().vector() * buffer.element_size;
   if (bytes < 4) bug("a copy's layout gives each thread {} bytes", bytes);
-  kernel.remark(op, text("asynchronous copies, {}, to a pipeline of {} stages", describe_width(bytes),
-                         kernel.pipelines[buffer.pipeline].stages));
+  kernel.remark(function, op,
+                text("asynchronous copies, {}, to a pipeline of {} stages", describe_width(bytes),
+                     kernel.pipelines[buffer.pipeline].stages));
   std::vector<int> firsts;
   for (const std::vector<int>& vector : box ? box->vectors() : indexed.value().vectors()) firsts.push_back(vector[0]);
   const Exprs targets =

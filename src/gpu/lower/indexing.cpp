@@ -9,7 +9,7 @@ void Lowering::lower_take(const ir::Op& op, const SharedTile& source) {
   const Layout& own = layout(op.result());
   const Shape strides = row_major_strides(from);
   const int group = next_group();
-  kernel.remark(op, "through shared memory");
+  kernel.remark(function, op, "through shared memory");
   Exprs elements;
   for (int index = 0; index < own.register_count(); ++index) {
     const Shape place = position_of(own.registers(), index, from.rank());
@@ -33,7 +33,7 @@ void Lowering::lower_bincount(const ir::Op& op) {
   const SharedTile bins = new_scratch(Buffer::flat(counts));
   write(bins, counts, to, {0}, Exprs(to.register_count(), build.constant(DType::i32, 0)));
   const int group = next_group();
-  kernel.remark(op, "by atomics on shared memory");
+  kernel.remark(function, op, "by atomics on shared memory");
   for (int index = 0; index < from.register_count(); ++index) {
     const Expr bin = get(op.operands[0])[index].to(DType::u32);
     const Expr is_counted =

@@ -202,7 +202,7 @@ void Lowering::lower_move(const ir::Op& op) {
     return bind(op.result(), std::move(*elements));
 
   if (element_count(to.shape) * size_of(to.dtype) >= 4096 && uses.owner(op.result()) != nullptr)
-    kernel.remark(op, "through shared memory", "its elements must pass between warps", "");
+    kernel.remark(function, op, "through shared memory", "its elements must pass between warps", "");
   if (op.code == OpCode::extended) return bind(op.result(), exchange(to, layout(source), wanted, get(source)));
   const Shape origin = filled_shape(to.shape.rank(), 0);
   if (op.code == OpCode::take) {

@@ -175,8 +175,9 @@ void Lowering::lower_sort(const ir::Op& op) {
     }
     place *= digit.count;
   }
-  kernel.remark(op, from.crosses_warps(op.axis, target.warp_size) ? "a bitonic network, across warps"
-                                                                  : "a bitonic network, within each warp");
+  kernel.remark(function, op,
+                from.crosses_warps(op.axis, target.warp_size) ? "a bitonic network, across warps"
+                                                              : "a bitonic network, within each warp");
   Network network(*this, std::move(lines), thread_bits, greatest);
   network.keep_least(std::countr_zero(static_cast<unsigned>(kept)));
   Exprs sorted;

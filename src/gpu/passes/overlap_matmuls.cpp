@@ -102,12 +102,30 @@ class Overlapper {
     return needed;
   }
 
-  /// Goes through a region, and leaves in the queue what is in flight at its end.
-  void pass_over(const ir::Region& region, Queue& queue, bool edits) {
+  /// Of its A, unless that is in shared memory.
+  int operand_registers(const ir::Op& matmul) const {
+    const ir::Value a = matmul.operands[note_of(matmul)->matmul.operand_on(0)];
+    return shared_.find(a) != nullptr ? 0 : role_.layouts[a].register_count() * size_of(function_.type(a).dtype) / 4;
+  }
+
+  int registers_owned_by(const Queue& queue) const {
+    int registers = 0;
+    for (const InFlight& running : queue) {
+      registers += operand_registers(*running.matmul);
+      if (running.value >= 0) registers += role_.layouts[running.matmul->result()].register_count();
+    }
+    return registers;
+  }
+
+  /// Goes through a region, and leaves in the queue what is in flight at its end. It gives the most registers that
+  /// matmuls owned while one from the last iteration was among them.
+  int pass_over(const ir::Region& region, Queue& queue, bool edits) {
+    int most = 0;
     for (const ir::Op& op : region.ops) {
       if (const int needed = needed_by(op, queue); needed > 0)
         await(queue, needed, edits ? &editor_.before(op) : nullptr);
       if (is_asynchronous(op)) queue.push_back({&op, op.result()});
+      if (!queue.empty() && queue.front().is_from_last_iteration) most = std::max(most, registers_owned_by(queue));
       if (!is(op, Note::Kind::release)) continue;
       const int pipeline = note_of(op)->pipeline;
       const auto reads_it = [&](const InFlight& other) {
@@ -121,20 +139,23 @@ class Overlapper {
       reader->releases.push_back(pipeline);
       if (edits) editor_.erase(op);
     }
+    return most;
+  }
+
+  /// Whether every matmul of the body is still in flight at its end, so that the next iteration only adds to them.
+  static bool is_chain(const ir::Region& body, const Queue& running) {
+    return running.front().matmul == &*std::ranges::find_if(body.ops, is_asynchronous);
   }
 
   /// A matmul owns the registers of its A too. If the next iteration fills them before it waits, it needs a second set,
   /// and this gives the registers of both sets and the accumulators. Otherwise it gives 0.
   int contested_registers(const ir::Region& body, const Queue& queue) const {
-    const ir::Op* first = &*std::ranges::find_if(body.ops, is_asynchronous);
     int operands = 0, accumulators = 0;
     for (const InFlight& running : queue) {
-      const ir::Value a = running.matmul->operands[note_of(*running.matmul)->matmul.operand_on(0)];
-      if (shared_.find(a) == nullptr)
-        operands += role_.layouts[a].register_count() * size_of(function_.type(a).dtype) / 4;
+      operands += operand_registers(*running.matmul);
       accumulators += role_.layouts[running.matmul->result()].register_count();
     }
-    return operands > 0 && queue.front().matmul == first ? 2 * operands + accumulators : 0;
+    return operands > 0 && is_chain(body, queue) ? 2 * operands + accumulators : 0;
   }
 
   /// Whether all that is in flight at the end of the body may stay so into the next iteration.
@@ -171,8 +192,6 @@ class Overlapper {
     Queue running;
     if (owner != nullptr && owner->code == OpCode::loop) pass_over(region, running, false);
     if (!running.empty() && !can_run_on(*owner, running)) running.clear();
-    if (!running.empty() && contested_registers(region, running) > 0)
-      annotate(const_cast<ir::Op&>(*owner), Note(Note::Kind::unrolled));  // NOLINT: the function is ours
     const auto carried_in = [&](const std::vector<ir::Value>& values, int first) {
       Queue queue = running;
       for (InFlight& matmul : queue) {
@@ -182,6 +201,12 @@ class Overlapper {
       }
       return queue;
     };
+    // The assembler serialises all matmuls if those in flight leave it too few registers.
+    if (Queue trial = carried_in(region.arguments, 1);
+        !running.empty() && !is_chain(region, running) && pass_over(region, trial, false) > max_matmul_registers)
+      running.clear();
+    if (!running.empty() && contested_registers(region, running) > 0)
+      annotate(const_cast<ir::Op&>(*owner), Note(Note::Kind::unrolled));  // NOLINT: the function is ours
     Queue queue = carried_in(region.arguments, 1);
     pass_over(region, queue, true);
     if (queue.empty()) return;

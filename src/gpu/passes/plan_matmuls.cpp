@@ -307,7 +307,7 @@ class MatmulPlanner {
     } else if (words > max_accumulator_registers) {
       reason = "the accumulator does not fit in registers", remedy = "use a smaller tile";
     }
-    kernel_.remark(*plan.op,
+    kernel_.remark(function_, *plan.op,
                    text("{}{}, with {} registers of accumulator in each thread",
                         matmul.instruction == nullptr ? "ordinary multiply-adds"
                         : matmul.is_asynchronous()    ? "tensor cores, by warpgroups"

@@ -220,7 +220,7 @@ class Stager {
     const ir::Type& type = function_.type(load.result());
     if (element_count(type.shape) * size_of(type.dtype) < 8 * least_staged_bytes) return;
     const CopyAnalysis::Copy& copy = copies_.of(load);
-    kernel_.remark(load, "", copy.reason, copy.remedy);
+    kernel_.remark(function_, load, "", copy.reason, copy.remedy);
   }
 
   void add_pipeline(ir::Region& region, std::vector<Staged>& group, int depth) {
@@ -250,7 +250,7 @@ class Stager {
       Note copy = note_on_pipeline(Note::Kind::copy, index);
       copy.buffer = pipeline.buffers.back();
       const CopyAnalysis::Copy& analysed = copies_.of(*staged.load);
-      kernel_.remark(*staged.load, "", analysed.reason, analysed.remedy);
+      kernel_.remark(function_, *staged.load, "", analysed.reason, analysed.remedy);
       annotate(*staged.load, copy);
 
       std::vector<ir::Value> shared{tiles[pipeline.buffers.size() - 1]};

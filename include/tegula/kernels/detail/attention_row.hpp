@@ -32,6 +32,7 @@ class RowAttention {
 
   /// Zeros if every key was masked.
   Tile<double, 1> result() const { return accumulator_ / maximum(total_, 1); }
+  Scalar<double> log_sum_exp() const { return row_max_ + log(total_); }
 
  private:
   Scalar<double> row_max_ = lowest<double>, total_ = 0;

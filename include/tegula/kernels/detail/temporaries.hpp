@@ -11,4 +11,15 @@ Operation<> with_temporary(Device device, const Shape& shape, Use use) {
   return ops::empty<T>(device, shape).then([use](Tensor<T> tensor) { return use(tensor.view()); });
 }
 
+template <class>
+using ShapeFor = Shape;
+
+/// The same, for several tensors.
+template <class... Ts, class Use>
+Operation<> with_temporaries(Device device, const ShapeFor<Ts>&... shapes, Use use) {
+  return when_all(ops::empty<Ts>(device, shapes)...).then([use](Tensor<Ts>... tensors) {
+    return use(tensors.view()...);
+  });
+}
+
 }  // namespace tegula::kernels::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <tegula/kernels/detail/temporaries.hpp>
 #include <tegula/kernels/detail/views.hpp>

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <tegula/kernels/detail/arguments.hpp>
 #include <tuple>
 
@@ -21,6 +22,33 @@ inline Shape with_last(Shape shape, std::int64_t extent) {
 template <class T>
 TensorView<T> as_column(TensorView<T> tensor) {
   return tensor.as_strided(with_last(tensor.shape(), 1), with_last(tensor.strides(), 1));
+}
+
+/// With one more axis, of extent 1, at the start.
+template <class T>
+TensorView<T> as_batch_of_one(TensorView<T> tensor) {
+  Shape shape{1}, strides{0};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    shape.push_back(tensor.extent(axis));
+    strides.push_back(tensor.strides()[axis]);
+  }
+  return tensor.as_strided(shape, strides);
+}
+
+/// A view with no elements, on `other`'s device, for a parameter that a Const tells the program not to read.
+template <class T, class Other>
+TensorView<const T> absent(const TensorView<Other>& other, int rank) {
+  using tegula::detail::TensorAccess;
+  Shape zeros;
+  while (zeros.rank() < rank) zeros.push_back(0);
+  return TensorAccess::make<TensorView<const T>>(
+      tegula::detail::TensorData{TensorAccess::data(other).buffer, dtype_of<T>, 0, zeros, zeros});
+}
+
+template <class T, class Other>
+TensorView<const T> or_absent(const std::optional<TensorView<const T>>& given, const TensorView<Other>& other,
+                              int rank) {
+  return given ? *given : absent<T>(other, rank);
 }
 
 /// Repeated along new axes and those of extent 1, as NumPy broadcasts.

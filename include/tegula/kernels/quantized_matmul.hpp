@@ -1,0 +1,163 @@
+// Matmuls of 16-bit activations by weights of 4 or 8 bits, which are widened on their way to the tensor cores.
+#pragma once
+
+#include <numeric>
+#include <tegula/kernels/detail/block_formats.hpp>
+#include <tegula/kernels/gemm.hpp>
+
+namespace tegula::kernels {
+
+struct QuantizedMatmulOptions {
+  /// For integers of 4 bits, and unsigned ones of 8: what is subtracted from them, with the shape of the scales. By
+  /// default it is 8 or 128.
+  std::optional<TensorView<const std::uint8_t>> zeros{};
+  /// One float, which multiplies the result.
+  std::optional<TensorView<const float>> tensor_scale{};
+  MatmulOptions matmul{};
+};
+
+namespace detail::quantized {
+
+using matmuls::as_matrix;
+using matmuls::Integer;
+
+template <class Scale>
+inline constexpr bool is_fp4_scale = std::is_same_v<Scale, e4m3> || std::is_same_v<Scale, e8m0>;
+
+/// The accumulator of one tile of a @ weights', over its share of K. `group` is how many numbers of a row share a
+/// scale, or 0 if they all do.
+template <class T, class Stored, class Scale>
+Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const Integer& column, const Integer& split,
+                          const Integer& splits, const In<T, 2>& a, const In<Stored, 2>& weights,
+                          const In<Scale, 2>& scales, const In<std::uint8_t, 2>& zeros, std::int64_t depth,
+                          std::int64_t group, bool is_packed, bool has_zeros) {
+  const std::int64_t columns = tile[2], groups = group == 0 ? 1 : std::max<std::int64_t>(depth / group, 1);
+  const auto lefts = a.tiled({tile[1], depth}, 0);
+  const auto per_group = [&](const auto& tensor, const Integer& k) {
+    const Integer first = group == 0 ? Integer(0) : group <= depth ? k * groups : k / (group / depth);
+    return expand_dims(tensor.tiled({columns, groups}, 0).load_at(column * columns, first), 2);
+  };
+  // Each is exact in T.
+  const auto numbers_at = [&](const Integer& k) -> Tile<T, 3> {
+    const TileShape<3> grouped{columns, groups, depth / groups};
+    const auto stored = weights.tiled({columns, is_packed ? depth / 2 : depth}, 0).load(column, k);
+    if constexpr (is_fp4_scale<Scale>) {
+      return reshape(cast<T>(unpack<e2m1>(stored)), grouped);
+    } else if constexpr (std::is_same_v<Stored, std::uint8_t>) {
+      const auto numbers =
+          cast<T>(is_packed ? reshape(stack(stored & 15, stored >> 4, 2), grouped) : reshape(stored, grouped));
+      return has_zeros ? numbers - cast<T>(per_group(zeros, k)) : numbers - (is_packed ? 8 : 128);
+    } else {
+      return reshape(cast<T>(stored), grouped);
+    }
+  };
+  const auto scaled = [&](const Tile<T, 3>& numbers, const Tile<Scale, 3>& scale) {
+    if constexpr (is_fp4_scale<Scale>) return numbers * abs(cast<T>(scale));
+    if constexpr (std::is_same_v<Scale, T>) return numbers * scale;
+    return cast<T>(cast<float>(numbers) * cast<float>(scale));
+  };
+  const Integer iterations = lefts.tiles(1);
+  auto total = tegula::zeros<float>({tile[1], columns});
+  for (auto k : range(split * iterations / splits, (split + 1) * iterations / splits)) {
+    const auto numbers = numbers_at(k);
+    const auto right = group == 0 ? numbers : scaled(numbers, per_group(scales, k));
+    total = mma(lefts.load(row, k), tegula::transpose(reshape(right, {columns, depth})), total);
+  }
+  if (group != 0) return total;
+  return total *
+         reshape(is_fp4_scale<Scale> ? abs(cast<float>(per_group(scales, 0))) : cast<float>(per_group(scales, 0)),
+                 {1, columns});
+}
+
+/// `c` is [splits, M, N]. With several splits it is a temporary, which `add_parts` sums.
+template <class C, class T, class Stored, class Scale>
+void multiply_program(Out<C, 3> c, In<T, 2> a, In<Stored, 2> weights, In<Scale, 2> scales, In<std::uint8_t, 2> zeros,
+                      In<float, 1> tensor_scale, Const<std::int64_t> depth, Const<std::int64_t> group,
+                      Const<bool> is_packed, Const<bool> has_zeros, Const<bool> has_tensor_scale,
+                      Const<bool> accumulates) {
+  auto total = accumulate(c.tile_shape(), c.index(1), c.index(2), c.index(0), c.extent(0), a, weights, scales, zeros,
+                          depth, group, is_packed, has_zeros);
+  if (has_tensor_scale) total *= value_of(tensor_scale);
+  c.store(cast<C>(accumulates ? total + cast<float>(as_matrix(c.load())) : total));
+}
+
+/// The weights are the MMA's left operand, from registers, so the activations' rows may be as few as 8. With few rows
+/// the time goes to reading the weights, which takes several programs on each multiprocessor.
+inline matmuls::Tiling choose_tiling(const matmuls::Problem& problem, const matmuls::Card& card, std::int64_t group,
+                                     const MatmulOptions& options) {
+  matmuls::Tiling tiling = matmuls::choose_cpu_tiling(problem, card.multiprocessors, options);
+  if (!card.is_cpu) {
+    const bool is_fast = card.has_wgmma && !card.is_tile_ir;
+    tiling.rows = options.tile_rows > 0
+                      ? options.tile_rows
+                      : static_cast<int>(tile_covering(std::max<std::int64_t>(problem.rows, 16), is_fast ? 256 : 128));
+    tiling.columns = options.tile_columns > 0 ? options.tile_columns : tiling.rows > 64 ? 128 : 64;
+    tiling.depth = options.tile_depth > 0 ? options.tile_depth : tiling.rows > 64 ? 64 : tiling.rows > 16 ? 128 : 256;
+    const std::int64_t programs = count_tiles(problem.rows, tiling.rows) * count_tiles(problem.columns, tiling.columns);
+    const std::int64_t wanted = (tiling.rows > 64 ? 1 : 4) * card.multiprocessors / std::max<std::int64_t>(programs, 1);
+    const std::int64_t splits = std::clamp<std::int64_t>(std::min(wanted, problem.depth / 1024), 1, 16);
+    tiling.splits = options.splits > 0 ? options.splits : static_cast<int>(splits);
+  }
+  if (group > 0 && tiling.depth % group != 0)
+    tiling.depth = static_cast<int>(std::gcd<std::int64_t>(tiling.depth, group));
+  return tiling;
+}
+
+}  // namespace detail::quantized
+
+/// c = a @ w', where `a` is [M, K] of f16 or bf16, and w is [N, K] of `(weights - zeros) * scales`, rounded to a's
+/// type. `scales` is [N, groups], and each row's K numbers are split equally among its groups.
+///
+/// If `weights` is [N, K / 2] of uint8_t, each byte has two numbers, the first in its low half. They are e2m1 if the
+/// scales are e4m3 or e8m0, and else integers. Otherwise `weights` is [N, K] of int8_t, uint8_t, e4m3 or e5m2.
+template <detail::WritableFloats C, detail::ReadableFloats A, detail::Readable Weights, detail::ReadableFloats Scales>
+Operation<> quantized_matmul(C&& c, const A& a, const Weights& weights, const Scales& scales,
+                             const QuantizedMatmulOptions& options = {}) {
+  using namespace detail;
+  using T = ElementOf<A>;
+  using Stored = ElementOf<Weights>;
+  using Scale = ElementOf<Scales>;
+  constexpr bool is_fp4 = quantized::is_fp4_scale<Scale>, is_unsigned = std::is_same_v<Stored, std::uint8_t>;
+  static_assert(sizeof(T) == 2, "tegula: quantized_matmul takes activations of f16 or bf16");
+  static_assert(is_unsigned || (!is_fp4 && (std::is_same_v<Stored, std::int8_t> || std::is_same_v<Stored, e4m3> ||
+                                            std::is_same_v<Stored, e5m2>)),
+                "tegula: quantized weights are uint8_t, or with scales of 16 bits or more, int8_t, e4m3 or e5m2");
+  static_assert(!std::is_same_v<Scale, e8m0> || std::is_same_v<T, bf16>,
+                "tegula: MXFP4 weights need bf16 activations, since f16 lacks the range of their scales");
+  const Arguments arguments("quantized_matmul");
+  arguments.need_rank("a", a.shape(), 2, 2, "[M, K]");
+  arguments.need_rank("weights", weights.shape(), 2, 2, "[N, K], or [N, K / 2] for 4 bits");
+  arguments.need_rank("scales", scales.shape(), 2, 2, "[N, groups]");
+  const std::int64_t depth = a.extent(1), columns = weights.extent(0), groups = scales.extent(1);
+  const bool is_packed = is_unsigned && 2 * weights.extent(1) == depth;
+  if (!is_packed && (is_fp4 || weights.extent(1) != depth)) {
+    arguments.refuse(Arguments::describe("weights", weights.shape()) + ", but each row must hold " +
+                     std::to_string(depth) + " numbers, as a's do");
+  }
+  matmuls::check_matmul("quantized_matmul", c.shape(), a.shape(), {depth, columns}, options.matmul);
+  arguments.need_rank("c", c.shape(), 2, 2, "[M, N]");
+  arguments.need_shape("scales", scales.shape(), {columns, groups}, "a row for each row of weights");
+  if (groups != 1 && (groups == 0 || depth == 0 || depth % (16 * groups) != 0)) {
+    arguments.refuse("a row has " + std::to_string(depth) + " numbers and " + std::to_string(groups) +
+                     " scales, but needs one scale, or one for each group of a multiple of 16 numbers");
+  }
+  if (options.zeros && (is_fp4 || !is_unsigned)) arguments.refuse("only unsigned integer weights have zeros");
+  if (options.zeros) arguments.need_shape("zeros", options.zeros->shape(), scales.shape(), "as scales is");
+  if (options.matmul.tile_depth % 16 != 0) arguments.refuse("tile_depth must be a multiple of 16");
+
+  const std::int64_t group = groups == 1 ? 0 : depth / groups;
+  const matmuls::Tiling tiling =
+      quantized::choose_tiling({1, a.extent(0), columns, depth, 2, true, false, false},
+                               matmuls::card_of(a.device(), options.matmul.launch), group, options.matmul);
+  std::optional<TensorView<const float>> tensor_scale;
+  if (options.tensor_scale) tensor_scale.emplace(as_tensor_scale(arguments, *options.tensor_scale));
+  const auto multiply = [=, left = a.view(), right = weights.view(), factors = scales.view(),
+                         zeros = options.zeros]<class To>(const Partition<To>& pieces, bool accumulates) {
+    return kernel_for<quantized::multiply_program<To, T, Stored, Scale>>("quantized_matmul")(
+        pieces, left, right, factors, or_absent(zeros, left, 2), or_absent(tensor_scale, left, 1),
+        std::max(tiling.depth, 16), group, is_packed, zeros.has_value(), tensor_scale.has_value(), accumulates);
+  };
+  return matmuls::split_along_depth(as_batch_of_one(c.view()), tiling, options.matmul.accumulate, multiply);
+}
+
+}  // namespace tegula::kernels

@@ -1,6 +1,7 @@
 """Attention: its backward pass, packed sequences and a paged cache."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -180,7 +181,10 @@ def packed(model: Model, is_backward: bool, setup: Setup) -> Race:
         return partial(wrapper.run, q, k, v)
 
     if not is_backward:
-        peers = {"FlashInfer": flashinfer, "FlexAttention": lambda: partial(flex(), q, k, v)}
+        peers: dict[str, Callable[[], Work]] = {
+            "FlashInfer": flashinfer,
+            "FlexAttention": lambda: partial(flex(), q, k, v),
+        }
         return Race(lambda: tegula.attention(out, q, k, v, **options), [out], expected, peers, flops)
     lse = setup.output(tokens, model.heads, dtype=torch.float32)
     tegula.attention(out, q, k, v, log_sum_exp=lse, **options)
@@ -204,12 +208,18 @@ def paged(model: Model, page: int, dtype: torch.dtype, prompts: list[int], setup
     order = torch.randperm(sum(counts), device=setup.device).int()
     table = torch.nn.utils.rnn.pad_sequence(order.split(counts), batch_first=True)
     caches = [setup.normal(len(order), model.kv_heads, page, model.size, dtype=dtype) for _ in range(2)]
-    q, starts, sizes = setup.normal(sum(queries), model.heads, model.size), setup.offsets(queries), setup.offsets(lengths).diff()
+    q, starts, sizes = (
+        setup.normal(sum(queries), model.heads, model.size),
+        setup.offsets(queries),
+        setup.offsets(lengths).diff(),
+    )
     out, expected = setup.output(*q.shape), torch.empty_like(q, dtype=torch.float32)
     options = options_of(model, setup) | {"query_starts": starts if prompts else None}
     for (begin, end), pages, length in zip(pairwise(starts.tolist()), order.split(counts), lengths, strict=True):
         k, v = (cache[pages.long()].float().transpose(0, 1).flatten(1, 2)[:, :length] for cache in caches)
-        add_sequence([expected[begin:end].transpose(0, 1)], [q[begin:end].transpose(0, 1), k, v], model, options["sinks"])
+        add_sequence(
+            [expected[begin:end].transpose(0, 1)], [q[begin:end].transpose(0, 1), k, v], model, options["sinks"]
+        )
 
     def flashinfer(uses_tensor_cores: bool) -> Work:
         import flashinfer
@@ -226,7 +236,9 @@ def paged(model: Model, page: int, dtype: torch.dtype, prompts: list[int], setup
             wrapper.plan(*arguments, **settings)
         return partial(wrapper.run, q, tuple(caches))
 
-    peers = {"FlashInfer": partial(flashinfer, True)} | ({} if prompts else {"FlashInfer, FMA": partial(flashinfer, False)})
+    peers = {"FlashInfer": partial(flashinfer, True)} | (
+        {} if prompts else {"FlashInfer, FMA": partial(flashinfer, False)}
+    )
     return Race(
         lambda: tegula.paged_attention(out, q, *caches, table, sizes, **options),
         [out],
@@ -242,7 +254,9 @@ def append(dtype: torch.dtype, setup: Setup) -> Race:
     tokens, heads, size, page = setup.pick((16384, 8, 128, 16), (5, 2, 8, 4))
     k, v = (setup.normal(tokens, heads, size) for _ in range(2))
     slots = torch.randperm(tokens * page, device=setup.device)[:tokens]
-    ours, theirs = ([torch.zeros(tokens, page, heads, size, device=setup.device).to(dtype) for _ in range(2)] for _ in range(2))
+    ours, theirs = (
+        [torch.zeros(tokens, page, heads, size, device=setup.device).to(dtype) for _ in range(2)] for _ in range(2)
+    )
 
     def by_indexing() -> list[Tensor]:
         for cache, rows in zip(theirs, (k, v), strict=True):
@@ -262,7 +276,10 @@ def append(dtype: torch.dtype, setup: Setup) -> Race:
 def paged_cases() -> Cases:
     for is_backward in (False, True):
         for name in ("Qwen3-8B", "Gemma-2-27B", "gpt-oss-20b"):
-            yield f"packed {'backward' if is_backward else 'forward'}, {name}", partial(packed, MODELS[name], is_backward)
+            yield (
+                f"packed {'backward' if is_backward else 'forward'}, {name}",
+                partial(packed, MODELS[name], is_backward),
+            )
     for label, dtype in {"bf16": torch.bfloat16, "fp8": torch.float8_e4m3fn}.items():
         for name, page in (("Qwen3-8B", 16), ("Qwen3-8B", 128), ("Llama-3.2-1B", 16), ("Gemma-3-4B", 16)):
             yield f"decode, {name}, {label}, pages of {page}", partial(paged, MODELS[name], page, dtype, [])

@@ -56,7 +56,9 @@ def expert_cases() -> Cases:
 
 
 def delta_rule(batch: int, tokens: int, key_heads: int, heads: int, setup: Setup) -> Race:
-    batch, tokens, key_heads, heads, size = setup.pick((batch, tokens, key_heads, heads, 128), (1, min(tokens, 11), 1, 2, 16))
+    batch, tokens, key_heads, heads, size = setup.pick(
+        (batch, tokens, key_heads, heads, 128), (1, min(tokens, 11), 1, 2, 16)
+    )
     q, k = (setup.normal(batch, tokens, key_heads, size) for _ in range(2))
     v, out = setup.normal(batch, tokens, heads, size), setup.output(batch, tokens, heads, size)
     g = functional.logsigmoid(setup.normal(batch, tokens, heads, dtype=torch.float32) + 3)
@@ -73,7 +75,17 @@ def delta_rule(batch: int, tokens: int, key_heads: int, heads: int, setup: Setup
     def fla() -> Work:
         name = "chunk_gated_delta_rule" if tokens > 1 else "fused_recurrent_gated_delta_rule"
         function = getattr(import_module("fla.ops.gated_delta_rule"), name)
-        return partial(function, q, k, v, g=g, beta=beta, initial_state=first, output_final_state=True, use_qk_l2norm_in_kernel=True)
+        return partial(
+            function,
+            q,
+            k,
+            v,
+            g=g,
+            beta=beta,
+            initial_state=first,
+            output_final_state=True,
+            use_qk_l2norm_in_kernel=True,
+        )
 
     result, *inputs = (x.transpose(1, 2) for x in (out, q, k, v, g, beta))
     return Race(
@@ -89,7 +101,11 @@ def delta_rule(batch: int, tokens: int, key_heads: int, heads: int, setup: Setup
 def convolution(batch: int, tokens: int, setup: Setup) -> Race:
     """With one token, the state is updated too."""
     batch, tokens, channels, taps = *setup.pick((batch, tokens, 8192), (2, min(tokens, 7), 24)), 4
-    x, weight, y = setup.normal(batch, tokens, channels), setup.normal(channels, taps), setup.output(batch, tokens, channels)
+    x, weight, y = (
+        setup.normal(batch, tokens, channels),
+        setup.normal(channels, taps),
+        setup.output(batch, tokens, channels),
+    )
     past = setup.normal(batch, taps - 1, channels) * (tokens == 1)
 
     def function(inputs: Tensor, state: Tensor) -> Tensor:

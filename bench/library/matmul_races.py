@@ -62,7 +62,11 @@ def weights_only(kind: str, rows: int, depth: int, columns: int, setup: Setup) -
 def fp8(scaling: str, rows: int, depth: int, columns: int, setup: Setup) -> Race:
     """The peer is cuBLASLt, without fast accumulation."""
     rows, depth, columns = setup.pick((rows, depth, columns), (16, 512, 128))
-    a, b, c = setup.normal(rows, depth, dtype=FP8), setup.normal(columns, depth, dtype=FP8).T, setup.output(rows, columns)
+    a, b, c = (
+        setup.normal(rows, depth, dtype=FP8),
+        setup.normal(columns, depth, dtype=FP8).T,
+        setup.output(rows, columns),
+    )
     shapes = {
         "tensor": [(1, 1), (1, 1)],
         "row": [(rows, 1), (1, columns)],
@@ -71,7 +75,9 @@ def fp8(scaling: str, rows: int, depth: int, columns: int, setup: Setup) -> Race
     a_scales, b_scales = (torch.rand(shape[::-1], device=setup.device).add(0.5).T for shape in shapes[scaling])
 
     def widened(x: Tensor, scales: Tensor) -> Tensor:
-        return x.float() * scales.repeat_interleave(len(x) // len(scales), 0).repeat_interleave(x.shape[1] // scales.shape[1], 1)
+        return x.float() * scales.repeat_interleave(len(x) // len(scales), 0).repeat_interleave(
+            x.shape[1] // scales.shape[1], 1
+        )
 
     if scaling == "block":
         ours = partial(tegula.blockwise_matmul, c, a, b, a_scales, b_scales)
@@ -85,7 +91,13 @@ def fp8(scaling: str, rows: int, depth: int, columns: int, setup: Setup) -> Race
 
 def quantized_cases() -> Cases:
     for kind in ("int4", "NVFP4", "MXFP4", "int8", "fp8"):
-        for rows, depth, columns in ((1, 8192, 28672), (16, 8192, 28672), (16, 28672, 8192), (2048, 8192, 28672), (2048, 4096, 4096)):
+        for rows, depth, columns in (
+            (1, 8192, 28672),
+            (16, 8192, 28672),
+            (16, 28672, 8192),
+            (2048, 8192, 28672),
+            (2048, 4096, 4096),
+        ):
             yield f"{kind} weights, {rows} x {columns} x {depth}", partial(weights_only, kind, rows, depth, columns)
     for scaling in ("tensor", "row", "block"):
         for rows, depth, columns in ((4096, 7168, 4096), (4096, 2048, 7168), (128, 16384, 7168)):
@@ -96,7 +108,13 @@ def quantized_cases() -> Cases:
 LAYERS = [(576, 1536), (768, 3072), (896, 4864), (1024, 3072), (1536, 8960), (1600, 6400), (2048, 8192), (2304, 9216)]
 LAYERS += [(2560, 9728), (3072, 8192), (3584, 18944), (4096, 11008), (4096, 14336), (5120, 13824), (5376, 21504)]
 LAYERS += [(7168, 2048), (8192, 28672)]
-TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "tf32": torch.float32, "f32": torch.float32, "f64": torch.float64}
+TYPES = {
+    "bf16": torch.bfloat16,
+    "f16": torch.float16,
+    "tf32": torch.float32,
+    "f32": torch.float32,
+    "f64": torch.float64,
+}
 TYPES |= {"i8": torch.int8, "e4m3": FP8}
 
 
@@ -132,7 +150,9 @@ def draw_product(draw: random.Random, kind: str) -> Product:
 
 def product(shape: Product, setup: Setup) -> Race:
     dtype = TYPES[shape.kind]
-    batch, rows, columns, depth = setup.pick((shape.batch, shape.rows, shape.columns, shape.depth), (min(shape.batch, 2), 17, 16, 32))
+    batch, rows, columns, depth = setup.pick(
+        (shape.batch, shape.rows, shape.columns, shape.depth), (min(shape.batch, 2), 17, 16, 32)
+    )
 
     def operand(height: int, width: int, order: str) -> Tensor:
         outer, inner = (height, width) if order == "N" else (width, height)
@@ -153,10 +173,14 @@ def product(shape: Product, setup: Setup) -> Race:
         return torch.matmul(a, b, out=result)
 
     def ours() -> None:
-        tegula.scaled_matmul(c, a, b, one, one) if shape.kind == "e4m3" else tegula.matmul(c, a, b, tf32=shape.kind == "tf32")
+        tegula.scaled_matmul(c, a, b, one, one) if shape.kind == "e4m3" else tegula.matmul(
+            c, a, b, tf32=shape.kind == "tf32"
+        )
 
     error = {"f64": 1e-12, "f32": 1e-4, "i8": 0}.get(shape.kind, 0.01)
-    return Race(ours, [c], [expected], {"cuBLAS": lambda: theirs}, flops=2.0 * batch * rows * columns * depth, error=error)
+    return Race(
+        ours, [c], [expected], {"cuBLAS": lambda: theirs}, flops=2.0 * batch * rows * columns * depth, error=error
+    )
 
 
 def shape_cases(seed: int) -> Cases:

@@ -66,7 +66,9 @@ class Race:
             is_wrong = ~((actual - expected).abs() <= self.error * (expected.abs() + rows.sqrt() + rows.mean().sqrt()))
             if is_wrong.any():
                 at = tuple(is_wrong.nonzero()[0].tolist())
-                return f"element {list(at)} of output {number} is {actual[at].item():.7g}, not {expected[at].item():.7g}"
+                return (
+                    f"element {list(at)} of output {number} is {actual[at].item():.7g}, not {expected[at].item():.7g}"
+                )
         return ""
 
 

@@ -1,4 +1,4 @@
-"""Functions of each row beside PyTorch's: sorting and counting on a GPU, and softmax, the norms and the loss on the CPU."""
+"""Functions of each row beside PyTorch's: sorting and counting on a GPU; softmax, norms and the loss on the CPU."""
 
 from collections.abc import Callable
 from functools import partial
@@ -81,8 +81,14 @@ def on_rows(name: str, rows: int, width: int, dtype: torch.dtype, setup: Setup) 
     calls: dict[str, tuple[Work, Callable[[Tensor, Tensor, Tensor], Tensor]]] = {
         "softmax": (partial(tegula.softmax, y, x), lambda v, *_: v.softmax(-1)),
         "rms_norm": (partial(tegula.rms_norm, y, x, weight), lambda v, w, _: functional.rms_norm(v, [width], w, 1e-6)),
-        "layer_norm": (partial(tegula.layer_norm, y, x, weight, bias), lambda v, *rest: functional.layer_norm(v, [width], *rest)),
-        "cross_entropy": (partial(tegula.cross_entropy, y, x, labels), lambda v, *_: functional.cross_entropy(v, labels, reduction="none")),
+        "layer_norm": (
+            partial(tegula.layer_norm, y, x, weight, bias),
+            lambda v, *rest: functional.layer_norm(v, [width], *rest),
+        ),
+        "cross_entropy": (
+            partial(tegula.cross_entropy, y, x, labels),
+            lambda v, *_: functional.cross_entropy(v, labels, reduction="none"),
+        ),
     }
     ours, function = calls[name]
     peers: dict[str, Callable[[], Work]] = {"PyTorch": lambda: partial(function, x, weight, bias)}

@@ -15,7 +15,7 @@ from torch.nn import functional
 TOKENS = 16384
 
 
-def liger(module: str, name: str) -> Any:
+def liger(module: str, name: str) -> Any:  # noqa: ANN401
     return getattr(import_module(f"liger_kernel.{module}"), name)
 
 
@@ -104,7 +104,7 @@ def rope(setup: Setup) -> Race:
         results = function(*variables)
         return lambda: torch.autograd.grad(results, variables, given, retain_graph=True)
 
-    def both(q: Tensor, k: Tensor) -> Any:
+    def both(q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
         return rotated(q), rotated(k)
 
     def ours() -> None:
@@ -168,13 +168,20 @@ def cross_entropy(classes: int, setup: Setup) -> Race:
     def theirs(x: Tensor) -> Tensor:
         return liger("transformers.cross_entropy", "LigerCrossEntropyLoss")()(x, labels)
 
-    expected = [*gradients_of(function, share * rows, logits), functional.cross_entropy(logits.float(), labels, reduction="none")]
+    expected = [
+        *gradients_of(function, share * rows, logits),
+        functional.cross_entropy(logits.float(), labels, reduction="none"),
+    ]
     return Race(ours, [dlogits, losses], expected, loss_peers(function, theirs, logits), bytes=3 * logits.nbytes)
 
 
 def linear_cross_entropy(width: int, classes: int, setup: Setup) -> Race:
     rows, width, classes = setup.pick((8192, width, classes), (5, 16, 37))
-    x, weight, labels = setup.normal(rows, width), setup.normal(classes, width, spread=width**-0.5), setup.integers(classes, rows)
+    x, weight, labels = (
+        setup.normal(rows, width),
+        setup.normal(classes, width, spread=width**-0.5),
+        setup.integers(classes, rows),
+    )
     losses, (dx, dweight) = setup.output(rows, dtype=torch.float32), setup.like(x, weight)
     share = torch.tensor(1 / rows, device=setup.device)
 
@@ -182,7 +189,9 @@ def linear_cross_entropy(width: int, classes: int, setup: Setup) -> Race:
         return functional.cross_entropy((inputs @ matrix.T).float(), labels)
 
     def theirs(inputs: Tensor, matrix: Tensor) -> Tensor:
-        return liger("transformers.fused_linear_cross_entropy", "LigerFusedLinearCrossEntropyLoss")()(matrix, inputs, labels)
+        return liger("transformers.fused_linear_cross_entropy", "LigerFusedLinearCrossEntropyLoss")()(
+            matrix, inputs, labels
+        )
 
     return Race(
         lambda: tegula.linear_cross_entropy(losses, x, weight, labels, dx=dx, dweight=dweight, dlosses=share),
@@ -211,7 +220,9 @@ def adamw(dtype: torch.dtype, setup: Setup) -> Race:
         "PyTorch": lambda: stepper(dtype, fused=True),
         "torch.compile": lambda: stepper(dtype, is_compiled=True),
     }
-    return Race(lambda: tegula.adamw(*state, gradient, 0.5, 1), state[:1], [reference], peers, bytes=7 * parameter.nbytes)
+    return Race(
+        lambda: tegula.adamw(*state, gradient, 0.5, 1), state[:1], [reference], peers, bytes=7 * parameter.nbytes
+    )
 
 
 def cases() -> Cases:

@@ -13,12 +13,6 @@ namespace {
 
 using tg::bf16;
 
-double dot(const double* a, const double* b, i64 count) {
-  double total = 0;
-  for (i64 i = 0; i < count; ++i) total += a[i] * b[i];
-  return total;
-}
-
 struct Decode {
   i64 heads, kv_heads, capacity, size;
   Numbers positions;

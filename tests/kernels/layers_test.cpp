@@ -12,8 +12,6 @@ namespace {
 
 LIBRARY_SUITE(Layers);
 
-double dot(const double* a, const double* b, i64 count) { return std::inner_product(a, a + count, b, 0.0); }
-
 void expect_experts(tg::Device device, void (*run)(const tg::Operation<>&), i64 tokens, i64 count, i64 choices,
                     i64 width, i64 hidden, bool normalize) {
   using tg::bf16;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 #include <tegula/kernels/detail/arguments.hpp>
 
 #include "harness/array.hpp"
@@ -9,6 +10,8 @@
 namespace tests {
 
 namespace kernels = tg::kernels;
+
+inline double dot(const double* a, const double* b, i64 count) { return std::inner_product(a, a + count, b, 0.0); }
 
 /// As OnEveryBackend, for whole operations. Results are compared with references, and not between back ends.
 class LibraryTest : public OnEveryBackend {

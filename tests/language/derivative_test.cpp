@@ -9,11 +9,11 @@ namespace {
 SUITE_ON_EVERY_BACKEND(Derivatives);
 
 template <class T>
-using Row = tg::Tile<T, 2>;
+using Matrix = tg::Tile<T, 2>;
 
 /// Each is smooth from 0.1 to 0.9, and together they reach every rule.
-std::vector<Row<double> (*)(const Row<double>&)> smooth_functions() {
-  using X = const Row<double>&;
+std::vector<Matrix<double> (*)(const Matrix<double>&)> smooth_functions() {
+  using X = const Matrix<double>&;
   return {[](X x) { return -x * x + (2 - x) / (x + 1); },
           [](X x) { return tg::fma(x, x + 1, x * 3); },
           [](X x) { return (x + 7) % (x + 2); },
@@ -57,7 +57,7 @@ TEST_P(Derivatives, EveryRuleAgreesWithFiniteDifferences) {
 TEST_P(Derivatives, TiesShareAndNothingFlowsFromTheArmNotTaken) {
   const tg::Kernel edges{
       "edges", [](tg::Out<float, 2> out, tg::In<float, 2> in) {
-        using X = const Row<float>&;
+        using X = const Matrix<float>&;
         const auto x = in.tiled({1, 4}, 0).load(0, 0);
         i64 row = 0;
         const auto add = [&](const auto& function) {
@@ -84,10 +84,10 @@ void differentiate_in_place() {
   kernel(z.partition({2, 4})).sync();
 }
 
-Row<float> with_a_scan(const Row<float>& x) { return tg::cumsum(x, 1); }
-Row<float> with_a_flip(const Row<float>& x) { return tg::flip(x, 1); }
-Row<float> with_its_bits(const Row<float>& x) { return tg::bitcast<float>(tg::bitcast<int>(x) + 1); }
-Row<float> with_a_loop(const Row<float>& x) {
+Matrix<float> with_a_scan(const Matrix<float>& x) { return tg::cumsum(x, 1); }
+Matrix<float> with_a_flip(const Matrix<float>& x) { return tg::flip(x, 1); }
+Matrix<float> with_its_bits(const Matrix<float>& x) { return tg::bitcast<float>(tg::bitcast<int>(x) + 1); }
+Matrix<float> with_a_loop(const Matrix<float>& x) {
   auto power = x;
   for (auto i : tg::range(tg::program_id(0))) power *= x + tg::cast<float>(i);
   return power;

@@ -169,11 +169,12 @@ attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<float> lse, 
   if (is_dense) usual.schedule = options.causal ? Schedule::folded : Schedule::row_major;
   if (card.is_tile_ir && card.has_wgmma) usual.persistent = false, usual.tileir.occupancy = 2;
   const bool has_mask = !is_dense || options.causal || options.window > 0 || inputs.k.extent(2) % tile[1] != 0;
+  // g++ 12 does not instantiate a program that only a generic lambda names.
+  const auto& kernel = kernel_for<attend<T, Cache, Score, Extras...>>("attention");
   const auto make = [&](auto is_ragged) {
     const std::tuple pieces(sequences.cut(out, {1, 1, tile[0], padded(out.extent(3))}, is_ragged),
                             sequences.cut(lse, {1, 1, tile[0]}, is_ragged));
-    return inputs.call(kernel_for<attend<T, Cache, Score, Extras...>>("attention"), pieces, inputs.value_scale, tile[1],
-                       padded(inputs.q.extent(3)), has_mask, values...);
+    return inputs.call(kernel, pieces, inputs.value_scale, tile[1], padded(inputs.q.extent(3)), has_mask, values...);
   };
   return sequences.launch(make).with(options.launch.value_or(usual));
 }
@@ -183,11 +184,11 @@ Operation<> attend_by_tiles(TypeList<Extras...> extras, TensorView<T> out, Tenso
                             const Inputs<T, Cache>& inputs, const Values&... values) {
   // Tall pieces make few programs, which all fit on a GPU at once.
   const std::int64_t size = tile_covering(std::max<std::int64_t>(inputs.size(), 64), 256);
+  const auto& kernel = kernel_for<attend_again<T, Cache, Score, Extras...>>("attention_again");
   const auto again = [&](auto is_ragged) {
     const std::tuple pieces(inputs.sequences.cut(out, {1, 1, 512, size}, is_ragged),
                             inputs.sequences.cut(lse, {1, 1, 512}, is_ragged));
-    return inputs.call(kernel_for<attend_again<T, Cache, Score, Extras...>>("attention_again"), pieces,
-                       inputs.value_scale, values...);
+    return inputs.call(kernel, pieces, inputs.value_scale, values...);
   };
   return attention_launch<Score>(extras, out, lse, inputs, values...).then(inputs.sequences.launch(again));
 }

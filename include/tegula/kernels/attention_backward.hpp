@@ -49,11 +49,12 @@ Operation<> propagate(TypeList<Extras...>, const std::array<TensorView<T>, 3>& g
 
   const auto for_keys = [&](unsigned parts) {
     const GradientTile tile = tile_for(false);
+    const auto& kernel = kernel_for<key_gradients<T, Score, Extras...>>("attention_dk_dv");
     const auto make = [&](auto is_ragged) {
       const std::tuple outputs(sequences.cut(gradients[1], {1, 1, tile.owned, depth}, is_ragged, true),
                                sequences.cut(gradients[2], {1, 1, tile.owned, size}, is_ragged, true), dq_sums);
-      return inputs.call(kernel_for<key_gradients<T, Score, Extras...>>("attention_dk_dv"), outputs, dout, shifts,
-                         deltas, tile.walked, parts, has_mask(tile.walked, tile.owned), values...);
+      return inputs.call(kernel, outputs, dout, shifts, deltas, tile.walked, parts, has_mask(tile.walked, tile.owned),
+                         values...);
     };
     return sequences.launch(make).with(options.launch.value_or(usual));
   };
@@ -70,10 +71,10 @@ Operation<> propagate(TypeList<Extras...>, const std::array<TensorView<T>, 3>& g
             inputs.scale()));
   }
   const GradientTile tile = tile_for(true);
+  const auto& kernel = kernel_for<query_gradients<T, Score, Extras...>>("attention_dq");
   const auto for_queries = [&](auto is_ragged) {
-    return inputs.call(kernel_for<query_gradients<T, Score, Extras...>>("attention_dq"),
-                       std::tuple(sequences.cut(gradients[0], {1, 1, tile.owned, depth}, is_ragged)), dout, shifts,
-                       deltas, tile.walked, size, has_mask(1, tile.walked), values...);
+    return inputs.call(kernel, std::tuple(sequences.cut(gradients[0], {1, 1, tile.owned, depth}, is_ragged)), dout,
+                       shifts, deltas, tile.walked, size, has_mask(1, tile.walked), values...);
   };
   return keys_and_values.then(sequences.launch(for_queries).with(options.launch.value_or(usual)));
 }

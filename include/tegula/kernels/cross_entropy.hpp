@@ -231,7 +231,8 @@ Operation<> linear_cross_entropy(Losses&& losses, const X& x, const Weight& weig
                                  const CrossEntropyOptions& options = {}) {
   const auto use = [each = losses.view(), classes = labels.view(), options](
                        const TensorView<detail::ElementOf<X>>& logits, std::int64_t begin, std::int64_t end) {
-    return cross_entropy(decltype(each)(each).slice(0, begin, end), logits, classes.slice(0, begin, end), options);
+    return cross_entropy(TensorView<detail::ElementOf<Losses>>(each).slice(0, begin, end), logits,
+                         classes.slice(0, begin, end), options);
   };
   return detail::for_chunks_of_logits(losses.shape(), x.view(), weight.view(), labels.shape(), options, use);
 }

@@ -79,8 +79,8 @@ Operation<> embedding_backward(DTable&& dtable, const DY& dy, const Ids& ids,
     return sort(sorted, order, given)
         .then(kernel_for<id_starts_program<I>>("embedding_starts")(starts.partition({256}), sorted, steps))
         .then(kernel_for<embedding_backward_program<ElementOf<DTable>, ElementOf<DY>>>("embedding_backward")(
-            decltype(table)(table).partition({1, tile_covering(table.extent(1), 2048)}), above, order, starts, padding,
-            accumulate));
+            TensorView<ElementOf<DTable>>(table).partition({1, tile_covering(table.extent(1), 2048)}), above, order,
+            starts, padding, accumulate));
   };
   return with_temporaries<I, int, int>(dy.device(), ids.shape(), ids.shape(), {rows + 1}, run);
 }

@@ -117,11 +117,11 @@ Operation<> norm_backward(const char* function, TensorView<DX> output, TensorVie
   const std::int64_t bands = count_tiles(shape[1], band);
   return with_temporary<R>(input.device(), {shape[0], bands, count, shape[2]}, [=](TensorView<R> partials) {
     auto [dx, dy, x] = views;
-    const auto stacked = partials.reshape({shape[0] * bands, count, shape[2]}).permute({1, 0, 2});
+    auto stacked = partials.reshape({shape[0] * bands, count, shape[2]}).permute({1, 0, 2});
     std::int64_t which = 0;
     const auto add_up = [&](auto total) {
       ++which;
-      return add_partials(as_batch_of_one(total), TensorView<R>(stacked).slice(0, which - 1, which));
+      return add_partials(as_batch_of_one(total), stacked.slice(0, which - 1, which));
     };
     return sequence({kernel_for<norm_backward_program<count == 2, R, DX, DY, X, W>>(function)(
                          dx.partition({1, band, whole}), partials.partition({1, 1, count, whole}), dy, x, weight,

@@ -16,9 +16,11 @@ const auto& kernel_for(const char* name, SourceLocation where = here()) {
   return kernel;
 }
 
+template <class... Ts>
+inline constexpr bool has_double = (std::is_same_v<Ts, double> || ...);
 /// Floats are computed in f32, or in f64 beside one.
 template <class... Ts>
-using Real = std::conditional_t<(std::is_same_v<Ts, double> || ...), double, float>;
+using Real = std::conditional_t<has_double<Ts...>, double, float>;
 /// As Real, but an integer type stays as it is.
 template <class T>
 using Widened = std::conditional_t<std::is_integral_v<T>, T, Real<T>>;

@@ -63,6 +63,8 @@ class Race:
             wide = torch.float32 if expected.dtype == torch.float32 else torch.float64
             actual, expected = actual.detach().reshape(expected.shape).to(wide), expected.detach().to(wide)
             rows = expected.square().mean(-1, keepdim=True)
+            # Terms may cancel wholly, as in the gradient of a query that sees one key. Their rounding errors do not.
+            rows = torch.where(rows < 1e-10 * rows.max(), rows.max(), rows)
             is_wrong = ~((actual - expected).abs() <= self.error * (expected.abs() + rows.sqrt() + rows.mean().sqrt()))
             if is_wrong.any():
                 at = tuple(is_wrong.nonzero()[0].tolist())

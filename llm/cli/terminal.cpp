@@ -11,6 +11,7 @@
 #include <cstring>
 #include <cwchar>
 
+#include "cli/console.hpp"
 #include "cli/text_reader.hpp"
 #include "model/files.hpp"
 
@@ -75,6 +76,15 @@ FILE* open_screen() {
   return screen;
 }
 
+/// False after a signal. A Ctrl-C that comes just before the wait, or to another thread, does not interrupt it.
+bool wait_for_key() {
+  constexpr int milliseconds = 100;
+  pollfd watched{STDIN_FILENO, POLLIN, 0};
+  int ready = 0;
+  while (ready == 0 && !Interrupts::has_come()) ready = poll(&watched, 1, milliseconds);
+  return ready > 0;
+}
+
 }  // namespace
 
 Terminal::Terminal() : screen_(open_screen(), std::fclose) {
@@ -117,8 +127,7 @@ int Terminal::next() {
   for (bool is_first = true;; is_first = false) {
     while (bytes_.empty()) {
       if (!is_first && !becomes_readable(STDIN_FILENO, 20 * burst_gap)) return invalid;
-      pollfd watched{STDIN_FILENO, POLLIN, 0};
-      if (is_first && poll(&watched, 1, -1) < 0) return signalled;
+      if (is_first && !wait_for_key()) return signalled;
       if (!read_available()) return end;
     }
     wchar_t character = 0;

@@ -76,7 +76,11 @@ TEST_P(LibraryRows, SoftmaxOfMaskedAndVeryNegativeRows) {
   masked[77777] = 10;
   one_hot[77777] = 1;
   EXPECT_TRUE(agree(softmax({100000}, masked), one_hot));
-  EXPECT_TRUE(agree(softmax({17000}, Numbers(17000, -infinity)), Numbers(17000, 0)));
+  // A CPU takes these rows whole, since each thread gets one. They end with a chunk, and all but one are masked.
+  const i64 rows = device() == tg::Device::cpu() ? device().multiprocessors() + 1 : 2;
+  masked.assign(rows * 20480, -infinity), one_hot.assign(rows * 20480, 0);
+  masked.back() = -1e30, one_hot.back() = 1;
+  EXPECT_TRUE(agree(softmax({rows, 20480}, masked), one_hot));
   EXPECT_TRUE(agree(softmax({3, 2}, {-1e5, -1e5, -infinity, -infinity, not_a_number, 0}),
                     {0.5, 0.5, 0, 0, not_a_number, not_a_number}));
 }

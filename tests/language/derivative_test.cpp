@@ -16,7 +16,7 @@ std::vector<Matrix<double> (*)(const Matrix<double>&)> smooth_functions() {
   using X = const Matrix<double>&;
   return {[](X x) { return -x * x + (2 - x) / (x + 1); },
           [](X x) { return tg::fma(x, x + 1, x * 3); },
-          [](X x) { return (x + 7) % (x + 2); },
+          [](X x) { return (x + 7) % (x + 3); },
           [](X x) { return tg::pow(x, 2 * x); },
           [](X x) { return tg::atan2(x, 2 - x); },
           [](X x) { return tg::exp(x) + 2 * tg::exp2(x) + 3 * tg::expm1(x); },

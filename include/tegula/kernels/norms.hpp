@@ -15,6 +15,13 @@ inline RowFit fit_of(std::int64_t length, std::int64_t columns) {
   return length == columns ? RowFit::exact : length < columns ? RowFit::padded : RowFit::chunked;
 }
 
+/// A CPU must copy a tile that has padding. A model has few widths, so there each gets code of its own.
+template <class R>
+Shape norm_tile(Device device, const Shape& shape) {
+  if (!is_compiled_cpu(device) || shape[2] > longest_held_row<R>) return row_tile<R>(shape);
+  return {1, tile_covering(shape[1], 4096 / tile_covering(shape[2], 4096)), shape[2]};
+}
+
 /// A program's rows: either one tile that stays in registers, or chunks that each pass loads again. `load(columns, k)`
 /// returns chunk k, padded with zeros.
 template <class R, class Y, class Load>
@@ -202,7 +209,7 @@ Operation<> norm(const char* function, TensorView<Y> output, TensorView<const X>
   if (input.size() == 0) return {};
   auto [y, x] = with_three_axes(arguments, 1, output, input);
   using R = Real<Y, X, W, Bias...>;
-  const Shape tile = row_tile<R>(x.shape());
+  const Shape tile = norm_tile<R>(x.device(), x.shape());
   return kernel_for<norm_program<R, Y, X, W, Bias...>>(function)(
       y.partition({1, tile[1], whole}), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight, bias...);
 }
@@ -217,7 +224,7 @@ Operation<> add_norm(const char* function, TensorView<Y> output, TensorView<Resi
   if (input.size() == 0) return {};
   auto [y, residual_rows, x] = with_three_axes(arguments, 1, output, residual, input);
   using R = Real<Y, Residual, X, W, Bias...>;
-  const Shape tile = row_tile<R>(x.shape());
+  const Shape tile = norm_tile<R>(x.device(), x.shape());
   const Shape piece{1, tile[1], whole};
   return kernel_for<add_norm_program<R, Y, Residual, X, W, Bias...>>(function)(
       y.partition(piece), residual_rows.partition(piece), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight,

@@ -109,7 +109,7 @@ Operation<> norm_backward(const char* function, TensorView<DX> output, TensorVie
   const auto views = with_three_axes(arguments, 1, output, above, input);
   const Shape shape = std::get<0>(views).shape();
   // A row shares its threads' registers with dy, the weight and the sums.
-  const std::int64_t columns = shape[2] > longest_held_row<R> / 2 ? row_chunk : row_tile<R>(shape)[2];
+  const std::int64_t columns = shape[2] > longest_held_row<R> / 2 ? row_chunk : norm_tile<R>(input.device(), shape)[2];
   // Each band adds a row of partial sums, so there are only enough to fill the device.
   const std::int64_t wanted =
       std::max(input.device().multiprocessors(), 1) * std::clamp<std::int64_t>(16384 / columns, 2, 16);

@@ -26,6 +26,23 @@ void softmax_program(Out<Y, 3> y, In<X, 3> x) {
   y.store(cast<Y>(weights * reciprocal_or_zero(sum(weights, 2, keepdims))));
 }
 
+/// A CPU's cache holds a far longer row than a GPU's registers, so each exponential is computed once.
+inline constexpr std::int64_t longest_cached_row = 1 << 18;
+
+/// A CPU must copy a tile that has padding. So the row is held as its `head` of whole chunks, and one more chunk.
+template <class Y, class X>
+void softmax_cached_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> head) {
+  using R = Real<Y, X>;
+  const TileShape<3> first{1, 1, head}, last{1, 1, row_chunk};
+  const auto most = load_as(x, first, lowest<R>, y.index(0), y.index(1), 0);
+  const auto rest = load_as(x, last, lowest<R>, y.index(0), y.index(1), head / row_chunk);
+  const auto row_max = maximum(max(most), max(rest));
+  const auto most_weights = exp_below<Y>(most, row_max), rest_weights = exp_below<Y>(rest, row_max);
+  const auto share = reciprocal_or_zero(sum(most_weights) + sum(rest_weights));
+  y.tiled(first).store(cast<Y>(most_weights * share), 0, 0, 0);
+  y.tiled(last).store(cast<Y>(rest_weights * share), 0, 0, head / row_chunk);
+}
+
 /// For each chunk of a long row: its maximum, and the sum of the exponentials below that.
 template <class Y, class X, class R>
 void softmax_statistics_program(Out<R, 3> maxima, Out<R, 3> totals, In<X, 3> x) {
@@ -58,6 +75,11 @@ Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
   const Shape tile = row_tile<R>(x.shape());
   const Partition<Y> pieces = y.partition(tile);
   if (x.extent(2) <= tile[2]) return kernel_for<softmax_program<Y, X>>("softmax")(pieces, x);
+  const bool has_many_rows = x.extent(0) * x.extent(1) >= x.device().multiprocessors();
+  if (is_compiled_cpu(x.device()) && x.extent(2) <= longest_cached_row && has_many_rows) {
+    return kernel_for<softmax_cached_program<Y, X>>("softmax_cached")(y.partition({1, 1, whole}), x,
+                                                                      x.extent(2) / row_chunk * row_chunk);
+  }
   const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
   return with_temporary<R>(x.device(), chunks, [=](TensorView<R> maxima) {
     return with_temporary<R>(x.device(), chunks, [=](TensorView<R> totals) {

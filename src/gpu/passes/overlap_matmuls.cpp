@@ -205,6 +205,9 @@ class Overlapper {
     if (Queue trial = carried_in(region.arguments, 1);
         !running.empty() && !is_chain(region, running) && pass_over(region, trial, false) > max_matmul_registers)
       running.clear();
+    // It may also do so if two with their A in registers cross into an iteration that has others.
+    const auto has_a_in_registers = [&](const InFlight& each) { return operand_registers(*each.matmul) > 0; };
+    while (std::ranges::count_if(running, has_a_in_registers) > 1 && !is_chain(region, running)) running.pop_front();
     if (!running.empty() && contested_registers(region, running) > 0)
       annotate(const_cast<ir::Op&>(*owner), Note(Note::Kind::unrolled));  // NOLINT: the function is ours
     Queue queue = carried_in(region.arguments, 1);

@@ -78,7 +78,7 @@ Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
   const bool has_many_rows = x.extent(0) * x.extent(1) >= x.device().multiprocessors();
   if (is_compiled_cpu(x.device()) && x.extent(2) <= longest_cached_row && has_many_rows) {
     return kernel_for<softmax_cached_program<Y, X>>("softmax_cached")(y.partition({1, 1, whole}), x,
-                                                                      x.extent(2) / row_chunk * row_chunk);
+                                                                      (x.extent(2) - 1) / row_chunk * row_chunk);
   }
   const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
   return with_temporary<R>(x.device(), chunks, [=](TensorView<R> maxima) {

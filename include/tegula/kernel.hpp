@@ -35,9 +35,7 @@ class Kernel<void(Parameters...)> {
     std::vector<detail::Argument> bound;
     if constexpr (sizeof...(Arguments) == sizeof...(Parameters)) {
       bound.reserve(sizeof...(Arguments));
-      (bound.emplace_back(detail::InPlace{
-           [&] { return detail::BindingOf<Parameters>::bind(detail::pointer_to<Arguments>(arguments)); }}),
-       ...);
+      (bound.emplace_back(detail::in_place<Parameters>(detail::pointer_to<Arguments>(arguments))), ...);
     }
     if constexpr ((detail::is_ragged<std::remove_cvref_t<Arguments>> || ...)) {
       using detail::segments_of;

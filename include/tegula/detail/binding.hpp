@@ -146,14 +146,18 @@ struct Binding<Const<T>> {
 template <class Parameter>
 using BindingOf = Binding<std::remove_cvref_t<Parameter>>;
 
-/// Lets a container build an Argument where it will stay. They are large, and a launch has little time.
-template <class Make>
+/// Lets a container build an Argument where it will stay. They are large, and a launch has little time. A lambda would
+/// do, but the container's code would then be compiled again for each argument of each kernel.
+template <class Parameter, class Pointer>
 struct InPlace {
-  Make make;
-  operator Argument() const { return make(); }
+  Pointer argument;
+  operator Argument() const { return BindingOf<Parameter>::bind(argument); }
 };
-template <class Make>
-InPlace(Make) -> InPlace<Make>;
+
+template <class Parameter, class Pointer>
+InPlace<Parameter, Pointer> in_place(Pointer argument) {
+  return {argument};
+}
 
 /// The function type of a lambda or a function pointer.
 template <class Body>

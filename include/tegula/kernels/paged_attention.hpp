@@ -210,7 +210,7 @@ Operation<> paged_attention(Output&& out, const Q& q, const K& k_cache, const V&
                                 options.cache_scales.values};
   const TensorView<T> result = heads_first(out.view(), Layout::paged);
   return inputs.checked([result](const Inputs<T, Cache>& sound) {
-    const Operation<> decode = attend_by_splits(result, sound);
+    Operation<> decode = attend_by_splits(result, sound);
     if (!sound.sequences.query_starts) return decode;
     return decode.then(with_temporary<float>(result.device(), without_last(result.shape()), [=](TensorView<float> lse) {
       return attend_by_tiles<NoFunction>(TypeList<>(), result, lse, sound);

@@ -77,7 +77,7 @@ void attend(Out<T, 4> out, Out<float, 3> lse, In<T, 4> q, In<Cache, 4> k, In<Cac
   if (!is_scaled_early) {
     // The scores of an empty row may all have overflowed to -inf.
     const auto position = first + iota({queries, 1}, 0) + (sequence.keys.length - sequence.queries.length);
-    const auto sees_a_key = causal ? position >= 0 : window > 0 ? position > -window.value() : position == position;
+    const auto sees_a_key = causal ? position >= 0 : (position > -window.value()) | (window == 0);
     is_suspect |= (softmax.is_empty() & sees_a_key & (sequence.keys.length > 0)) | (scale < least_trusted_scale);
   }
   lse.store(reshape(where(is_suspect, NAN, logarithm), lse.tile_shape()));

@@ -1,7 +1,6 @@
 // Attention and its gradients in f64, for one sequence.
 #pragma once
 
-#include <numeric>
 #include <tegula/kernels/attention.hpp>
 
 #include "kernels/library.hpp"
@@ -42,9 +41,6 @@ struct AttentionReference {
 
   void add_query(i64 head, i64 query, i64 row, const std::vector<std::pair<i64, i64>>& seen) {
     const double scale = options.scale ? *options.scale : 1 / std::sqrt(size), cap = options.soft_cap;
-    const auto dot = [](const double* a, const double* b, i64 count) {
-      return std::inner_product(a, a + count, b, 0.0);
-    };
     const auto add = [](double* to, double factor, const double* from, i64 count) {
       for (i64 i = 0; i < count; ++i) to[i] += factor * from[i];
     };

@@ -15,11 +15,8 @@ LIBRARY_SUITE(Quantized);
 /// a @ w', where `weight(n, k)` is an element of w.
 Numbers times_transpose(const Numbers& a, i64 depth, i64 columns, const std::function<double(i64, i64)>& weight) {
   const Numbers w = tabulate(columns * depth, [&](i64 i) { return weight(i / depth, i % depth); });
-  return tabulate(std::ssize(a) / depth * columns, [&](i64 i) {
-    double sum = 0;
-    for (i64 k = 0; k < depth; ++k) sum += a[i / columns * depth + k] * w[i % columns * depth + k];
-    return sum;
-  });
+  return tabulate(std::ssize(a) / depth * columns,
+                  [&](i64 i) { return dot(&a[i / columns * depth], &w[i % columns * depth], depth); });
 }
 
 /// `number` takes a byte, or half of one, and its zero.

@@ -114,9 +114,7 @@ TEST_P(Training, SoftmaxAndRopeGradientsAreTheirJacobiansTransposes) {
     const Array<float> dx(device(), {2, width});
     run(kernels::softmax_backward(dx.view(), dy.view(), y.view()));
     const Numbers ys = y.values(), above = dy.values();
-    const Numbers dots = tabulate(2, [&](i64 row) {
-      return std::inner_product(&ys[row * width], &ys[row * width] + width, &above[row * width], 0.0);
-    });
+    const Numbers dots = tabulate(2, [&](i64 row) { return dot(&ys[row * width], &above[row * width], width); });
     expect_rows<float>(dx.values(), tabulate(2 * width, [&](i64 i) { return ys[i] * (above[i] - dots[i / width]); }),
                        width);
   }

@@ -14,7 +14,7 @@ struct Logistic {
 /// 1 / (1 + exp(-x)) and its derivative, as accurate as a result of type Y needs. Neither cancels nor overflows.
 template <class Y, class R>
 Logistic<R> logistic(const Tile<R, 3>& x) {
-  const auto small = sizeof(Y) <= 2 ? approximate::exp(-abs(x)) : exp(-abs(x));
+  const auto small = exp_for<Y>(-abs(x));
   const auto large = approximate::divide(R{1}, 1 + small);
   return {where(x < 0, small * large, large), small * large * large};
 }
@@ -34,8 +34,7 @@ void gelu_backward_program(Out<DX, 3> dx, In<DY, 3> dy, In<X, 3> x) {
   using R = Real<DX, DY, X>;
   constexpr double root_half = 1 / std::numbers::sqrt2;
   const auto v = cast<R>(x.load_like(dx)), exponent = -0.5 * v * v;
-  const auto density =
-      (sizeof(DX) <= 2 ? approximate::exp(exponent) : exp(exponent)) * (std::numbers::inv_sqrtpi * root_half);
+  const auto density = exp_for<DX>(exponent) * (std::numbers::inv_sqrtpi * root_half);
   dx.store(cast<DX>(cast<R>(dy.load_like(dx)) * fma(v, density, 0.5 * (1 + erf(v * root_half)))));
 }
 

@@ -34,7 +34,6 @@ struct AttentionOptions {
 namespace detail::flash {
 
 using matmuls::Card;
-using matmuls::tiles_in;
 using matmuls::TypeList;
 
 template <class T>
@@ -94,7 +93,7 @@ TensorView<T> heads_first(TensorView<T> tensor, Layout layout) {
 }
 
 /// The tile's extent along a head.
-inline std::int64_t padded(std::int64_t size) { return size <= 32 ? 32 : tiles_in(size, 64) * 64; }
+inline std::int64_t padded(std::int64_t size) { return size <= 32 ? 32 : count_tiles(size, 64) * 64; }
 
 /// The most queries and keys whose scores, weights and accumulator fit in registers. Small heads spend as long on the
 /// exponentials as on the MMAs. A third warpgroup then pays, unless its taller tiles waste too much at the edge or the

@@ -1,7 +1,7 @@
 // 8-bit floats with an f32 scale for each block of 1 x 128 or 128 x 128, as DeepSeek-V3 has them.
 #pragma once
 
-#include <tegula/kernels/detail/tiling.hpp>
+#include <tegula/kernels/detail/block_formats.hpp>
 #include <tegula/kernels/gemm.hpp>
 
 namespace tegula::kernels {
@@ -45,12 +45,11 @@ void multiply_program(Out<C, 3> c, In<A, 2> a, In<B, 2> b, In<float, 2> a_scales
 
 template <class Q, class X>
 void quantize_program(Out<Q, 2> values, Out<float, 2> scales, In<X, 2> x) {
-  constexpr float greatest = std::is_same_v<Q, e4m3> ? 448 : 57344;
   const auto numbers = cast<float>(x.load_like(values, 0));
   auto most = tegula::max(abs(numbers), 1, keepdims);
   if (scales.tile_extent(0) == 1) most = tegula::max(most, 0, keepdims);
   assert_that(most != INFINITY, "quantize_blockwise: a number is infinite, or too large for f32");
-  const auto scale = maximum(most / greatest, std::numeric_limits<float>::min());
+  const auto scale = maximum(most / largest_number<Q>, std::numeric_limits<float>::min());
   scales.store(scale);
   values.store(cast<Q>(numbers * (1 / scale)));
 }

@@ -36,7 +36,7 @@ void causal_conv1d_program(Out<T, 3> y, In<T, 3> x, In<T, 2> weight, In<T, 1> bi
   };
   add_taps(x, taps - 1);
   if (has_state) when(y.offset(1) < taps - 1, [&] { add_taps(state, 0); });
-  if (silu) total = approximate::divide(total, 1 + (sizeof(T) <= 2 ? approximate::exp(-total) : exp(-total)));
+  if (silu) total = silu_for<T>(total);
   y.store(cast<T>(total));
 }
 

@@ -67,7 +67,7 @@ inline void group_program(Atomic<int, 1> tokens, Atomic<int, 1> rows, Atomic<int
 
 template <class T>
 Tile<T, 2> swiglu(const Tile<float, 2>& gates, const Tile<float, 2>& ups) {
-  return cast<T>(approximate::divide(gates, 1 + (sizeof(T) == 2 ? approximate::exp(-gates) : exp(-gates))) * ups);
+  return cast<T>(silu_for<T>(gates) * ups);
 }
 
 /// Each program takes some of one expert's rows, and gathers their tokens.

@@ -44,9 +44,7 @@ inline constexpr bool is_fp8 = sizeof(T) == 1 && !std::is_arithmetic_v<T>;
 
 template <class T>
 TensorView<T> as_batch(TensorView<T> matrices) {
-  if (matrices.rank() == 3) return matrices;
-  return matrices.as_strided({1, matrices.extent(0), matrices.extent(1)},
-                             {0, matrices.strides()[0], matrices.strides()[1]});
+  return matrices.rank() == 3 ? matrices : as_batch_of_one(matrices);
 }
 
 template <class A, class B>

@@ -9,8 +9,7 @@ namespace detail {
 /// exp(values - row_max), as accurate as a result of type Y needs. If all values are -inf, it gives 0 and not NaN.
 template <class Y, class R, int Rank, int MaxRank>
 Tile<R, Rank> exp_below(const Tile<R, Rank>& values, const Tile<R, MaxRank>& row_max) {
-  const auto below = values - where(row_max == lowest<R>, 0, row_max);
-  return sizeof(Y) <= 2 ? approximate::exp(below) : exp(below);
+  return exp_for<Y>(values - where(row_max == lowest<R>, 0, row_max));
 }
 
 template <class R, int Rank>

@@ -5,6 +5,12 @@
 
 namespace tegula::kernels::detail {
 
+/// Of e2m1, e4m3 or e5m2.
+template <class T>
+inline constexpr float largest_number = std::is_same_v<T, e2m1>   ? 6
+                                        : std::is_same_v<T, e4m3> ? 448
+                                                                  : 57344;
+
 template <class StoredAs, class ScaledBy>
 struct BlockFormat {
   using Stored = StoredAs;
@@ -18,7 +24,7 @@ struct BlockFormat {
   using Element = std::conditional_t<is_packed, e2m1, Stored>;
   static constexpr int per_byte = is_packed ? 2 : 1;
   static constexpr int block = is_mx ? 32 : 16;
-  static constexpr float largest = is_packed ? 6 : std::is_same_v<Stored, e4m3> ? 448 : 57344;
+  static constexpr float largest = largest_number<Element>;
   /// Past this, a scale would saturate and not merely be rounded.
   static constexpr float greatest_wanted_scale = is_mx ? 0x1p127f : 464;
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 #include <string>
-#include <tegula/kernels/detail/arguments.hpp>
+#include <tegula/kernels/detail/tiling.hpp>
 #include <tegula/kernels/tile_place.hpp>
 
 namespace tegula::kernels::detail::matmuls {
@@ -30,8 +30,6 @@ struct Card {
   return {std::max(device.multiprocessors(), 1), device.compute_capability() == 90 && (is_tile_ir || !is_forced), false,
           is_tile_ir};
 }
-
-constexpr std::int64_t tiles_in(std::int64_t extent, std::int64_t tile) { return (extent + tile - 1) / tile; }
 
 /// Drops a tile's leading axes, which have extent 1.
 template <class T, int Rank>

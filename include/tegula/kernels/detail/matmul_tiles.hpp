@@ -45,10 +45,10 @@ struct Tiling {
 /// The constants are an H100's. One iteration covers 128 bytes along K.
 inline double estimated_cycles(const Problem& problem, const Card& card, Tiling& tiling) {
   const auto [rows, columns, depth, splits, launch] = tiling;
-  const std::int64_t tile_rows = tiles_in(problem.rows, rows);
-  const std::int64_t programs = problem.batch * splits * tile_rows * tiles_in(problem.columns, columns);
-  const std::int64_t waves = tiles_in(programs, card.multiprocessors);
-  const std::int64_t iterations = tiles_in(tiles_in(problem.depth, depth), splits);
+  const std::int64_t tile_rows = count_tiles(problem.rows, rows);
+  const std::int64_t programs = problem.batch * splits * tile_rows * count_tiles(problem.columns, columns);
+  const std::int64_t waves = count_tiles(programs, card.multiprocessors);
+  const std::int64_t iterations = count_tiles(count_tiles(problem.depth, depth), splits);
   // A cluster takes longer to start, and a lone block on each multiprocessor can have all its shared memory.
   tiling.launch.clustered = card.has_wgmma && !card.is_tile_ir && waves > 1 && iterations >= 16 && tile_rows % 2 == 0;
   if (waves == 1) tiling.launch = {.schedule = Schedule::row_major, .stages = 8};
@@ -70,14 +70,14 @@ inline Tiling choose_cpu_tiling(const Problem& problem, int threads, const Matmu
     return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<std::int64_t>(extent, 1, most))));
   };
   const auto halve_if_wasteful = [](int tile, std::int64_t extent) {
-    while (tile > 64 && tiles_in(extent, tile) * tile > extent + extent / 8) tile /= 2;
+    while (tile > 64 && count_tiles(extent, tile) * tile > extent + extent / 8) tile /= 2;
     return tile;
   };
   Tiling tiling{halve_if_wasteful(covering(problem.rows, 512), problem.rows),
                 halve_if_wasteful(covering(problem.columns, 256), problem.columns),
                 halve_if_wasteful(covering(problem.depth, problem.element_size == 2 ? 512 : 256), problem.depth)};
   const auto programs = [&] {
-    return problem.batch * tiles_in(problem.rows, tiling.rows) * tiles_in(problem.columns, tiling.columns);
+    return problem.batch * count_tiles(problem.rows, tiling.rows) * count_tiles(problem.columns, tiling.columns);
   };
   while (std::max(tiling.rows, tiling.columns) > 64 && programs() < 4 * threads) {
     (tiling.rows >= tiling.columns ? tiling.rows : tiling.columns) /= 2;
@@ -87,7 +87,7 @@ inline Tiling choose_cpu_tiling(const Problem& problem, int threads, const Matmu
   if (options.tile_depth > 0) tiling.depth = options.tile_depth;
   // There may still be too few programs for the threads. They then split K, so long as each keeps a few iterations.
   const std::int64_t splits =
-      std::min(4 * threads / std::max<std::int64_t>(programs(), 1), tiles_in(problem.depth, tiling.depth) / 4);
+      std::min(4 * threads / std::max<std::int64_t>(programs(), 1), count_tiles(problem.depth, tiling.depth) / 4);
   tiling.splits =
       options.splits > 0 ? options.splits : static_cast<int>(std::clamp<std::int64_t>(splits, 1, max_splits));
   tiling.launch = options.launch.value_or(tiling.launch);

@@ -44,6 +44,18 @@ Tile<R, 3> load_as(const In<T, 3>& x, const TileShape<3>& tile, R padding, const
   }
 }
 
+/// exp(x), as accurate as a result of type Y needs.
+template <class Y, class R, int Rank>
+Tile<R, Rank> exp_for(const Tile<R, Rank>& x) {
+  return sizeof(Y) <= 2 ? approximate::exp(x) : exp(x);
+}
+
+/// The same for x / (1 + exp(-x)).
+template <class Y, class R, int Rank>
+Tile<R, Rank> silu_for(const Tile<R, Rank>& x) {
+  return approximate::divide(x, 1 + exp_for<Y>(-x));
+}
+
 /// An integer of any type as an index. A u64 saturates, so that it cannot wrap to a negative one.
 template <class I>
 Scalar<std::int64_t> as_index(const Scalar<I>& number) {

@@ -115,7 +115,7 @@ def convolution(batch: int, tokens: int, setup: Setup) -> Race:
         return functional.silu(sum(terms[1:], terms[0])).to(inputs.dtype)
 
     def fla() -> Work:
-        module = import_module("fla.modules.conv")
+        module = import_module("fla.modules.causal_conv1d")
         if tokens > 1:
             return lambda: module.causal_conv1d(x, weight, activation="silu")[0]
         cache = functional.pad(past.mT, (1, 0)).contiguous()

@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from statistics import median
 from threading import Barrier, Lock
 
@@ -187,9 +189,7 @@ def error_of(actual: Tensor, expected: Tensor) -> float:
 
 def time_runs(work: Work, is_on_gpu: bool) -> list[float]:
     if is_on_gpu:
-        from peers import time_runs as on_gpu  # it needs Triton
-
-        return on_gpu(work, 8, 2)
+        return import_module("timing").time_runs(work, 8, 2)
     start = time.perf_counter()
     work()
     return [time.perf_counter() - start]
@@ -239,6 +239,7 @@ def main() -> None:
     parser.add_argument("--kernel", choices=KERNELS, action="append", help="only this one; repeat it for several")
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
     arguments = parser.parse_args()
+    sys.path.append(str(Path(__file__).parents[1] / "peers"))
     kernels = arguments.kernel or list(KERNELS)
     print(
         "| Kernel | Case | Error | Ours, us | Eager, us | Ratio |",

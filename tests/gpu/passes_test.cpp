@@ -36,6 +36,20 @@ TEST(Canonicalise, ASumOfAMatmulBecomesItsAccumulatorAndAnyOtherProductAnFma) {
   EXPECT_EQ(outline(gpu_ir_after("canonicalise", launch), {"mma", "add", "multiply", "fma"}), "mma fma");
 }
 
+TEST(Canonicalise, ABatchOfLargeMatmulsBecomesALoopUnlessItsMembersMix) {
+  const tg::Kernel batched{"batched", [](tg::Out<float, 3> c, tg::In<bf16, 3> a, tg::Const<int> axis) {
+                             const auto squares = tg::mma(a.load_like(c), a.load_like(c));
+                             c.store(squares - tg::max(squares, axis.value(), tg::keepdims));
+                           }};
+  const auto steps = [&](const tg::Shape& shape, int axis) {
+    const tg::Launch launch = batched(zeros<float>(shape).partition(shape), zeros(shape), axis);
+    return outline(gpu_ir_after("canonicalise", launch), {"loop", "mma"});
+  };
+  EXPECT_EQ(steps({2, 128, 128}, 2), "loop mma");
+  EXPECT_EQ(steps({2, 128, 128}, 0), "mma");
+  EXPECT_EQ(steps({2, 64, 64}, 2), "mma");
+}
+
 TEST(PlanMatmuls, TheTargetGivesTheInstructionAndAComputedOperandChangesSides) {
   EXPECT_THAT(gpu_ir_after("plan_matmuls", square_matmul({128, 256})),
               AllOf(HasSubstr("of 256 threads"), HasSubstr("by warpgroup "), Not(HasSubstr("swapped"))));

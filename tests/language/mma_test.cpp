@@ -334,6 +334,24 @@ TEST_P(Mma, BatchesMultiplyPairwise) {
   EXPECT_TRUE(agree(c.values(), expected));
 }
 
+TEST_P(Mma, ARaggedBatchOfLargeMatricesKeepsItsMembersApart) {
+  const tg::Kernel batched{
+      "batched", [](tg::Out<float, 3> c, tg::In<bf16, 3> a, tg::In<bf16, 3> b, tg::In<float, 3> added) {
+        const auto sum = tg::mma(a.tiled({2, 128, 16}).load(c.index(0), 0, 0), b.tiled({2, 16, 128}).load(c.index(0), 0, 0));
+        c.store(sum + added.load_like(c) + tg::cast<float>(tg::iota({2, 1, 1}, 0)));
+      }};
+  const Numbers a = random_integers(3 * 5 * 16, 1, -3, 3), b = random_integers(3 * 16 * 8, 2, -3, 3);
+  const Array<float> c(device(), {3, 5, 8});
+  run(batched(c.partition({2, 128, 128}), Array<bf16>(device(), {3, 5, 16}, a).view(),
+              Array<bf16>(device(), {3, 16, 8}, b).view(), Array<float>(device(), {3, 5, 8}, counting(120)).view()));
+  Numbers expected;
+  for (i64 i = 0; i < 3; ++i) {
+    for (const double sum : product({&a[80 * i], &a[80 * i] + 80}, {&b[128 * i], &b[128 * i] + 128}, 5, 8))
+      expected.push_back(sum + static_cast<double>(std::ssize(expected) + i % 2));
+  }
+  EXPECT_TRUE(agree(c.values(), expected));
+}
+
 TEST_P(Mma, ABatchOfOneGoesToTheTensorCores) {
   const tg::Kernel square{"square", [](tg::Out<float, 3> c, tg::In<f16, 3> x) {
                             c.store(tg::mma(x.load_like(c), x.load_like(c), c.load()));

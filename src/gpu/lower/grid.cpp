@@ -95,7 +95,7 @@ class KernelLowering {
       });
       for (const auto& [kind, count] : by_kind) arrivals[kind.first] += count;
     }
-    const int readers = kernel_.main().threads / target_.warp_size * kernel_.cluster_blocks;
+    const int warps = kernel_.main().threads / target_.warp_size;
     build_.branch(equal(warp(), 0), false, [&] {
       build_.branch(elect(), false, [&] {
         for (int map = 0; map < count_of(program_.tensor_maps); ++map) {
@@ -107,7 +107,7 @@ class KernelLowering {
           const Expr barriers = build_.query(Query::buffer, DType::u32, -1, spaces_[index].barriers);
           for (int stage = 0; stage < kernel_.pipelines[index].stages; ++stage) {
             build_.add(Code::mbarrier_init, {barriers + 16 * stage}, arrivals[index]);
-            build_.add(Code::mbarrier_init, {barriers + (16 * stage + 8)}, readers);
+            build_.add(Code::mbarrier_init, {barriers + (16 * stage + 8)}, warps * releasing_lanes(kernel_, index));
           }
         }
       });

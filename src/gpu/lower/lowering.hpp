@@ -22,6 +22,9 @@ struct PipelineSpace {
   int barriers = -1;
 };
 
+/// How many lanes of each warp arrive to release a stage.
+int releasing_lanes(const Kernel& kernel, int pipeline);
+
 /// A tile in shared memory, as one thread sees it.
 struct SharedTile {
   Buffer buffer;

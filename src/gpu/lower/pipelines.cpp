@@ -71,10 +71,19 @@ void Lowering::advance(const Cursor& cursor, int pipeline) {
   build.set(cursor.parity, build.get(cursor.parity) ^ wraps.to(DType::u32));
 }
 
-/// A stage is empty on one arrival from each warp of the cluster, since a refill may write to all its blocks.
+/// One lane would do for its warp. But racecheck does not follow a warp's barrier and then an mbarrier, and so would
+/// report the threads' copies as races.
+int releasing_lanes(const Kernel& kernel, int pipeline) {
+  const auto is_bulk = [&](int buffer) { return kernel.buffers[buffer].is_bulk; };
+  const bool is_one_enough =
+      kernel.cluster_blocks > 1 || std::ranges::all_of(kernel.pipelines[pipeline].buffers, is_bulk);
+  return is_one_enough ? kernel.cluster_blocks : kernel.target.warp_size;
+}
+
+/// A stage is empty once each warp of the cluster has arrived, since a refill may write to all its blocks.
 void Lowering::release_stage(int pipeline, Expr stage) {
   const Expr barrier = build.query(thread::Query::buffer, DType::u32, -1, spaces_[pipeline].barriers) + stage * 16 + 8;
-  build.branch(lane < kernel.cluster_blocks, false, [&] {
+  build.branch(lane < releasing_lanes(kernel, pipeline), false, [&] {
     build.add(Code::mbarrier_arrive, kernel.cluster_blocks > 1 ? Exprs{barrier, lane} : Exprs{barrier});
   });
 }

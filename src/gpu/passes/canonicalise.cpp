@@ -214,6 +214,7 @@ void canonicalise(Kernel& kernel) {
   passes::expand_ragged_pieces(function);
   passes::fold_counts(function);
   passes::widen_narrow_floats(function);
+  loop_over_batches(function);
   passes::simplify(function);
   passes::remove_dead_code(function);
   contract(function);

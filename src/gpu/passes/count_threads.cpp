@@ -42,6 +42,19 @@ i64 lasting_words(const ir::Function& function, const ir::Uses& uses, const std:
   return words;
 }
 
+/// Whether the kernel only maps elements, by much arithmetic. The assembler interleaves the work of all of a thread's
+/// elements, so each of them then takes many registers.
+bool is_long_map(const ir::Function& function, i64 elements) {
+  constexpr int least_operations = 40;
+  const auto is_other = [](const ir::Op& op) {
+    return ir::is_control(op.code) || (op.code >= OpCode::reduce && op.code <= OpCode::bincount);
+  };
+  const auto is_work = [&](const ir::Op& op) {
+    return ir::is_elementwise(op.code) && element_count(function.type(op.result()).shape) == elements;
+  };
+  return !holds_within(function.body, is_other) && std::ranges::count_if(function.body.ops, is_work) >= least_operations;
+}
+
 }  // namespace
 
 /// Few threads with several loads each in flight beat many, and make reductions cheaper.
@@ -74,7 +87,8 @@ int count_threads(const Kernel& kernel) {
   const int least = sorts   ? 1
                     : loops ? std::min(std::max({std::min(elements / 8, 64), elements / 16, results}), 128)
                             : std::min(spread / 8, 128);
-  const int threads = std::clamp(std::max(elements / 32, least), warp_size, most);
+  const int each = is_long_map(function, held) ? 8 : 32;
+  const int threads = std::clamp(std::max(elements / each, least), warp_size, most);
   return lasting > max_lasting_words * threads && threads < 512 && threads < most ? 2 * threads : threads;
 }
 

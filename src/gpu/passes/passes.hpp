@@ -8,6 +8,8 @@ namespace tegula::detail::gpu {
 /// Gives one form to what can be spelt in several: an affine gather becomes a load, `sum + mma(a, b)` an accumulation,
 /// and `a * b + c` an fma. It drops the checks that the launch has settled, and expands what no GPU has.
 void canonicalise(Kernel& kernel);
+/// A part of that. If a kernel multiplies batches of large matrices, and never mixes their members, it loops over them.
+void loop_over_batches(ir::Function& function);
 
 /// Chooses each matmul's instruction, sides and accumulator layout, and with them the number of threads.
 void plan_matmuls(Kernel& kernel);

@@ -104,6 +104,8 @@ def dense_backward(model: Model, length: int, causal: bool, atomic_dq: bool, set
         },
         flops=2.5 * batch * flops_of(model, length, length) * (1 if causal else 2),
         error=0.04,
+        # An early query's terms may cancel in one head, but not in all.
+        row_axes=(1, 3),
     )
 
 
@@ -194,7 +196,9 @@ def packed(model: Model, is_backward: bool, setup: Setup) -> Race:
         expected,
         {"FlexAttention": lambda: backward_of(flex(), dout, q, k, v)},
         2.5 * flops,
-        error=0.04,
+        # A first query's gradient is the difference of two large sums, one of them over the rounded output.
+        error=0.08,
+        row_axes=(1, 2),
     )
 
 

@@ -33,6 +33,8 @@ def weights_only(kind: str, rows: int, depth: int, columns: int, setup: Setup) -
             numbers = torch.tensor(FP4_NUMBERS, device=setup.device)[codes.int()]
         else:
             numbers = codes.float() - zeros.repeat_interleave(GROUP, 1)
+            # GPTQ and AWQ store these as [groups, N].
+            scales, zeros = (x.T.contiguous().T for x in (scales, zeros))
     wide = numbers * scales.float().repeat_interleave(depth // groups, 1)
     is_thin = rows <= 16
 

@@ -51,6 +51,8 @@ class Race:
     bytes: float = 0
     # An element may be off by this times itself, plus this times the root mean squares of its row and its tensor.
     error: float = 0.02
+    # A row is a line along these axes.
+    row_axes: tuple[int, ...] = (-1,)
     # It gets a second row, against the speed at which memory can be read.
     is_bound_by_reads: bool = False
     # Peers whose results are not compared, since they break ties otherwise or take inputs in a format of their own.
@@ -62,7 +64,7 @@ class Race:
         for number, (actual, expected) in enumerate(zip(tensors, self.expected, strict=False)):
             wide = torch.float32 if expected.dtype == torch.float32 else torch.float64
             actual, expected = actual.detach().reshape(expected.shape).to(wide), expected.detach().to(wide)
-            rows = expected.square().mean(-1, keepdim=True)
+            rows = expected.square().mean(self.row_axes, keepdim=True)
             # Terms may cancel wholly, as in the gradient of a query that sees one key. Their rounding errors do not.
             rows = torch.where(rows < 1e-10 * rows.max(), rows.max(), rows)
             is_wrong = ~((actual - expected).abs() <= self.error * (expected.abs() + rows.sqrt() + rows.mean().sqrt()))

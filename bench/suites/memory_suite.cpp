@@ -22,6 +22,7 @@ using Tensor = tg::Tensor<bf16>;
 
 constexpr i64 elements = i64{1} << 28;
 constexpr i64 element_bytes = sizeof(bf16);
+constexpr i64 chunk = 1 << 20;  // that one thread checks at a time
 constexpr int pairs = 60;
 
 /// Calls `visit` for each number up to `count`, on all cores.
@@ -66,6 +67,23 @@ class Cases {
   Row gelu() {
     return elementwise("GELU", 2, kernels::gelu(z_, x_),
                        [](float x, float) { return x * std::erfc(-x / std::sqrt(2.0f)) / 2; });
+  }
+
+  Row dropout() {
+    const std::string name = text("dropout bf16 {}", elements);
+    const Work work = work_of(kernels::dropout(z_, x_, 0.25, 1));
+    const std::vector<bf16> zs = result_of(work, z_);
+    in_parallel(elements / chunk, [&](i64 part) {
+      float dropped = 0;
+      for (i64 i = part * chunk; i < (part + 1) * chunk; ++i) {
+        const bool is_dropped = widen(zs[i]) == 0;
+        if (!is_dropped) check_element(name, i, zs[i], x(i) / 0.75f, 0);
+        dropped += is_dropped ? 1 : 0;
+      }
+      if (std::fabs(dropped / chunk - 0.25f) > 0.005f)
+        refuse_result(name + ", share dropped", part, dropped / chunk, 0.25f);
+    });
+    return time(name, work, 2 * elements);
   }
 
   Row softmax(i64 rows, i64 columns) {
@@ -216,7 +234,6 @@ class Cases {
 
   Row elementwise(const std::string& kernel, int tensors, const tg::Operation<>& operation,
                   float (*reference)(float, float)) {
-    constexpr i64 chunk = 1 << 20;
     const std::string name = text("{} bf16 {}", kernel, elements);
     const Work work = work_of(operation);
     const std::vector<bf16> zs = result_of(work, z_);
@@ -252,13 +269,16 @@ void memory_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   add(cases.sum());
   add(cases.decode({.layers = 1, .batch = 8, .kv_heads = 8, .size = 128}));
   add(cases.decode({.layers = 8, .batch = 1, .kv_heads = 8, .size = 128}));
+  add(cases.softmax(2048, 131072));
+  for (const bool is_centred : {false, true}) add(cases.norm(is_centred, 2048, 131072));
+  add(cases.dropout());
 }
 
 void library_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   Cases cases(gpu);
   add(cases.silu_multiply());
   add(cases.gelu());
-  for (const i64 columns : {1000, 16384, 131072}) add(cases.softmax(elements / columns, columns));
+  for (const i64 columns : {1000, 16384}) add(cases.softmax(elements / columns, columns));
   for (const i64 columns : {5120, 16384}) add(cases.norm(true, elements / columns, columns));
   add(cases.argmax(2048, 131072));
   for (const bool is_transposed : {false, true}) add(cases.matvec(16384, 16384, is_transposed));

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <tegula/launch.hpp>
 
@@ -18,34 +17,18 @@ struct ProjectionTile {
   LaunchOptions options;
 };
 
-struct TunedWidth {
-  int64_t vectors;  // of 16 bytes, in a row
-  int matrices;
-  int64_t rows;
-  int warps;
-};
-
-/// Widths at which another tile is faster than the rule below gives. Adjacent kernels overlap, so gains do not add up.
-inline constexpr std::array<TunedWidth, 7> tuned_widths{{
-    {128, 2, 4, 2},
-    {256, 1, 4, 4},
-    {256, 2, 2, 4},
-    {320, 2, 2, 5},
-    {512, 1, 8, 8},
-    {1216, 1, 2, 10},
-    {1536, 1, 2, 12},
-}};
-
 /// A program takes whole rows from each of `matrices` of that shape. On a GPU, each thread gets a few 16-byte vectors
-/// of each row, and about eight in all. It can prefetch those while the previous kernel ends.
+/// of each row, which it can prefetch while the previous kernel ends.
 inline ProjectionTile projection_tile(const Device& device, const Shape& shape, int element_size, int matrices = 1) {
   if (!device.is_gpu()) return {shape[1] <= 1 << 15 ? 32 : 1, {}};  // a tile holds up to 2^20 numbers
   const int64_t vectors = count_tiles(shape[1] * element_size, 16);
-  for (const TunedWidth& tuned : tuned_widths) {
-    if (tuned.vectors == vectors && tuned.matrices == matrices) return {tuned.rows, {.warps = tuned.warps}};
-  }
-  const int64_t each = vectors < 512 ? 1 : std::max<int64_t>(2, count_tiles(vectors, 640));
-  const int64_t rows = each > 6 ? 1 : each > 2 ? 2 : each == 2 || shape[0] <= 1024 ? 4 : 8;
+  // Fewer warps make the sums across them cheaper, so long as each of the four schedulers has as many.
+  const bool takes_pairs = vectors >= 512 || vectors % 256 == 0 || matrices > 1;
+  const int64_t each = vectors > 1024 ? std::max<int64_t>(4, count_tiles(vectors, 640)) : takes_pairs ? 2 : 1;
+  // Up to 64 KiB of rows, but fewer where that would leave too few programs.
+  const auto fitting = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(4096 / vectors)));
+  const int64_t most = shape[0] <= 1024 || (matrices > 1 && vectors > 128) ? 4 : 8;
+  const int64_t rows = each > 6 ? 1 : std::clamp<int64_t>(fitting, 2, most);
   return {std::max<int64_t>(rows / matrices, 1),
           {.warps = static_cast<int>(std::min<int64_t>(count_tiles(vectors, 32 * each), 32))}};
 }

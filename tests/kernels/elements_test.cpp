@@ -114,6 +114,16 @@ TEST_P(LibraryElements, DropoutDependsOnTheSeedAndPositionAlone) {
   EXPECT_TRUE(agree(ys, tabulate(2100, [&](i64 i) { return ys[i] == 0 ? 0 : static_cast<double>(i + 1) / 0.75; }),
                     rounding_of<float>()));
   EXPECT_EQ(dropped({3, 7, 100}, 0.25, 7), ys);
+  EXPECT_EQ(dropped({4, 25, 21}, 0.25, 7), ys);
+  const tg::Kernel draw{"draw", [](tg::Out<float, 2> numbers) {
+                          const auto [a, b, c, d] = tg::random_uniform4(7, tg::iota(525));
+                          numbers.store(tg::stack({a, b, c, d}, 1));
+                        }};
+  const Array<float> drawn(tg::Device::check(), {525, 4});
+  draw(drawn.partition({525, 4})).sync();
+  const Numbers numbers = drawn.values();
+  EXPECT_EQ(tabulate(2100, [&](i64 i) { return ys[i] == 0; }),
+            tabulate(2100, [&](i64 i) { return numbers[i] < 0.25; }));
   EXPECT_NE(dropped({2100}, 0.25, 8), ys);
   EXPECT_EQ(dropped({2100}, 0, 7), counting(2100, 1));
   EXPECT_EQ(dropped({2100}, 1, 7), Numbers(2100, 0));

@@ -80,6 +80,20 @@ TEST_P(Gemm, TilesOfOddWidthsWorkInClustersWithBStoredEitherWay) {
   if (GetParam() == "cuda") check<bf16, bf16>(device(), run, {140, 232, 270}, aligned, transposed, options);
 }
 
+TEST_P(Gemm, TilesOfAnyHeightCoverTheRows) {
+  check<bf16, bf16>(device(), run, {140, 136, 130}, aligned, transposed, {.tile_rows = 144, .tile_columns = 128});
+  check<f16, f16>(device(), run, {5, 70, 520}, aligned, aligned);
+  if (GetParam() != "cuda" && GetParam() != "threads_90") return;
+  check<bf16, float>(device(), run, {190, 200, 130}, transposed, aligned, {.tile_rows = 96, .tile_columns = 192});
+  check<bf16, bf16>(device(), run, {200, 200, 70}, aligned, aligned, {.tile_rows = 192, .tile_columns = 192});
+}
+
+TEST_P(Gemm, OperandsThatAreReadOftenAreCopiedToAlignedRows) {
+  if (GetParam() != "check" && GetParam() != "cuda") GTEST_SKIP() << "it takes 2^24 products";
+  check<bf16, float>(device(), run, {257, 259, 261}, unaligned, unaligned);
+  check<std::int8_t, int>(device(), run, {256, 272, 288}, transposed, aligned);
+}
+
 TEST_P(Gemm, ABatchMayShareOneOperandOrBeEmpty) {
   const Array<f16> a = integers<f16>(device(), {3, 33, 40}, 1);
   for (const tg::Shape& shape : {tg::Shape{3, 40, 24}, {40, 24}}) {
@@ -221,7 +235,8 @@ TEST(GemmTiles, AreChosenToFillTheLastWave) {
   EXPECT_THAT(chosen(8192, 8192, 8192), testing::ElementsAre(128, 256, 1));
   EXPECT_THAT(chosen(2560, 2560, 2560), testing::ElementsAre(128, 208, 1));
   EXPECT_THAT(chosen(1024, 1024, 1024), testing::ElementsAre(64, 128, 1));
-  EXPECT_THAT(chosen(128, 5120, 25600), testing::ElementsAre(128, 80, 2));
+  EXPECT_THAT(chosen(128, 5120, 25600), testing::ElementsAre(128, 128, 3));
+  EXPECT_THAT(chosen(777, 2048, 7168), testing::ElementsAre(112, 128, 1));
 }
 
 TEST(GemmArguments, MismatchesAreRefusedByName) {

@@ -128,6 +128,17 @@ TEST_P(Layers, ACausalConvolutionGoesOnFromItsState) {
   EXPECT_TRUE(agree(state.values(), Numbers(xs.end() - (taps - 1) * channels, xs.end())));
 }
 
+TEST(LayersArguments, ADeltaRuleThatDivergesIsNamed) {
+  const auto filled = [](const tg::Shape& shape, auto value) {
+    return Array<decltype(value)>(tg::Device::check(), shape, Numbers(size_of(shape), value)).view();
+  };
+  const auto tokens = [&] { return filled({1, 1, 64, 16}, tg::bf16(1)); };
+  EXPECT_ERROR(kernels::gated_delta_rule(tokens(), filled({1, 1, 16, 16}, 0.0f), tokens(), tokens(), tokens(),
+                                         filled({1, 1, 64}, 0.0f), filled({1, 1, 64}, 1.0f))
+                   .sync(),
+               "gated_delta_rule: the state grows more than 65,504 times");
+}
+
 TEST(LayersArguments, AnExpertThatDoesNotExistIsNamed) {
   const tg::Device device = tg::Device::check();
   const auto random = [&](const tg::Shape& shape) { return random_array<tg::bf16>(device, shape, 1).view(); };

@@ -12,10 +12,8 @@ LIBRARY_SUITE(Paged);
 
 /// Sequences in shuffled pages. Rows of the cache that nothing was appended to hold NaN, and unused entries of the page
 /// table -1.
-template <class T, class Cache>
+template <class T, class Cache, i64 shared_heads = 2>
 struct PagedProblem {
-  static constexpr i64 shared_heads = 2;
-
   PagedProblem(tg::Device on, const Numbers& all_lengths, i64 page, i64 head_size)
       : device(on),
         lengths(all_lengths),
@@ -102,6 +100,13 @@ TEST_P(Paged, DecodingSplitsTheKeysAndTakesEmptySequencesAndHugeScores) {
   problem.append([](const tg::Operation<>& operation) { operation.sync(); }, {}, 100);
   problem.expect_attention(run, 6, {}, {}, {}, 0.02);
   if (GetParam() != "nvrtc") problem.expect_attention(run, 6, {}, {}, {}, 3e38);
+}
+
+TEST_P(Paged, FourSharedHeadsDecodeAPageAtATime) {
+  PagedProblem<tg::bf16, tg::e4m3, 4> problem(device(), {150, 0, 33}, 32, 64);
+  const kernels::CacheScales scales{0.01f, 0.003f};
+  problem.append([](const tg::Operation<>& operation) { operation.sync(); }, scales);
+  problem.expect_attention(run, 12, {}, {.window = 100, .cache_scales = scales});
 }
 
 TEST_P(Paged, PrefillAndDecodingShareABatchOverAnFp8CacheWithWindowsCapsAndSinks) {

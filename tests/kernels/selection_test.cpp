@@ -47,9 +47,17 @@ TEST_P(Selection, LongRowsAreSortedByDigitsOrSelectedInRounds) {
   expect_first<tg::bf16>(device(), run, 2, 4100, 4100, tg::descending);
   if (GetParam() != "nvrtc") expect_first<tg::bf16>(device(), run, 1, 4099, 5, tg::descending);
   if (GetParam() != "check" && GetParam() != "cuda") return;
+  for (const tg::Direction direction : {tg::ascending, tg::descending}) {
+    expect_first<float>(device(), run, 2, 30011, 50, direction);
+    expect_first<int>(device(), run, 1, 8193, 3, direction);
+  }
   expect_first<float>(device(), run, 2, 20000, 2000, tg::ascending);
   expect_first<float>(device(), run, 1, 20000, 1000, tg::ascending);
   expect_first<i64>(device(), run, 1, 5000, 5000, tg::ascending);
+}
+
+TEST_P(Selection, TheFirstFewOfALongRowComeFromItsBestRuns) {
+  expect_first<tg::bf16>(device(), run, 1, 8200, 4, tg::ascending);
 }
 
 TEST_P(Selection, RunningSumsCrossChunksAndSpans) {

@@ -210,8 +210,11 @@ TEST_P(Training, LinearCrossEntropyWorksInChunks) {
 }
 
 TEST_P(Training, AnEmbeddingsGradientSumsRepeatedIds) {
-  constexpr i64 rows = 13, columns = 21, count = 50;
-  const Array<int> ids(device(), {count}, random_integers(count, 1, 2, rows - 1));
+  constexpr i64 rows = 13, columns = 21, count = 200;
+  // Id 7 fills several of the blocks that are summed ahead.
+  Numbers numbers = random_integers(count, 1, 2, rows - 1);
+  std::fill_n(numbers.begin() + 30, 120, 7);
+  const Array<int> ids(device(), {count}, numbers);
   const Array<float> dy(device(), {count, columns}, random_integers(count * columns, 2, -9, 9)),
       dtable(device(), {rows, columns});
   Numbers expected(rows * columns);
@@ -252,6 +255,14 @@ TEST_P(Training, AdamWFollowsItsDefinitionThroughAGraphsReplays) {
   }
   EXPECT_TRUE(agree(parameter.values(), p, {0, 1e-6}));
   EXPECT_TRUE(agree(mean_square.values(), second, {1e-6}));
+}
+
+TEST_P(Training, AdamWWithNarrowMomentsFirstMovesByTheRate) {
+  const Array<float> parameter(device(), {4}, Numbers(4));
+  const Array<tg::bf16> gradient(device(), {4}, {3, -1e18, 0, 1e-20}), mean(device(), {4}, Numbers(4)),
+      mean_square(device(), {4}, Numbers(4));
+  run(kernels::adamw(parameter.view(), mean.view(), mean_square.view(), gradient.view(), 0.5, 1));
+  EXPECT_TRUE(agree(parameter.values(), {-0.5, 0.5, 0, 0}, {1e-5, 1e-12}));
 }
 
 TEST(TrainingArguments, BadLabelsIdsAndSettingsAreNamed) {

@@ -337,7 +337,8 @@ TEST_P(Mma, BatchesMultiplyPairwise) {
 TEST_P(Mma, ARaggedBatchOfLargeMatricesKeepsItsMembersApart) {
   const tg::Kernel batched{
       "batched", [](tg::Out<float, 3> c, tg::In<bf16, 3> a, tg::In<bf16, 3> b, tg::In<float, 3> added) {
-        const auto sum = tg::mma(a.tiled({2, 128, 16}).load(c.index(0), 0, 0), b.tiled({2, 16, 128}).load(c.index(0), 0, 0));
+        const auto sum =
+            tg::mma(a.tiled({2, 128, 16}).load(c.index(0), 0, 0), b.tiled({2, 16, 128}).load(c.index(0), 0, 0));
         c.store(sum + added.load_like(c) + tg::cast<float>(tg::iota({2, 1, 1}, 0)));
       }};
   const Numbers a = random_integers(3 * 5 * 16, 1, -3, 3), b = random_integers(3 * 16 * 8, 2, -3, 3);
@@ -391,6 +392,62 @@ TEST_P(Mma, AMaskIsSkippedOnlyWhereItCutsNothingThoughItsSumsWrap) {
   EXPECT_THAT(gpu_ir_after("canonicalise", launch), testing::HasSubstr("branch"));
 }
 
+TEST_P(Mma, AProductIsAddedToABoxOfASharedTensorInBulk) {
+  constexpr i64 rows = 70, columns = 40;
+  const tg::Kernel add{"add", [](tg::Atomic<float, 2> c, tg::In<f16, 2> a, tg::In<f16, 2> b) {
+                         const auto part = tg::program_id(0), top = tg::program_id(1);
+                         const auto row = top * 64 + tg::iota({64, 1}, 0), column = tg::cast<i64>(tg::iota({1, 64}, 1));
+                         c.add(tg::indices(row, column),
+                               tg::mma(a.tiled({64, 32}, 0).load(top, part), b.tiled({32, 64}, 0).load(part, 0)),
+                               (row < c.extent(0)) & (column < c.extent(1)));
+                       }};
+  const Array<f16> a(device(), {rows, 96}, random_integers(rows * 96, 1, -3, 3)),
+      b(device(), {96, columns}, random_integers(96 * columns, 2, -3, 3));
+  const Array<float> c(device(), {rows, columns}, Numbers(rows * columns));
+  const tg::Launch launch = add(c.view(), a.view(), b.view()).grid({3, 2});
+  run(launch);
+  EXPECT_TRUE(agree(c.values(), product(a.values(), b.values(), rows, columns)));
+  EXPECT_THAT(launch.explain("sm_90"), testing::HasSubstr("bulk additions"));
+}
+
+TEST_P(Mma, EveryByteIsWidenedExactlyOnItsWayToAProduct) {
+  Numbers identity(i64{32} * 32);
+  for (i64 i = 0; i < 32; ++i) identity[i * 33] = 1;
+  const auto expect_exact = [&]<class Wide>(Wide) {
+    const tg::Kernel widen{
+        "widen", [](tg::Out<float, 2> c, tg::In<std::uint8_t, 2> x, tg::In<Wide, 2> one) {
+          const auto bytes = x.tiled({16, 32}).load(0, 0);
+          // A NaN would spread along its row.
+          const auto finite = tg::bitcast<tg::e4m3>(tg::where((bytes & 127) == 127, 0, bytes));
+          const auto all = tg::concatenate(
+              tg::concatenate(tg::cast<Wide>(bytes), tg::cast<Wide>(tg::bitcast<std::int8_t>(bytes)), 0),
+              tg::concatenate(tg::cast<Wide>(finite),
+                              tg::cast<Wide>(tg::unpack<tg::e2m1>(x.tiled({16, 16}).load(0, 0))), 0),
+              0);
+          c.store(tg::mma(all, one.tiled({32, 32}).load(0, 0)));
+        }};
+    Numbers bytes(512), expected(2048);
+    for (int i = 0; i < 512; ++i) {
+      const int byte = i / 32 * 16 + i % 16, nibble = (i / 32 * 16 + i % 32 / 2) >> (i % 2 * 4) & 15;
+      const int exponent = byte >> 3 & 15, fraction = byte & 7;
+      expected[i] = bytes[i] = byte;
+      expected[512 + i] = byte < 128 ? byte : byte - 256;
+      expected[1024 + i] =
+          (byte & 127) == 127
+              ? 0
+              : (byte < 128 ? 1 : -1) * std::ldexp(exponent > 0 ? 8 + fraction : 2 * fraction, exponent - 10);
+      expected[1536 + i] = (nibble < 8 ? 1 : -1) * std::array{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0}[nibble & 7];
+    }
+    for (double& number : expected) number += 0;  // as a sum makes -0 positive
+    const Array<float> c(device(), {64, 32});
+    run(widen(c.partition({64, 32}), Array<std::uint8_t>(device(), {16, 32}, bytes).view(),
+              Array<Wide>(device(), {32, 32}, identity).view()));
+    EXPECT_TRUE(agree(c.values(), expected));
+  };
+  expect_exact(bf16());
+  expect_exact(f16());
+}
+
 TEST_P(Mma, AWarpSkipsAChoiceThatNoneOfItsRowsMakesUnlessWarpsMustMeet) {
   const tg::Kernel rare{
       "rare", [](tg::Out<float, 2> c, tg::In<f16, 2> x, tg::Const<int> axis) {
@@ -400,7 +457,8 @@ TEST_P(Mma, AWarpSkipsAChoiceThatNoneOfItsRowsMakesUnlessWarpsMustMeet) {
           sums = tg::mma(tile, tile, sums);
           sums = tg::where(tg::iota({64, 1}, 0) == j * 40, tg::sum(sums, axis, tg::keepdims) - sums, sums);
         }
-        c.store(sums);
+        // Reductions along the rows keep the matmul from being transposed.
+        c.store(sums + 0 * (tg::min(sums, 1, tg::keepdims) + tg::max(sums, 1, tg::keepdims)));
       }};
   const Array<f16> x(device(), {64, 64}, Numbers(i64{64} * 64, 1));
   for (const int axis : {1, 0}) {

@@ -100,7 +100,7 @@ const tg::Kernel number_segments{"number_segments", [](tg::Out<int, 1> z, tg::At
 
 TEST_P(Ownership, BadOffsetsAreAnErrorBeforeAnythingIsWritten) {
   const Array<int> z(device(), {6}, Numbers(6, 7)), programs(device(), {1}, {0});
-  // Past 8,192 offsets, a launch of its own checks them.
+  // Past 4,096 offsets, a launch of its own checks them.
   for (const i64 count : {4, 8200}) {
     if (count > 4 && GetParam() != "cpu" && GetParam() != "cuda" && GetParam() != "nvrtc")
       continue;  // slow to interpret

@@ -57,6 +57,10 @@ Bits Machine::compute_lane(const Op& op, std::span<const Bits> operands) const {
     case Code::narrow_pair:
       return ir::convert(DType::f32, op.dtype, operands[0]) | ir::convert(DType::f32, op.dtype, operands[1])
                                                                   << (8 * size_of(op.dtype));
+    case Code::widen_pair:
+      for (const int half : {0, 1})
+        result |= ir::convert(DType::e4m3, DType::f16, field_of(operands[0], half, 8)) << (16 * half);
+      return result;
     case Code::compute_pair:
       for (const int half : {0, 1})
         result |= ir::evaluate(op.arithmetic, op.dtype, op.dtype,

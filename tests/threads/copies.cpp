@@ -1,6 +1,7 @@
 // Asynchronous copies. Each moves its bytes only when it completes.
 #include <cstring>
 
+#include "ir/evaluate.hpp"
 #include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
 #include "threads/machine.hpp"
@@ -59,7 +60,13 @@ void Machine::finish_bulk_store(Warp& warp, int lane) {
   for (const Piece& piece : warp.bulk_stores.front()) {
     shadow_.read(shadow_address(piece.block, piece.shared), piece.bytes,
                  {access(warp, *piece.op, lane).stamp, warp.clock, true});
-    std::copy_n(&blocks_[piece.block].shared[piece.shared], piece.bytes_inside, piece.global);
+    const std::byte* from = &blocks_[piece.block].shared[piece.shared];
+    if (piece.op->count == 0) std::copy_n(from, piece.bytes_inside, piece.global);
+    for (int first = 0; piece.op->count > 0 && first < piece.bytes_inside; first += 4) {
+      const std::array<Bits, 3> both{ir::read_element(DType::f32, from + first),
+                                     ir::read_element(DType::f32, piece.global + first)};
+      ir::write_element(DType::f32, piece.global + first, ir::evaluate(OpCode::add, DType::f32, DType::f32, both));
+    }
   }
   warp.bulk_stores.pop_front();
 }

@@ -17,7 +17,8 @@ namespace detail {
 /// Each beta arrives as one less itself, which f32 holds far more closely.
 template <class R, class P, class M, class G>
 void adamw_program(Out<P, 3> parameter, Out<M, 3> mean, Out<M, 3> mean_square, In<G, 3> gradient, Scalar<double> rate,
-                   Scalar<std::int64_t> step, Scalar<R> gain1, Scalar<R> gain2, Scalar<R> epsilon, Scalar<R> decay) {
+                   Scalar<std::int64_t> step, Scalar<R> gain1, Scalar<R> gain2, Scalar<R> epsilon, Scalar<R> decay,
+                   Const<bool> is_coarse) {
   require(step >= 1, "adamw: steps count from 1");
   assert_that((rate >= 0) & (rate < highest<double>), "adamw: the learning rate must be finite and not negative");
   const auto unbiasing = [&](const Scalar<R>& gain) { return -1 / expm1(cast<R>(step) * log1p(-gain)); };
@@ -25,7 +26,9 @@ void adamw_program(Out<P, 3> parameter, Out<M, 3> mean, Out<M, 3> mean_square, I
   const auto first = cast<R>(mean.load()) * (1 - gain1) + g * gain1;
   const auto second = cast<R>(mean_square.load()) * (1 - gain2) + g * gain2 * g;
   const auto p = cast<R>(parameter.load());
-  const auto change = first * unbiasing(gain1) / (sqrt(second) * sqrt(unbiasing(gain2)) + epsilon);
+  const auto above = first * unbiasing(gain1);
+  const auto below = (is_coarse ? approximate::sqrt(second) : sqrt(second)) * sqrt(unbiasing(gain2)) + epsilon;
+  const auto change = is_coarse ? approximate::divide(above, below) : above / below;
   parameter.store(cast<P>(p - cast<R>(rate) * (p * decay + change)));
   mean.store(cast<M>(first));
   mean_square.store(cast<M>(second));
@@ -60,9 +63,11 @@ Operation<> adamw(Parameter&& parameter, Mean&& mean, MeanSquare&& mean_square, 
   auto [p, first, second, g] =
       with_three_axes(arguments, 0, parameter.view(), mean.view(), mean_square.view(), gradient.view());
   const Shape tile = flat_tile(2 * elementwise_tile<P, M>(p.device()), p, first, second, g);
+  // With 16-bit moments, exact roots and quotients take longer than memory does. Epsilon hides a flushed square.
+  const bool is_coarse = sizeof(M) == 2 && options.epsilon >= 1e-12;
   return kernel_for<adamw_program<Real<P, M, ElementOf<Gradient>>, P, M, ElementOf<Gradient>>>("adamw")(
       p.partition(tile), first.partition(tile), second.partition(tile), g, learning_rate, step, 1 - options.beta1,
-      1 - options.beta2, options.epsilon, options.weight_decay);
+      1 - options.beta2, options.epsilon, options.weight_decay, is_coarse);
 }
 
 }  // namespace tegula::kernels

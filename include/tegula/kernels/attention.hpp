@@ -160,8 +160,11 @@ attention_launch(TypeList<Extras...>, TensorView<T> out, TensorView<float> lse, 
   card.has_wgmma = card.has_wgmma && sizeof(T) == 2 && (size <= 128 || !card.is_tile_ir);
   const bool is_plain = std::is_same_v<Score, NoFunction> && is_dense && options.window == 0 && options.soft_cap == 0;
   std::array tile = attention_tile(card, out.extent(2), size, options.causal, is_plain);
+  // A short window leaves most of a large tile masked.
+  if (options.window > 0 && options.window <= 256 && !card.is_cpu)
+    tile = {std::min(tile[0], 64), std::min(tile[1], 64)};
   // Keys and values that must be converted pass through registers.
-  if (!std::is_same_v<T, Cache> && !card.is_cpu) tile = {64, std::min(tile[1], 64)};
+  if (!std::is_same_v<T, Cache> && !card.is_cpu) tile[1] = std::min(tile[1], size > 128 ? 32 : 64);
   if (options.tile_queries > 0) tile[0] = options.tile_queries;
   if (options.tile_keys > 0) tile[1] = options.tile_keys;
   LaunchOptions usual;

@@ -18,8 +18,9 @@ inline GradientTile gradient_tile(const Card& card, std::int64_t size, bool is_p
   if (card.is_cpu) return {64, 64};
   if (size > 256) return {16, 16};
   if (!card.has_wgmma || card.is_tile_ir) return {size > 128 ? 32 : 64, size > 64 ? 32 : 64};
-  const std::int64_t walked = size > 128 ? 32 : size > 64 ? 64 : 128;
-  return {128, is_plain || (is_for_queries && size > 64) ? walked : walked / 2};
+  if (is_for_queries) return {128, size > 128 ? 32 : is_plain ? 128 : 64};
+  if (size <= 64) return {128, is_plain ? 128 : 64};
+  return {128, (size > 128 ? 32 : 64) / (is_plain ? 1 : 2)};
 }
 
 template <class Score, class T, class... Extras, class... Values>
@@ -34,8 +35,9 @@ Operation<> propagate(TypeList<Extras...>, const std::array<TensorView<T>, 3>& g
   // Producers that gather rows take registers from the others, and so does an accumulator for dq.
   const bool has_room = sequences.layout == Layout::dense && (!options.atomic_dq || depth > 64);
   const auto tile_for = [&](bool is_for_queries) {
-    GradientTile tile = gradient_tile(card, sizeof(T) == 2 ? inputs.size() : 512,
-                                      is_plain && (is_for_queries || has_room), is_for_queries);
+    GradientTile tile =
+        gradient_tile(card, sizeof(T) == 2 ? inputs.size() : 512,
+                      is_plain && (is_for_queries ? sequences.layout == Layout::dense : has_room), is_for_queries);
     if (options.tile_queries > 0) (is_for_queries ? tile.owned : tile.walked) = options.tile_queries;
     if (options.tile_keys > 0) (is_for_queries ? tile.walked : tile.owned) = options.tile_keys;
     return tile;

@@ -9,7 +9,7 @@ namespace tegula::kernels {
 struct CrossEntropyOptions {
   /// A row with this label has a loss and a gradient of 0.
   std::int64_t ignore_index = -100;
-  /// In `linear_cross_entropy`, how many rows' logits exist at once. With 0, it is an eighth of them, or 1,024 if that
+  /// In `linear_cross_entropy`, how many rows' logits exist at once. With 0, it is a quarter of them, or 1,024 if that
   /// is more.
   std::int64_t chunk_rows = 0;
 };
@@ -161,7 +161,7 @@ Operation<> for_chunks_of_logits(const Shape& losses, TensorView<const T> x, Ten
   const std::int64_t rows = x.extent(0), classes = weight.extent(0);
   arguments.need_shape("the weight", weight.shape(), {classes, x.extent(1)}, "with x's width");
   check_labels(arguments, losses, {rows, classes}, labels);
-  const std::int64_t usual = std::max<std::int64_t>(count_tiles(rows, 8 * 256) * 256, 1024);
+  const std::int64_t usual = std::max<std::int64_t>(count_tiles(rows, 4 * 256) * 256, 1024);
   const std::int64_t chunk =
       std::min(options.chunk_rows != 0 ? options.chunk_rows : usual, std::max<std::int64_t>(rows, 1));
   if (chunk < 0 || count_tiles(rows, chunk) > 1024)

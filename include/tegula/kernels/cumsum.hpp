@@ -73,10 +73,14 @@ Operation<> cumsum(Y&& y, const X& x) {
   const std::int64_t wanted = std::min(count_tiles(8 * processors, shape[0] * shape[1]), max_spans);
   const std::int64_t span = std::max(tile_covering(count_tiles(shape[2], wanted), shape[2] * 2), row_chunk);
   const Shape spans{shape[0], shape[1], is_split ? count_tiles(shape[2], span) : 0};
+  // Few programs are bound by their latency, which more threads shorten.
+  const bool are_few = shape[0] * count_tiles(shape[1], rows) * std::max<std::int64_t>(spans[2], 1) <= 2 * processors;
+  const int warps = are_few ? static_cast<int>(std::min<std::int64_t>(rows * columns / 256, 32)) : 0;
   return with_temporary<Carried<T>>(x.device(), spans, [=](TensorView<Carried<T>> totals) -> Operation<> {
     auto [outputs, inputs] = views;
     const Launch scan = kernel_for<cumsum_program<ElementOf<Y>, T>>("cumsum")(
-        outputs.partition({1, rows, is_split ? span : whole}), inputs, totals, columns, is_split);
+                            outputs.partition({1, rows, is_split ? span : whole}), inputs, totals, columns, is_split)
+                            .with({.warps = warps});
     if (!is_split) return scan;
     return kernel_for<span_totals_program<T>>("cumsum_totals")(totals.partition({1, 1, 1}), inputs, span).then(scan);
   });

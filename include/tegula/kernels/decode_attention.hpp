@@ -26,7 +26,7 @@ void decode_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float
   const auto keys = k.tiled({1, 1, block, size}, 0);
   const auto values = v.tiled({1, 1, block, size}, 0);
   const auto query = reshape(q.tiled({1, 1, rows, size}, 0).load(batch, head, partial.index(3), 0), {rows, size});
-  flash::RunningSoftmax softmax(rows, size);
+  flash::RunningSoftmax<2> softmax({rows, size});
   const auto scores_of = [&](const Tile<T, 4>& key) {
     return mma(query, tegula::transpose(reshape(key, {block, size}))) * scale;
   };

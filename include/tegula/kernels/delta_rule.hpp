@@ -32,16 +32,16 @@ Tile<float, 2> row_scales(const Tile<T, 2>& rows, bool normalize) {
   return where(squares == INFINITY, NAN, rsqrt(squares + 1e-6f));
 }
 
-/// The inverse of I + `lower`, for a strictly lower triangle. Each round joins the inverses of neighbouring diagonal
+/// The inverse of I - `lower`, for a strictly lower triangle. Each round joins the inverses of neighbouring diagonal
 /// blocks. Unlike a series in powers of `lower`, this does not cancel when keys repeat.
 template <class Operand>
-Tile<float, 2> unit_lower_inverse(const Tile<float, 2>& lower) {
+Tile<float, 2> unit_lower_inverse(const Tile<Operand, 2>& lower) {
   const auto i = iota<int>({chunk, 1}, 0), j = iota<int>({1, chunk}, 1);
-  const auto joining = [&](int size) { return where(((i ^ j) >= size) & ((i ^ j) < 2 * size), -lower, 0); };
-  auto inverse = where(i == j, 1, joining(1));
+  const auto joining = [&](int size) { return where(((i ^ j) >= size) & ((i ^ j) < 2 * size), lower, 0); };
+  auto inverse = where(i == j, 1, cast<float>(joining(1)));
   for (int size = 2; size < chunk; size *= 2) {
     const auto blocks = cast<Operand>(inverse);
-    inverse = mma(cast<Operand>(mma(blocks, cast<Operand>(joining(size)))), blocks, inverse);
+    inverse = mma(cast<Operand>(mma(blocks, joining(size))), blocks, inverse);
   }
   return inverse;
 }
@@ -65,23 +65,35 @@ void prepare_chunk(Out<T, 5> solve, Out<T, 5> mix, Out<float, 5> factors, In<T, 
   const auto logs = column_of(g), strengths = column_of(beta);
   const auto query_scales = row_scales(queries, normalize) * scale, key_scales = row_scales(keys, normalize);
   const auto i = iota<int>({chunk, 1}, 0), j = iota<int>({1, chunk}, 1);
-  // The decay from token j to token i has a sum of its own. A difference of running sums would cancel, or be inf - inf.
-  const auto spans = tegula::cumsum(where(i > j, logs, 0), 0);
-  const auto decays = where(i >= j, exp(spans) * tegula::transpose(key_scales), 0);
+  // A difference of running sums would cancel in f32, so each has two parts. A floor keeps them finite.
+  const auto running = tegula::cumsum(cast<double>(maximum(logs, -1e4f)), 0);
+  const auto high = cast<float>(running), low = cast<float>(running - cast<double>(high));
+  const auto spans = (high - tegula::transpose(high)) + (low - tegula::transpose(low));
+  const auto decays = where(i >= j, exp_for<T>(spans) * tegula::transpose(key_scales), 0);
 
-  const auto overlaps = mma(keys, tegula::transpose(keys)) * decays * (strengths * key_scales);
-  const auto inverse = unit_lower_inverse<std::conditional_t<sizeof(T) == 2, tf32, float>>(where(i > j, overlaps, 0));
-  solve.store(cast<T>(inverse * tegula::transpose(strengths)));
-  mix.store(cast<T>(where(i >= j, mma(queries, tegula::transpose(keys)) * decays * query_scales, 0)));
-
-  const auto since_start = exp(tegula::cumsum(logs, 0));
+  const auto since_start = exp(high);
   const auto store = [&](int which, const auto& row) {
     factors.tiled({1, 1, 1, 1, chunk}).store(row, 0, 0, 0, which, 0);
   };
   store(of_recall, tegula::transpose(since_start * key_scales));
   store(of_query, tegula::transpose(since_start * query_scales));
-  store(of_write, slice(decays, 0, chunk - 1, chunk));
-  store(of_state, exp(tegula::sum(logs)));
+  const auto overall = tegula::sum(cast<double>(maximum(logs, -1e4f)));
+  store(of_write, tegula::transpose(exp(cast<float>(overall - running)) * key_scales));
+  store(of_state, exp(cast<float>(overall)));
+
+  mix.store(cast<T>(where(i >= j, mma(queries, tegula::transpose(keys)) * decays * query_scales, 0)));
+  const auto overlaps = mma(keys, tegula::transpose(keys)) * decays * (strengths * key_scales);
+  using Operand = std::conditional_t<sizeof(T) == 2, f16, float>;
+  const auto lower = where(i > j, overlaps, 0);
+  const auto is_given_finite = all(isfinite(lower));
+  const auto inverse = unit_lower_inverse(cast<Operand>(-lower));
+  if (sizeof(T) == 2) {
+    assert_that(
+        all(isfinite(inverse)) | !is_given_finite,
+        "gated_delta_rule: the state grows more than 65,504 times within 64 tokens; normalize the keys, and keep "
+        "beta from 0 to 2");
+  }
+  solve.store(cast<T>(inverse * tegula::transpose(strengths)));
 }
 
 /// Each program carries some columns of one head's state through all the chunks, in registers. Everything is
@@ -181,10 +193,13 @@ Operation<> gated_delta_rule(Output&& out, TensorView<float> state, const Q& q, 
   const auto run = [=, queries = q.view(), keys = k.view(), values = v.view()](TensorView<T> solve, TensorView<T> mix,
                                                                                TensorView<float> factors) {
     const Shape square{1, 1, 1, chunk, chunk};
+    // Both are bound by latency, so they leave shared memory for several blocks on a multiprocessor.
     return kernel_for<prepare_chunk<T>>("delta_rule_prepare")(solve.partition(square), mix.partition(square),
                                                               factors.partition({1, 1, 1, factor_count, chunk}),
                                                               queries, keys, g, beta, scale, size, options.normalize)
-        .then(kernel_for<walk_chunks<T>>("delta_rule")(results, states, queries, keys, values, solve, mix, factors));
+        .with({.stages = 1, .producer_warps = false})
+        .then(kernel_for<walk_chunks<T>>("delta_rule")(results, states, queries, keys, values, solve, mix, factors)
+                  .with({.stages = 2}));
   };
   const Shape squares{shape[0], shape[1], chunks, chunk, chunk};
   return with_temporaries<T, T, float>(v.device(), squares, squares, {shape[0], shape[1], chunks, factor_count, chunk},

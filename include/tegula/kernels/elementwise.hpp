@@ -62,12 +62,25 @@ void gelu_tanh_program(Out<Y, 3> y, In<X, 3> x) {
   y.store(cast<Y>(approximate::divide(v, 1 + exp(-2 * u))));
 }
 
+/// Four neighbours share one call of the generator, if `is_in_fours` says that each row of a tile starts on a first.
 template <class Y, class X>
-void dropout_program(Out<Y, 3> y, In<X, 3> x, Scalar<float> rate, Scalar<Real<Y, X>> scale,
-                     Scalar<std::uint64_t> seed) {
-  const auto along = [&](int axis) { return y.index(axis) * y.tile_extent(axis) + iota(y.tile_shape(), axis); };
-  const auto position = (along(0) * y.extent(1) + along(1)) * y.extent(2) + along(2);
-  y.store(cast<Y>(where(random_uniform(seed, position) >= rate, cast<Real<Y, X>>(x.load_like(y)) * scale, 0)));
+void dropout_program(Out<Y, 3> y, In<X, 3> x, Scalar<float> rate, Scalar<Real<Y, X>> scale, Scalar<std::uint64_t> seed,
+                     Const<bool> is_in_fours) {
+  const std::int64_t rows = y.tile_extent(1), columns = y.tile_extent(2);
+  const auto first = (y.offset(0) * y.extent(1) + y.offset(1) + iota({1, rows, 1}, 1)) * y.extent(2) + y.offset(2);
+  const auto numbers = [&] {
+    if (is_in_fours) {
+      const auto [a, b, c, d] = random_bits4(seed, (first >> 2) + iota(columns / 4));
+      return reshape(stack({a, b, c, d}, 3), y.tile_shape());
+    }
+    const auto position = first + iota(columns);
+    const auto [a, b, c, d] = random_bits4(seed, position >> 2);
+    const auto is_even = (position & 1) == 0;
+    return where((position & 2) == 0, where(is_even, a, b), where(is_even, c, d));
+  };
+  // As `random_uniform` has the top 24 bits. A rate of 1 leaves no word to compare with.
+  const auto least = cast<std::uint32_t>(ceil(rate * 0x1p24f)) << 8;
+  y.store(cast<Y>(where((numbers() >= least) & (rate < 1), cast<Real<Y, X>>(x.load_like(y)) * scale, 0)));
 }
 
 template <auto Program, class Y, class X, class... Numbers>
@@ -125,15 +138,18 @@ Operation<> gelu_tanh(Y&& y, const X& x) {
   return map_one<gelu_tanh_program<ElementOf<Y>, ElementOf<X>>>("gelu_tanh", y.view(), x.view());
 }
 
-/// Element `i` of y, in row-major order, is 0 if `random_uniform(seed, i) < rate`, and else x / (1 - rate).
-/// The seed is a number, or a Variable so that each replay of a graph can have its own.
+/// Element `i` of y, in row-major order, is 0 if `random_uniform4(seed, i / 4)[i % 4] < rate`, and else
+/// x / (1 - rate). The seed is a number, or a Variable so that each replay of a graph can have its own.
 template <detail::WritableFloats Y, detail::ReadableFloats X, class Seed>
 Operation<> dropout(Y&& y, const X& x, double rate, const Seed& seed) {
   using namespace detail;
-  if (!(rate >= 0 && rate <= 1))
-    Arguments("dropout").refuse("the rate is " + std::to_string(rate) + ", but must be from 0 to 1");
-  return map_one<dropout_program<ElementOf<Y>, ElementOf<X>>>("dropout", y.view(), x.view(), static_cast<float>(rate),
-                                                              rate < 1 ? 1 / (1 - rate) : 0.0, seed);
+  const Arguments arguments("dropout");
+  if (!(rate >= 0 && rate <= 1)) arguments.refuse("the rate is " + std::to_string(rate) + ", but must be from 0 to 1");
+  auto [to, from] = with_three_axes(arguments, 0, y.view(), broadcast_view(arguments, "x", x.view(), y.shape()));
+  const Shape tile = flat_tile(elementwise_tile<ElementOf<Y>, ElementOf<X>>(y.device()), to, from);
+  const bool is_in_fours = tile[2] % 4 == 0 && (to.extent(2) % 4 == 0 || to.extent(2) == to.size());
+  return kernel_for<dropout_program<ElementOf<Y>, ElementOf<X>>>("dropout")(
+      to.partition(tile), from, static_cast<float>(rate), rate < 1 ? 1 / (1 - rate) : 0.0, seed, is_in_fours);
 }
 
 }  // namespace tegula::kernels

@@ -3,6 +3,7 @@
 
 #include <tegula/kernels/detail/counting_sort.hpp>
 #include <tegula/kernels/gemm.hpp>
+#include <tegula/kernels/matvec.hpp>
 
 namespace tegula::kernels {
 
@@ -114,16 +115,10 @@ void combine_program(Out<T, 2> y, In<T, 2> results, In<int, 2> rows, In<float, 2
   y.store(cast<T>(total));
 }
 
-/// A few rows of one expert's matrix, times a vector of the same length, before the sum along them.
 template <class T>
-Tile<float, 2> add_products(Tile<float, 2> total, const In<T, 3>& matrices, const Integer& expert, const Integer& row,
-                            const In<T, 2>& vectors, const Integer& vector, const Scalar<float>& factor) {
-  const std::int64_t rows = total.extent(0), depth = total.extent(1);
-  for (auto k : range(0, vectors.extent(1), depth)) {
-    total += cast<float>(as_matrix(matrices.tiled({1, rows, depth}, 0).load_at(expert, row, k))) *
-             (cast<float>(vectors.tiled({1, depth}, 0).load_at(vector, k)) * factor);
-  }
-  return total;
+Tile<float, 2> rows_of(const In<T, 3>& matrices, const TileShape<2>& tile, const Integer& expert, const Integer& row,
+                       const Integer& column) {
+  return cast<float>(as_matrix(matrices.tiled({1, tile[0], tile[1]}, 0).load_at(expert, row, column)));
 }
 
 /// With so few slots that they seldom share an expert, each slot reads its own. This saves the launches that sort them.
@@ -131,23 +126,26 @@ template <class T>
 void direct_up_program(Out<T, 2> hidden, In<T, 2> x, In<std::int32_t, 2> chosen, In<T, 3> gate, In<T, 3> up,
                        Const<std::int64_t> depth) {
   const Integer slot = hidden.index(0), expert = item(experts_of(chosen, slot, 1, gate.extent(0)).first);
-  const auto times = [&](const In<T, 3>& weights) {
-    const auto products = add_products(zeros<float>({hidden.tile_extent(1), depth}), weights, expert, hidden.offset(1),
-                                       x, slot / chosen.extent(1), 1.0f);
-    return expand_dims(tegula::sum(products, 1), 0);
-  };
-  const auto gates = times(gate);
-  hidden.store(swiglu<T>(gates, times(up)));
+  auto gates = zeros<float>({hidden.tile_extent(1), depth}), ups = gates;
+  for (auto k : range(0, x.extent(1), depth.value())) {
+    const auto token = cast<float>(x.tiled({1, depth}, 0).load_at(slot / chosen.extent(1), k));
+    gates += rows_of(gate, gates.shape(), expert, hidden.offset(1), k) * token;
+    ups += rows_of(up, gates.shape(), expert, hidden.offset(1), k) * token;
+  }
+  hidden.store(swiglu<T>(expand_dims(tegula::sum(gates, 1), 0), expand_dims(tegula::sum(ups, 1), 0)));
 }
 
 template <class T>
 void direct_down_program(Out<T, 2> y, In<T, 2> hidden, In<std::int32_t, 2> chosen, In<float, 2> weights, In<T, 3> down,
                          Const<std::int64_t> depth, Const<std::int64_t> choices) {
   auto total = zeros<float>({y.tile_extent(1), depth});
-  for (std::int64_t choice = 0; choice < choices; ++choice) {
-    const auto slot = indices(y.index(0), choice);
-    total = add_products(total, down, chosen.gather(slot), y.offset(1), hidden, y.index(0) * choices.value() + choice,
-                         weights.gather(slot));
+  for (auto k : range(0, hidden.extent(1), depth.value())) {
+    for (std::int64_t choice = 0; choice < choices; ++choice) {
+      const auto slot = indices(y.index(0), choice);
+      const auto vector = hidden.tiled({1, depth}, 0).load_at(y.index(0) * choices.value() + choice, k);
+      total += rows_of(down, total.shape(), chosen.gather(slot), y.offset(1), k) *
+               (cast<float>(vector) * weights.gather(slot));
+    }
   }
   y.store(cast<T>(expand_dims(tegula::sum(total, 1), 0)));
 }
@@ -164,15 +162,16 @@ struct Layer {
     const auto depth_for = [](std::int64_t length) {
       return std::min<std::int64_t>(count_tiles(length, 256) * 256, 2048);
     };
-    const std::int64_t rows = is_compiled_cpu(x.device()) ? 32 : 4;
-    return kernel_for<direct_up_program<T>>("experts_up")(hidden.partition({1, rows}), x, chosen, gate, up,
+    const bool is_cpu = is_compiled_cpu(x.device());
+    return kernel_for<direct_up_program<T>>("experts_up")(hidden.partition({1, is_cpu ? 32 : 1}), x, chosen, gate, up,
                                                           depth_for(x.extent(1)))
-        .then(kernel_for<direct_down_program<T>>("experts_down")(y.partition({1, rows}), hidden, chosen, weights, down,
-                                                                 depth_for(hidden.extent(1)), chosen.extent(1)));
+        .then(kernel_for<direct_down_program<T>>("experts_down")(y.partition({1, is_cpu ? 32 : 1}), hidden, chosen,
+                                                                 weights, down, depth_for(hidden.extent(1)),
+                                                                 chosen.extent(1)));
   }
 
   Operation<> group(TensorView<int> tokens, TensorView<int> rows, TensorView<int> starts) const {
-    const std::int64_t chunk = tile_covering(std::max<std::int64_t>(chosen.size(), 128), 2048);
+    const std::int64_t chunk = tile_covering(std::max<std::int64_t>(chosen.size(), 128), 512);
     const std::int64_t chunks = count_tiles(chosen.size(), chunk), bins = tile_covering(gate.extent(0), max_experts);
     const Shape table{1, gate.extent(0), chunks > 1 ? chunks : 0};
     const auto run = [=, ids = chosen](TensorView<int> counts, TensorView<int> ends) -> Operation<> {
@@ -289,7 +288,10 @@ Operation<> mixture_of_experts(Y&& y, const X& x, const Router& router, const Ga
   const std::tuple views(y.view(), x.view(), router.view(), gate.view(), up.view(), down.view());
   const auto run = [views, options](TensorView<float> logits, TensorView<int> chosen, TensorView<float> weights) {
     auto [result, tokens, scores, gates, ups, downs] = views;
-    return matmul(logits, tokens, scores.permute({1, 0}))
+    const Shape each{tokens.extent(0), scores.extent(0), scores.extent(1)};
+    // For a few tokens, a matmul would take two launches.
+    return (tokens.extent(0) <= 16 ? matvec(logits, broadcast_view(Arguments(""), "", scores, each), tokens)
+                                   : matmul(logits, tokens, scores.permute({1, 0})))
         .then(route_experts(chosen, weights, logits, options))
         .then(apply_experts(result, tokens, chosen, weights, gates, ups, downs));
   };

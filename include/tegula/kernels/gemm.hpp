@@ -47,49 +47,115 @@ TensorView<T> as_batch(TensorView<T> matrices) {
   return matrices.rank() == 3 ? matrices : as_batch_of_one(matrices);
 }
 
+template <class T>
+inline constexpr bool is_for_tensor_cores = sizeof(T) == 1 || (sizeof(T) <= 4 && !std::is_arithmetic_v<T>);
+
+/// The axis of a batch of matrices that is contiguous, with rows a multiple of 16 bytes apart; or 0.
+template <class T>
+int aligned_axis(const TensorView<const T>& x) {
+  for (const int axis : {2, 1}) {
+    if (x.strides()[axis] == 1 && (x.strides()[3 - axis] * sizeof(T) % 16 == 0 || x.extent(3 - axis) == 1)) return axis;
+  }
+  return 0;
+}
+
+/// If an operand is read often enough, or is small enough, for an aligned copy to pay: that copy's contiguous axis.
+/// Otherwise 0. Tensor cores transpose only 16-bit operands as they read them.
+template <class T, class Other>
+int axis_to_align(const Card& card, const TensorView<const T>& x, const TensorView<const Other>& other,
+                  int depth_axis) {
+  const bool needs_depth = is_for_tensor_cores<T> && sizeof(T) != 2;
+  const int own = aligned_axis(x);
+  if (card.is_cpu || x.size() == 0 || own == depth_axis || (own != 0 && !needs_depth)) return 0;
+  const std::int64_t reads = other.extent(depth_axis);
+  if (reads < 256 || x.size() * reads < 1 << 24) return 0;
+  return needs_depth || x.strides()[3 - depth_axis] != 1 ? depth_axis : 3 - depth_axis;
+}
+
 template <class A, class B>
 Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorView<const B>& b,
                    const MatmulOptions& options) {
-  const auto is_pipelined = [](const Shape& strides, int depth_axis) {
-    const int unit_axis = strides[depth_axis] == 1 || sizeof(A) != 2 ? depth_axis : 3 - depth_axis;
-    return strides[unit_axis] == 1 && strides[3 - unit_axis] * sizeof(A) % 16 == 0;
+  const auto is_pipelined = [](int axis, int depth_axis) {
+    return axis == depth_axis || (axis != 0 && sizeof(A) == 2);
   };
-  const bool on_tensor_cores = sizeof(A) == 1 || (sizeof(A) <= 4 && !std::is_arithmetic_v<A>);
   return {c[0],
           c[1],
           c[2],
           a.extent(2),
           sizeof(A),
-          on_tensor_cores,
-          is_pipelined(a.strides(), 2) && is_pipelined(b.strides(), 1),
+          is_for_tensor_cores<A>,
+          is_pipelined(aligned_axis(a), 2) && is_pipelined(aligned_axis(b), 1),
           b.strides()[1] != 1,
           is_fp8<A> && !options.fast_accumulation};
 }
 
+/// Runs `whole(pieces)` on `c`. With several splits it runs `part(pieces)` on a temporary, and then sums that. Each
+/// program must then take the share of K that its first index gives.
+template <class Acc, class Epilogue, class C, class... Extras, class Whole, class Part, class... Arguments>
+Operation<> split_along_depth(TypeList<Extras...>, TensorView<C> c, const Tiling& tiling, bool accumulates, Whole whole,
+                              Part part, const Arguments&... arguments) {
+  const Shape tile{1, tiling.rows, tiling.columns};
+  if (tiling.splits == 1) return whole(c.partition(tile)).with(tiling.launch);
+  const std::int64_t each = std::clamp<std::int64_t>(4096 / tile_covering(tiling.splits, max_splits), 64, 1024);
+  const std::int64_t columns = tile_covering(c.extent(2), each);
+  const Partition<C> pieces = c.partition({1, each / columns, columns});
+  const Shape shape{c.extent(0) * tiling.splits, c.extent(1), c.extent(2)};
+  return with_temporary<Acc>(c.device(), shape, [=](TensorView<Acc> parts) {
+    const auto& add = kernel_for<add_parts<C, Acc, Epilogue, Extras...>>("matmul_add_parts");
+    return part(parts.partition(tile))
+        .with(tiling.launch)
+        .then(add(pieces, parts, tiling.splits, accumulates, arguments...));
+  });
+}
+
+/// The same with no epilogue, for a `multiply(pieces, accumulates)` that takes pieces of either type.
+template <class C, class Multiply>
+Operation<> split_along_depth(TensorView<C> c, const Tiling& tiling, bool accumulates, Multiply multiply) {
+  return split_along_depth<float, Unchanged<float>>(
+      TypeList<>(), c, tiling, accumulates, [&](const Partition<C>& pieces) { return multiply(pieces, accumulates); },
+      [multiply](const Partition<float>& pieces) { return multiply(pieces, false); });
+}
+
+/// The operation that `use` makes from a copy of a batch, whose rows are aligned and lie along `unit_axis`.
+template <class T>
+Operation<> with_aligned_copy(const TensorView<const T>& x, int unit_axis, UseOf<const T> use) {
+  const Shape order{0, 3 - unit_axis, unit_axis};
+  const std::int64_t length = x.extent(unit_axis), line = 128 / sizeof(T);
+  const Shape padded{x.extent(0), x.extent(3 - unit_axis), count_tiles(length, line) * line};
+  return with_temporary<T>(x.device(), padded, [=](TensorView<T> room) {
+    auto copy = room.slice(2, 0, length).permute(order);
+    return ops::copy(copy, x).then(use(copy));
+  });
+}
+
 template <class Epilogue, class C, class A, class B, class... Extras, class... Arguments>
-Operation<> multiply(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
-                     const MatmulOptions& options, const Arguments&... arguments) {
+Operation<> multiply(TypeList<Extras...> extras, TensorView<C> c, const TensorView<const A>& a,
+                     const TensorView<const B>& b, const MatmulOptions& options, const Arguments&... arguments) {
   using Acc = Accumulator<A>;
+  const Card card = card_of(c.device(), options.launch);
+  if (const int axis = axis_to_align(card, a, b, 2)) {
+    return with_aligned_copy<A>(a, axis, [=](TensorView<const A> copy) {
+      return multiply<Epilogue>(extras, c, copy, b, options, arguments...);
+    });
+  }
+  if (const int axis = axis_to_align(card, b, a, 1)) {
+    return with_aligned_copy<B>(b, axis, [=](TensorView<const B> copy) {
+      return multiply<Epilogue>(extras, c, a, copy, options, arguments...);
+    });
+  }
   static const std::array whole_kernels{Kernel{"matmul", &multiply_tiles<C, A, B, false, Epilogue, Extras...>},
                                         Kernel{"matmul", &multiply_tiles<C, A, B, is_fp8<A>, Epilogue, Extras...>}};
   static const std::array parts_kernels{Kernel{"matmul_parts", &multiply_parts<A, B, false>},
                                         Kernel{"matmul_parts", &multiply_parts<A, B, is_fp8<A>>}};
   const std::size_t form = options.fast_accumulation ? 1 : 0;
-  static const Kernel adding_kernel{"matmul_add_parts", &add_parts<C, Acc, Epilogue, Extras...>};
-  const Tiling tiling =
-      choose_tiling(problem_of(c.shape(), a, b, options), card_of(c.device(), options.launch), options);
-  const Shape tile{1, tiling.rows, tiling.columns};
-  if (tiling.splits == 1)
-    return whole_kernels[form](c.partition(tile), a, b, tiling.depth, options.accumulate, arguments...)
-        .with(tiling.launch);
-
-  const Partition<C> pieces = c.partition(c.extent(2) >= 256 ? Shape{1, 4, 256} : Shape{1, 16, 64});
-  return ops::empty<Acc>(c.device(), {c.extent(0) * tiling.splits, c.extent(1), c.extent(2)})
-      .then([=, accumulate = options.accumulate](Tensor<Acc> parts) {
-        return parts_kernels[form](parts.partition(tile), a, b, tiling.depth, tiling.splits)
-            .with(tiling.launch)
-            .then(adding_kernel(pieces, parts, tiling.splits, accumulate, arguments...));
-      });
+  const Tiling tiling = choose_tiling(problem_of(c.shape(), a, b, options), card, options);
+  return split_along_depth<Acc, Epilogue>(
+      extras, c, tiling, options.accumulate,
+      [&](const Partition<C>& pieces) {
+        return whole_kernels[form](pieces, a, b, tiling.depth, options.accumulate, arguments...);
+      },
+      [=](const Partition<Acc>& pieces) { return parts_kernels[form](pieces, a, b, tiling.depth, tiling.splits); },
+      arguments...);
 }
 
 template <class Epilogue, class C, class A, class B, class... Extras, class... Arguments>
@@ -114,21 +180,6 @@ grouped_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& 
   return kernel(as_batch(c).partition({1, tiling.rows, tiling.columns}), as_batch(a), b, ends, tiling.depth,
                 std::bit_width(static_cast<std::uint64_t>(groups[0] - 1)), options.accumulate, arguments...)
       .with(options.launch.value_or(LaunchOptions()));
-}
-
-/// Runs `multiply(pieces, accumulates)`, whose programs each take the share of K that their first index gives. `c` is
-/// [1, M, N]. With several splits, the pieces are of a temporary, which is then summed.
-template <class C, class Multiply>
-Operation<> split_along_depth(TensorView<C> c, const Tiling& tiling, bool accumulates, Multiply multiply) {
-  const Shape tile{1, tiling.rows, tiling.columns};
-  if (tiling.splits == 1) return multiply(c.partition(tile), accumulates).with(tiling.launch);
-  static const Kernel adding_kernel{"matmul_add_parts", &add_parts<C, float, Unchanged<float>>};
-  const Partition<C> pieces = c.partition({1, 4, 256});
-  return with_temporary<float>(c.device(), {tiling.splits, c.extent(1), c.extent(2)}, [=](TensorView<float> parts) {
-    return multiply(parts.partition(tile), false)
-        .with(tiling.launch)
-        .then(adding_kernel(pieces, parts, tiling.splits, accumulates));
-  });
 }
 
 template <class Acc>

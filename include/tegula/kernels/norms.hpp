@@ -18,6 +18,7 @@ inline RowFit fit_of(std::int64_t length, std::int64_t columns) {
 /// A CPU must copy a tile that has padding. A model has few widths, so there each gets code of its own.
 template <class R>
 Shape norm_tile(Device device, const Shape& shape) {
+  if (!is_compiled_cpu(device) && shape[2] > longest_held_row<R>) return {1, 1, 32768};
   if (!is_compiled_cpu(device) || shape[2] > longest_held_row<R>) return row_tile<R>(shape);
   return {1, tile_covering(shape[1], 4096 / tile_covering(shape[2], 4096)), shape[2]};
 }
@@ -38,9 +39,12 @@ class RowPasses {
   TileShape<3> column_shape() const { return {1, y_.tile_extent(1), 1}; }
 
   template <class Visit>
-  void each_chunk(const Visit& visit) const {
+  void each_chunk(const Visit& visit, bool backwards = false) const {
     if (held_) return visit(*held_, 0);
-    for (auto k : range(y_.tiles(2))) visit(load_(y_.tile_extent(2), k), k);
+    for (auto i : range(y_.tiles(2))) {
+      const Scalar<std::int64_t> k = backwards ? y_.tiles(2) - 1 - i : Scalar<std::int64_t>(i);
+      visit(load_(y_.tile_extent(2), k), k);
+    }
   }
 
   /// Each row's sum of `term(chunk, k)`. Chunks are added in f64, so the error does not grow with their number.
@@ -52,6 +56,26 @@ class RowPasses {
     return cast<R>(sums);
   }
 
+  /// Each row's mean, and the sum of its squared deviations. The mean square less the squared mean would cancel.
+  std::pair<Tile<R, 3>, Tile<R, 3>> mean_and_squares(const Scalar<std::int64_t>& length) const {
+    const auto of_chunk = [&](Chunk chunk, Index k, const Scalar<R>& count) {
+      const auto mean = tegula::sum(chunk, 2, keepdims) * (1 / count), deviation = masked(chunk - mean, k);
+      return std::pair(mean, tegula::sum(deviation * deviation, 2, keepdims));
+    };
+    if (held_) return of_chunk(*held_, 0, cast<R>(length));
+    auto mean = zeros<double>(column_shape()), squares = mean;
+    each_chunk([&](Chunk chunk, Index k) {
+      // The chunks' moments are joined as by Chan, Golub and LeVeque.
+      const auto before = k * y_.tile_extent(2), count = minimum(length - before, y_.tile_extent(2));
+      const auto own = of_chunk(chunk, k, cast<R>(count));
+      const auto step = cast<double>(own.first) - mean;
+      const auto share = cast<double>(count) / cast<double>(before + count);
+      mean += step * share;
+      squares += cast<double>(own.second) + step * step * (cast<double>(before) * share);
+    });
+    return {cast<R>(mean), cast<R>(squares)};
+  }
+
   /// Chunk k's values, with zeros past the end of the row.
   Tile<R, 3> masked(Chunk values, Index k) const {
     return fit_ == RowFit::exact ? values : where(y_.valid(0, 0, k), values, 0);
@@ -60,10 +84,12 @@ class RowPasses {
   /// Stores `normalised(chunk, k)`, times the weight and plus the bias.
   template <class Normalised, class W, class... Bias>
   void store(const Normalised& normalised, const In<W, 1>& weight, const In<Bias, 1>&... bias) const {
-    each_chunk([&](Chunk chunk, Index k) {
+    const auto store_chunk = [&](Chunk chunk, Index k) {
       const auto part_of = [&](const auto& vector) { return cast<R>(vector.tiled({y_.tile_extent(2)}).load(k)); };
       y_.store(cast<Y>(((normalised(chunk, k) * part_of(weight)) + ... + part_of(bias))), 0, 0, k);
-    });
+    };
+    // Backwards, it starts with what a cache still holds.
+    each_chunk(store_chunk, true);
   }
 
  private:
@@ -82,17 +108,12 @@ struct RowMoments {
 };
 
 template <bool IsCentred, class R, class Y, class Load>
-RowMoments<R> moments_of(const RowPasses<R, Y, Load>& rows, const Scalar<R>& count, const Scalar<R>& epsilon) {
-  using Chunk = const Tile<R, 3>&;
-  using Index = const Scalar<std::int64_t>&;
-  const auto share = 1 / count;
-  const auto mean =
-      IsCentred ? rows.total([](Chunk chunk, Index) { return chunk; }) * share : zeros<R>(rows.column_shape());
-  // The variance has a pass of its own, since the mean square less the squared mean would cancel.
-  const auto squares = rows.total([&](Chunk chunk, Index k) {
-    const auto deviation = IsCentred ? rows.masked(chunk - mean, k) : chunk;
-    return deviation * deviation;
-  });
+RowMoments<R> moments_of(const RowPasses<R, Y, Load>& rows, const Scalar<std::int64_t>& length,
+                         const Scalar<R>& epsilon) {
+  const auto share = 1 / cast<R>(length);
+  const auto square = [](const Tile<R, 3>& chunk, const Scalar<std::int64_t>&) { return chunk * chunk; };
+  const auto [mean, squares] =
+      IsCentred ? rows.mean_and_squares(length) : std::pair(zeros<R>(rows.column_shape()), rows.total(square));
   const auto radicand = squares * share + epsilon;
   auto is_trusted = (radicand >= std::numeric_limits<R>::min() * 0x1p26f) & (radicand < highest<R>);
   if constexpr (IsCentred) {
@@ -145,7 +166,7 @@ void normalize(const Out<Y, 3>& y, std::int64_t columns, RowFit fit, const Load&
                const Scalar<R>& epsilon, const In<W, 1>& weight, const In<Bias, 1>&... bias) {
   constexpr bool is_centred = sizeof...(Bias) > 0;
   const RowPasses<R, Y, Load> rows(y, columns, fit, load);
-  const RowMoments<R> moments = moments_of<is_centred>(rows, cast<R>(weight.extent(0)), epsilon);
+  const RowMoments<R> moments = moments_of<is_centred>(rows, weight.extent(0), epsilon);
   const auto normalised = [&](const Tile<R, 3>& chunk, const Scalar<std::int64_t>&) {
     return (is_centred ? chunk - moments.mean : chunk) * moments.scale;
   };

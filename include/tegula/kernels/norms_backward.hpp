@@ -15,8 +15,8 @@ struct GradientChunk {
 };
 
 /// Each program owns a band of rows of `dx`, and one row of `partials` for that band's share of the weight's gradient,
-/// with the bias's after it if the norm `IsCentred`. Each row is first scaled exactly to a magnitude of about 1, so any
-/// finite x will do.
+/// with the bias's after it if the norm `IsCentred`. A row of unusual size is first scaled exactly to a magnitude of
+/// about 1, so any finite x will do.
 template <bool IsCentred, class R, class DX, class DY, class X, class W>
 void norm_backward_program(Out<DX, 3> dx, Out<R, 4> partials, In<DY, 3> dy, In<X, 3> x, In<W, 1> weight,
                            Const<std::int64_t> columns, Const<RowFit> fit, Scalar<R> epsilon) {
@@ -60,23 +60,28 @@ void norm_backward_program(Out<DX, 3> dx, Out<R, 4> partials, In<DY, 3> dy, In<X
       return cast<R>(total) * share_of_row;
     };
 
-    auto greatest = zeros<R>({1, 1, 1}) + sqrt(epsilon);
-    each_chunk([&](Chunk chunk, Index) { greatest = maximum(greatest, tegula::max(abs(chunk.x), 2, keepdims)); });
-    const auto unit = inverse_power_of_two(greatest);
-    auto mean = zeros<R>({1, 1, 1}), correction = mean, mean_weighted = mean;
+    const auto none = zeros<R>({1, 1, 1});
+    auto unit = none + 1, mean = none, correction = none, variance = none, along = none;
     const auto deviation = [&](Chunk chunk) {
       if (!IsCentred) return chunk.x * unit;
       const auto values = fma(chunk.x, unit, -mean) - correction;
       return fit == RowFit::exact ? values : where(chunk.exists, values, 0);
     };
-    if constexpr (IsCentred) {
-      mean_weighted = mean_of([](Chunk chunk) { return chunk.weighted; });
-      mean = mean_of([&](Chunk chunk) { return chunk.x * unit; });
+    const auto measure = [&](bool is_careful) {
+      if (IsCentred) mean = mean_of([&](Chunk chunk) { return chunk.x * unit; });
       // The mean's rounding error would show where the mean dwarfs the deviations.
-      correction = mean_of(deviation);
-    }
-    const auto variance = mean_of([&](Chunk chunk) { return deviation(chunk) * deviation(chunk); });
-    const auto along = mean_of([&](Chunk chunk) { return deviation(chunk) * chunk.weighted; });
+      if (IsCentred && is_careful) correction = mean_of(deviation);
+      variance = mean_of([&](Chunk chunk) { return deviation(chunk) * deviation(chunk); });
+      along = mean_of([&](Chunk chunk) { return deviation(chunk) * chunk.weighted; });
+    };
+    const auto mean_weighted = IsCentred ? mean_of([](Chunk chunk) { return chunk.weighted; }) : none;
+    measure(false);
+    when(!item((variance > 0x1p-20f) & (variance < 0x1p20f) & (mean * mean <= variance)), [&] {
+      auto greatest = none + sqrt(epsilon);
+      each_chunk([&](Chunk chunk, Index) { greatest = maximum(greatest, tegula::max(abs(chunk.x), 2, keepdims)); });
+      unit = inverse_power_of_two(greatest);
+      measure(true);
+    });
     // In a constant row, epsilon alone sets the scale, and may have underflowed with the unit.
     const auto inverse = where((variance == 0) & (epsilon > 0), 0, rsqrt(variance + epsilon * unit * unit));
     const auto scale = where(variance == 0, rsqrt(epsilon), inverse * unit);

@@ -30,33 +30,47 @@ inline Span decoded_queries(const In<std::int32_t, 1>& starts, bool has_starts, 
   return has_starts ? packed_span(starts, sequence, rows) : Span{0, sequence, 1};
 }
 
-/// For the sequences that have one query. `partial` is [sequences, KV heads, splits, group, size].
+/// For the sequences that have one query. `partial` is [sequences, KV heads, splits, group, size], and `grouped` is q
+/// as [tokens, KV heads, group, size]. A program with several KV heads takes blocks that lie within one page.
 template <class T, class Cache>
 void paged_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float, 5> totals, In<T, 4> q, In<Cache, 4> k,
                          In<Cache, 4> v, In<float, 1> /*sinks*/, In<std::int32_t, 1> query_starts,
                          In<std::int32_t, 1> lengths, In<std::int32_t, 2> pages, Const<Layout> layout,
                          Const<std::int64_t> page_size, Const<bool> causal, Const<std::int64_t> window,
-                         Const<float> soft_cap, Const<bool> /*has_sinks*/, Scalar<float> scale, Const<bool> has_starts,
-                         Const<std::int64_t> block, Const<std::int64_t> depth, Const<std::int64_t> splits) {
-  const std::int64_t rows = partial.tile_extent(3), size = partial.tile_extent(4);
-  const Integer index = partial.index(0), shared_head = partial.index(1);
+                         Const<float> soft_cap, Const<bool> /*has_sinks*/, Scalar<float> scale, In<T, 4> grouped,
+                         Const<bool> has_starts, Const<std::int64_t> block, Const<std::int64_t> depth,
+                         Const<std::int64_t> splits) {
+  const std::int64_t heads = partial.tile_extent(1), rows = partial.tile_extent(3), size = partial.tile_extent(4);
+  const Integer index = partial.index(0), head = partial.offset(1);
   const Sequence sequence({layout, query_starts, lengths, pages, page_size}, {causal, window}, index,
                           decoded_queries(query_starts, has_starts, index, q.extent(2)), k.extent(2));
-  // Rows past the group are the next one's heads, and are dropped.
-  const Integer first_head = shared_head * partial.extent(3) + partial.offset(3);
   const auto query =
-      reshape(q.tiled({1, rows, 1, depth}, 0).load_at(0, first_head, sequence.queries.begin, 0), {rows, depth});
+      squeeze(grouped.tiled({1, heads, rows, depth}, 0).load_at(sequence.queries.begin, head, partial.offset(3), 0), 0);
   const Integer end = where(sequence.queries.length == 1, ceil_divide(sequence.keys.length, block.value()), 0);
-  RunningSoftmax softmax(rows, size);
+  RunningSoftmax<3> softmax({heads, rows, size});
   for (auto j : range(sequence.first_key(0) / block.value() + partial.index(2), end, splits.value())) {
-    const Integer key = j * block.value();
-    const auto products =
-        mma(query, tegula::transpose(cast<T>(sequence.own_keys(k, shared_head, key, {block, depth}))));
-    const auto scores =
-        soft_cap > 0 ? tanh_of_product<T>(nan_if_infinite(products), scale / soft_cap.value()) * (soft_cap * log2e)
-                     : products * (scale * log2e);
-    const auto is_seen = sequence.sees(0, zeros<int>({1, 1}), key, iota<int>({1, block}, 1));
-    softmax.add(where(is_seen, scores, -INFINITY), cast<T>(sequence.own_keys(v, shared_head, key, {block, size})));
+    // The rest of a page may hold NaN, which a weight of 0 would not cancel. So a last block is moved back to end with
+    // the keys, and those that it repeats are masked.
+    const Integer first = j * block.value(),
+                  key = heads == 1 ? first : minimum(first, sequence.keys.length - block.value());
+    const auto page = pages.tiled({1, 1}, 0).load_at(index, first / page_size.value());
+    const Integer row = first % page_size.value() + (key - first);
+    const auto block_of = [&](const In<Cache, 4>& x, std::int64_t width) {
+      if (heads == 1) return cast<T>(expand_dims(sequence.own_keys(x, head, key, {block, width}), 0));
+      return cast<T>(squeeze(x.tiled({1, heads, block, width}, 0).load_at(item(page), head, row, 0), 0));
+    };
+    const auto sees = [&](const Tile<int, 2>& keys) {
+      return sequence.sees(0, zeros<int>({1, 1}), key, keys) & (keys >= cast<int>(first - key));
+    };
+    const auto products = mma(query, swapaxes(block_of(k, depth), 1, 2));
+    const auto capped = [&] {
+      const auto flat = nan_if_infinite(reshape(products, {heads * rows, block}));
+      return reshape(tanh_of_product<T>(flat, scale / soft_cap.value()), products.shape()) * (soft_cap * log2e);
+    };
+    const auto scores = soft_cap > 0 ? capped() : products * (scale * log2e);
+    auto values = block_of(v, size);
+    if (heads > 1 && window > 0) values = where(sees(iota<int>({block, 1}, 0)), values, 0);
+    softmax.add(where(sees(iota<int>({1, block}, 1)), scores, -INFINITY), values);
   }
   softmax.store(partial, maxima, totals);
 }
@@ -99,18 +113,25 @@ Operation<> attend_by_splits(TensorView<T> out, const Inputs<T, Cache>& inputs) 
   const Sequences& sequences = inputs.sequences;
   const std::int64_t count = sequences.key_bounds->size(), heads = inputs.k.extent(1), group = out.extent(1) / heads;
   const std::int64_t capacity = sequences.pages->extent(1) * sequences.page_size, window = inputs.options.window;
-  const DecodeSchedule schedule = decode_schedule<T>(
-      out.device(), {count, heads, window > 0 ? std::min(window, capacity) : capacity, inputs.size()});
+  // With a KV head for each of four warps, no warp waits for another, and a block is one copy.
+  const bool is_by_pages = !is_compiled_cpu(out.device()) && sizeof(T) == 2 && heads % 4 == 0 && group <= 16 &&
+                           sequences.page_size % 16 == 0;
+  const std::int64_t together = is_by_pages ? 4 : 1, keys = window > 0 ? std::min(window, capacity) : capacity;
+  DecodeSchedule schedule = decode_schedule<T>(out.device(), {count, heads / together, keys, inputs.size()});
+  if (is_by_pages) schedule = {16, std::min({2 * schedule.splits, count_tiles(keys + 1, 64), max_decode_splits})};
   const auto covering = [](std::int64_t size) { return std::max<std::int64_t>(tile_covering(size, 256), 16); };
   // A matmul with one row would not use the tensor cores.
   const std::int64_t rows = std::max<std::int64_t>(tile_covering(group, 64), 2);
   const Shape each{count, heads, schedule.splits, group};
   const auto run = [=](TensorView<float> partial, TensorView<float> maxima, TensorView<float> totals) {
     const bool has_starts = inputs.sequences.query_starts.has_value();
-    const std::tuple pieces(partial.partition({1, 1, 1, rows, covering(out.extent(3))}),
-                            maxima.partition({1, 1, 1, rows, 1}), totals.partition({1, 1, 1, rows, 1}));
-    const Launch split = inputs.call(kernel_for<paged_split_program<T, Cache>>("paged_decode"), pieces, has_starts,
-                                     schedule.keys_at_once, covering(inputs.q.extent(3)), schedule.splits);
+    const Shape shape = inputs.q.shape(), strides = inputs.q.strides();
+    const auto tokens = inputs.q.as_strided({shape[2], shape[1], shape[3]}, {strides[2], strides[1], strides[3]});
+    const std::tuple pieces(partial.partition({1, together, 1, rows, covering(out.extent(3))}),
+                            maxima.partition({1, together, 1, rows, 1}), totals.partition({1, together, 1, rows, 1}));
+    const Launch split =
+        inputs.call(kernel_for<paged_split_program<T, Cache>>("paged_decode"), pieces, in_groups(tokens, heads),
+                    has_starts, schedule.keys_at_once, covering(inputs.q.extent(3)), schedule.splits);
     const Launch merge = inputs.call(kernel_for<paged_merge_program<T, Cache>>("paged_decode_merge"), std::tuple(out),
                                      inputs.value_scale, partial, maxima, totals, has_starts, covering(inputs.size()),
                                      tile_covering(schedule.splits, max_decode_splits));

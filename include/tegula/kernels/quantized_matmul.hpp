@@ -24,13 +24,27 @@ using matmuls::Integer;
 template <class Scale>
 inline constexpr bool is_fp4_scale = std::is_same_v<Scale, e4m3> || std::is_same_v<Scale, e8m0>;
 
+/// A thread of a tensor core takes two numbers in every eight along K. A sum may go in any order, and in this one each
+/// thread's 4-bit weights are 16 bytes in a row, with each pair 16 bits apart.
+inline constexpr std::int64_t reordered_depth = 128;
+template <class T>
+Tile<T, 2> reordered(const Tile<T, 2>& x) {
+  const auto digits = reshape(x, {x.extent(0), x.extent(1) / reordered_depth, 4, 4, 2, 4});
+  return reshape(permute(digits, {0, 1, 3, 5, 2, 4}), x.shape());
+}
+
+template <class T>
+void reorder_program(Out<T, 2> y, In<T, 2> x) {
+  y.store(reordered(x.tiled(y.tile_shape(), 0).load(y.index(0), y.index(1))));
+}
+
 /// The accumulator of one tile of a @ weights', over its share of K. `group` is how many numbers of a row share a
 /// scale, or 0 if they all do.
 template <class T, class Stored, class Scale>
 Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const Integer& column, const Integer& split,
                           const Integer& splits, const In<T, 2>& a, const In<Stored, 2>& weights,
                           const In<Scale, 2>& scales, const In<std::uint8_t, 2>& zeros, std::int64_t depth,
-                          std::int64_t group, bool is_packed, bool has_zeros) {
+                          std::int64_t group, bool is_packed, bool is_reordered, bool has_zeros) {
   const std::int64_t columns = tile[2], groups = group == 0 ? 1 : std::max<std::int64_t>(depth / group, 1);
   const auto lefts = a.tiled({tile[1], depth}, 0);
   const auto per_group = [&](const auto& tensor, const Integer& k) {
@@ -60,8 +74,8 @@ Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const In
   auto total = tegula::zeros<float>({tile[1], columns});
   for (auto k : range(split * iterations / splits, (split + 1) * iterations / splits)) {
     const auto numbers = numbers_at(k);
-    const auto right = group == 0 ? numbers : scaled(numbers, per_group(scales, k));
-    total = mma(lefts.load(row, k), tegula::transpose(reshape(right, {columns, depth})), total);
+    const auto right = reshape(group == 0 ? numbers : scaled(numbers, per_group(scales, k)), {columns, depth});
+    total = mma(lefts.load(row, k), tegula::transpose(is_reordered ? reordered(right) : right), total);
   }
   if (group != 0) return total;
   return total *
@@ -73,10 +87,10 @@ Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const In
 template <class C, class T, class Stored, class Scale>
 void multiply_program(Out<C, 3> c, In<T, 2> a, In<Stored, 2> weights, In<Scale, 2> scales, In<std::uint8_t, 2> zeros,
                       In<float, 1> tensor_scale, Const<std::int64_t> depth, Const<std::int64_t> group,
-                      Const<bool> is_packed, Const<bool> has_zeros, Const<bool> has_tensor_scale,
-                      Const<bool> accumulates) {
+                      Const<bool> is_packed, Const<bool> is_reordered, Const<bool> has_zeros,
+                      Const<bool> has_tensor_scale, Const<bool> accumulates) {
   auto total = accumulate(c.tile_shape(), c.index(1), c.index(2), c.index(0), c.extent(0), a, weights, scales, zeros,
-                          depth, group, is_packed, has_zeros);
+                          depth, group, is_packed, is_reordered, has_zeros);
   if (has_tensor_scale) total *= value_of(tensor_scale);
   c.store(cast<C>(accumulates ? total + cast<float>(as_matrix(c.load())) : total));
 }
@@ -90,11 +104,17 @@ inline matmuls::Tiling choose_tiling(const matmuls::Problem& problem, const matm
     const bool is_fast = card.has_wgmma && !card.is_tile_ir;
     tiling.rows = options.tile_rows > 0
                       ? options.tile_rows
-                      : static_cast<int>(tile_covering(std::max<std::int64_t>(problem.rows, 16), is_fast ? 256 : 128));
-    tiling.columns = options.tile_columns > 0 ? options.tile_columns : tiling.rows > 64 ? 128 : 64;
-    tiling.depth = options.tile_depth > 0 ? options.tile_depth : tiling.rows > 64 ? 64 : tiling.rows > 16 ? 128 : 256;
+                      : static_cast<int>(tile_covering(std::max<std::int64_t>(problem.rows, 8), is_fast ? 256 : 128));
+    // A bulk copy takes rows of 16 bytes or more, as of MXFP4's scales.
+    const bool is_deep = is_fast && tiling.rows <= 16 && group == 32 && options.tile_columns <= 64;
+    tiling.columns = options.tile_columns > 0                    ? options.tile_columns
+                     : (is_fast && !is_deep) || tiling.rows > 64 ? 128
+                                                                 : 64;
+    const int depth = is_deep ? 512 : tiling.rows <= 16 ? 256 : is_fast || tiling.rows <= 64 ? 128 : 64;
+    tiling.depth = options.tile_depth > 0 ? options.tile_depth : depth;
     const std::int64_t programs = count_tiles(problem.rows, tiling.rows) * count_tiles(problem.columns, tiling.columns);
-    const std::int64_t wanted = (tiling.rows > 64 ? 1 : 4) * card.multiprocessors / std::max<std::int64_t>(programs, 1);
+    const std::int64_t wanted =
+        (tiling.rows > 64 ? 1 : 256 / tiling.columns) * card.multiprocessors / std::max<std::int64_t>(programs, 1);
     const std::int64_t splits = std::clamp<std::int64_t>(std::min(wanted, problem.depth / 1024), 1, 16);
     tiling.splits = options.splits > 0 ? options.splits : static_cast<int>(splits);
   }
@@ -151,13 +171,25 @@ Operation<> quantized_matmul(C&& c, const A& a, const Weights& weights, const Sc
                                matmuls::card_of(a.device(), options.matmul.launch), group, options.matmul);
   std::optional<TensorView<const float>> tensor_scale;
   if (options.tensor_scale) tensor_scale.emplace(as_tensor_scale(arguments, *options.tensor_scale));
-  const auto multiply = [=, left = a.view(), right = weights.view(), factors = scales.view(),
-                         zeros = options.zeros]<class To>(const Partition<To>& pieces, bool accumulates) {
-    return kernel_for<quantized::multiply_program<To, T, Stored, Scale>>("quantized_matmul")(
-        pieces, left, right, factors, or_absent(zeros, left, 2), or_absent(tensor_scale, left, 1),
-        std::max(tiling.depth, 16), group, is_packed, zeros.has_value(), tensor_scale.has_value(), accumulates);
+  // Reordering `a` takes a pass over it, which must be small beside the matmul.
+  const bool is_reordered = is_packed && !is_compiled_cpu(a.device()) && a.size() > 0 &&
+                            tiling.depth % quantized::reordered_depth == 0 && (a.extent(0) <= 64 || columns >= 8192);
+  const auto multiply = [=, result = as_batch_of_one(c.view()), right = weights.view(), factors = scales.view(),
+                         zeros = options.zeros, adds = options.matmul.accumulate](TensorView<const T> left) {
+    return matmuls::split_along_depth(
+        result, tiling, adds, [=]<class To>(const Partition<To>& pieces, bool accumulates) {
+          return kernel_for<quantized::multiply_program<To, T, Stored, Scale>>("quantized_matmul")(
+              pieces, left, right, factors, or_absent(zeros, left, 2), or_absent(tensor_scale, left, 1),
+              std::max(tiling.depth, 16), group, is_packed, is_reordered, zeros.has_value(), tensor_scale.has_value(),
+              accumulates);
+        });
   };
-  return matmuls::split_along_depth(as_batch_of_one(c.view()), tiling, options.matmul.accumulate, multiply);
+  if (!is_reordered) return multiply(a.view());
+  const Shape padded{a.extent(0), count_tiles(depth, quantized::reordered_depth) * quantized::reordered_depth};
+  return with_temporary<T>(a.device(), padded, [=, given = a.view()](TensorView<T> left) {
+    return kernel_for<quantized::reorder_program<T>>("quantized_reorder")(left.partition({1, 1024}), given)
+        .then(multiply(left));
+  });
 }
 
 }  // namespace tegula::kernels

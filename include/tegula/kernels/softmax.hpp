@@ -42,6 +42,30 @@ void softmax_cached_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> head) {
   y.tiled(last).store(cast<Y>(rest_weights * share), 0, 0, head / row_chunk);
 }
 
+/// A program reads its row twice. The second pass goes backwards, so it starts with what a GPU's L2 still holds.
+template <class Y, class X>
+void softmax_long_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns) {
+  using R = Real<Y, X>;
+  const auto results = y.tiled({1, 1, columns});
+  const auto chunk = [&](const Scalar<std::int64_t>& k) {
+    return load_as(x, results.tile_shape(), lowest<R>, y.index(0), y.index(1), k);
+  };
+  Scalar<R> row_max = lowest<R>, total = 0;
+  const auto include = [&](const Tile<R, 3>& values) {
+    const auto new_max = maximum(row_max, max(values));
+    auto weights = exp_below<Y>(values, new_max);
+    total = total * exp_below<R>(row_max, new_max) + sum(weights);
+    row_max = new_max;
+    return weights;
+  };
+  const auto last = results.tiles(2) - 1;
+  for (auto k : range(last)) include(chunk(k));
+  const auto last_weights = include(chunk(last));
+  const auto share = reciprocal_or_zero(total);
+  results.store(cast<Y>(last_weights * share), 0, 0, last);
+  for (auto k : range(last - 1, -1, -1)) results.store(cast<Y>(exp_below<Y>(chunk(k), row_max) * share), 0, 0, k);
+}
+
 /// For each chunk of a long row: its maximum, and the sum of the exponentials below that.
 template <class Y, class X, class R>
 void softmax_statistics_program(Out<R, 3> maxima, Out<R, 3> totals, In<X, 3> x) {
@@ -79,13 +103,14 @@ Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
     return kernel_for<softmax_cached_program<Y, X>>("softmax_cached")(y.partition({1, 1, whole}), x,
                                                                       (x.extent(2) - 1) / row_chunk * row_chunk);
   }
+  if (!is_compiled_cpu(x.device()) && has_many_rows) {
+    return kernel_for<softmax_long_program<Y, X>>("softmax_long")(y.partition({1, 1, whole}), x, 32768);
+  }
   const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
-  return with_temporary<R>(x.device(), chunks, [=](TensorView<R> maxima) {
-    return with_temporary<R>(x.device(), chunks, [=](TensorView<R> totals) {
-      const Launch measure = kernel_for<softmax_statistics_program<Y, X, R>>("softmax_statistics")(
-          TensorView<R>(maxima).partition({1, 1, 1}), totals.partition({1, 1, 1}), x);
-      return measure.then(kernel_for<softmax_chunk_program<Y, X, R>>("softmax_chunk")(pieces, x, maxima, totals));
-    });
+  return with_temporaries<R, R>(x.device(), chunks, chunks, [=](TensorView<R> maxima, TensorView<R> totals) {
+    return kernel_for<softmax_statistics_program<Y, X, R>>("softmax_statistics")(maxima.partition({1, 1, 1}),
+                                                                                 totals.partition({1, 1, 1}), x)
+        .then(kernel_for<softmax_chunk_program<Y, X, R>>("softmax_chunk")(pieces, x, maxima, totals));
   });
 }
 

@@ -31,15 +31,77 @@ Operation<> select(TensorView<T> values, TensorView<I> positions, TensorView<con
                    Direction direction) {
   const std::int64_t length = x.extent(2), chunk = tile_covering(length, sorted_chunk);
   const Shape piece{1, tile_covering(x.extent(1), 1024 / chunk), tile_covering(values.extent(2), chunk)};
+  // A few programs are bound by their latency, which more threads shorten.
+  const bool are_few = x.size() <= 2 * x.device().multiprocessors() * chunk;
+  const LaunchOptions options{.warps = static_cast<int>(are_few ? std::max<std::int64_t>(chunk / 256, 1) : 0)};
   const auto round = [=]<class Position>(TensorView<T> best, TensorView<Position> from) {
     return kernel_for<select_program<T, Position>>("select")(best.partition(piece), from.partition(piece), x, earlier,
-                                                             chunk, direction, earlier.size() == 0);
+                                                             chunk, direction, earlier.size() == 0)
+        .with(options);
   };
   if (length <= chunk) return round(values, positions);
   const Shape kept{x.extent(0), x.extent(1), length / chunk * piece[2] + std::min(length % chunk, piece[2])};
   return with_temporaries<T, int>(x.device(), kept, kept, [=](TensorView<T> best, TensorView<int> from) {
     return round(best, from).then(select<T, I>(values, positions, best, from, direction));
   });
+}
+
+/// The first element of each run of `run`, in the sort's order.
+template <class T>
+void lead_program(Out<T, 3> leaders, In<T, 3> x, Const<std::int64_t> run, Const<Direction> direction) {
+  const std::int64_t count = leaders.tile_extent(2);
+  const auto tiles = x.tiled({1, 1, count * run}, 0);
+  const auto at = [&](auto what) { return reshape(what, {count, run}); };
+  const auto values = at(tiles.load(leaders.index(0), leaders.index(1), leaders.index(2)));
+  const auto exists = at(tiles.valid(leaders.index(0), leaders.index(1), leaders.index(2)));
+  const auto wide = cast<Widened<T>>(values);
+  if (direction == descending) return leaders.store(cast<T>(tegula::max(where(exists, wide, lowest<Widened<T>>), 1)));
+  if constexpr (std::is_integral_v<T>) {
+    leaders.store(tegula::min(where(exists, wide, highest<T>), 1));
+  } else {
+    leaders.store(cast<T>(tegula::nanmin(where(exists, wide, NAN), 1)));
+  }
+}
+
+/// Lays the chosen runs end to end, in the order that they have in the row, with their positions. A last run that is
+/// short is filled up with what comes last in the sort.
+template <class T>
+void collect_runs_program(Out<T, 3> candidates, Out<int, 3> positions, In<T, 3> x, In<int, 3> chosen,
+                          Const<std::int64_t> run, Const<std::int64_t> k, Const<Direction> direction) {
+  const auto all = ravel(chosen.tiled({1, 1, k}, highest<int>).load(candidates.index(0), candidates.index(1), 0));
+  const std::int64_t count = candidates.tile_extent(2) / run;
+  const auto own = take(tegula::sort(all), minimum(candidates.index(2) * count + iota({count, 1}, 0), k - 1), 0);
+  const auto position = cast<std::int64_t>(own) * run.value() + iota({1, run}, 1);
+  const auto exists = position < x.extent(2);
+  const auto values =
+      cast<Widened<T>>(x.gather(indices(candidates.index(0), candidates.index(1), position), exists, 0));
+  const Widened<T> last = direction == descending ? lowest<Widened<T>>
+                          : std::is_integral_v<T> ? highest<Widened<T>>
+                                                  : std::numeric_limits<Widened<T>>::quiet_NaN();
+  candidates.store(reshape(cast<T>(where(exists, values, last)), candidates.tile_shape()));
+  positions.store(reshape(cast<int>(position), positions.tile_shape()));
+}
+
+/// The first k of a long row all lie in the k runs whose leaders come first. So most elements are only read.
+template <class T, class I>
+Operation<> select_by_runs(TensorView<T> values, TensorView<I> positions, TensorView<const T> x, Direction direction) {
+  const std::int64_t k = values.extent(2), length = x.extent(2);
+  const std::int64_t run = tile_covering(static_cast<std::int64_t>(std::sqrt(length / k) * 0.7), 256);
+  const auto with_length = [&](std::int64_t count) { return Shape{x.extent(0), x.extent(1), count}; };
+  const auto steps = [=](TensorView<T> leaders, TensorView<T> best, TensorView<int> chosen, TensorView<T> candidates,
+                         TensorView<int> from) {
+    const Shape piece{1, 1, sorted_chunk};
+    return kernel_for<lead_program<T>>("select_leaders")(leaders.partition({1, 1, sorted_chunk / run}), x, run,
+                                                         direction)
+        .then(select<T, int>(best, chosen, leaders, absent<int>(x, 3), direction))
+        .then(kernel_for<collect_runs_program<T>>("select_runs")(candidates.partition(piece), from.partition(piece), x,
+                                                                 chosen, run, tile_covering(k, most_selected),
+                                                                 direction)
+                  .with({.warps = 8}))
+        .then(select<T, I>(values, positions, candidates, from, direction));
+  };
+  return with_temporaries<T, T, int, T, int>(x.device(), with_length(count_tiles(length, run)), with_length(k),
+                                             with_length(k), with_length(k * run), with_length(k * run), steps);
 }
 
 /// A digit of an unsigned key that rises as the sort does.
@@ -61,26 +123,30 @@ Tile<int, 1> digit_of(const Tile<T, 1>& x, const Scalar<int>& shift, const Scala
 /// The rows of [outer, rows, columns] as one axis of the grid, and a chunk of one of them.
 template <class T>
 struct RowChunk {
-  RowChunk(const In<T, 3>& x, const Scalar<std::int64_t>& flat_row, const Scalar<std::int64_t>& which)
-      : outer(flat_row / x.extent(1)),
+  RowChunk(const In<T, 3>& x, const Scalar<std::int64_t>& flat_row, const Scalar<std::int64_t>& which,
+           std::int64_t count)
+      : length(count),
+        outer(flat_row / x.extent(1)),
         row(flat_row % x.extent(1)),
-        first(which * sorted_chunk),
+        first(which * length),
         values(load(x)),
-        exists(first + iota(sorted_chunk) < x.extent(2)) {}
+        exists(first + iota(length) < x.extent(2)) {}
 
   template <class U>
   Tile<U, 1> load(const In<U, 3>& tensor) const {
-    return ravel(tensor.tiled({1, 1, sorted_chunk}, 0).load_at(outer, row, first));
+    return ravel(tensor.tiled({1, 1, length}, 0).load_at(outer, row, first));
   }
 
+  std::int64_t length;
   Scalar<std::int64_t> outer, row, first;
   Tile<T, 1> values;
   Tile<bool, 1> exists;
 };
 
 template <class T>
-void count_digits_program(Out<int, 3> counts, In<T, 3> x, Scalar<int> shift, Scalar<bool> descends) {
-  const RowChunk<T> chunk(x, counts.index(0), counts.index(2));
+void count_digits_program(Out<int, 3> counts, In<T, 3> x, Scalar<int> shift, Scalar<bool> descends,
+                          Const<std::int64_t> length) {
+  const RowChunk<T> chunk(x, counts.index(0), counts.index(2), length);
   counts.store(
       reshape(tegula::bincount(digit_of(chunk.values, shift, descends), radix, chunk.exists), counts.tile_shape()));
 }
@@ -88,9 +154,9 @@ void count_digits_program(Out<int, 3> counts, In<T, 3> x, Scalar<int> shift, Sca
 template <class T, class I>
 void move_by_digit_program(Atomic<T, 3> values, Atomic<I, 3> positions, In<T, 3> x, In<int, 3> earlier,
                            In<int, 3> counts, In<int, 3> ends, Scalar<int> shift, Scalar<bool> descends,
-                           Const<bool> is_first) {
+                           Const<bool> is_first, Const<std::int64_t> length) {
   const auto row = program_id(0), which = program_id(1);
-  const RowChunk<T> chunk(x, row, which);
+  const RowChunk<T> chunk(x, row, which, length);
   const Moves moves = moves_of(digit_of(chunk.values, shift, descends), chunk.exists,
                                of_chunk(counts, radix, row, which), of_chunk(ends, radix, row, which));
   const auto to = indices(chunk.outer, chunk.row, moves.to);
@@ -99,29 +165,31 @@ void move_by_digit_program(Atomic<T, 3> values, Atomic<I, 3> positions, In<T, 3>
   positions.store(to, cast<I>(from), moves.exists);
 }
 
-/// From the least significant byte up. The passes alternate between two halves of the temporaries.
+/// By that many bytes, from the least significant up. The passes alternate between two halves of the temporaries.
 template <class T, class I>
-Operation<> radix_sort(TensorView<T> values, TensorView<I> positions, TensorView<const T> x, Direction direction) {
+Operation<> radix_sort(TensorView<T> values, TensorView<I> positions, TensorView<const T> x, Direction direction,
+                       int bytes = sizeof(T)) {
   const Shape shape = x.shape(), halves{2 * shape[0], shape[1], shape[2]};
-  const Shape table{shape[0] * shape[1], radix, count_tiles(shape[2], sorted_chunk)};
+  const std::int64_t chunk = sorted_chunk / (x.size() < 256 * sorted_chunk ? 4 : 2);
+  const Shape table{shape[0] * shape[1], radix, count_tiles(shape[2], chunk)};
   const auto run = [=](TensorView<T> moved, TensorView<int> origins, TensorView<int> counts, TensorView<int> ends) {
     std::vector<Operation<>> steps;
-    for (int pass = 0; pass < static_cast<int>(sizeof(T)); ++pass) {
+    for (int pass = 0; pass < bytes; ++pass) {
       const auto half = [&](auto tensor, int of_pass) { return tensor.split(0, 2)[of_pass % 2]; };
       const TensorView<const T> from = pass == 0 ? x : half(moved, pass + 1);
       const int shift = pass * radix_bits;
       const auto move = [&]<class Position>(TensorView<T> to, TensorView<Position> to_positions) {
         return kernel_for<move_by_digit_program<T, Position>>("sort_move")(to, to_positions, from,
                                                                            half(origins, pass + 1), counts, ends, shift,
-                                                                           direction == descending, pass == 0)
+                                                                           direction == descending, pass == 0, chunk)
             .grid({table[0], table[2]})
-            .with({.warps = 16});
+            .with({.warps = 4});
       };
       steps.push_back(
           kernel_for<count_digits_program<T>>("sort_count")(counts.partition({1, radix, 1}), from, shift,
-                                                            direction == descending)
+                                                            direction == descending, chunk)
               .then(sum_counts(ends, counts))
-              .then(pass + 1 == sizeof(T) ? move(values, positions) : move(half(moved, pass), half(origins, pass))));
+              .then(pass + 1 == bytes ? move(values, positions) : move(half(moved, pass), half(origins, pass))));
     }
     return sequence(steps);
   };
@@ -143,6 +211,10 @@ Operation<> first_in_order(const Arguments& arguments, TensorView<T> best, Tenso
   const auto views = with_three_axes(arguments, 1, best, from, input);
   auto [values, positions, x] = views;
   const std::int64_t k = values.extent(2);
+  if constexpr (sizeof(T) > 1) {
+    if (k <= most_selected && x.extent(2) > std::max(2 * sorted_chunk, 256 * k))
+      return select_by_runs(values, positions, x, direction);
+  }
   if (k <= most_selected || x.extent(2) <= sorted_chunk)
     return select(values, positions, x, absent<int>(x, 3), direction);
   if (k == x.extent(2)) return radix_sort(values, positions, x, direction);

@@ -38,6 +38,9 @@ gpu::Target description_of(Target card, bool is_hopper) {
     instruction.max_columns = 256;
     instruction.transposes = size_of(dtypes[0]) == 2;
   }
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    if (is_hopper) target.matrix_instructions.push_back(by_warp({dtype}, 2560));
+  }
   // The other cards' tensor cores are no faster at f64 than their ordinary ones.
   if (card.sm == 80) target.matrix_instructions.push_back(by_warp({DType::f64}, 64, 8, 1));
   if (card.sm == 90 || card.sm == 100) target.matrix_instructions.push_back(by_warp({DType::f64}, 128));

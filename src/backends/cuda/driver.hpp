@@ -49,8 +49,10 @@ inline constexpr int launch_attribute_programmatic = 6;
 inline constexpr int jit_error_log = 5;
 inline constexpr int jit_error_log_bytes = 6;
 inline constexpr int tensor_map_l2_promotion_128 = 2;
-/// TMA only moves bits here, so the unsigned type of each size serves for all.
-constexpr int tensor_map_type(int element_size) { return element_size == 8 ? 4 : element_size / 2; }
+/// TMA adds only f32 here, and otherwise moves bits. So u8, u16, f32 and u64 serve for all.
+constexpr int tensor_map_type(int element_size) {
+  return element_size == 8 ? 4 : element_size == 4 ? 7 : element_size / 2;
+}
 /// A load of this type rounds each f32.
 inline constexpr int tensor_map_tf32 = 11;
 constexpr int tensor_map_swizzle(int bytes) { return bytes == 128 ? 3 : bytes / 32; }

@@ -42,6 +42,7 @@ struct Note final : ir::Extension {
     prefetch,    // a load that only brings its tile nearer
     streaming,   // a load of what nobody will want again
     bulk_store,  // a store through shared memory
+    box,  // an atomic addition to a box, masked only outside its tensor; `order` has the axis of each of the tile's
     matmul,
     shortcut,  // a branch; see passes/skip_choices.hpp
     unrolled,  // a loop whose body is written twice, so that alternate iterations use other registers
@@ -85,6 +86,7 @@ struct Note final : ir::Extension {
     int resident_blocks = 0;     // on one multiprocessor, roughly
   } pace{};
   Matmul matmul{};
+  Shape order{};
 
   explicit Note(Kind note_kind) : kind(note_kind) {}
   std::string describe() const override;

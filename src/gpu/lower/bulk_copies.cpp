@@ -1,5 +1,6 @@
 // Loads and stores that the copy engine makes. Outside the tensor, a load gives zeros and a store is dropped.
 #include "gpu/lower/lowering.hpp"
+#include "gpu/passes/copies.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 
@@ -70,34 +71,76 @@ void Lowering::lower_bulk_load(const ir::Op& op) {
   });
 }
 
-/// Each warp sends its own blocks of 16 rows through two buffers of its own, so warps never wait for each other.
 void Lowering::lower_bulk_store(const ir::Op& op) {
-  constexpr int rows = 16, half_bytes = rows * 128;
-  const ir::Type& tile = type(op.operands[0]);
   const Layout& own = layout(op.operands[0]);
-  const int rank = tile.shape.rank(), size = size_of(tile.dtype),
+  const Shape& shape = type(op.operands[0]).shape;
+  Shape same;
+  while (same.rank() < shape.rank()) same.push_back(same.rank());
+  send_blocks(op, op.operands[0], same,
+              [&](int block, int axis) { return origin_of(op, axis) + start_in_warp(own, shape.rank(), block, axis); });
+}
+
+bool Lowering::try_bulk_addition(const ir::Op& op) {
+  if (!is(op, Note::Kind::box) || !target.has_bulk_copies || kernel.ambition != Ambition::overlapped) return false;
+  const ir::IndexedOperands indexed = ir::indexed_operands(function, op);
+  const ir::Type& tile = type(indexed.values[0]);
+  const Layout& own = layout(indexed.values[0]);
+  const Shape& order = note_of(op)->order;
+  const TensorSpecialization& tensor = kernel.specialization.tensors[op.parameter];
+  const auto column_axis = static_cast<int>(std::ranges::find(order, tensor.unit_axis) - order.begin());
+  // It gives no old values, and is not ordered with any other access.
+  if (tile.dtype != DType::f32 || column_axis == order.rank() || access_of(op).tensor >= 0 ||
+      !suits_bulk_copies(tensor, {tile.dtype, filled_shape(count_of(indexed.indices), 4)}) ||
+      tensor.unit_alignment < widest_access_bytes ||
+      axes.of_access(op).vector * size_of(tile.dtype) < widest_access_bytes ||
+      bulk_store_row_axis(own, tile, column_axis) < 0)
+    return false;
+  // The first lane's. The assembler must know that the warp agrees on it, or a whole loop loses its uniform registers.
+  const auto corner = [&](int block, int axis) {
+    const Expr index = min(get(indexed.indices[axis])[block], extent(op.parameter, axis)).to(DType::i32);
+    return build.add(build.op(Code::shuffle, {index, build.u32(0)}), DType::i32).to(DType::i64);
+  };
+  // A box may not start before its tensor.
+  if (std::ranges::any_of(indexed.indices, [&](ir::Value index) { return build.range(get(index)[0]).low < 0; }))
+    return false;
+  send_blocks(op, indexed.values[0], order, corner);
+  return true;
+}
+
+Expr Lowering::start_in_warp(const Layout& layout, int rank, int block, int axis) const {
+  const Digits warps = part_of(layout.threads(), target.warp_size, role.threads / target.warp_size);
+  return (along(warps, axis, warp) + position_of(layout.registers(), block, rank)[axis]).to(DType::i64);
+}
+
+/// Each warp sends its own blocks of 16 rows through two buffers of its own, so warps never wait for each other.
+void Lowering::send_blocks(const ir::Op& op, ir::Value value, const Shape& tensor_axes,
+                           const std::function<Expr(int, int)>& corner_of) {
+  constexpr int rows = 16, half_bytes = rows * 128;
+  const ir::Type& tile = type(value);
+  const Layout& own = layout(value);
+  const bool adds = op.code == OpCode::atomic;
+  const int rank = function.parameters[op.parameter].rank, size = size_of(tile.dtype),
             column_axis = kernel.specialization.tensors[op.parameter].unit_axis;
-  const int row_axis = bulk_store_row_axis(own, tile, column_axis), share = 8 * own.registers()[2].count;
+  const int row_axis = static_cast<int>(tensor_axes[own.threads()[1].axis]), share = 8 * own.registers()[2].count;
   const int warps = role.threads / target.warp_size;
   const Shape order = contiguous_axis_first(rank, column_axis);
-  const Digits warp_digits = part_of(own.threads(), target.warp_size, warps);
   if (store_buffer_ < 0) {
     store_buffer_ = count_of(build.program().buffers);
     build.program().buffers.push_back({warps * 2 * half_bytes, 1024, false});
   }
-  kernel.remark(function, op, "bulk copies from shared memory, by each warp");
+  kernel.remark(function, op, text("bulk {} from shared memory, by each warp", adds ? "additions" : "copies"));
   const auto by_one_lane = [&](const std::function<void()>& body) {
     build.branch(build.add(build.op(Code::elect), DType::boolean), false, body);
   };
 
   for (int block = 0; block < own.register_count(); block += share / 2) {
-    const Shape start = position_of(own.registers(), block, rank);
     Exprs corner;
     Expr is_inside = build.truth(true);
+    for (int axis = 0; axis < tile.shape.rank(); ++axis)
+      is_inside = is_inside & (start_in_warp(own, tile.shape.rank(), block, axis) < tile.shape[axis]);
     for (int axis = 0; axis < rank; ++axis) {
-      const Expr within = (along(warp_digits, axis, warp) + start[axis]).to(DType::i64);
-      corner.push_back(origin_of(op, axis) + within);
-      is_inside = is_inside & (within < tile.shape[axis]) & (corner.back() < end_of(op, axis));
+      corner.push_back(corner_of(block, axis));
+      is_inside = is_inside & (corner.back() < end_of(op, axis));
     }
     build.branch(is_inside, false, [&] {
       // The widest boxes first, then narrower ones for what is left.
@@ -115,7 +158,7 @@ void Lowering::lower_bulk_store(const ir::Op& op) {
             build.query(thread::Query::buffer, DType::u32, -1, store_buffer_) + warp * (2 * half_bytes) + half};
         by_one_lane([&] { build.add(Code::bulk_store_wait, {}, 1); });
         build.add(Code::warp_barrier);
-        const auto elements = get(op.operands[0]).begin() + block + first / 2;
+        const auto elements = get(value).begin() + block + first / 2;
         const Layout by_warp({{1, 4, 2}, {0, 8, 1}}, {{1, 2, 1}, {0, 2, 8}, {1, width / 8, 8}});
         write(space, part, by_warp, {0, 0}, {elements, elements + width / 2});
         build.add(Code::fence_for_async);
@@ -127,6 +170,7 @@ void Lowering::lower_bulk_store(const ir::Op& op) {
           for (const i64 axis : order)
             operands.push_back(corner[axis].to(DType::i32) + (axis == column_axis ? first : 0));
           thread::Op store = build.op(Code::bulk_store, operands);
+          store.count = adds ? 1 : 0, store.memory_order = op.memory_order;
           store.index = tensor_map({op.parameter, order, permuted(box, order), buffer.swizzle_bytes > 16});
           build.add(std::move(store));
         });

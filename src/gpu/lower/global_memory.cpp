@@ -221,7 +221,6 @@ Exprs Lowering::load(const ir::Op& op, const thread::Access& access, Expr addres
   own.access = access;
   own.memory_order = op.memory_order;
   own.scope = op.scope;
-  own.is_streaming = is(op, Note::Kind::streaming);
   own.is_constant = op.parameter >= 0 && !function.parameters[op.parameter].is_written() &&
                     !kernel.specialization.is_late(op.parameter);
   return build.from_words(build.add(std::move(own), types), otherwise[0].dtype(), count_of(otherwise));
@@ -235,6 +234,7 @@ void Lowering::store(const ir::Op& op, const thread::Access& access, Expr addres
   own.access = access;
   own.memory_order = op.memory_order;
   own.scope = op.scope;
+  own.is_streaming = is(op, Note::Kind::streaming);
   if (!condition.is(0)) build.add(std::move(own));
 }
 
@@ -330,6 +330,7 @@ void Lowering::explain_access(const ir::Op& op, int bytes) {
 }
 
 void Lowering::lower_indexed_access(const ir::Op& op) {
+  if (try_bulk_addition(op)) return;
   const DType dtype = accessed_type(function, op).dtype;
   const bool is_ordered = op.memory_order != unsafe::Order::weak;
   const bool adds_vectors = op.code == OpCode::atomic && op.atomic == AtomicKind::add && target.has_vector_atomics &&

@@ -31,6 +31,10 @@ Lowering::Lowering(Kernel& whole_kernel, const Role& own_role, thread::Builder& 
   thread = within_role(thread::Query::thread, first_thread, role.threads);
   lane = thread % target.warp_size;
   warp = within_role(thread::Query::warp, first_thread / target.warp_size, divide_up(role.threads, target.warp_size));
+  ir::walk(function.body, [&](const ir::Op& op) {
+    if (is_mma(op) && note_of(op)->matmul.instruction == nullptr)
+      multiplications_by_threads_ += layout(op.result()).register_count() * type(op.operands[0]).shape[-1];
+  });
 }
 
 Expr Lowering::along(const Digits& digits, int axis, Expr number) const {

@@ -144,6 +144,12 @@ class Lowering {
   // bulk_copies.cpp
   void lower_bulk_load(const ir::Op& op);
   void lower_bulk_store(const ir::Op& op);
+  bool try_bulk_addition(const ir::Op& op);
+  /// Where the warp's part of a tile starts along `axis`, for the registers from `block` on.
+  Expr start_in_warp(const Layout& layout, int rank, int block, int axis) const;
+  /// `tensor_axes` has the tensor's axis for each of the tile's. `corner_of(block, axis)` is where a part goes.
+  void send_blocks(const ir::Op& op, ir::Value value, const Shape& tensor_axes,
+                   const std::function<Expr(int, int)>& corner_of);
   Expr origin_of(const ir::Op& access, int axis) const;
   Expr end_of(const ir::Op& access, int axis) const;
   Expr start_of_piece(const ir::Op& access, int axis) const;
@@ -188,6 +194,7 @@ class Lowering {
   std::map<int, int> scratch_of_;         // the thread IR's buffer for each that is written
   std::vector<Cursor> consumer_, producer_;
   std::map<int, bool> hazards_;
+  i64 multiplications_by_threads_ = 0;  // of one thread, in all the matmuls that take no tensor cores
   int groups_ = 0;
   int exchanges_ = 0;  // that may need a barrier
   bool takes_turns_ = false;

@@ -5,7 +5,8 @@
 namespace tegula::detail::gpu {
 namespace {
 
-/// Past so many multiply-adds, the loop along K is not unrolled whole.
+/// Past so many multiply-adds in a kernel, its loops along K are not unrolled whole. NVRTC takes minutes over 20,000 in
+/// a row.
 constexpr int max_unrolled_multiplications = 4096;
 
 /// The accumulator's registers in blocks of `count`, each of which one instruction updates, with where each starts.
@@ -65,10 +66,11 @@ void Lowering::lower_by_threads(const ir::Op& op, const Matmul& matmul) {
     }
   };
   int span = depth;
-  if (count_of(sums) * depth > max_unrolled_multiplications || depth > 64 * step)
-    span = std::max(step,
-                    power_of_two_factor(
-                        depth, std::min(16, next_power_of_two(max_unrolled_multiplications / 4 / count_of(sums) + 1))));
+  if (multiplications_by_threads_ > max_unrolled_multiplications || depth > 64 * step) {
+    const int most = std::min(
+        {16, next_power_of_two(depth) / 2, next_power_of_two(max_unrolled_multiplications / 4 / count_of(sums) + 1)});
+    span = std::max(step, power_of_two_factor(depth, std::max(most, 1)));
+  }
   const auto multiply_span = [&](Expr shift) {
     for (int first = 0; first < span; first += step) multiply(first, shift, span);
   };

@@ -17,7 +17,8 @@ void Lowering::start() {
     // The inverted parity lets a producer's first lap through.
     producer_.push_back({build.variable(build.u32(0)), build.variable(build.u32(1)), {}});
   }
-  if (holds_within(function.body, [](const ir::Op& op) { return is(op, Note::Kind::bulk_store); }))
+  if (holds_within(function.body,
+                   [](const ir::Op& op) { return is(op, Note::Kind::bulk_store) || is(op, Note::Kind::box); }))
     store_half_ = build.variable(build.u32(0));
   takes_turns_ = holds_within(function.body, [](const ir::Op& op) { return is(op, Note::Kind::take_turn); });
   if (takes_turns_)

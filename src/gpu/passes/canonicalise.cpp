@@ -69,12 +69,13 @@ class AccessRewriter {
         editor_(function) {}
 
   void rewrite() {
-    ir::walk(function_.body, [&](const Op& op) {
+    ir::walk(function_.body, [&](Op& op) {
       if (op.code == OpCode::check_elements && is_checked_by_its_mask(op))
         function_.checks[op.check].place = ir::CheckPlace::proved;
       if (op.code == OpCode::minimum) drop_needless_clamp(op);
       if (op.code == OpCode::gather && op.parameter >= 0 && !function_.parameters[op.parameter].is_written())
         make_load(op);
+      if (op.code == OpCode::atomic && op.parameter >= 0 && op.atomic == AtomicKind::add) note_box(op);
     });
     editor_.commit();
   }
@@ -138,28 +139,53 @@ class AccessRewriter {
     return write.append(std::move(scalar), {dtype, {}});
   }
 
-  /// A gather of a box, whose mask turns off only what lies outside the tensor, is a load at an offset.
-  void make_load(const Op& gather) {
-    const ir::Type type = function_.type(gather.result());
-    const ir::IndexedOperands indexed = ir::indexed_operands(function_, gather);
-    Shape box, followed;  // for each long axis of the box, the tile's
+  /// Its extent along each axis of the tensor, and for each long one of those, the tile's axis.
+  struct Box {
+    Shape extents, followed;
+  };
+
+  /// If the access is to a box, and its mask turns off only what lies outside the tensor.
+  std::optional<Box> box_of(const Op& access) {
+    const Shape& shape = function_.type(access.result()).shape;
+    const ir::IndexedOperands indexed = ir::indexed_operands(function_, access);
+    Box box;
     Mask inside = masks_.throughout({});
     for (int axis = 0; axis < count_of(indexed.indices); ++axis) {
       const std::optional<Linear>& form = form_of(indexed.indices[axis]);
-      if (!form || !is_exact(indexed.indices[axis])) return;
-      box.push_back(1);
+      if (!form || !is_exact(indexed.indices[axis])) return std::nullopt;
+      box.extents.push_back(1);
       for (const auto& [symbol, factor] : form->terms) {
         if (!passes::padding::is_coordinate(symbol)) continue;
         const int own = passes::padding::coordinate(symbol);
-        if (factor != 1 || box[axis] > 1 || contains(followed, own)) return;
-        box[axis] = type.shape[own];
-        followed.push_back(own);
+        if (factor != 1 || box.extents[axis] > 1 || contains(box.followed, own)) return std::nullopt;
+        box.extents[axis] = shape[own];
+        box.followed.push_back(own);
       }
-      inside = masks_.both(inside, within(indexed.indices[axis], gather.parameter, axis));
+      inside = masks_.both(inside, within(indexed.indices[axis], access.parameter, axis));
     }
-    if (followed.rank() == 0 || element_count(box) != element_count(type.shape) ||
+    if (box.followed.rank() == 0 || element_count(box.extents) != element_count(shape) ||
         !masks_.implies(inside, masks_.of(indexed.mask)))
-      return;
+      return std::nullopt;
+    return box;
+  }
+
+  void note_box(Op& addition) {
+    const std::optional<Box> box = box_of(addition);
+    if (!box) return;
+    Note note(Note::Kind::box);
+    note.order = filled_shape(function_.type(addition.result()).shape.rank(), -1);
+    for (int index = 0; index < box->followed.rank(); ++index)
+      note.order[static_cast<int>(box->followed[index])] = long_axes(box->extents)[index];
+    annotate(addition, note);
+  }
+
+  /// A gather of a box is a load at an offset.
+  void make_load(const Op& gather) {
+    const std::optional<Box> found = box_of(gather);
+    if (!found) return;
+    const auto& [box, followed] = *found;
+    const ir::Type type = function_.type(gather.result());
+    const ir::IndexedOperands indexed = ir::indexed_operands(function_, gather);
     OpWriter& write = editor_.before(gather);
     Op load = gather;
     load.code = OpCode::load;

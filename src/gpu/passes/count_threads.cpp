@@ -52,7 +52,8 @@ bool is_long_map(const ir::Function& function, i64 elements) {
   const auto is_work = [&](const ir::Op& op) {
     return ir::is_elementwise(op.code) && element_count(function.type(op.result()).shape) == elements;
   };
-  return !holds_within(function.body, is_other) && std::ranges::count_if(function.body.ops, is_work) >= least_operations;
+  return !holds_within(function.body, is_other) &&
+         std::ranges::count_if(function.body.ops, is_work) >= least_operations;
 }
 
 }  // namespace
@@ -64,7 +65,8 @@ int count_threads(const Kernel& kernel) {
   const ir::Function& function = kernel.main().function;
   const ir::Uses uses(function);
   const std::vector<bool> is_expansion = find_expansions(function);
-  i64 largest = 1, held = 1, lasting = 0, carried = 1;
+  i64 largest = 1, held = 1, lasting = 0, carried = 1, loaded = 1;
+  int sorted_bytes = 0;  // for each element
   ir::walk(function.body, [&](const ir::Op& op) {
     for (const ir::Value value : op.results) {
       const i64 count = element_count(function.type(value).shape);
@@ -72,6 +74,9 @@ int count_threads(const Kernel& kernel) {
     }
     if (ir::writes_memory(op.code) && !op.operands.empty())
       held = std::max(held, element_count(function.type(op.operands[0]).shape));
+    if (op.code == OpCode::load) loaded = std::max(loaded, element_count(function.type(op.result()).shape));
+    if (op.code == OpCode::sort)
+      sorted_bytes = std::max({sorted_bytes, size_of(function.type(op.results[0]).dtype), 4});
     if (op.code != OpCode::loop) return;
     lasting = std::max(lasting, lasting_words(function, uses, is_expansion, op));
     for (const ir::Value value : op.results) carried = std::max(carried, element_count(function.type(value).shape));
@@ -81,13 +86,13 @@ int count_threads(const Kernel& kernel) {
   const int most = holds_within(function.body, is_mma) ? std::clamp(elements / 128, 256, 1024) : 1024;
   // Each warp repeats a loop's scalar work. But a program that reduces an expansion to many results is one of few.
   const bool loops = holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::loop; });
-  const int results = spread > elements ? next_power_of_two(static_cast<int>(carried)) : 1;
+  // It otherwise takes a thread for each vector that it loads, since more would repeat the loads.
+  const int in_loops = spread > elements ? next_power_of_two(static_cast<int>(std::max(carried, loaded / 4)))
+                                         : std::max(std::min(elements / 8, 64), elements / 16);
   // A sort gains from every step that stays within a thread.
-  const bool sorts = holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::sort; });
-  const int least = sorts   ? 1
-                    : loops ? std::min(std::max({std::min(elements / 8, 64), elements / 16, results}), 128)
-                            : std::min(spread / 8, 128);
-  const int each = is_long_map(function, held) ? 8 : 32;
+  const int least = sorted_bytes > 0 ? 1 : loops ? std::min(in_loops, 128) : std::min(spread / 8, 128);
+  // But a long one crosses warps anyway, and its network then runs short of registers.
+  const int each = sorted_bytes > 0 && elements > 1024 ? 64 / sorted_bytes : is_long_map(function, held) ? 8 : 32;
   const int threads = std::clamp(std::max(elements / each, least), warp_size, most);
   return lasting > max_lasting_words * threads && threads < 512 && threads < most ? 2 * threads : threads;
 }

@@ -111,6 +111,9 @@ LayoutInference::LayoutInference(const Kernel& kernel, const ir::Function& funct
 void LayoutInference::classify(const Op& op) {
   const auto is_vector = [&](Value value) { return long_axes(function_.type(value).shape).rank() <= 1; };
   const bool loads = (op.code == OpCode::load || op.code == OpCode::gather) && !op.extension;
+  for (int arm = 0; op.code == OpCode::branch && arm < 2; ++arm) {
+    for (const Op& inner : op.regions[arm].ops) classify(inner);
+  }
   for (int index = 0; index < count_of(op.results); ++index) {
     const Value result = op.results[index];
     const auto is_loaded = [&](Value value) { return is_loaded_[value]; };
@@ -118,7 +121,8 @@ void LayoutInference::classify(const Op& op) {
     is_loaded_[result] = !is_vector(result) && (loads || (passes_on && std::ranges::any_of(op.operands, is_loaded)));
     if (op.code == OpCode::loop)
       is_loaded_[op.regions[0].arguments[1 + index]] = is_loaded_[result] = !is_vector(result);
-    if (op.code == OpCode::branch) is_loaded_[result] = !is_vector(result);
+    if (op.code == OpCode::branch)
+      is_loaded_[result] = is_loaded(op.regions[0].yields[index]) || is_loaded(op.regions[1].yields[index]);
   }
   if (op.results.size() != 1 || !op.regions.empty() || shared_.find(op.result()) != nullptr) return;
   const Value result = op.result();

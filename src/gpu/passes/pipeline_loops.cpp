@@ -106,19 +106,6 @@ void issue_copies_ahead(const Kernel& kernel, ir::Function& function, ir::Op& lo
   for (const ir::Op* op : steps) editor.erase(*op);
 }
 
-/// Whether a loop expands small loads into much arithmetic. Its tiles leave room for few warps to hide their latency.
-bool expands_its_loads(const ir::Function& function, const ir::Op& loop) {
-  constexpr i64 least_expansion = 8;
-  i64 loaded = 0, computed = 0;
-  for (const ir::Op& op : loop.regions[0].ops) {
-    if (!op.regions.empty() || op.extension) return false;
-    if (!is_plain_load(op) && !ir::is_elementwise(op.code)) continue;
-    i64& largest = is_plain_load(op) ? loaded : computed;
-    largest = std::max(largest, element_count(function.type(op.result()).shape));
-  }
-  return loaded > 1 && computed >= least_expansion * loaded;
-}
-
 void load_ahead(Role& role, ir::Op& loop, i64 step, Editor& editor) {
   ir::Function& function = role.function;
   ir::Region& body = loop.regions[0];
@@ -126,7 +113,6 @@ void load_ahead(Role& role, ir::Op& loop, i64 step, Editor& editor) {
   std::unordered_map<ir::Value, std::pair<bool, bool>> early{{body.arguments[0], {true, true}}};
   for (const ir::Value argument : std::span(body.arguments).subspan(1)) early[argument] = {false, true};
   std::vector<const ir::Op*> loads;
-  const bool expands = !holds_within(loop, is_mma) && expands_its_loads(function, loop);
   i64 bytes = 0;
   for (const ir::Op& op : body.ops) {
     bool is_available = op.regions.empty() && !op.extension && can_run_ahead(function, op), varies = false;
@@ -141,9 +127,7 @@ void load_ahead(Role& role, ir::Op& loop, i64 step, Editor& editor) {
     const ir::Type& type = function.type(op.result());
     // A vector is likely to be broadcast, and so held by many threads.
     const i64 share = long_axes(type.shape).rank() > 1 ? role.threads : 4;
-    const i64 count = element_count(type.shape);
-    const i64 own = (expands ? std::max(divide_up(count, role.threads), std::min<i64>(count, 4)) : divide_up(count, share)) *
-                    size_of(type.dtype);
+    const i64 own = divide_up(element_count(type.shape), share) * size_of(type.dtype);
     if (bytes + own <= max_prefetched_bytes) bytes += own, loads.push_back(&op);
   }
   if (loads.empty()) return;
@@ -195,12 +179,11 @@ void pipeline_loops(Kernel& kernel) {
 }
 
 void prefetch_into_registers(Kernel& kernel) {
+  const auto is_candidate = [](const ir::Op& loop) {
+    return std::ranges::any_of(loop.regions[0].ops, is_plain_load) &&
+           holds_within(loop, [](const ir::Op& op) { return is_mma(op) || is(op, Note::Kind::copy); });
+  };
   for (Role& role : kernel.roles) {
-    const auto is_candidate = [&](const ir::Op& loop) {
-      return std::ranges::any_of(loop.regions[0].ops, is_plain_load) &&
-             (holds_within(loop, [](const ir::Op& op) { return is_mma(op) || is(op, Note::Kind::copy); }) ||
-              expands_its_loads(role.function, loop));
-    };
     // The second round finds the loads that steer those of the first.
     for (int round = 0; round < 2 && kernel.ambition == Ambition::overlapped; ++round)
       change_loops(role.function, is_candidate,

@@ -21,10 +21,14 @@ constexpr int shared_bytes_per_cycle = 128;
 const MatrixInstruction* instruction_for(const Target& target, const ir::Function& function, const Op& op) {
   const ir::Type &a = function.type(op.operands[0]), &b = function.type(op.operands[1]);
   if (a.shape[-2] == 1 || a.shape[-1] == 1 || b.shape[-1] == 1) return nullptr;
-  const auto found = std::ranges::find_if(target.matrix_instructions, [&](const MatrixInstruction& instruction) {
-    return contains(instruction.dtypes, a.dtype) && contains(instruction.dtypes, b.dtype);
-  });
-  return found != target.matrix_instructions.end() ? &*found : nullptr;
+  // Each warp can take a thin matmul of its own, where a warpgroup's would be nearly all padding.
+  const bool suits_warps = a.shape.rank() == 3 && a.shape[0] >= 4 && a.shape[1] <= 16;
+  const MatrixInstruction* best = nullptr;
+  for (const MatrixInstruction& instruction : target.matrix_instructions) {
+    const bool takes_them = contains(instruction.dtypes, a.dtype) && contains(instruction.dtypes, b.dtype);
+    if (takes_them && (best == nullptr || (suits_warps && best->is_asynchronous()))) best = &instruction;
+  }
+  return best;
 }
 
 /// Adds zeros to both operands, up to a whole number of the instruction's steps.
@@ -55,6 +59,7 @@ class MatmulPlanner {
     });
     for (Plan& plan : plans_) {
       for (const int operand : {0, 1}) trace(plan, operand);
+      find_reductions(plan);
     }
   }
 
@@ -90,6 +95,7 @@ class MatmulPlanner {
     Op* op;
     Matmul matmul;
     std::array<Origin, 2> origins{};
+    std::array<bool, 2> is_reduced_along{};  // its result's rows and columns, in the matmul's own loop
   };
   struct Extents {
     i64 batch, rows, columns, depth;
@@ -138,6 +144,21 @@ class MatmulPlanner {
     }
   }
 
+  void find_reductions(Plan& plan) const {
+    const int rank = shape_of(plan.op->result()).rank();
+    std::vector<Value> pending{plan.op->result()};
+    for (std::size_t next = 0; next < pending.size() && next < 64; ++next) {
+      for (const Op* user : uses_.users(pending[next])) {
+        if (user->code == OpCode::reduce && user->axis >= rank - 2)
+          plan.is_reduced_along.at(user->axis - rank + 2) = true;
+        if (ir::is_elementwise(user->code) && !contains(pending, user->result())) pending.push_back(user->result());
+        for (std::size_t index = 0; user->code == OpCode::branch && index < user->results.size(); ++index) {
+          if (user->regions[0].yields[index] == pending[next]) pending.push_back(user->results[index]);
+        }
+      }
+    }
+  }
+
   /// In cycles of a multiprocessor.
   double cost_of(const Plan& plan) const {
     const MatrixInstruction* instruction = plan.matmul.instruction;
@@ -151,8 +172,13 @@ class MatmulPlanner {
     const i64 bytes_read = bytes * (padded + padded / height * columns);
     if (instruction->is_asynchronous())
       cycles = std::max(cycles, static_cast<double>(bytes_read) / shared_bytes_per_cycle);
-    // A transposed result takes longer to store.
-    if (plan.matmul.is_swapped) cycles *= 1.4;
+    // A transposed result takes longer to store, which a loop that only multiplies copies does just once.
+    const bool is_lone =
+        plans_.size() == 1 && plan.origins[0].view && plan.origins[1].view && uses_.owner(plan.op->result()) != nullptr;
+    if (plan.matmul.is_swapped) cycles *= is_lone ? 1.08 : 1.4;
+    // A reduction down the instruction's rows crosses warps.
+    if (plan.is_reduced_along[plan.matmul.is_swapped ? 1 : 0])
+      cycles += 600 + static_cast<double>(batch * rows * columns) / 8;
     for (const int side : {0, 1}) {
       const int operand = plan.matmul.operand_on(side);
       const Origin& origin = plan.origins[operand];

@@ -69,7 +69,7 @@ void count_stages(Kernel& kernel) {
   };
   int room = kernel.target.max_shared_bytes;
   // A second stage for what a program loads once lets the next program start without waiting for it.
-  const int outer_stages = has_producers && bytes_with(2, 2) <= room ? 2 : 1;
+  const int outer_stages = has_producers && bytes_with(3, 2) <= room ? 2 : 1;
   // A lone warpgroup cannot keep the tensor cores busy, so it leaves room for a second block.
   // Beside a producer of as many threads, the registers of a large accumulator rule that out.
   const bool is_large = holds_within(kernel.main().function.body, [](const ir::Op& op) {

@@ -21,13 +21,16 @@ bool ends_overlap(const ir::Op& op) {
 
 std::vector<const ir::Op*> loads_that_would_stall(const ir::Function& function, const ir::Op& loop) {
   std::vector<const ir::Op*> loads;
-  if (loop.is_while || !holds_within(loop, ends_overlap)) return loads;
+  // Nor does it move a gather across the check of the next one's indices. Several would overlap each other.
+  const auto count = [&](OpCode code) { return std::ranges::count(loop.regions[0].ops, code, &ir::Op::code); };
+  const bool has_one_gather = count(OpCode::gather) == 1 && count(OpCode::check_elements) > 0;
+  if (loop.is_while || !(has_one_gather || holds_within(loop, ends_overlap))) return loads;
   i64 largest = 1, bytes = 0;
   ir::walk(loop.regions[0], [&](const ir::Op& op) {
     for (const ir::Value result : op.results) largest = std::max(largest, element_count(function.type(result).shape));
   });
   for (const ir::Op& op : loop.regions[0].ops) {
-    if (op.code != OpCode::load) continue;
+    if (op.code != OpCode::load && !(op.code == OpCode::gather && has_one_gather)) continue;
     const auto& [dtype, shape] = function.type(op.result());
     bytes += element_count(shape) * size_of(dtype);
     // A vector that is broadcast stays in L1, which is as near.
@@ -49,6 +52,13 @@ std::vector<const ir::Op*> choose_loads(const Kernel& kernel, const ir::Uses& us
   ir::walk(function.body, [&](const ir::Op& op) {
     for (int operand = 0; is_mma(op) && operand < 2; ++operand) consider(copies.source_of(op.operands[operand]));
   });
+  // A few columns of scales would need producers of many threads, where one could make all the other copies.
+  const auto is_sliver = [&](const ir::Op& load) {
+    const std::optional<Buffer>& buffer = copies.of(load).buffer;
+    const auto is_bulk = [&](const ir::Op* other) { return copies.of(*other).buffer.value().is_bulk; };
+    return buffer && buffer->columns * buffer->element_size < widest_access_bytes && !chosen.empty() &&
+           std::ranges::all_of(chosen, is_bulk);
+  };
   // A failed check must be able to end a loop with a wild bound, and a pipeline's loops run to their ends.
   const bool may_leave_early = holds_within(function.body, [](const ir::Op& loop) {
     return loop.code == OpCode::loop && holds_within(loop, is_scalar_check);
@@ -64,7 +74,7 @@ std::vector<const ir::Op*> choose_loads(const Kernel& kernel, const ir::Uses& us
     ir::walk(loop.regions[0], [&](const ir::Op& op) {
       if (op.code != OpCode::load && op.code != OpCode::gather) return;
       const ir::Type& type = function.type(op.result());
-      if (element_count(type.shape) * size_of(type.dtype) >= least_staged_bytes) consider(&op);
+      if (element_count(type.shape) * size_of(type.dtype) >= least_staged_bytes && !is_sliver(op)) consider(&op);
     });
   });
   const passes::Slice steering =

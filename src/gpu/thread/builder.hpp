@@ -114,7 +114,18 @@ class Builder {
   Expr simplify_binary(OpCode code, Expr a, Expr b);
   Expr simplify_order(OpCode code, Expr a, Expr b);
   // packing.cpp
+  /// Some bits of a u32.
+  struct Field {
+    Expr word;
+    int first = 0, bits = 0;
+  };
   Expr widen_field(Expr field);
+  /// The narrow float that an f32 was widened from, if any.
+  Expr narrow_source(Expr wide);
+  Expr narrow_pair(DType dtype, Expr low, Expr high);
+  Expr twice(DType dtype, double number);
+  Expr small_floats_as(DType dtype, Expr low, Expr high);
+  Expr field_pair(const Field& low, const Field& high);
   Expr pack_pair(Expr low, Expr high);
   Expr small_integers_as(DType dtype, Expr low, Expr high);
   Expr compute_pair(OpCode code, DType dtype, Expr left, Expr right);

@@ -97,6 +97,7 @@ std::string_view name_of(Code code) {
                                                           "permute_bytes",
                                                           "and_or",
                                                           "narrow_pair",
+                                                          "widen_pair",
                                                           "compute_pair",
                                                           "inline_ptx",
                                                           "shuffle",

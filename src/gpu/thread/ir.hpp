@@ -20,6 +20,7 @@ enum class Code : std::uint8_t {
   permute_bytes,  // each of the third operand's low nibbles picks a byte of the first two
   and_or,         // (a & b) | c
   narrow_pair,    // two f32 as `dtype`, side by side
+  widen_pair,     // the two e4m3 of a u16, as f16 side by side
   compute_pair,   // `arithmetic` on both halves of words of `dtype`
   inline_ptx,     // `text` on all operands but the last, which is its equivalent
   shuffle,        // the first operand of the lane that the second names
@@ -76,7 +77,7 @@ enum class Code : std::uint8_t {
   copy_arrive,      // at an mbarrier, when this thread's copies have landed
   copy_wait,        // for all of this thread's
   bulk_load,        // to, mbarrier, coordinates in tensor map `index`; with `count` 2, to both blocks of a cluster
-  bulk_store,       // from, coordinates
+  bulk_store,       // from, coordinates; with `count` 1, it adds each f32 atomically
   bulk_store_wait,  // until only `count` still read shared memory
   prefetch_map,
 

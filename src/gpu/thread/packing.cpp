@@ -62,11 +62,8 @@ Expr Builder::pack_bytes(const Exprs& fields, int bits) {
   const auto is_rounded = [&](Expr field) { return is(field, OpCode::cast) && ir::is_8_bit_float(field.dtype()); };
   if (std::ranges::all_of(fields, is_rounded)) {
     Exprs pairs;
-    for (const int first : {0, 2}) {
-      Op pair = op(Code::narrow_pair, {operand(fields[first], 0), operand(fields[first + 1], 0)});
-      pair.dtype = fields[0].dtype();
-      pairs.push_back(add(std::move(pair), DType::u32));
-    }
+    for (const int first : {0, 2})
+      pairs.push_back(narrow_pair(fields[0].dtype(), operand(fields[first], 0), operand(fields[first + 1], 0)));
     return permute(pairs[0], pairs[1], 0x5410);
   }
   std::vector<Value> words;
@@ -107,8 +104,8 @@ Expr Builder::pack_pair(Expr low, Expr high) {
         const ir::Bits rounded = ir::convert(DType::f32, dtype, *bits);
         return ir::convert(dtype, DType::f32, rounded) == *bits ? constant(dtype, rounded) : Expr();
       }
-      const Value source = narrow_sources_.contains(wide.value) ? narrow_sources_.at(wide.value) : -1;
-      return source >= 0 && program_.types[source] == dtype ? Expr{this, source} : Expr();
+      const Expr source = narrow_source(wide);
+      return source.exists() && source.dtype() == dtype ? source : Expr();
     };
     const Exprs parts{narrow(operand(a, 0)), narrow(operand(b, 0)), narrow(operand(a, 1)), narrow(operand(b, 1))};
     if (std::ranges::all_of(parts, &Expr::exists)) {
@@ -134,12 +131,50 @@ Expr Builder::pack_pair(Expr low, Expr high) {
       return compute_pair(code, dtype, pair_of(parts[0], parts[1]), pair_of(parts[2], parts[3]));
     }
   }
+  const Expr first = narrow_source(a), second = narrow_source(b);
+  if (contains(paired_types, dtype) && first.exists() && second.exists() && first.dtype() == second.dtype() &&
+      first.value != second.value) {
+    if (const Expr word = small_floats_as(dtype, first, second); word.exists()) return word;
+  }
   if (contains(paired_types, dtype) && both_are(a, b, OpCode::cast)) {
     if (const Expr word = small_integers_as(dtype, operand(a, 0), operand(b, 0)); word.exists()) return word;
   }
-  Op pair = op(Code::narrow_pair, {a, b});
+  return narrow_pair(dtype, a, b);
+}
+
+Expr Builder::narrow_pair(DType dtype, Expr low, Expr high) {
+  Op pair = op(Code::narrow_pair, {low, high});
   pair.dtype = dtype;
   return add(std::move(pair), DType::u32);
+}
+
+Expr Builder::narrow_source(Expr wide) {
+  const auto found = narrow_sources_.find(wide.value);
+  return found != narrow_sources_.end() ? Expr{this, found->second} : Expr();
+}
+
+Expr Builder::twice(DType dtype, double number) {
+  return u32(static_cast<i64>(ir::float_bits(dtype, number)) * 0x10001);
+}
+
+Expr Builder::small_floats_as(DType dtype, Expr low, Expr high) {
+  if (low.dtype() == DType::e4m3) {
+    const Expr halves = add(op(Code::widen_pair, {pack({low, high}, 8, DType::u16)}), DType::u32);
+    const auto half = [&](int index) { return extract(halves, index, 16, DType::f16).to(DType::f32); };
+    return dtype == DType::f16 ? halves : narrow_pair(dtype, half(0), half(1));
+  }
+  const auto is_nibble = [&](Expr value) {
+    return definition(value).code == Code::extract && definition(value).count == 4;
+  };
+  if (low.dtype() != DType::e2m1 || !is_nibble(low) || !is_nibble(high)) return {};
+  // Its fields fit in the wider type's, whose bias is greater. For bf16, the two shifted copies do not overlap.
+  const auto field = [&](Expr value) {
+    return Field{operand(value, 0).to(DType::u32), 4 * definition(value).index, 4};
+  };
+  const Expr codes = field_pair(field(low), field(high));
+  if (dtype == DType::f16)
+    return compute_pair(OpCode::multiply, dtype, ((codes << 9) | (codes << 12)) & 0x8e008e00, twice(dtype, 0x1p14));
+  return compute_pair(OpCode::multiply, dtype, codes * 0x1040 & 0x81c081c0, twice(dtype, 0x1p126));
 }
 
 /// A small integer, put in the fraction of a power of two, is that much more than it. Conversions proper are slow.
@@ -147,25 +182,32 @@ Expr Builder::small_integers_as(DType dtype, Expr low, Expr high) {
   if (!ir::is_integer(low.dtype()) || low.dtype() != high.dtype()) return {};
   const i64 unit = dtype == DType::f16 ? 1024 : 128;
   const i128 least = std::min(range(low).low, range(high).low), most = std::max(range(low).high, range(high).high);
-  if (most - least >= unit || least <= -unit || least > unit) return {};
-  const auto twice = [&](i128 number) {
-    return u32(static_cast<i64>(ir::float_bits(dtype, static_cast<double>(number))) * 0x10001);
+  const auto both_are = [&](i128 number) { return twice(dtype, static_cast<double>(number)); };
+  const auto biased = [&](Expr word, Expr mask) {
+    return add(op(Code::and_or, {word, mask, both_are(unit)}), DType::u32);
   };
-  const auto offset = [&](Expr value) { return value.to(DType::i32) - static_cast<i64>(least); };
-  const Expr both = integer_pair(offset(low), offset(high));
-  const Expr biased = is(both, OpCode::bit_and)
-                          ? add(op(Code::and_or, {operand(both, 0), operand(both, 1), twice(unit)}), DType::u32)
-                          : both | twice(unit);
-  return compute_pair(OpCode::subtract, dtype, biased, twice(unit - least));
+  if (most - least < unit && least > -unit && least <= unit) {
+    const auto offset = [&](Expr value) { return value.to(DType::i32) - static_cast<i64>(least); };
+    const Expr both = integer_pair(offset(low), offset(high));
+    return compute_pair(OpCode::subtract, dtype,
+                        is(both, OpCode::bit_and) ? biased(operand(both, 0), operand(both, 1)) : both | both_are(unit),
+                        both_are(unit - least));
+  }
+  // bf16 has room for seven bits of a byte. The eighth doubles the bias that is taken off.
+  const bool is_signed = least >= -128 && most < 128;
+  if (dtype != DType::bf16 || !(is_signed || (least >= 0 && most < 256))) return {};
+  const auto byte = [&](Expr value) {
+    return size_of(value.dtype()) == 1 ? bitcast(value, DType::u8) : value.to(DType::u8);
+  };
+  const Expr bytes = integer_pair(byte(low), byte(high)) ^ (is_signed ? 0 : 0x800080);
+  const Expr numbers =
+      compute_pair(OpCode::subtract, dtype, biased(bytes, u32(0x7f007f)), biased(bytes, u32(0x800080)));
+  return is_signed ? numbers : compute_pair(OpCode::add, dtype, numbers, both_are(128));
 }
 
-/// Two numbers below 2^16 in one word. Where both are bits of one byte, each of which lies in a word, no more than a
-/// permutation, a shift and a mask are needed.
+/// Two numbers below 2^16 in one word.
 Expr Builder::integer_pair(Expr low, Expr high) {
-  struct Field {
-    Expr word;
-    int first = 0, bits = 0;
-  };
+  const auto is_word = [](Expr value) { return value.dtype() == DType::u32 || value.dtype() == DType::u16; };
   const auto field_of = [&](Expr value) -> std::optional<Field> {
     int shift = 0, bits = static_cast<int>(std::bit_width(static_cast<u64>(range(value).high)));
     for (bool is_shifted = false;; value = operand(value, 0)) {
@@ -180,8 +222,8 @@ Expr Builder::integer_pair(Expr low, Expr high) {
       }
     }
     const Definition& source = definition(value);
-    if (source.code == Code::extract && operand(value, 0).dtype() == DType::u32 && shift + bits <= source.count)
-      return Field{operand(value, 0), source.index * source.count + shift, bits};
+    if (source.code == Code::extract && is_word(operand(value, 0)) && shift + bits <= source.count)
+      return Field{operand(value, 0).to(DType::u32), source.index * source.count + shift, bits};
     if (size_of(value.dtype()) <= 4 && ir::is_integer(value.dtype()) && shift + bits <= 32)
       return Field{value.to(DType::u32), shift, bits};
     return std::nullopt;
@@ -189,14 +231,22 @@ Expr Builder::integer_pair(Expr low, Expr high) {
   const auto a = field_of(low), b = field_of(high);
   const auto is_in_one_byte = [](const Field& field) { return field.first % 8 + field.bits <= 8; };
   if (!a || !b || !is_in_one_byte(*a) || !is_in_one_byte(*b)) return low.to(DType::u32) | (high.to(DType::u32) << 16);
-  const i64 mask = ((1 << a->bits) - 1) | ((1 << b->bits) - 1) << 16;
-  // Two copies of a lone byte do not overlap.
-  if (a->word.value == b->word.value && range(a->word).high < 256 && a->first == 0 && b->first < 8)
-    return a->word * (1 + (1 << (16 - b->first))) & mask;
-  const Expr selectors = u32(a->first / 8 | (4 + b->first / 8) << 8);
-  const Expr bytes =
-      add(op(Code::permute_bytes, {a->word >> (a->first % 8), b->word >> (b->first % 8), selectors}), DType::u32);
-  return bytes & mask;
+  return field_pair(*a, *b);
+}
+
+/// Each lies within one byte, so no more than a permutation, shifts and a mask are needed.
+Expr Builder::field_pair(const Field& low, const Field& high) {
+  const i64 mask = ((1 << low.bits) - 1) | ((1 << high.bits) - 1) << 16;
+  if (low.word.value == high.word.value) {
+    if (high.first == low.first + 16) return (low.word >> low.first) & mask;
+    // Two copies of a lone byte do not overlap.
+    if (range(low.word).high < 256 && low.first == 0 && high.first < 8)
+      return low.word * (1 + (1 << (16 - high.first))) & mask;
+  }
+  const Expr selectors = u32(low.first / 8 | (4 + high.first / 8) << 8);
+  return add(op(Code::permute_bytes, {low.word >> (low.first % 8), high.word >> (high.first % 8), selectors}),
+             DType::u32) &
+         mask;
 }
 
 Expr Builder::widen_field(Expr field) {

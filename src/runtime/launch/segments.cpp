@@ -16,14 +16,14 @@ namespace {
 
 constexpr i64 offsets_at_once = 2048, rows_at_once = 256;
 /// Up to here, every program that writes the table checks all the offsets itself, which saves a launch.
-constexpr i64 few_offsets = 4 * offsets_at_once;
+constexpr i64 few_offsets = 2 * offsets_at_once;
 
 // What is wrong with some offsets.
 constexpr int offsets_decrease = 1, offsets_leave = 2;
 
 template <class Offset>
-Scalar<int> fault_in(const In<Offset, 1>& offsets, const Scalar<i64>& first, const Scalar<i64>& extent) {
-  const auto tiles = offsets.tiled({offsets_at_once}, 0);
+Scalar<int> fault_in(const In<Offset, 1>& offsets, const Scalar<i64>& first, i64 count, const Scalar<i64>& extent) {
+  const auto tiles = offsets.tiled({count}, 0);
   const auto own = cast<i64>(tiles.load_at(first)), next = cast<i64>(tiles.load_at(first + 1));
   return max(where((own < 0) | (own > extent), offsets_leave,
                    where(tiles.valid_at(first + 1) & (next < own), offsets_decrease, 0)));
@@ -53,20 +53,18 @@ void write_table(const Out<i64, 2>& table, const In<Offset, 1>& offsets, const S
   assert_that(fault != offsets_leave, "an offset of a ragged partition is negative, or past the end of its tensor");
 }
 
+/// `count` covers the offsets.
 template <class Offset>
-void table_of_few(Out<i64, 2> table, In<Offset, 1> offsets, Scalar<i64> extent, Scalar<i64> tile,
+void table_of_few(Out<i64, 2> table, In<Offset, 1> offsets, Const<i64> count, Scalar<i64> extent, Scalar<i64> tile,
                   Scalar<bool> is_whole) {
-  Scalar<int> fault = 0;
-  for (auto first : range(0, offsets.extent(0), offsets_at_once))
-    fault = maximum(fault, fault_in(offsets, first, extent));
-  write_table(table, offsets, fault, extent, tile, is_whole);
+  write_table(table, offsets, fault_in(offsets, 0, count, extent), extent, tile, is_whole);
 }
 
 /// The copy is what was checked, whatever another thread writes before the next launch.
 template <class Offset>
 void check_offsets(Out<i64, 1> copy, Out<int, 1> faults, In<Offset, 1> offsets, Scalar<i64> extent) {
   copy.store(cast<i64>(offsets.load_like(copy)));
-  faults.store(fault_in(offsets, copy.offset(0), extent));
+  faults.store(fault_in(offsets, copy.offset(0), offsets_at_once, extent));
 }
 
 void table_of_many(Out<i64, 2> table, In<i64, 1> offsets, In<int, 1> faults, Scalar<i64> extent, Scalar<i64> tile,
@@ -85,7 +83,9 @@ Operation<> make_table(const Partition<i64>& table, const TensorData& data, i64 
   const auto offsets = TensorAccess::make<TensorView<const Offset>>(data);
   const bool is_whole = piece == whole;
   const i64 tile = is_whole ? extent + 1 : piece;
-  if (offsets.size() <= few_offsets) return of_few(table, offsets, extent, tile, is_whole);
+  // The launch waits for this one, whose time is that of one thread's instructions.
+  const i64 count = offsets.size() <= rows_at_once ? rows_at_once : few_offsets;
+  if (offsets.size() <= few_offsets) return of_few(table, offsets, count, extent, tile, is_whole).with({.warps = 8});
   return ops::empty<i64>(data.device(), data.shape).then([=](Tensor<i64> owner) {
     return ops::empty<int>(offsets.device(), {divide_up(offsets.size(), offsets_at_once)})
         .then([=, copy = owner.view()](Tensor<int> faults) mutable {

@@ -178,8 +178,9 @@ void key_gradients(Out<T, 4> dk, Out<T, 4> dv, Atomic<float, 4> dq, In<T, 4> q, 
       key_total = mma(dscores, query, key_total);
       if (!wants_dq) continue;
       const auto row = first + iota({block, 1}, 0), element = iota({1, depth}, 1);
+      const Integer end = layout == Layout::dense ? dq.extent(2) : sequence.queries.length;
       dq.add(indices(sequence.queries.batch, head, sequence.queries.begin + row, element),
-             mma(tegula::transpose(dscores), keys), (row < sequence.queries.length) & (element < dq.extent(3)));
+             mma(tegula::transpose(dscores), keys), (row < end) & (element < dq.extent(3)));
     }
   }
   if (wants_dk) dk.store(reshape(cast<T>(key_total * scale), dk.tile_shape()));

@@ -71,14 +71,11 @@ void multiply_parts(Out<Accumulator<A>, 3> parts, In<A, 3> a, In<B, 3> b, Const<
   parts.store(expand_dims(accumulator, 0));
 }
 
-/// The parts are added in order, so the result is the same in every run.
+/// The parts are added in one order, so the result is the same in every run.
 template <class C, class Acc, class Epilogue, class... Extras>
 void add_parts(Out<C, 3> c, In<Acc, 3> parts, Const<int> splits, Const<bool> accumulate, Extras... extras) {
-  const auto part = [&](int split) {
-    return parts.tiled(c.tile_shape()).load(c.index(0) * splits.value() + split, c.index(1), c.index(2));
-  };
-  auto accumulator = part(0);
-  for (int split = 1; split < splits; ++split) accumulator += part(split);
+  const auto tiles = parts.tiled({splits, c.tile_extent(1), c.tile_extent(2)});
+  const auto accumulator = tegula::sum(tiles.load(c.index(0), c.index(1), c.index(2)), 0, keepdims);
   c.store(expand_dims(apply_epilogue<Epilogue>(c, c.index(0), as_matrix(accumulator), accumulate, extras...), 0));
 }
 

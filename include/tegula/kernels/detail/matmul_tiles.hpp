@@ -3,7 +3,7 @@
 
 #include <array>
 #include <bit>
-#include <tegula/kernels/detail/matmul_common.hpp>
+#include <tegula/kernels/detail/matmul_costs.hpp>
 #include <tuple>
 
 namespace tegula::kernels {
@@ -25,43 +25,6 @@ struct MatmulOptions {
 namespace detail::matmuls {
 
 inline constexpr int max_splits = 64;
-
-struct Problem {
-  std::int64_t batch, rows, columns, depth;
-  int element_size;
-  bool on_tensor_cores;
-  bool is_pipelined;        // both operands can be copied asynchronously to shared memory
-  bool b_is_along_columns;  // contiguous, and so fetched in slabs of 64 columns
-  bool promotes = false;    // each iteration's MMA needs its own registers, beside the accumulator
-
-  friend bool operator==(const Problem&, const Problem&) = default;
-};
-
-struct Tiling {
-  int rows = 0, columns = 0, depth = 0, splits = 1;
-  LaunchOptions launch{};
-};
-
-/// The constants are an H100's. One iteration covers 128 bytes along K.
-inline double estimated_cycles(const Problem& problem, const Card& card, Tiling& tiling) {
-  const auto [rows, columns, depth, splits, launch] = tiling;
-  const std::int64_t tile_rows = count_tiles(problem.rows, rows);
-  const std::int64_t programs = problem.batch * splits * tile_rows * count_tiles(problem.columns, columns);
-  const std::int64_t waves = count_tiles(programs, card.multiprocessors);
-  const std::int64_t iterations = count_tiles(count_tiles(problem.depth, depth), splits);
-  // A cluster takes longer to start, and a lone block on each multiprocessor can have all its shared memory.
-  tiling.launch.clustered = card.has_wgmma && !card.is_tile_ir && waves > 1 && iterations >= 16 && tile_rows % 2 == 0;
-  if (waves == 1) tiling.launch = {.schedule = Schedule::row_major, .stages = 8};
-  const double fetched = rows + (tiling.launch.clustered ? 0.8 : 1.0) * columns;
-  const double off_line = columns % 64 == 0 ? 1 : problem.b_is_along_columns ? 1.07 : 1.02;
-  // An iteration is bound by the tensor cores, slowed a little by the loads. A small tile is bound by L2 instead.
-  const double iteration = std::max(rows * columns / 32.0 + 0.6 * fetched, 2 * fetched) * off_line;
-  const double tile = static_cast<double>(iterations) * iteration + rows * columns / 32.0;
-  const double parts = static_cast<double>(problem.batch * problem.rows * problem.columns) * splits;
-  // The clock rises while part of the card is idle, which wins back some of a short last wave.
-  const double full_waves = std::max(static_cast<double>(programs) / card.multiprocessors, 1.0);
-  return (0.8 * static_cast<double>(waves) + 0.2 * full_waves) * tile + (splits > 1 ? 5000 + parts / 150 : 0);
-}
 
 /// Chooses the largest tile whose accumulator and packed operand fit in L2, while each thread still gets a few tiles.
 /// An operand is loaded again for each output tile that uses it, and a partial tile costs as much as a full one.
@@ -94,28 +57,56 @@ inline Tiling choose_cpu_tiling(const Problem& problem, int threads, const Matmu
   return tiling;
 }
 
-inline Tiling choose_gpu_tiling(const Problem& problem, const Card& card, const MatmulOptions& options) {
-  const bool is_fastest = problem.on_tensor_cores && problem.is_pipelined;
+/// The heights of tile that are worth an estimate.
+inline std::vector<int> heights_for(const Problem& problem, const Card& card) {
+  const bool is_fastest = problem.on_tensor_cores && problem.is_pipelined && !card.is_tile_ir;
+  const bool has_any_height = is_fastest && card.has_wgmma;
+  if (problem.rows <= 32 && (has_any_height || !problem.fills_multiprocessors()))
+    return {static_cast<int>(tile_covering(std::max<std::int64_t>(problem.rows, problem.on_tensor_cores ? 8 : 4), 32))};
   std::vector<int> heights{64, 128};
-  std::vector<int> widths{128, 64, 32};
-  if (is_fastest && card.has_wgmma) widths = {256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 80, 64, 32};
-  if (problem.promotes) std::erase_if(widths, [](int width) { return width > 192; });
-  if (card.is_tile_ir) std::erase_if(widths, [](unsigned width) { return !std::has_single_bit(width); });
   // With mma.sync each warp reads all of B from shared memory, so it must take many rows.
-  if (is_fastest && !card.has_wgmma && !card.is_tile_ir && !problem.promotes) heights.push_back(256);
-  std::vector<int> split_counts{1, 2, 3, 4, 6, 8, 12, 16, 32};
-  if (options.tile_rows > 0) heights = {options.tile_rows};
-  if (options.tile_columns > 0) widths = {options.tile_columns};
-  if (options.splits > 0) split_counts = {options.splits};
-  const int depth = options.tile_depth > 0    ? options.tile_depth
-                    : problem.on_tensor_cores ? 128 / problem.element_size
-                                              : 16;
+  if (is_fastest && !card.has_wgmma && !problem.promotes) heights.push_back(256);
+  if (!has_any_height || (problem.rows % 128 == 0 && problem.rows >= 1024)) return heights;
+  // The least height for each number of tiles leaves the fewest rows past the edge.
+  for (int height = 48; height <= 256; height += 16) {
+    const bool is_least = count_tiles(problem.rows, height) < count_tiles(problem.rows, height - 16);
+    if (is_least && height != 64 && height != 128) heights.push_back(height);
+  }
+  return heights;
+}
 
+inline std::vector<int> widths_for(const Problem& problem, const Card& card, int height) {
+  if (problem.on_tensor_cores && !problem.fills_multiprocessors()) return {64, 32};
+  if (!problem.on_tensor_cores || !problem.is_pipelined || !card.has_wgmma) return {128, 64, 32};
+  std::vector<int> widths{256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 80, 64, 32};
+  std::erase_if(widths, [&](int width) {
+    // Two warpgroups have the registers for 128 x 256, and three for 192 x 192.
+    const int most = problem.promotes ? 128 * 176 : height == 192 ? 192 * 192 : 128 * 256;
+    return (width > 32 && height * width > most) || (problem.promotes && width > 192) ||
+           (height % 64 != 0 && width % 64 != 0 && width > 32) ||
+           (card.is_tile_ir && !std::has_single_bit(static_cast<unsigned>(width)));
+  });
+  return widths;
+}
+
+/// A small tile goes deeper, so that each iteration's loads are worth waiting for.
+inline int depth_for(const Problem& problem, const Card& card, int rows, int columns) {
+  if (!problem.on_tensor_cores)
+    return problem.element_size == 8 && card.has_wgmma && rows >= 16 ? (rows >= 64 ? 32 : 64) : 16;
+  return (card.has_wgmma && problem.is_pipelined && rows + columns <= 128 ? 256 : 128) / problem.element_size;
+}
+
+inline Tiling choose_gpu_tiling(const Problem& problem, const Card& card, const MatmulOptions& options) {
+  const auto unless_given = [](int given, std::vector<int> choices) {
+    return given > 0 ? std::vector{given} : choices;
+  };
+  const std::vector<int> split_counts = unless_given(options.splits, {1, 2, 3, 4, 6, 8, 12, 16, 32});
   Tiling best;
   double least = 0;
-  for (const int splits : split_counts) {
-    for (const int rows : heights) {
-      for (const int columns : widths) {
+  for (const int rows : unless_given(options.tile_rows, heights_for(problem, card))) {
+    for (const int columns : unless_given(options.tile_columns, widths_for(problem, card, rows))) {
+      const int depth = options.tile_depth > 0 ? options.tile_depth : depth_for(problem, card, rows, columns);
+      for (const int splits : split_counts) {
         Tiling tiling{rows, columns, depth, splits};
         const double cycles = estimated_cycles(problem, card, tiling);
         if (best.rows == 0 || cycles < least) best = tiling, least = cycles;

@@ -84,20 +84,22 @@ Tile<bool, 2> overflows(const Tile<float, 2>& result) {
 }
 
 /// For a few queries, where memory bounds the time. The weights are 2 to the power of the scores.
+template <int Rank>
 class RunningSoftmax {
  public:
-  // The first maximum is finite, so that a block whose scores are all -inf adds 0 and not NaN.
-  RunningSoftmax(std::int64_t queries, std::int64_t size)
-      : row_max_(full<float>({queries, 1}, std::numeric_limits<float>::lowest())),
-        total_(zeros<float>({queries, 1})),
-        accumulator_(zeros<float>({queries, size})) {}
+  /// `shape` is the result's. The first maximum is finite, so that a block whose scores are all -inf adds 0 and not
+  /// NaN.
+  explicit RunningSoftmax(const TileShape<Rank>& shape)
+      : accumulator_(zeros<float>(shape)),
+        total_(zeros<float>(per_row(shape))),
+        row_max_(full_like(total_, std::numeric_limits<float>::lowest())) {}
 
   template <class T>
-  void add(const Tile<float, 2>& scores, const Tile<T, 2>& values) {
-    const auto new_max = maximum(row_max_, tegula::max(scores, 1, keepdims));
+  void add(const Tile<float, Rank>& scores, const Tile<T, Rank>& values) {
+    const auto new_max = maximum(row_max_, tegula::max(scores, -1, keepdims));
     const auto weights = approximate::exp2(scores - new_max);
     const auto rescale = approximate::exp2(row_max_ - new_max);
-    total_ = total_ * rescale + tegula::sum(weights, 1, keepdims);
+    total_ = total_ * rescale + tegula::sum(weights, -1, keepdims);
     accumulator_ = mma(cast<T>(weights), values, accumulator_ * rescale);
     row_max_ = new_max;
   }
@@ -111,7 +113,12 @@ class RunningSoftmax {
   }
 
  private:
-  Tile<float, 2> row_max_, total_, accumulator_;
+  static TileShape<Rank> per_row(const TileShape<Rank>& shape) {
+    if constexpr (Rank == 2) return {shape[0], 1};
+    if constexpr (Rank == 3) return {shape[0], shape[1], 1};
+  }
+
+  Tile<float, Rank> accumulator_, total_, row_max_;
 };
 
 }  // namespace tegula::kernels::detail::flash

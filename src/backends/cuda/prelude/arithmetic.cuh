@@ -167,6 +167,15 @@ DEVICE u32 narrow_pair(f16, f32 low, f32 high) {
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
   return pair;
 }
+DEVICE u32 widen_pair(u16 bytes) {
+#if CONVERTS_8_BIT_FLOATS
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bytes));
+  return pair;
+#else
+  return narrow_pair(f16(), widen(e4m3(u8(bytes))), widen(e4m3(u8(bytes >> 8))));
+#endif
+}
 DEVICE u32 round_low_bits(u32 bits, int count) {
   return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
 }

@@ -129,7 +129,7 @@ std::string Printer::integer_computation(const Op& op) const {
 std::string Printer::packing(const Op& op) const {
   const DType to = dtype(op.result());
   const auto bits = [&](Value value) { return bitcast_expression(dtype(value), bits_of(dtype(value)), name(value)); };
-  if (op.code == Code::permute_bytes || op.code == Code::and_or)
+  if (op.code == Code::permute_bytes || op.code == Code::and_or || op.code == Code::widen_pair)
     return text("{}({})", name_of(op.code), list(op.operands));
   if (op.code == Code::narrow_pair) return text("narrow_pair({}(), {})", op.dtype, list(op.operands));
   if (op.code == Code::compute_pair)

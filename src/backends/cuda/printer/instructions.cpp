@@ -242,8 +242,8 @@ void Printer::print_bulk_copy(const Op& op) {
   const std::string box = text("[{}, {}]", map, assembly.inputs(coordinates));
   if (!loads)
     return assembly.write(
-        text("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group {}, [{}]; cp.async.bulk.commit_group;",
-             coordinates.size(), box, shared));
+        text("cp{}.async.bulk.tensor.{}d.global.shared::cta{}.bulk_group {}, [{}]; cp.async.bulk.commit_group;",
+             op.count > 0 ? ".reduce" : "", coordinates.size(), op.count > 0 ? ".add" : "", box, shared));
   const std::string barrier = assembly.input(op.operands[1]),
                     mask = op.count > 1 ? ", " + assembly.input('h', "u16(3)") : "";
   assembly.write(

@@ -93,6 +93,7 @@ void Printer::print(const Op& op) {
     case Code::permute_bytes:
     case Code::and_or:
     case Code::narrow_pair:
+    case Code::widen_pair:
     case Code::compute_pair: return define(op.result(), packing(op));
     case Code::inline_ptx: return print_inline_ptx(op);
     case Code::shuffle: return define(op.result(), text("shuffle({})", list(op.operands)));

@@ -18,7 +18,7 @@ if(TEGULA_BUILD_LLM)
   add_subdirectory(llm)
 endif()
 
-set(TEGULA_TEST_FOLDERS fuzz language ir trace passes gpu runtime backends bench kernels tuning examples
+set(TEGULA_TEST_FOLDERS fuzz language gradients ir trace passes gpu runtime backends bench kernels tuning examples
     CACHE STRING "The folders that tegula-tests is built from")
 set(folders harness ${TEGULA_TEST_FOLDERS})
 list(TRANSFORM folders APPEND /*.cpp)

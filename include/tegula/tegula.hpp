@@ -35,3 +35,4 @@
 #include <tegula/unsafe.hpp>
 #include <tegula/usage.hpp>
 #include <tegula/variable.hpp>
+#include <tegula/vjp.hpp>

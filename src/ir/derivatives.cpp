@@ -43,7 +43,6 @@ class Partials {
     return choice(equal(factor, number(0)), number(0), product(factor, *partial));
   }
 
- private:
   std::optional<Value> slope(int which) {
     const Value x = operand(0), y = write_.cast(op_.result(), type_.dtype), one = number(1);
     const auto apply = [&](OpCode code, std::vector<Value> operands) {
@@ -96,6 +95,7 @@ class Partials {
     }
   }
 
+ private:
   Value operand(int which) { return write_.cast(op_.operands[which], type_.dtype); }
   Value number(double value) { return write_.constant(type_.dtype, float_bits(type_.dtype, value), type_.shape); }
   Value negated(Value a) { return write_.apply(OpCode::negate, {a}); }
@@ -113,6 +113,31 @@ class Partials {
 
 std::optional<Value> times_partial(OpWriter& write, const Op& op, int operand, Value factor) {
   return Partials(write, op).times(operand, factor);
+}
+
+std::optional<Value> partial_of(OpWriter& write, const Op& op, int operand) {
+  return Partials(write, op).slope(operand);
+}
+
+Op marked(const Function& function, GradientMark::Kind kind, std::vector<Value> operands, SourceLocation where) {
+  Op op;
+  op.code = kind == GradientMark::Kind::rule ? OpCode::extended : OpCode::cast;
+  op.operands = std::move(operands);
+  op.where = where;
+  op.is_approximate = true;  // which keeps it from being folded
+  op.extension = std::make_shared<GradientMark>(kind, count_of(function.types));
+  return op;
+}
+
+bool is_marked(const Op& op, GradientMark::Kind kind) {
+  const auto* mark = dynamic_cast<const GradientMark*>(op.extension.get());
+  return mark != nullptr && mark->kind == kind;
+}
+
+Rule::Rule(const Op& op) : computed(op.operands[0]), result(op.operands[1]), seed(op.operands[2]) {
+  const std::span lists = std::span(op.operands).subspan(3);
+  const std::size_t count = lists.size() / 3;
+  arguments = lists.first(count), gradients = lists.subspan(count, count), masked_gradients = lists.last(count);
 }
 
 }  // namespace tegula::detail::ir

@@ -45,12 +45,12 @@ class Slicer {
     return std::move(slice_);
   }
 
- private:
   void need(Value value) {
     if (!slice_.values[value]) pending_.push_back(value);
     slice_.values[value] = true;
   }
 
+ private:
   void need_carried(const Op& op, int position) {
     need(op.results[position]);
     for (const Region& region : op.regions) need(region.yields[position]);
@@ -95,6 +95,12 @@ Slice backward_slice(const Function& function, const std::function<bool(const Op
   walk(function.body, [&](const Op& op) {
     if (is_root(op)) slicer.add(op);
   });
+  return slicer.finish();
+}
+
+Slice backward_slice(const Function& function, const std::vector<Value>& roots) {
+  Slicer slicer(function);
+  for (const Value root : roots) slicer.need(root);
   return slicer.finish();
 }
 

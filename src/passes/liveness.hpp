@@ -19,6 +19,8 @@ struct Slice {
 /// The roots, the loops and branches around them, and all that feeds either. Of a loop's carried values it takes only
 /// those that are needed; a carried value's argument and result are in it together or not at all.
 Slice backward_slice(const ir::Function& function, const std::function<bool(const ir::Op&)>& is_root);
+/// The same, for all that these values need.
+Slice backward_slice(const ir::Function& function, const std::vector<ir::Value>& roots);
 
 /// A bit for each Scalar parameter that the slice reads.
 std::uint32_t scalars_in(const Slice& slice);

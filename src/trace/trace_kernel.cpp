@@ -7,10 +7,11 @@ namespace tegula::detail::trace {
 
 namespace {
 
-ir::Function run_body(const ir::Function& signature, const KernelBody& body, Listener& listener, Tracer::Mode mode) {
+ir::Function run_body(const ir::Function& signature, const KernelBody& body, Listener& listener, Tracer::Mode mode,
+                      bool is_for_gradients) {
   std::vector<u64> numbers;
   for (const ir::Parameter& parameter : signature.parameters) numbers.push_back(parameter.bits);
-  Tracer tracer(signature, listener, mode);
+  Tracer tracer(signature, listener, mode, is_for_gradients);
   // C++ leaves the order of a call's arguments open, so Scalars are recorded here, in the parameters' order.
   for (int index = 0; index < count_of(numbers); ++index) {
     const ir::Parameter& parameter = signature.parameters[index];
@@ -25,10 +26,11 @@ ir::Function run_body(const ir::Function& signature, const KernelBody& body, Lis
 
 }  // namespace
 
-Trace trace_kernel(const ir::Function& signature, const KernelBody& body) {
+Trace trace_kernel(const ir::Function& signature, const KernelBody& body, bool is_for_gradients) {
   TranscriptWriter writer;
   writer.transcript.kernel = signature.name;
-  ir::Function function = run_body(signature, body, writer, Tracer::Mode::record);
+  writer.transcript.is_for_gradients = is_for_gradients;
+  ir::Function function = run_body(signature, body, writer, Tracer::Mode::record, is_for_gradients);
   ir::verify(function);
   for (const Route& route : routes_through(writer.transcript)) retrace(signature, body, writer.transcript, route);
   return {std::move(function), std::move(writer.transcript)};
@@ -36,7 +38,7 @@ Trace trace_kernel(const ir::Function& signature, const KernelBody& body) {
 
 void retrace(const ir::Function& signature, const KernelBody& body, const Transcript& transcript, const Route& route) {
   TranscriptChecker checker(transcript, route);
-  run_body(signature, body, checker, Tracer::Mode::compare);
+  run_body(signature, body, checker, Tracer::Mode::compare, transcript.is_for_gradients);
 }
 
 void watch(const void* address, std::size_t size) {

@@ -12,7 +12,7 @@ struct Trace {
 
 /// `signature` has the name and parameters, and no body. The IR is verified. Throws an Error if it would depend on how
 /// often the host runs a loop's body, or on which arm of a branch.
-Trace trace_kernel(const ir::Function& signature, const KernelBody& body);
+Trace trace_kernel(const ir::Function& signature, const KernelBody& body, bool is_for_gradients = false);
 
 /// Runs the C++ once more. Throws an Error unless it does what the transcript says.
 void retrace(const ir::Function& signature, const KernelBody& body, const Transcript& transcript,

@@ -29,8 +29,13 @@ u64 unique_number() {
 
 }  // namespace
 
-Tracer::Tracer(ir::Function signature, Listener& listener, Mode mode)
-    : function_(std::move(signature)), listener_(listener), mode_(mode), id_(unique_number()), outer_(active_tracer) {
+Tracer::Tracer(ir::Function signature, Listener& listener, Mode mode, bool is_for_gradients)
+    : function_(std::move(signature)),
+      listener_(listener),
+      mode_(mode),
+      is_for_gradients_(is_for_gradients),
+      id_(unique_number()),
+      outer_(active_tracer) {
   scopes_.emplace_back().id = id_;
   active_tracer = this;
 }
@@ -84,7 +89,7 @@ void Tracer::append(ir::Op op) {
     fail_at(op.where, "the kernel has more than {} operations; a host loop is unrolled, so use tg::range for long ones",
             ir::max_operations);
   }
-  ir::check_types(function_, op);
+  if (!op.extension) ir::check_types(function_, op);
   if (op.code == OpCode::constant && type(op.result()).dtype == DType::i64)
     constants_[op.result()] = static_cast<i64>(op.bits);
   scopes_.back().region.ops.push_back(std::move(op));

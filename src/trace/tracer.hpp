@@ -22,7 +22,7 @@ class Tracer {
   enum class Mode : std::uint8_t { record, compare };
 
   /// Becomes this thread's tracer until it is destroyed.
-  Tracer(ir::Function signature, Listener& listener, Mode mode);
+  Tracer(ir::Function signature, Listener& listener, Mode mode, bool is_for_gradients);
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer();
@@ -33,6 +33,8 @@ class Tracer {
   ir::Function finish();
 
   Listener& listener() const { return listener_; }
+  /// Only then are a kernel's rules for `vjp` traced, so they cost its launches nothing.
+  bool is_for_gradients() const { return is_for_gradients_; }
   ir::Function& function() { return function_; }
   ir::Type type(Value value) const { return function_.type(value); }
   Parameter handle(int index) const { return {id_, index}; }
@@ -68,6 +70,7 @@ class Tracer {
   ir::Region record_combiner(const ir::Op& op, std::span<const DType> dtypes, Combiner combiner);
   /// Copies of the operations that `body` appends, in either mode.
   std::vector<ir::Op> record_tape(const std::function<void()>& body);
+  bool has_tape() const { return !tapes_.empty(); }
 
  private:
   struct VariableState {
@@ -130,6 +133,7 @@ class Tracer {
   ir::Function function_;
   Listener& listener_;
   Mode mode_;
+  bool is_for_gradients_;
   u64 id_;
   Tracer* outer_;
   std::vector<Scope> scopes_;

@@ -39,6 +39,7 @@ struct WatchedNumber {
 
 struct Transcript {
   std::string kernel;
+  bool is_for_gradients = false;  // so the rules that the kernel gives were traced too
   std::vector<Event> events;
   std::vector<RecordedRegion> regions;
   std::vector<int> choices_at_depth;  // how many loops and branches

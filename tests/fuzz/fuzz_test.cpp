@@ -18,12 +18,6 @@ using testing::AssertionResult;
 
 SUITE_ON_EVERY_BACKEND(RandomKernels);
 
-std::pair<i64, i64> seeds(i64 usual_count) {
-  const std::string range = environment("TEGULA_FUZZ_SEEDS").value_or("0.." + std::to_string(usual_count));
-  const std::size_t dots = range.find("..");
-  return {parse_count(range.substr(0, dots)).value(), parse_count(range.substr(dots + 2)).value()};
-}
-
 /// No folding, no proofs and no hoisting: every check is made where it was written.
 ir::Function without_proofs(ir::Function function) { return function; }
 

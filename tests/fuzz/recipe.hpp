@@ -5,12 +5,20 @@
 #include <tegula/detail/signature.hpp>
 
 #include "support/integers.hpp"
+#include "support/system.hpp"
 
 namespace tests::fuzz {
 
 using namespace tegula::detail;
 using tegula::DType;
 using tegula::Shape;
+
+/// The first seed and the one past the last: those of TEGULA_FUZZ_SEEDS, or else so many from 0.
+inline std::pair<i64, i64> seeds(i64 usual_count) {
+  const std::string range = environment("TEGULA_FUZZ_SEEDS").value_or("0.." + std::to_string(usual_count));
+  const std::size_t dots = range.find("..");
+  return {parse_count(range.substr(0, dots)).value(), parse_count(range.substr(dots + 2)).value()};
+}
 
 class Dice {
  public:

@@ -12,6 +12,7 @@
 #include <tegula/detail/opcode.hpp>
 #include <tegula/shape.hpp>
 #include <tegula/source_location.hpp>
+#include <vector>
 
 namespace tegula::detail::trace {
 
@@ -177,6 +178,10 @@ Variable unpack(DType dtype, Variable bytes, SourceLocation where);
 /// The value and the derivative of an element-wise function.
 std::array<Variable, 2> differentiate(Variable x, const std::function<Variable(Variable)>& function,
                                       SourceLocation where);
+Variable stop_gradient(Variable value, SourceLocation where);
+/// `function` of the arguments. `rule` takes its result's gradient and those arguments, and gives their gradients.
+Variable with_rule(std::span<const Variable> arguments, const std::function<Variable(const Variable*)>& function,
+                   const std::function<std::vector<Variable>(Variable, const Variable*)>& rule, SourceLocation where);
 
 // Indexing inside a tile.
 Variable take_along_axis(Variable value, Variable index, int axis, const Operand& mask, SourceLocation where);

@@ -51,6 +51,7 @@ void Analysis::visit(const ir::Region& region, int depth) {
       case OpCode::take: gaps_[op.result()] = of_take(op); break;
       case OpCode::sort: gaps_[op.result()] = of_sort(op); break;
       case OpCode::bincount: mask_counts(op); break;
+      case OpCode::extended: mask_gradients(op); break;
       case OpCode::concatenate: gaps_[op.result()] = of_concatenation(op); break;
       case OpCode::reduce:
       case OpCode::scan: visit_combination(op); break;

@@ -98,6 +98,7 @@ class Analysis {
   void mask_counts(const ir::Op& op);
   void mask_check(const ir::Op& op);
   void mask_writes(const ir::Op& op);
+  void mask_gradients(const ir::Op& rule);
   bool is_neutral(OpCode combiner, ir::Value value, const Fill& fill) const;
   void neutralise(const ir::Op& op, int operand, OpCode combiner, const Gap& gap);
   void repair(const ir::Op& op, int operand, const Gap& gap, ir::Bits neutral, bool is_ambiguous = false);

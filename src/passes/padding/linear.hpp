@@ -28,6 +28,7 @@ struct Linear {
   i128 factor_of(Symbol symbol) const;
   Linear with(Symbol symbol, const Linear& replacement) const;
 
+  friend bool operator==(const Linear&, const Linear&) = default;
   friend Linear operator+(Linear a, const Linear& b);
   friend Linear operator*(Linear a, i128 factor);
   friend Linear operator-(const Linear& a, const Linear& b) { return a + b * -1; }
@@ -45,13 +46,14 @@ class LinearForms {
   /// The form of `op`'s result, given that of the tile that it rearranges.
   std::optional<Linear> rearranged(const Linear& form, const ir::Op& op) const;
 
+  /// The form's range over a tile of `shape`. It is empty in code that never runs.
+  Interval bounds(const Linear& form, const Shape& shape) const;
   /// Whether `goal <= 0` throughout a tile of `shape`: everywhere, or wherever `premise <= 0`.
   bool holds(const Linear& goal, const Shape& shape) const { return bounds(goal, shape).high <= 0; }
   bool follows(const Linear& premise, const Linear& goal, const Shape& shape, int splits = 8) const;
 
  private:
   std::optional<Linear> derive(const ir::Op& op) const;
-  Interval bounds(const Linear& form, const Shape& shape) const;
   Interval bounds(Symbol symbol, const Shape& shape) const;
 
   const ir::Function& function_;

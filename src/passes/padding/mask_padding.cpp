@@ -19,6 +19,7 @@ bool has_unstated_padding(const ir::Function& function) {
 
 std::string_view describe_taker(const ir::Op& op) {
   if (op.code == OpCode::check_elements) return "scatter or atomic";
+  if (op.code == OpCode::extended) return "rule's gradient";
   return op.code == OpCode::reduce ? "reduction" : ir::name_for_users(op.code);
 }
 

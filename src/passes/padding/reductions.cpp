@@ -1,4 +1,5 @@
 // The operations that combine many elements, and so would count padding: reductions, scans, sorts, matmuls and atomics.
+#include "ir/derivatives.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/op_table.hpp"
 #include "passes/padding/analysis.hpp"
@@ -172,6 +173,16 @@ void Analysis::mask_writes(const ir::Op& op) {
       if (fill_of(term(indexed.mask), gap.mask).constant == 0) continue;
       if (adds && fill_of(term(indexed.values[0]), gap.mask).adds_no_padding(dtype_of(indexed.values[0]))) continue;
       repair(*taker, taker == &op ? 0 : 2, gap, 0);
+    }
+  }
+}
+
+/// The backward pass may sum what a hand-written rule gives.
+void Analysis::mask_gradients(const ir::Op& rule) {
+  const int count = count_of(rule.operands);
+  for (int operand = count - count_of(ir::Rule(rule).masked_gradients); operand < count; ++operand) {
+    for (const Gap& gap : gaps_[rule.operands[operand]]) {
+      if (may_be_missing(gap)) repair(rule, operand, gap, 0);
     }
   }
 }

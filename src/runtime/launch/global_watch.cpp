@@ -15,7 +15,8 @@ i64 nanoseconds_on(clockid_t clock) {
 }  // namespace
 
 GlobalWatch::GlobalWatch(const trace::Transcript& transcript)
-    : watched_(transcript.watched), early_launches_(std::max<i64>(4096 / std::ssize(transcript.events), 3)) {
+    : watched_(transcript.watched),
+      early_launches_(std::max<i64>(4096 / std::max<i64>(std::ssize(transcript.events), 1), 3)) {
   std::ranges::sort(watched_, {}, &trace::WatchedNumber::address);
   const auto are_same = [](const auto& a, const auto& b) { return a.address == b.address; };
   watched_.erase(std::unique(watched_.begin(), watched_.end(), are_same), watched_.end());

@@ -28,7 +28,7 @@ std::shared_ptr<KernelState> define_kernel(std::string name, std::vector<Paramet
 TracedKernel::Source::Source(const ir::Function& declared, KernelBody kernel_body)
     : signature(declared),
       body(kernel_body),
-      trace(trace::trace_kernel(signature, body)),
+      trace(body.call != nullptr ? trace::trace_kernel(signature, body) : trace::Trace{signature, {}}),
       watch(trace.transcript),
       first_unsafe(ir::first_unsafe(trace.function)) {
   passes::finish_trace(trace.function);
@@ -57,6 +57,7 @@ TracedKernel::Choice TracedKernel::variant_for(const passes::LaunchSizes& sizes)
 }
 
 void TracedKernel::retrace() const {
+  if (source_->body.call == nullptr) return;
   const DefaultFloatEnvironment arithmetic;  // as the first trace had
   trace::retrace(source_->signature, source_->body, source_->trace.transcript);
 }

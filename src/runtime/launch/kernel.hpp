@@ -21,6 +21,9 @@ class TracedKernel {
   /// Verified and optimised.
   const ir::Function& function() const { return function_; }
   const ir::Function& as_traced() const { return source_->trace.function; }
+  /// What it was traced from.
+  const ir::Function& signature() const { return source_->signature; }
+  KernelBody body() const { return source_->body; }
   const passes::LaunchChecks& launch_checks() const { return launch_checks_; }
   /// Where the kernel, as written, first does something unsafe.
   const std::optional<SourceLocation>& first_unsafe() const { return source_->first_unsafe; }
@@ -73,6 +76,7 @@ class TracedKernel {
 
 class KernelState {
  public:
+  /// With an empty `body`, the kernel has been derived from another, and `signature` has its operations too.
   KernelState(ir::Function signature, KernelBody body, passes::Pipeline pipeline = passes::optimise)
       : signature_(std::move(signature)), body_(body), pipeline_(pipeline) {}
 

@@ -23,27 +23,37 @@ Backward derive_backward(const Launch& launch, std::span<const GradientPair> out
 }  // namespace detail
 
 /// An output of a launch, and the gradient that it is given.
-class OutputGradient : public detail::GradientPair {
+class OutputGradient {
  public:
   template <class T, class U>
   OutputGradient(const detail::TensorBase<T>& output, const detail::TensorBase<U>& given)
-      : GradientPair{std::nullopt, detail::TensorAccess::data(output), detail::TensorAccess::data(given)} {}
+      : pair_{std::nullopt, detail::TensorAccess::data(output), detail::TensorAccess::data(given)} {}
   /// By the argument's position, from 0.
   template <class U>
   OutputGradient(detail::Axis argument, const detail::TensorBase<U>& given)
-      : GradientPair{int{argument}, {}, detail::TensorAccess::data(given)} {}
+      : pair_{int{argument}, {}, detail::TensorAccess::data(given)} {}
+
+  operator const detail::GradientPair&() const { return pair_; }
+
+ private:
+  detail::GradientPair pair_;
 };
 
 /// An input of a launch, and the tensor that its gradient overwrites.
-class InputGradient : public detail::GradientPair {
+class InputGradient {
  public:
   /// If the launch takes the input more than once, the gradient is the sum over those arguments.
   template <class T, class Destination>
   InputGradient(const detail::TensorBase<T>& input, Destination&& to)
-      : GradientPair{std::nullopt, detail::TensorAccess::data(input), detail::written(to)} {}
+      : pair_{std::nullopt, detail::TensorAccess::data(input), detail::written(to)} {}
   /// By the argument's position, from 0. Every other argument is a constant, whatever memory it shares.
   template <class Destination>
-  InputGradient(detail::Axis argument, Destination&& to) : GradientPair{int{argument}, {}, detail::written(to)} {}
+  InputGradient(detail::Axis argument, Destination&& to) : pair_{int{argument}, {}, detail::written(to)} {}
+
+  operator const detail::GradientPair&() const { return pair_; }
+
+ private:
+  detail::GradientPair pair_;
 };
 
 /// The operation that `vjp` gives. It keeps its tensors alive, and each run takes its temporaries from the device's

@@ -125,6 +125,23 @@ class Trial {
     return failure;
   }
 
+  /// Those of all the inputs, from those of both outputs. They must hold floats.
+  Numbers gradients() const {
+    std::vector<UntypedArray> wanted;
+    std::vector<GradientPair> outputs, inputs;
+    for (int slot = 0; slot <= twin; ++slot) {
+      const TensorData& tensor = arguments_[slot].tensor;
+      if (slot == shared_sums) continue;
+      UntypedArray gradient(tensor.device(), DType::f64, tensor.shape, Arrangement::aligned);
+      slot < shared_sums ? gradient.fill(random_integers(tensor.size(), 0, -3, 3)) : wanted.push_back(gradient);
+      (slot < shared_sums ? outputs : inputs).push_back({slot, {}, gradient.data()});
+    }
+    derive_backward(launch(), outputs, inputs).sync();
+    Numbers all;
+    for (const UntypedArray& gradient : wanted) std::ranges::copy(gradient.values(), std::back_inserter(all));
+    return all;
+  }
+
  private:
   Recipe recipe_;
   std::vector<Argument> arguments_;
@@ -226,6 +243,27 @@ TEST(RandomKernelsAsThreads, AgreeWithTheInterpreterAndReachEveryLowering) {
     const bool is_expected = !contains(std::array<std::string, 3>{"inline_ptx", "assume", "print"}, lowering);
     EXPECT_EQ(count > 0, is_expected) << lowering;
   }
+}
+
+// These kernels have steps at their whole-number inputs, so tests/gradients has the ones for finite differences.
+TEST(RandomKernelsAsThreads, HaveTheInterpretersGradientsOrAreRefusedWithAReason) {
+  int with_slopes = 0;
+  for (auto [number, end] = seeds(200); number < end; ++number) {
+    SCOPED_TRACE("seed " + std::to_string(number));
+    const i64 seed = first_seed_of_floats + number;
+    if (Recipe(seed).is_matmul) continue;  // its result goes through integers
+    try {
+      const Numbers expected = Trial(seed, tg::Device::check(), passes::optimise).gradients();
+      if (std::ranges::count(expected, 0) == std::ssize(expected)) continue;
+      ++with_slopes;
+      EXPECT_TRUE(agree(Trial(seed, threads::device("sm_90"), passes::optimise).gradients(), expected, {1e-4, 1e-4}));
+    } catch (const tg::Error& error) {
+      EXPECT_THAT(error.what(), testing::AnyOf(is_refused_for_a_check(),
+                                               testing::ContainsRegex("^[^ ]*: cannot differentiate|out of range")));
+    }
+  }
+  std::printf("%d kernels had gradients\n", with_slopes);
+  EXPECT_GE(with_slopes, environment("TEGULA_FUZZ_SEEDS") ? 0 : 2) << "the generator has drifted";
 }
 
 TEST(ChainedRandomKernels, CompileForAGpu) {

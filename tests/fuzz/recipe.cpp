@@ -3,6 +3,7 @@
 namespace tests::fuzz {
 
 DType Dice::dtype() {
+  if (has_only_floats_) return pick({DType::f32, DType::f32, DType::f64, DType::bf16});
   if (chance(50)) return pick({DType::f32, DType::i32, DType::bf16, DType::i64});
   return static_cast<DType>(below(static_cast<int>(DType::f64) + 1));
 }
@@ -24,7 +25,10 @@ i64 Dice::hostile_number() {
 }
 
 Recipe::Recipe(u64 seed)
-    : dice(seed), hostility(dice.pick({0, 0, 3, 20})), is_ragged(seed % 7 == 3), is_matmul(seed % 3 == 2) {
+    : dice(seed, seed >= first_seed_of_floats),
+      hostility(dice.pick({0, 0, 3, 20})),
+      is_ragged(seed % 7 == 3),
+      is_matmul(seed % 3 == 2) {
   const int rank = is_matmul ? 2 : dice.pick({1, 2, 2, 3});
   pieces[0] = dice.shape(rank, dice.chance(10) ? 2048 : 512);
   if (is_matmul)

@@ -22,7 +22,9 @@ inline std::pair<i64, i64> seeds(i64 usual_count) {
 
 class Dice {
  public:
-  explicit Dice(u64 seed) : engine_(seed) {}
+  explicit Dice(u64 seed, bool has_only_floats = false) : engine_(seed), has_only_floats_(has_only_floats) {}
+  /// Dice of the same kind.
+  Dice reseeded(u64 seed) const { return Dice(seed, has_only_floats_); }
   int below(int limit) { return static_cast<int>(engine_() % static_cast<u64>(limit)); }
   bool chance(int percent) { return below(100) < percent; }
   template <class T>
@@ -37,6 +39,7 @@ class Dice {
 
  private:
   std::mt19937_64 engine_;
+  bool has_only_floats_;
 };
 
 /// The parameters, in order. The inputs' ranks are 1, 2, 3 and that of `first_output`.
@@ -52,6 +55,9 @@ enum Slot : int {
   any_scalar,
   seed_constant
 };
+
+/// From this seed on, the types that the dice choose are floats, through which gradients can pass.
+inline constexpr i64 first_seed_of_floats = i64{1} << 40;
 
 struct Recipe {
   explicit Recipe(u64 seed);

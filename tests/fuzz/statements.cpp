@@ -67,7 +67,7 @@ void Generator::block(int depth, int statements) {
 
 /// The tracer runs a region any number of times, which must change nothing after it, and it must be the same each time.
 void Generator::isolated(u64 seed, const std::function<void()>& body) {
-  const std::pair before(std::exchange(dice_, Dice(seed)), std::exchange(gathers_left_, 2));
+  const std::pair before(std::exchange(dice_, dice_.reseeded(seed)), std::exchange(gathers_left_, 2));
   scope(body);
   std::tie(dice_, gathers_left_) = before;
 }

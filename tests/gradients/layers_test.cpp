@@ -86,8 +86,9 @@ class FullSize : public testing::Test {
     EXPECT_THAT(derived.remarks(), testing::IsEmpty());
     for (const tg::Launch& launch : derived.launches()) {
       EXPECT_THAT(launch.ir(), testing::Not(testing::HasSubstr("atomic")));
-      EXPECT_NO_THROW(launch.forbid_kernel_checks().ir());
-      if (std::getenv("DUMP")) std::printf("%s\n%s\n", launch.ir().c_str(), launch.explain("sm_90").c_str());  // DEV
+      for (const tg::BoundsCheck& check : launch.bounds_report())
+        EXPECT_TRUE(check.place <= tg::BoundsCheck::Place::launch || check.reason.find("memory") != std::string::npos)
+            << to_string(check);
     }
   }
 

@@ -1,5 +1,7 @@
 // Random smooth kernels, against finite differences. Those of tests/fuzz compute in whole numbers, so that devices
 // agree to the bit, and have no slopes to compare. TEGULA_FUZZ_SEEDS=FIRST..END runs other seeds than CI's.
+#include <cmath>
+
 #include "fuzz/recipe.hpp"
 #include "gradients/fixture.hpp"
 
@@ -52,7 +54,9 @@ class SmoothKernel {
   Matrix leaf(Dice& dice, const Extents& shape) const {
     const int which = dice.below(3);
     const Input& input = *inputs_.at(which);
-    if (which == 0 && shape == y_.tile_shape() && dice.chance(50)) return input.load_like(y_, 0.25);
+    // With no padding stated, the logarithm is infinite past the edge.
+    if (which == 0 && shape == y_.tile_shape() && dice.chance(70))
+      return dice.chance(50) ? input.load_like(y_, 0.25) : tg::log(input.load_like(y_));
     const Index row = offset(dice, 0, shape[0]), column = offset(dice, 1, shape[1]);
     if (dice.chance(85)) return input.tiled(shape, dice.pick({0.0, 0.5})).load_at(row, column);
     const int row_step = dice.pick({1, 1, 2, 0}), skew = dice.pick({0, 0, 1});
@@ -74,7 +78,10 @@ class SmoothKernel {
         result =
             tg::mma(tile(seed, {shape[0], inner}, depth - 2), tile(seed + 1, {inner, shape[1]}, depth - 2), result);
       if (form == 2) result -= tile(seed, shape, depth - 1) * other;
-      if (form == 3) result = tg::sin(result * other) + tile(seed, shape, depth - 1);
+      if (form == 3 && seed % 2 == 0) result = tg::sin(result * other) + tile(seed, shape, depth - 1);
+      // The index keeps apart the terms that would tie.
+      if (form == 3 && seed % 2 != 0)
+        result = tg::maximum(result, tile(seed, shape, depth - 1) + 0.01 * tg::cast<double>(index + 1));
       if (form >= 4) tg::when((index + y_.index(1)) % 2 == 0, [&] { result += tile(seed, shape, depth - 1); });
     };
     if (form == 5) return update(y_.index(0)), result;
@@ -120,19 +127,39 @@ tg::Launch random_launch(tg::Device device, int seed) {
     return piece[axis] * dice.pick({1, 2, 3, 7}) - (dice.chance(50) ? dice.below(static_cast<int>(piece[axis])) : 0);
   };
   const tg::Shape shape{extent(0), extent(1)}, other{1 + dice.below(20), 1 + dice.below(20)};
-  return kernel(blank(device, shape).partition(piece), random_tensor(device, shape, seed),
+  return kernel(blank(device, shape).partition(piece), random_tensor(device, shape, seed, 0.25),
                 random_tensor(device, shape, seed + 1), random_tensor(device, other, seed + 2),
                 Array<int>(device, {4}, {2, 0, 2, 5}).view(), seed);
+}
+
+/// Padding that the kernel does not state may get its launch refused, or be moved into its results.
+bool has_finite_results(const tg::Launch& launch) {
+  try {
+    launch.sync();
+  } catch (const tg::Error& error) {
+    EXPECT_THAT(error.what(), testing::HasSubstr("state a padding in that load"));
+    return false;
+  }
+  using namespace tg::detail;
+  const auto results = TensorAccess::make<tg::TensorView<double>>(LaunchAccess::arguments(launch)[0].tensor);
+  return std::ranges::all_of(results.to_vector(), [](double number) { return std::isfinite(number); });
 }
 
 GRADIENT_SUITE(RandomGradients);
 
 TEST_P(RandomGradients, AgreeWithFiniteDifferences) {
   const i64 count = GetParam() == "check" ? 100 : takes_all_cases() ? 10 : 1;
-  for (auto [seed, end] = fuzz::seeds(count); seed < end; ++seed) {
+  const auto [first, end] = fuzz::seeds(count);
+  i64 skipped = 0;
+  for (i64 seed = first; seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    EXPECT_NO_THROW(expect_right_gradients(Differentiated(random_launch(device(), static_cast<int>(seed)))));
+    if (has_finite_results(random_launch(tg::Device::check(), static_cast<int>(seed)))) {
+      EXPECT_NO_THROW(expect_right_gradients(Differentiated(random_launch(device(), static_cast<int>(seed)))));
+    } else {
+      ++skipped;
+    }
   }
+  EXPECT_LE(skipped, (end - first + 2) / 4) << "the generator has drifted";
 }
 
 }  // namespace

@@ -142,6 +142,19 @@ TEST_P(GradientRules, NothingFlowsFromElementsThatAreNotChosenOrDoNotExist) {
   EXPECT_TRUE(agree(dscale.values(), {6.5}, {1e-12}));
 }
 
+TEST_P(GradientRules, ATieInALoopGoesToTheFirstIteration) {
+  if (!takes_all_cases()) GTEST_SKIP() << "the interpreters take it";
+  const tg::Kernel pool{"pool", [](Output y, Input x) {
+                          auto top = tg::full<double>({1, 2}, -INFINITY);
+                          for (auto i : tg::range(x.extent(0))) top = tg::maximum(top, x.tiled({1, 2}).load(i, 0));
+                          y.store(top);
+                        }};
+  const Array<double> x(device(), {3, 2}, {1, 5, 4, 5, 4, 5});
+  const Numbers dy = quarters(2, 0);
+  EXPECT_TRUE(agree(Differentiated(pool(blank(device(), {1, 2}).partition({1, 2}), x.view())).run(),
+                    {0, dy[1], dy[0], 0, 0, 0}));
+}
+
 TEST_P(GradientRules, AHandWrittenRuleReplacesTheDerivedOne) {
   if (!takes_all_cases()) GTEST_SKIP() << "the interpreters take it";
   using X = const Matrix&;

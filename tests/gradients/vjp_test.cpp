@@ -158,8 +158,38 @@ TEST_F(Vjp, RefusesWhatHasNoRule) {
     const auto scale = in.gather(0);
     z.store(tg::scan(tg::ones<float>({4}), 0, [&](auto a, auto b) { return a + b + scale; }));
   });
+  expect_refusal("mma_scaled has no derivative", 3, [](Result z, Source in) {
+    const auto factor = tg::cast<tg::e4m3>(tg::broadcast_to(in.gather(0), {32, 32}));
+    const auto scales = tg::cast<tg::e8m0>(tg::ones<float>({32, 1}));
+    z.store(tg::sum(tg::mma_scaled(factor, scales, factor, tg::transpose(scales))));
+  });
   const tg::Kernel raw{"raw", [](Result z, Source in) { z.store(tg::unsafe::pointer(in).load()); }};
   EXPECT_ERROR(of(tg::unsafe::allow(raw(y.partition({4}), x))), "it uses tg::unsafe here");
+}
+
+template <std::size_t>
+using Factor = Source;
+
+template <std::size_t... Each>
+void product_of_all(Result z, Factor<Each>... factors) {
+  z.store((factors.load_like(z) * ...));
+}
+
+template <std::size_t... Each>
+tg::Launch launch_product(const tg::Partition<float>& z, const tg::Tensor<float>& x, std::index_sequence<Each...>) {
+  return tg::Kernel("product", &product_of_all<Each...>)(z, x.slice(0, 0 * Each, 4)...);
+}
+
+TEST_F(Vjp, RefusesWhatWouldPassALimit) {
+  std::vector<tg::InputGradient> all;
+  for (int position = 1; position <= 16; ++position) all.emplace_back(position, tensor({0, 0, 0, 0}));
+  EXPECT_ERROR(tg::vjp(launch_product(y.partition({4}), x, std::make_index_sequence<16>()), {{y, dy}}, all),
+               "needs 33 parameters, but the limit is 32");
+  const tg::Kernel first{"first",
+                         [](Result z, tg::In<float, 6> in) { z.store(in.gather(tg::indices(0, 0, 0, 0, 0, 0))); }};
+  const tg::Shape deep{1, 1, 1, 1, 1, 4};
+  EXPECT_ERROR(tg::vjp(first(y.partition({2}), x.reshape(deep)), {{y, dy}}, {{1, dx.reshape(deep)}}),
+               "would need a seventh axis");
 }
 
 Vector same(const Vector& x) { return x; }

@@ -5,7 +5,6 @@
 #include <numbers>
 #include <set>
 
-#include "ir/derivatives.hpp"
 #include "ir/op_table.hpp"
 #include "passes/gradients/sweep.hpp"
 #include "support/shapes.hpp"
@@ -246,19 +245,13 @@ class ShiftAnalysis {
   int pivots_met_ = 0;
 };
 
-/// Defines `result` as the first operand, with the gradient going to the second or nowhere.
-void write_stop(Writer& write, Value result, std::vector<Value> operands) {
-  write.ops.push_back(ir::marked(write.function, ir::GradientMark::Kind::stop, std::move(operands), write.where));
-  write.ops.back().results = {result};
-}
-
 /// The loop itself gives the values, and a copy with the last maximum throughout gives their gradients.
 void write_two_passes(Writer& write, const ShiftAnalysis& analysis, Value pivot) {
   const Op& loop = *analysis.running;
   const Value last = loop.results[analysis.position];
   Copier().copy(write, loop);
   const std::vector<Value> values = write.ops.back().results;
-  write_stop(write, last, {values[analysis.position]});
+  write.stop(last, {values[analysis.position]});
 
   Copier second([&](Writer& inside, const Op& op) {
     if (contains(op.results, pivot)) return second.map(pivot, last), true;
@@ -274,8 +267,7 @@ void write_two_passes(Writer& write, const ShiftAnalysis& analysis, Value pivot)
   second.copy(write, loop);
   write.ops.back().operands[ir::loop_bound_count + analysis.position] = last;
   for (int index = 0; index < count_of(values); ++index) {
-    if (index != analysis.position)
-      write_stop(write, loop.results[index], {values[index], second(loop.results[index])});
+    if (index != analysis.position) write.stop(loop.results[index], {values[index], second(loop.results[index])});
   }
 }
 
@@ -306,7 +298,7 @@ void cancel_shifts(ir::Function& function) {
       if (!contains(op.results, pivot)) return false;
       const Value computed = function.new_value(before.type(pivot));
       *std::ranges::find(write.ops.emplace_back(op).results, pivot) = computed;
-      return write_stop(write, pivot, {computed}), true;
+      return write.stop(pivot, {computed}), true;
     });
   }
 }

@@ -32,7 +32,8 @@ class Flattener {
     return is_split ? survey_.function.parameters[parameter].piece[axis] : 0;
   }
   Value offset_of(Writer& write, int parameter, int axis) const {
-    return write.apply(OpCode::multiply, sweep_.position(write, axis), piece_of(parameter, axis));
+    const i64 piece = piece_of(parameter, axis);
+    return piece == 0 ? write.index(0) : write.apply(OpCode::multiply, sweep_.position(write, axis), piece);
   }
 
   std::optional<Value> answer_query(Writer& write, const Op& op) {

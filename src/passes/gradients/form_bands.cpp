@@ -20,14 +20,14 @@ class BandChooser {
       shared_.emplace_back(bytes, ownership.shared_axes);
     }
     i64 largest = 1;
-    bool has_mma = false;
+
     ir::walk(survey.function.body, [&](const Op& op) {
-      has_mma = has_mma || op.code == OpCode::mma;
       for (const Value result : op.results)
         largest = std::max(largest, element_count(survey.function.type(result).shape));
     });
     // About as many programs as run at once.
-    const i64 resident = derivation.multiprocessors * (has_mma ? 1 : std::clamp<i64>(16384 / largest, 2, 16));
+    const i64 resident =
+        derivation.multiprocessors * (has_matmul(survey.function) ? 1 : std::clamp<i64>(16384 / largest, 2, 16));
     const auto traffic = static_cast<double>(derivation.bytes);
     constexpr double spare_bytes = 16 << 20;
     for (;;) {

@@ -58,14 +58,14 @@ class Lifter {
       ir::Region& region = op.regions[sides[index]];
       if (op.code == OpCode::loop) {
         Writer inside(function_, op.where);
-        op.operands.push_back(zeros);
-        value = inside.apply(OpCode::add, {region.arguments.emplace_back(function_.new_value(type)), value});
+        value = inside.apply(OpCode::add, {write.add_carried(op, zeros), value});
         region.ops.push_back(std::move(inside.ops[0]));
       } else {
         op.regions[1 - sides[index]].yields.push_back(zeros);
+        op.results.push_back(function_.new_value(type));
       }
       region.yields.push_back(value);
-      value = op.results.emplace_back(function_.new_value(type));
+      value = op.results.back();
     }
     write.ops.push_back(std::move(op));
     for (const Pending& own : leaving) add(write, pending, *own.site, own.value);

@@ -72,6 +72,7 @@ class Placer {
       return ir::writes_memory(op.code) || (op.code == OpCode::load && write_as_tile_load(write, op));
     });
     tidy(sweep_);
+    load_early(sweep_.function);
     ir::walk(sweep_.function.body, [&](Op& op) {
       if (op.code == OpCode::program_id)
         op.axis = static_cast<int>(std::ranges::find(order_, op.axis) - order_.begin());

@@ -20,18 +20,6 @@ bool share_a_loop(const Site& a, const Site& b) {
       a.nest, [&](const Site::Enclosure& own) { return own.op->code == OpCode::loop && contains(b.nest, own); });
 }
 
-/// Gives a loop or branch one more result.
-Value add_result(Writer& write, Op& control, const ir::Type& type) {
-  return control.results.emplace_back(write.function.new_value(type));
-}
-
-/// Has a loop carry one more value, and gives its argument. The yields are added in the same order.
-Value add_carried(Writer& write, Op& loop, Value first) {
-  loop.operands.push_back(first);
-  add_result(write, loop, write.type(first));
-  return loop.regions[0].arguments.emplace_back(write.function.new_value(write.type(first)));
-}
-
 Op empty_loop(Writer& write, std::vector<Value> bounds) {
   Op loop = write.op(OpCode::loop, std::move(bounds));
   loop.regions.push_back({{write.function.new_value({DType::i64, {}})}, {}, {}});
@@ -189,7 +177,7 @@ void Reverser::reverse_branch(Scope& scope, const Op& branch) {
       const Value own = arms[side].adjoints[value].value;
       reversed.regions[side].yields.push_back(own >= 0 ? own : arms[side].write.zeros(adjoint_type(value)));
     }
-    adjoint = {add_result(scope.write, reversed, adjoint_type(value)), true};
+    adjoint = {reversed.results.emplace_back(sweep_.function.new_value(adjoint_type(value))), true};
   }
   for (const int side : {0, 1}) reversed.regions[side].ops = std::move(arms[side].write.ops);
   scope.write.ops.push_back(std::move(reversed));
@@ -202,7 +190,7 @@ void Reverser::finish_loop(Scope& scope, Scope& body, const Op& loop, Op reverse
   std::vector<std::pair<Value, Value>> sums;
   for (const auto& [value, adjoint] : body.adjoints) {
     if (forward_.is_inside(value, loop)) continue;
-    const Value sum = add_carried(scope.write, reversed, scope.write.zeros(adjoint_type(value)));
+    const Value sum = scope.write.add_carried(reversed, scope.write.zeros(adjoint_type(value)));
     reversed.regions[0].yields.push_back(body.write.apply(OpCode::add, {sum, adjoint.value}));
     sums.emplace_back(value, reversed.results.back());
   }
@@ -220,7 +208,7 @@ bool Reverser::reverse_sum_loop(Scope& scope, const Op& loop) {
   primal_.map(region.arguments[0], reversed.regions[0].arguments[0]);
   for (int position = 0; position < count_of(loop.results); ++position) {
     const Value first = primal_(operands[ir::loop_bound_count + position]);
-    primal_.map(region.arguments[1 + position], add_carried(scope.write, reversed, first));
+    primal_.map(region.arguments[1 + position], scope.write.add_carried(reversed, first));
   }
   Scope body{{sweep_.function, loop.where}};
   copy_all(body.write, region.ops);
@@ -262,6 +250,9 @@ void Reverser::reverse_loop(Scope& scope, const Op& loop) {
   primal_.copy(body.write, loop);
   Op& replay = body.write.ops.back();
   replay.text = replay_label;
+  ir::walk(replay.regions[0], [&](const Op& op) {
+    if (op.check >= 0) sweep_.function.checks[op.check].place = ir::CheckPlace::proved;  // they must not keep it alive
+  });
   primal_.map(region.arguments[0], replay.operands[1] = reversed.regions[0].arguments[0]);
   for (int position = 0; position < count_of(loop.results); ++position)
     primal_.map(region.arguments[1 + position], replay.results[position]);
@@ -273,7 +264,7 @@ void Reverser::reverse_loop(Scope& scope, const Op& loop) {
     if (!activity_.varies(result) || !ir::is_float(write.type(result).dtype)) continue;
     const Value last =
         scope.adjoints.contains(result) ? scope.adjoints.at(result).value : write.zeros(adjoint_type(result));
-    send(body, region.yields[position], {add_carried(write, reversed, last), true});
+    send(body, region.yields[position], {write.add_carried(reversed, last), true});
     varying.push_back(position);
   }
   reverse_all(body, region);

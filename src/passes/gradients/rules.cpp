@@ -119,7 +119,9 @@ Adjoint Reverser::of_elementwise(Writer& write, const Op& op, int operand, Adjoi
     const Op* broadcast = forward_.uses.defined_by(op.operands[1], OpCode::broadcast);
     const auto [dtype, shape] = write.type(above.value);
     const Value divisor = write.cast(primal_(broadcast != nullptr ? broadcast->operands[0] : op.operands[1]), dtype);
-    const Value inverse = write.broadcast(write.apply(OpCode::divide, {ones_like(write, divisor), divisor}), shape);
+    Op division = write.op(OpCode::divide, {ones_like(write, divisor), divisor});
+    division.is_approximate = op.is_approximate;
+    const Value inverse = write.broadcast(write.append(std::move(division), write.type(divisor)), shape);
     Adjoint own = scaled(write, above, inverse, op.operands[1]);
     if (operand == 0) return own;
     own = scaled(write, times(own, 0), inverse, op.operands[1]);

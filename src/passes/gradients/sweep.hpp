@@ -50,10 +50,12 @@ struct Derivation {
 /// The type in which gradients of this type are computed.
 constexpr DType widened(DType dtype) { return ir::is_narrow(dtype) ? DType::f32 : dtype; }
 
-// These three take the forward kernel to its main sweep.
+// These four take the forward kernel to its main sweep.
 /// Stops the gradient at each maximum that the outputs do not depend on, as a softmax's. A loop that rescales its sums
 /// by a running maximum gets the gradient of one that knows the last maximum from the start.
 void cancel_shifts(ir::Function& function);
+/// Has the gradient of a loop's minimum or maximum go to the first iteration that reaches it.
+void locate_extremes(ir::Function& function);
 /// Frees all accesses from pieces, except reads of an output, which keep their `piece_of`.
 void flatten_accesses(Sweep& sweep);
 /// Reverse-mode differentiation, with recomputation in place of a tape.
@@ -75,6 +77,8 @@ void merge_contributions(Sweep& sweep, const std::vector<Target>& targets);
 std::optional<Sweep> transpose_grid(Derivation& derivation, Sweep& main, int target);
 /// Where programs share a target, has each run a band of them, so that there are few partial sums.
 void form_bands(const Derivation& derivation, Sweep& sweep);
+/// Moves loads of inputs above the reductions before them.
+void load_early(ir::Function& function);
 /// Forms bands, turns the contributions into writes, and adds the steps to the plan.
 void place_contributions(Derivation& derivation, Sweep sweep);
 

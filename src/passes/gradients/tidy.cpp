@@ -1,4 +1,5 @@
-// Removes the clutter that the rules leave. Unlike `simplify`, it may change the sign of a zero and the order of a sum.
+// Removes the clutter that the rules leave. Unlike `simplify`, it may change the sign of a zero, and how a sum or
+// quotient is rounded.
 #include "ir/op_table.hpp"
 #include "passes/gradients/survey.hpp"
 #include "passes/liveness.hpp"
@@ -9,13 +10,16 @@ namespace {
 
 class Peepholes {
  public:
-  explicit Peepholes(const ir::Function& function) : function_(function), uses_(function) {
-    ir::walk(function.body, [&](const Op& op) { has_mma_ = has_mma_ || op.code == OpCode::mma; });
-  }
+  explicit Peepholes(const ir::Function& function)
+      : function_(function),
+        uses_(function),
+        has_mma_(has_matmul(function)),
+        decisive_(backward_slice(function, [&](const Op& op) { return has_steps(op); })) {}
 
   std::optional<Value> rewrite(Writer& write, const Op& op) {
     switch (op.code) {
       case OpCode::add: return ir::is_float(write.type(op.result()).dtype) ? of_sum(write, op) : std::nullopt;
+      case OpCode::divide: return of_quotient(write, op);
       case OpCode::cast: return of_cast(write, op);
       case OpCode::permute: return of_permutation(write, op);
       case OpCode::load: return has_mma_ ? std::nullopt : earlier_load(op);
@@ -28,6 +32,29 @@ class Peepholes {
   const Op* sole_product(Value value) const {
     const Op* mma = uses_.defined_by(value, OpCode::mma);
     return mma != nullptr && uses_.users(value).size() == 1 && is_zero(mma->operands[2]) ? mma : nullptr;
+  }
+
+  /// Whether an operand's last bit could change the result by much.
+  bool has_steps(const Op& op) const {
+    if (op.operands.empty() || op.results.empty() || !ir::is_float(function_.type(op.operands[0]).dtype)) return false;
+    if (op.code == OpCode::equal) return !is_zero(op.operands[1]);
+    return !ir::is_float(function_.type(op.result()).dtype) ||
+           contains(std::array{OpCode::floor, OpCode::ceil, OpCode::rint, OpCode::remainder}, op.code);
+  }
+
+  /// Divisions are slow, and the gradient already needs the divisor's reciprocal.
+  std::optional<Value> of_quotient(Writer& write, const Op& op) const {
+    const ir::Type type = write.type(op.result());
+    if (!ir::is_float(type.dtype) || type.is_scalar() || decisive_.has(op)) return std::nullopt;
+    const auto inverts = [&](const Op* other) {
+      return other->code == OpCode::divide && other->operands[1] == op.operands[1] &&
+             other->is_approximate == op.is_approximate &&
+             uses_.constant(other->operands[0]) == ir::float_bits(type.dtype, 1);
+    };
+    if (inverts(&op) || std::ranges::none_of(uses_.users(op.operands[1]), inverts)) return std::nullopt;
+    Op inverse = op;
+    inverse.operands[0] = write.constant(type.dtype, ir::float_bits(type.dtype, 1), type.shape);
+    return write.apply(OpCode::multiply, {op.operands[0], write.append(std::move(inverse), type)});
   }
 
   std::optional<Value> of_sum(Writer& write, const Op& op) const {
@@ -88,7 +115,8 @@ class Peepholes {
 
   const ir::Function& function_;
   const ir::Uses uses_;
-  bool has_mma_ = false;  // one tile may then be wanted both in registers and in shared memory
+  bool has_mma_;    // one tile may then be wanted both in registers and in shared memory
+  Slice decisive_;  // what must be recomputed to the last bit
   std::map<std::pair<const ir::Region*, std::vector<Value>>, std::vector<const Op*>> loads_;
 };
 

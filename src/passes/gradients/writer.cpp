@@ -1,5 +1,6 @@
 #include "passes/gradients/writer.hpp"
 
+#include "ir/derivatives.hpp"
 #include "ir/type_rules.hpp"
 #include "support/shapes.hpp"
 
@@ -175,6 +176,16 @@ void Writer::contribute(int target, Value value, const std::vector<Value>& start
   store.addressing = Addressing::element;
 }
 
+void Writer::stop(Value result, std::vector<Value> operands) {
+  ops.emplace_back(ir::marked(function, ir::GradientMark::Kind::stop, std::move(operands), where)).results = {result};
+}
+
+Value Writer::add_carried(Op& loop, Value first) {
+  loop.operands.push_back(first);
+  loop.results.push_back(function.new_value(type(first)));
+  return loop.regions[0].arguments.emplace_back(function.new_value(type(first)));
+}
+
 Value Writer::repeat(Value count, Value first, const std::function<Value(Writer&, Value, Value)>& body) {
   Op counted = op(OpCode::loop, {index(0), count, index(1)});
   ir::Region& region = counted.regions.emplace_back();
@@ -228,10 +239,11 @@ void Copier::copy(Writer& write, const Op& op) {
   };
   Op copied = op;
   copied.operands = (*this)(op.operands);
-  for (ir::Region& region : copied.regions) {
+  for (int which = 0; which < count_of(op.regions); ++which) {
+    ir::Region& region = copied.regions[which];
     renew(region.arguments);
     Writer inside(function, op.where);
-    for (const Op& inner : region.ops) copy(inside, inner);
+    for (const Op& inner : op.regions[which].ops) copy(inside, inner);
     region.ops = std::move(inside.ops);
     region.yields = (*this)(region.yields);
   }
@@ -241,6 +253,12 @@ void Copier::copy(Writer& write, const Op& op) {
     function.checks.push_back(ir::Check(function.checks[op.check]));
   }
   write.ops.push_back(std::move(copied));
+}
+
+bool has_matmul(const ir::Function& function) {
+  bool found = false;
+  ir::walk(function.body, [&](const Op& op) { found = found || op.code == OpCode::mma; });
+  return found;
 }
 
 Value beneath_views(const ir::Uses& uses, Value value) {

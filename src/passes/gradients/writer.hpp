@@ -49,7 +49,8 @@ class Writer : public ir::OpWriter {
   Value slice(Value value, int axis, i64 first, i64 count);
   /// Sums along the axes that a broadcast from `shape` would stretch.
   Value sum_to(Value value, const Shape& shape);
-  /// A matmul whose accumulator is zero.
+  /// A matmul whose accumulator is zero. Its `order` holds the forward matmul's M, N and K, until the kernel is
+  /// finished.
   Value product(Value a, Value b, const Shape& preferred_tile);
 
   Value check_index(Value position, Value count);
@@ -58,6 +59,10 @@ class Writer : public ir::OpWriter {
   /// A gather, scatter or atomic addition. Its mask passes through a check of each index.
   Op indexed(OpCode code, int parameter, Value mask, const std::vector<Value>& indices);
   void contribute(int target, Value value, const std::vector<Value>& start);
+  /// Defines `result` as the first operand, with its gradient going to the second or nowhere.
+  void stop(Value result, std::vector<Value> operands);
+  /// Has a loop carry one more value, and gives its argument. The yields must be added in the same order.
+  Value add_carried(Op& loop, Value first);
   /// As `loop`, from 0 up to the scalar `count`. With -1 as `first`, it carries nothing.
   Value repeat(Value count, Value first, const std::function<Value(Writer&, Value, Value)>& body);
 
@@ -93,6 +98,7 @@ class Copier {
 inline bool is_view(const Op& op) {
   return op.code == OpCode::broadcast || op.code == OpCode::reshape || op.code == OpCode::permute;
 }
+bool has_matmul(const ir::Function& function);
 /// What `value` is a view of, or else `value`.
 Value beneath_views(const ir::Uses& uses, Value value);
 /// The axis of a view's operand that becomes `axis` of its result whole, if there is one. That axis has several

@@ -1,9 +1,9 @@
-// Checks the arguments of `vjp`, finds or derives its plan, and binds that to tensors.
+// Checks the arguments of `vjp`, and binds its plan to tensors.
 #include <tegula/vjp.hpp>
 
 #include "ir/printer.hpp"
-#include "passes/gradients/derive.hpp"
 #include "runtime/device/backend.hpp"
+#include "runtime/launch/derived_plans.hpp"
 #include "runtime/launch/launch_plan.hpp"
 #include "runtime/tensors/tensor.hpp"
 #include "support/shapes.hpp"
@@ -16,65 +16,6 @@ namespace {
 using passes::gradients::Plan;
 using passes::gradients::Request;
 using passes::gradients::Source;
-
-struct DerivedPlan {
-  Plan plan;
-  std::vector<std::shared_ptr<KernelState>> kernels;  // one a step
-};
-
-/// One trace of a kernel with its rules, and all that has been derived from it.
-class Derivatives {
- public:
-  explicit Derivatives(const TracedKernel& kernel)
-      : kernel_(kernel),
-        trace_(trace::trace_kernel(kernel.signature(), kernel.body(), true)),
-        watch_(trace_.transcript),
-        forward_(trace_.function) {}
-
-  std::uint32_t steering_scalars() const { return forward_.steering_scalars(); }
-
-  std::shared_ptr<const DerivedPlan> plan_for(const Request& request) {
-    const DefaultFloatEnvironment arithmetic;
-    // A rule may read a global too.
-    if (watch_.is_retrace_due())
-      watch_.run([&] { trace::retrace(kernel_.signature(), kernel_.body(), trace_.transcript); });
-    const std::string key = key_of(request);
-    std::unique_lock lock(mutex_);
-    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    lock.unlock();
-    const auto derived = std::make_shared<DerivedPlan>(DerivedPlan{forward_.derive(request), {}});
-    for (const Plan::Step& step : derived->plan.steps) {
-      derived->kernels.push_back(kernels_.get(
-          ir::print(step.function), [&] { return std::make_shared<KernelState>(step.function, KernelBody()); }));
-    }
-    lock.lock();
-    if (plans_.size() >= PlanCache::max_plans) plans_.clear();
-    return plans_[key] = derived;
-  }
-
- private:
-  static std::string key_of(const Request& request) {
-    std::string key;
-    append_bytes(key, request.multiprocessors), append_bytes(key, request.sizes.known_scalars);
-    for (const i64 extent : request.sizes.grid) append_bytes(key, extent);
-    for (int index = 0; index < count_of(request.given); ++index) {
-      const Argument& argument = request.sizes.arguments[index];
-      for (const i64 extent : argument.tensor.shape) append_bytes(key, extent);
-      if ((request.sizes.known_scalars >> index & 1) != 0) append_bytes(key, argument.number.bits);
-      key += static_cast<char>(request.given[index].value_or(DType::boolean));
-    }
-    for (const auto& [parameters, dtype] : request.wanted) append_bytes(key, parameters), append_bytes(key, dtype);
-    return key;
-  }
-
-  const TracedKernel& kernel_;
-  trace::Trace trace_;
-  GlobalWatch watch_;
-  passes::gradients::Forward forward_;
-  OnceMap<std::shared_ptr<KernelState>> kernels_;  // by their IR, so that other sizes share their code
-  std::mutex mutex_;
-  std::unordered_map<std::string, std::shared_ptr<const DerivedPlan>> plans_;
-};
 
 /// Matches the pairs with the launch's parameters.
 class GradientBinder {
@@ -220,8 +161,8 @@ struct Backward::State {
         bound.push_back(argument_for(source, temporaries));
         bound.back().piece = step.function.parameters[bound.size() - 1].piece;
       }
-      LaunchSettings& settings =
-          LaunchAccess::settings(all.emplace_back(LaunchAccess::make(derived->kernels[all.size()], std::move(bound))));
+      all.push_back(LaunchAccess::make(derived->kernels[all.size()], std::move(bound)));
+      LaunchSettings& settings = LaunchAccess::settings(all.back());
       settings.grid = step.grid;
       if (step.is_like_forward) settings.options = options;
     }
@@ -268,16 +209,7 @@ Backward detail::derive_backward(const Launch& launch, std::span<const GradientP
     state->wanted.push_back(inputs[index].gradient);
   }
   binder.refuse_overlaps(inputs, request.wanted, state->arguments);
-
-  const TracedKernel& kernel = *prepared.kernel->variants().front();
-  Derivatives& derivatives =
-      *kernel.built<std::unique_ptr<Derivatives>>("derivatives", [&] { return std::make_unique<Derivatives>(kernel); });
-  // A Variable may change before the operation runs.
-  request.sizes.known_scalars = derivatives.steering_scalars();
-  for (int index = 0; index < count_of(bound.arguments); ++index) {
-    if (bound.arguments[index].variable != nullptr) request.sizes.known_scalars &= ~(1U << index);
-  }
-  state->derived = derivatives.plan_for(request);
+  state->derived = derived_plan(*prepared.kernel, std::move(request));
   return Backward(state);
 }
 

@@ -58,6 +58,32 @@ TEST_P(LayerGradients, InBf16AreCloseToThoseInF64) {
   EXPECT_TRUE(agree(gradients(device(), bf16()), gradients(tg::Device::check(), 0.0), {0x1p-7, 0.02}));
 }
 
+/// The operands are cast to T, which holds these numbers exactly.
+template <class T>
+void matmul_in(tg::Out<float, 3> c, tg::In<float, 3> a, tg::In<float, 2> b) {
+  auto sum = tg::zeros<tg::Accumulator<T>>(c.tile_shape());
+  for (auto k : tg::range(b.tiled({32, 32}).tiles(0))) {
+    const auto left = a.tiled({1, 16, 32}).load(c.index(0), c.index(1), k);
+    sum = tg::mma(tg::cast<T>(left), tg::cast<T>(b.tiled({32, 32}).load(k, c.index(2))), sum);
+  }
+  c.store(tg::cast<float>(sum));
+}
+
+TEST_P(LayerGradients, OfABatchOfMatmulsAreExactInEveryType) {
+  if (!takes_all_cases()) GTEST_SKIP() << "the interpreters take it";
+  const auto gradients = [&]<class T>(tg::Device on, T) {
+    const auto make = [&](const tg::Shape& shape, int k) {
+      return Array<float>(on, shape, quarters(tg::detail::element_count(shape), k)).view();
+    };
+    return Differentiated(layers::launch<matmul_in<T>>(make({2, 20, 40}, 0).partition({1, 16, 32}),
+                                                       make({2, 20, 72}, 1), make({72, 40}, 2)))
+        .run();
+  };
+  const Numbers expected = gradients(tg::Device::check(), 0.0);
+  EXPECT_TRUE(agree(gradients(device(), tg::tf32()), expected));
+  EXPECT_TRUE(agree(gradients(device(), tg::e4m3()), expected));
+}
+
 /// Of a launch on an H100 that is never run.
 class FullSize : public testing::Test {
  protected:

@@ -67,6 +67,7 @@ class Placer {
   }
 
   void place() {
+    if (outputs_.empty()) return;
     sweep_.function.body = edited(sweep_.function, survey_.function.body, [&](Writer& write, const Op& op) {
       if (const Site* site = survey_.site_of(op)) write_site(write, *site, outputs_.at(op.parameter));
       return ir::writes_memory(op.code) || (op.code == OpCode::load && write_as_tile_load(write, op));
@@ -313,7 +314,7 @@ void place_contributions(Derivation& derivation, Sweep sweep) {
   std::vector<bool> is_covered;
   {
     const Survey survey(sweep);
-    if (survey.sites.empty()) return;
+
     for (int target = 0; target < count_of(derivation.targets); ++target)
       is_covered.push_back(Ownership(survey, derivation.targets, target).do_tiles_cover);
   }

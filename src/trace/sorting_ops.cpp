@@ -30,6 +30,7 @@ class Sorter {
   }
 
   i64 length() const { return shape_[axis_]; }
+  bool is_operand(Value value) const { return value == given_; }
   bool has_narrower_keys_without_positions() const { return bits_ + tag_bits() > 32; }
 
   /// The first `count` values in order.
@@ -183,7 +184,8 @@ std::array<Variable, 2> topk(Variable value, std::int64_t count, int axis, bool 
     build.refuse(text("k is {}, but must be from 1 to the axis's extent, {}", count, sorter.length()));
   const auto [values, positions] = sorter.first(count);
   const Value indices = build.cast(positions, DType::i64);
-  if (sorter.has_narrower_keys_without_positions())
+  // With one element, `values` may be the operand itself, which the substitute needs.
+  if (sorter.has_narrower_keys_without_positions() && !sorter.is_operand(values))
     build.tracer().offer_substitute(values, sorter.sorted(count), indices);
   return {build.declare(values), build.declare(indices)};
 }

@@ -166,6 +166,13 @@ TEST_P(Sorting, BincountCountsWhatExistsAndRefusesAValueWithNoBin) {
                "index 20 is out of range for the result of bincount");
 }
 
+TEST(SortingOneElement, GivesItBackInATypeOf64Bits) {
+  const tg::Kernel best{"best", [](tg::Out<double, 1> z) { z.store(2 * tg::topk(z.load(), 1).values); }};
+  const Array<double> z(tg::Device::check(), {1}, {3});
+  best(z.partition({1})).sync();
+  EXPECT_TRUE(agree(z.values(), {6}));
+}
+
 TEST_P(Sorting, AHistogramHasNumPysEdges) {
   const tg::Kernel count{"count", [](tg::Out<int, 1> z, tg::In<double, 1> x, tg::Scalar<double> high) {
                            z.store(tg::histogram(x.tiled({16}).load(0), 10, 0, high));

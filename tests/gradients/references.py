@@ -6,11 +6,10 @@ from collections.abc import Callable
 
 try:
     import torch
+    from torch import Tensor
     from torch.nn import functional
 except ImportError:
     sys.exit(77)
-
-Tensor = torch.Tensor
 
 
 def quarters(shape: tuple[int, ...], k: int) -> Tensor:

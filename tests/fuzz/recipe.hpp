@@ -5,6 +5,7 @@
 #include <tegula/detail/signature.hpp>
 
 #include "support/integers.hpp"
+#include "support/system.hpp"
 
 namespace tests::fuzz {
 
@@ -12,9 +13,18 @@ using namespace tegula::detail;
 using tegula::DType;
 using tegula::Shape;
 
+/// The first seed and the one past the last: those of TEGULA_FUZZ_SEEDS, or else so many from 0.
+inline std::pair<i64, i64> seeds(i64 usual_count) {
+  const std::string range = environment("TEGULA_FUZZ_SEEDS").value_or("0.." + std::to_string(usual_count));
+  const std::size_t dots = range.find("..");
+  return {parse_count(range.substr(0, dots)).value(), parse_count(range.substr(dots + 2)).value()};
+}
+
 class Dice {
  public:
-  explicit Dice(u64 seed) : engine_(seed) {}
+  explicit Dice(u64 seed, bool has_only_floats = false) : engine_(seed), has_only_floats_(has_only_floats) {}
+  /// Dice of the same kind.
+  Dice reseeded(u64 seed) const { return Dice(seed, has_only_floats_); }
   int below(int limit) { return static_cast<int>(engine_() % static_cast<u64>(limit)); }
   bool chance(int percent) { return below(100) < percent; }
   template <class T>
@@ -29,6 +39,7 @@ class Dice {
 
  private:
   std::mt19937_64 engine_;
+  bool has_only_floats_;
 };
 
 /// The parameters, in order. The inputs' ranks are 1, 2, 3 and that of `first_output`.
@@ -44,6 +55,9 @@ enum Slot : int {
   any_scalar,
   seed_constant
 };
+
+/// From this seed on, the types that the dice choose are floats, through which gradients can pass.
+inline constexpr i64 first_seed_of_floats = i64{1} << 40;
 
 struct Recipe {
   explicit Recipe(u64 seed);

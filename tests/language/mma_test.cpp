@@ -455,10 +455,10 @@ TEST_P(Mma, AWarpSkipsAChoiceThatNoneOfItsRowsMakesUnlessWarpsMustMeet) {
         auto sums = tg::zeros<float>({64, 64});
         for (auto j : tg::range(2)) {
           sums = tg::mma(tile, tile, sums);
+          sums = tg::minimum(sums, tg::max(sums, 1, tg::keepdims));  // which keeps the matmul from being transposed
           sums = tg::where(tg::iota({64, 1}, 0) == j * 40, tg::sum(sums, axis, tg::keepdims) - sums, sums);
         }
-        // Reductions along the rows keep the matmul from being transposed.
-        c.store(sums + 0 * (tg::min(sums, 1, tg::keepdims) + tg::max(sums, 1, tg::keepdims)));
+        c.store(sums);
       }};
   const Array<f16> x(device(), {64, 64}, Numbers(i64{64} * 64, 1));
   for (const int axis : {1, 0}) {

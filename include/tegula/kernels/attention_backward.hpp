@@ -14,12 +14,14 @@ struct GradientTile {
 
 /// The largest whose accumulators, weights and gradients fit in registers, and whose stages fit in shared memory.
 /// `size` is 512 for f32, whose matmuls take no tensor cores.
-inline GradientTile gradient_tile(const Card& card, std::int64_t size, bool is_plain, bool is_for_queries) {
+inline GradientTile gradient_tile(const Card& card, std::int64_t size, bool is_plain, bool is_causal,
+                                  bool is_for_queries) {
   if (card.is_cpu) return {64, 64};
   if (size > 256) return {16, 16};
   if (!card.has_wgmma || card.is_tile_ir) return {size > 128 ? 32 : 64, size > 64 ? 32 : 64};
   if (is_for_queries) return {128, size > 128 ? 32 : is_plain ? 128 : 64};
-  if (size <= 64) return {128, is_plain ? 128 : 64};
+  // With no mask to branch on, the assembler interleaves more of an iteration, which takes more registers.
+  if (size <= 64) return {128, !is_plain ? 64 : is_causal ? 128 : 112};
   return {128, (size > 128 ? 32 : 64) / (is_plain ? 1 : 2)};
 }
 
@@ -31,13 +33,12 @@ Operation<> propagate(TypeList<Extras...>, const std::array<TensorView<T>, 3>& g
   const Sequences& sequences = inputs.sequences;
   const Card card = matmuls::card_of(dout.device(), options.launch);
   const std::int64_t depth = padded(inputs.q.extent(3)), size = padded(inputs.v.extent(3));
-  const bool is_plain = std::is_same_v<Score, NoFunction> && options.soft_cap == 0;
   // Producers that gather rows take registers from the others, and so does an accumulator for dq.
-  const bool has_room = sequences.layout == Layout::dense && (!options.atomic_dq || depth > 64);
+  const bool is_plain = std::is_same_v<Score, NoFunction> && options.soft_cap == 0 &&
+                        sequences.layout == Layout::dense && (!options.atomic_dq || depth > 64 || options.causal);
   const auto tile_for = [&](bool is_for_queries) {
     GradientTile tile =
-        gradient_tile(card, sizeof(T) == 2 ? inputs.size() : 512,
-                      is_plain && (is_for_queries ? sequences.layout == Layout::dense : has_room), is_for_queries);
+        gradient_tile(card, sizeof(T) == 2 ? inputs.size() : 512, is_plain, options.causal, is_for_queries);
     if (options.tile_queries > 0) (is_for_queries ? tile.owned : tile.walked) = options.tile_queries;
     if (options.tile_keys > 0) (is_for_queries ? tile.walked : tile.owned) = options.tile_keys;
     return tile;

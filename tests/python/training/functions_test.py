@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 from functools import partial
 
 import pytest
@@ -155,7 +156,8 @@ def test_operators_pass_opcheck(name, device):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"] if IS_LONG else ["aot_eager"])
-def test_all_compile_into_one_graph(backend, device):
+def test_all_compile_into_one_graph(backend, device, monkeypatch):
+    monkeypatch.setenv("CPLUS_INCLUDE_PATH", f"{sys.base_prefix}/include", ":")  # where conda puts PyTorch's headers
     counts = [len(case) - 1 for case in OPERATORS.values()]
 
     def everything(*tensors):

@@ -1,0 +1,174 @@
+"""Switches a `transformers` model to Tegula's kernels, by giving some of its modules another `forward`."""
+
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from tegula.torch._activations import swiglu
+from tegula.torch._arguments import require_floats
+from tegula.torch._attention import rope, scaled_dot_product_attention
+from tegula.torch._losses import linear_cross_entropy
+from tegula.torch._norms import _rms_norm
+
+Model = TypeVar("Model", bound=nn.Module)
+_FAMILIES = {"llama": "Llama", "qwen3": "Qwen3"}
+# The other kinds scale their sines, or change their frequencies with the length.
+_ROPE_TYPES = ("default", "linear", "llama3")
+
+
+def _norm(self: Any, hidden_states: Tensor) -> Tensor:
+    dtype = torch.promote_types(hidden_states.dtype, self.weight.dtype)
+    return _rms_norm(hidden_states.to(dtype), self.weight.to(dtype), self.variance_epsilon)
+
+
+def _mlp(self: Any, x: Tensor) -> Tensor:
+    return self.down_proj(swiglu(self.gate_proj(x), self.up_proj(x)))
+
+
+def _rotary_embedding(self: Any, x: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor]:
+    """In place of the cosines and sines, which the kernel computes."""
+    return self.inv_freq.to(x.device, torch.float32), position_ids
+
+
+def _attention(
+    self: Any,
+    hidden_states: Tensor,
+    position_embeddings: tuple[Tensor, Tensor],
+    attention_mask: Tensor | None = None,
+    past_key_values: Any = None,
+    tegula_is_consecutive: bool = False,
+    tegula_is_only_causal: bool = False,
+    **kwargs: Any,
+) -> tuple[Tensor, Tensor | None]:
+    projections = (self.q_proj, self.k_proj, self.v_proj)
+    q, k, v = (project(hidden_states).unflatten(-1, (-1, self.head_dim)) for project in projections)
+    if hasattr(self, "q_norm"):
+        q, k = self.q_norm(q), self.k_norm(k)
+    frequencies, positions = position_embeddings
+    positions = positions[:, 0] if tegula_is_consecutive else positions
+    q, k = (rope(each.transpose(1, 2), frequencies, positions) for each in (q, k))
+    v = v.transpose(1, 2)
+    if past_key_values is not None:
+        k, v = past_key_values.update(k, v, self.layer_idx)
+
+    dropout, window = self.attention_dropout if self.training else 0.0, getattr(self, "sliding_window", None)
+    # The other implementations also go without a mask for packed sequences.
+    is_unmasked = attention_mask is None and self.config._attn_implementation == "sdpa"
+    is_causal = kwargs.get("is_causal", getattr(self.config, "is_causal", True)) is not False
+    wants_weights = kwargs.get("output_attentions", self.config.output_attentions)
+    if (is_unmasked or tegula_is_only_causal) and is_causal and not (dropout or window or wants_weights):
+        is_prefill = True if q.shape[2] > 1 else False  # a symbolic length would give a symbolic bool
+        out = scaled_dot_product_attention(q, k, v, is_causal=is_prefill, scale=self.scaling, enable_gqa=True)
+        return self.o_proj(out.transpose(1, 2).flatten(2)), None
+
+    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+    from transformers.models.llama.modeling_llama import eager_attention_forward
+
+    attend = ALL_ATTENTION_FUNCTIONS.get_interface(self.config._attn_implementation, eager_attention_forward)
+    options = {"dropout": dropout, "scaling": self.scaling, "sliding_window": window}
+    out, weights = attend(self, q, k, v, attention_mask, **options, **kwargs)
+    return self.o_proj(out.flatten(2)), weights
+
+
+def _causal_lm(
+    self: Any,
+    input_ids: Tensor | None = None,
+    attention_mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    past_key_values: Any = None,
+    inputs_embeds: Tensor | None = None,
+    labels: Tensor | None = None,
+    use_cache: bool | None = None,
+    logits_to_keep: int | Tensor = 0,
+    **kwargs: Any,
+) -> Any:
+    """`generate` and `Trainer` read this signature, so it repeats the model's own."""
+    from transformers.loss.loss_utils import ForCausalLMLoss
+    from transformers.modeling_outputs import CausalLMOutputWithPast
+
+    inputs = {
+        "input_ids": input_ids,
+        "attention_mask": attention_mask,
+        "position_ids": position_ids,
+        "past_key_values": past_key_values,
+        "inputs_embeds": inputs_embeds,
+        "use_cache": use_cache,
+        # The layers could learn these only by reading their tensors, which would wait for the GPU.
+        "tegula_is_consecutive": position_ids is None,
+        "tegula_is_only_causal": position_ids is None and attention_mask is None and past_key_values is None,
+    }
+    head = self.lm_head
+    # Fusing skips the head's own call, and so whatever an adapter or a hook adds to it.
+    is_plain = type(head) is nn.Linear and head.bias is None and "forward" not in head.__dict__
+    is_plain = is_plain and not (head._forward_hooks or head._forward_pre_hooks)
+    keeps_all = isinstance(logits_to_keep, int) and logits_to_keep == 0
+    if labels is None or not (self.training and is_plain and keeps_all and self.loss_function is ForCausalLMLoss):
+        return type(self).forward(self, **inputs, labels=labels, logits_to_keep=logits_to_keep, **kwargs)
+
+    return_dict = kwargs.pop("return_dict", None)
+    outputs = self.model(**inputs, **kwargs, return_dict=True)
+    hidden, ignored = outputs.last_hidden_state, kwargs.get("ignore_index", -100)
+    targets, count = kwargs.get("shift_labels"), kwargs.get("num_items_in_batch")
+    if targets is None:
+        targets = nn.functional.pad(labels[..., 1:], (0, 1), value=ignored)
+    targets = targets.to(hidden.device).reshape(hidden.shape[:-1])
+    reduction = "mean" if count is None else "sum"
+    loss = linear_cross_entropy(hidden, head.weight, targets, ignore_index=ignored, reduction=reduction)
+    result = CausalLMOutputWithPast(
+        loss=loss if count is None else loss / (count.to(loss.device) if isinstance(count, Tensor) else count),
+        past_key_values=outputs.past_key_values,
+        hidden_states=outputs.hidden_states,
+        attentions=outputs.attentions,
+    )
+    return result if (self.config.return_dict if return_dict is None else return_dict) else result.to_tuple()
+
+
+_FORWARDS: dict[str, Callable[..., Any]] = {
+    "RMSNorm": _norm,
+    "MLP": _mlp,
+    "RotaryEmbedding": _rotary_embedding,
+    "Attention": _attention,
+    "ForCausalLM": _causal_lm,
+}
+
+
+def _family_of(model: nn.Module) -> str:
+    config: Any = getattr(model, "config", None)
+    family = _FAMILIES.get(getattr(config, "model_type", ""))
+    if family is None:
+        raise TypeError(f"patch_model: the model is a {type(model).__name__}, but must be transformers' Llama or Qwen3")
+    if not hasattr(config, "rope_parameters"):
+        raise NotImplementedError("patch_model: this version of transformers is not supported; install version 5")
+    if config.hidden_act not in ("silu", "swish"):
+        raise NotImplementedError(f"patch_model: hidden_act is {config.hidden_act!r}, but only SiLU is supported")
+    if (kind := config.rope_parameters["rope_type"]) not in _ROPE_TYPES:
+        raise NotImplementedError(f"patch_model: rope_type is {kind!r}, but only {_ROPE_TYPES} are supported")
+    return family
+
+
+def patch_model(model: Model) -> Model:
+    """Switches this Llama or Qwen3 model to Tegula's norms, SwiGLU, RoPE, attention and loss, and returns it.
+
+    Its parameters stay as they are. In training mode, a call with labels gives a loss and no logits.
+    """
+    family = _family_of(model)
+    forwards = {family + suffix: forward for suffix, forward in _FORWARDS.items()}
+    chosen = []
+    for name, module in model.named_modules():
+        forward = forwards.get(type(module).__name__)
+        # Every layer's attention must understand what the rotary embedding now gives.
+        if forward is None and name.rpartition(".")[2] in ("self_attn", "rotary_emb"):
+            raise TypeError(f"patch_model: {name} is a {type(module).__name__}, which is not {family}'s own")
+        if forward is None:
+            continue
+        if getattr(module.forward, "__func__", None) not in (forward, type(module).forward):
+            raise ValueError(f"patch_model: something else has replaced the forward of {name or 'the model'}")
+        if forward is _norm:
+            require_floats("patch_model", **{f"{name}.weight": module.weight})
+        chosen.append((module, forward))
+    for module, forward in chosen:
+        module.forward = MethodType(forward, module)
+    return model

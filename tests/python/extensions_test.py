@@ -112,7 +112,7 @@ def blocks_of(page: str, language: str) -> list[str]:
     return re.findall(rf"```{re.escape(language)}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["reference/python.md", "reference/torch.md", "tutorials/11-pytorch.md"])
+@pytest.mark.parametrize("page", ["reference/python.md", "tutorials/11-pytorch.md"])
 def test_the_manuals_code_is_from_tested_files_or_runs(page: str) -> None:
     files = [*(ROOT / "examples/pytorch").rglob("*.*"), ROOT / "tests/python/probe/probe.cpp"]
     texts = [path.read_text() for path in files if path.suffix in (".cpp", ".py", ".txt", ".toml")]

@@ -9,12 +9,10 @@
 #include "call.hpp"
 #include "foreign_array.hpp"
 #include "tensor.hpp"
+#include "user_function.hpp"
 
 namespace tegula::detail::python {
 namespace {
-
-/// A path or an argument need not be UTF-8.
-std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 std::vector<std::string> strings_of(const std::vector<nb::bytes>& list) {
   std::vector<std::string> strings;
@@ -78,6 +76,7 @@ void define_module(nb::module_& module) {
     return interop::run_command(strings_of(arguments), string_of(prefix));
   });
   define_tensor(module);
+  define_user_function(module);
   define_elementwise(module);
   define_rows(module);
   define_matmuls(module);

@@ -14,6 +14,9 @@ void release_dropped();
 /// Call it when the interpreter exits. No reference is released afterwards.
 void stop_releasing();
 
+/// A path or an argument need not be UTF-8.
+inline std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
 /// Raises the Python exception for an Error.
 void raise(const Error& error);
 

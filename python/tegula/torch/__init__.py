@@ -3,6 +3,7 @@
 from tegula.torch._activations import gelu, softmax, swiglu
 from tegula.torch._adamw import AdamW
 from tegula.torch._attention import rope, scaled_dot_product_attention
+from tegula.torch._custom import custom_op
 from tegula.torch._embedding import embedding
 from tegula.torch._losses import cross_entropy, linear_cross_entropy
 from tegula.torch._models import patch_model
@@ -11,6 +12,7 @@ from tegula.torch._norms import layer_norm, rms_norm
 __all__ = [
     "AdamW",
     "cross_entropy",
+    "custom_op",
     "embedding",
     "gelu",
     "layer_norm",

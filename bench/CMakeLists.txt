@@ -12,7 +12,7 @@ file(GLOB parts CONFIGURE_DEPENDS harness/*.cpp general/*.cpp)
 add_library(tegula-bench-parts STATIC ${parts} peers/cublas.cpp peers/python_peer.cpp)
 # It only traces kernels, and builds several times faster unoptimised.
 set_source_files_properties(general/registry.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
-file(GLOB scripts CONFIGURE_DEPENDS general/*.py library/*.py peers/*.py)
+file(GLOB scripts CONFIGURE_DEPENDS general/*.py library/*.py library/*.hpp peers/*.py)
 foreach(script IN LISTS scripts)
   cmake_path(GET script FILENAME name)
   configure_file(${script} tegula-bench-scripts/${name} COPYONLY)

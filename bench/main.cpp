@@ -56,8 +56,8 @@ int run(int argc, char** argv) {
   suites.insert(suites.end(), {{"general", in_session(general_suite)},
                                {"spellings", in_session(spellings_suite)},
                                {"mma-sync", in_session(mma_sync_suite)}});
-  const std::array<std::string, 7> in_python{"backward",  "paged",     "experts", "quantized",
-                                             "recurrent", "selection", "shapes"};
+  const std::array<std::string, 9> in_python{"backward",  "paged",  "experts",   "quantized", "recurrent",
+                                             "selection", "shapes", "gradients", "training"};
   for (const std::string& name : in_python) {
     suites.push_back({name, [&](const Gpu& gpu, const Add& add) {
                         python_library_suite(name, "cuda:" + gpu.ordinal(), session, add);

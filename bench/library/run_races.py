@@ -15,9 +15,11 @@ from itertools import chain
 from statistics import median
 
 import attention_races
+import gradient_races
 import layer_races
 import matmul_races
 import row_races
+import step_races
 import tegula
 import torch
 import training_races
@@ -37,6 +39,8 @@ def suites(seed: int) -> dict[str, Cases]:
         "quantized": matmul_races.quantized_cases(),
         "shapes": matmul_races.shape_cases(seed),
         "selection": row_races.selection_cases(),
+        "gradients": gradient_races.cases(),
+        "training": step_races.cases(),
         "cpu-torch": row_races.cpu_cases(),
     }
 
@@ -90,6 +94,8 @@ def run(name: str, race: Race, timer: Timer, has_peer: bool) -> dict[str, object
         return {"rows": [], "times": f"{1e6 * seconds:.1f} us, {amount / seconds:.1f} {unit}"}
     notes: list[str] = []
     peers = right_peers(race, notes)
+    if isinstance(race, step_races.StepRace) and race.outputs[0].is_cuda:
+        notes.append(race.peak_memory(peers))
     rows = []
     row = {"name": name, "unit": unit, "our_amount": amount, "their_amount": amount}
     if peers:

@@ -1,5 +1,6 @@
 """The benchmark's cases at small sizes. They call the functions for training and serving, and compare with PyTorch."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -13,6 +14,11 @@ import run_races  # noqa: E402
 from races import Setup  # noqa: E402
 
 CASES = {f"{suite}: {name}": case for suite, cases in run_races.suites(0).items() for name, case in cases}
+if "TEGULA_LONG_TESTS" not in os.environ:
+    # Each case of `gradients` compiles C++, and at small sizes those of `training` differ only in their peers.
+    slow = [name for name in CASES if name.startswith(("gradients", "training"))]
+    for name in set(slow) - {"gradients: stencil", "training: Qwen3-0.6B, beside eager"}:
+        del CASES[name]
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -1,0 +1,1 @@
+../../tests/gradients/layers.hpp

@@ -10,12 +10,15 @@ from tegula.torch._arguments import as_indices, narrowed, refuse, require_floats
 from tegula.torch._operators import operator, run, save_inputs
 
 
+def _with_tokens_outside(x: Tensor, size: int) -> Tensor:
+    """It is no view, since autograd would forbid changing that in place."""
+    batch, heads, tokens, _ = x.shape
+    return x.new_empty_strided((batch, heads, tokens, size), (tokens * heads * size, size, heads * size, 1))
+
+
 def _laid_out_like(x: Tensor, size: int) -> Tensor:
     """Keeps tokens outside heads if x has them so. A model's transposes then copy nothing."""
-    batch, heads, tokens, _ = x.shape
-    if x.stride(1) < x.stride(2):
-        return x.new_empty_strided((batch, heads, tokens, size), (tokens * heads * size, size, heads * size, 1))
-    return x.new_empty(batch, heads, tokens, size)
+    return _with_tokens_outside(x, size) if x.stride(1) < x.stride(2) else x.new_empty(*x.shape[:3], size)
 
 
 @operator
@@ -87,9 +90,10 @@ def _rope(x: Tensor, frequencies: Tensor, positions: Tensor, neighbours: bool, i
         run(kernel, y, frequencies, positions, neighbours=neighbours)
         return y
     # The kernel counts on from each sequence's first position, so here each token is a sequence.
-    y = x.transpose(1, 2).clone(memory_format=torch.contiguous_format)
-    run(kernel, y.flatten(0, 1).unsqueeze(2), frequencies, positions.flatten(), neighbours=neighbours)
-    return y.transpose(1, 2)
+    y = _with_tokens_outside(x, x.shape[3]).copy_(x)
+    sequences = y.transpose(1, 2).view(positions.numel(), x.shape[1], 1, x.shape[3])
+    run(kernel, sequences, frequencies, positions.flatten(), neighbours=neighbours)
+    return y
 
 
 def _save_rope(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tegula.torch._operators import dense_like, save_inputs
+from tegula.torch._operators import dense_like, refuse_forward_mode, save_inputs
 from tegula.torch._sources import Compiled, compile_function
 
 _KINDS: dict[Any, str] = {Tensor: "input", bool: "bool", int: "int", float: "float"}
@@ -50,6 +50,7 @@ class _Kernel:
         return [*arguments, *(each.default for each in list(self.signature.parameters.values())[len(arguments) :])]
 
     def forward(self, *arguments: Any) -> Any:
+        refuse_forward_mode()
         results = self.allocate(*arguments)
         self.compiled.run(self.names, _as_list(results) + self.complete(arguments), [])
         return results

@@ -15,8 +15,15 @@ def operator(function: Callable[..., Any]) -> Any:
     return result
 
 
+def refuse_forward_mode() -> None:
+    """PyTorch would silently give a custom operator's results no tangents."""
+    if torch.autograd.forward_ad._current_level >= 0:
+        raise NotImplementedError("Tegula's operators do not support forward-mode differentiation; use backward")
+
+
 def run(kernel: Callable[..., None], output: Tensor, *arguments: Any, **options: Any) -> None:
     """Launches the kernel, unless PyTorch is only asking for the shapes of the results."""
+    refuse_forward_mode()
     if not (isinstance(output, FakeTensor) or output.is_meta):
         kernel(output, *arguments, **options)
 

@@ -221,6 +221,7 @@ Exprs Lowering::load(const ir::Op& op, const thread::Access& access, Expr addres
   own.access = access;
   own.memory_order = op.memory_order;
   own.scope = op.scope;
+  own.is_streaming = is(op, Note::Kind::streaming);
   own.is_constant = op.parameter >= 0 && !function.parameters[op.parameter].is_written() &&
                     !kernel.specialization.is_late(op.parameter);
   return build.from_words(build.add(std::move(own), types), otherwise[0].dtype(), count_of(otherwise));
@@ -234,7 +235,6 @@ void Lowering::store(const ir::Op& op, const thread::Access& access, Expr addres
   own.access = access;
   own.memory_order = op.memory_order;
   own.scope = op.scope;
-  own.is_streaming = is(op, Note::Kind::streaming);
   if (!condition.is(0)) build.add(std::move(own));
 }
 

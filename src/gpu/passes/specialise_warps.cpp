@@ -68,8 +68,11 @@ void count_stages(Kernel& kernel) {
     return bytes + kernel.reserved_shared_bytes;
   };
   int room = kernel.target.max_shared_bytes;
-  // A second stage for what a program loads once lets the next program start without waiting for it.
-  const int outer_stages = has_producers && bytes_with(3, 2) <= room ? 2 : 1;
+  // A second stage for what a program loads once lets the next program start without waiting for it. But a loop's third
+  // stage is worth more.
+  const auto count_outer = [&] {
+    return has_producers && bytes_with(bytes_with(3, 1) <= room ? 3 : 2, 2) <= room ? 2 : 1;
+  };
   // A lone warpgroup cannot keep the tensor cores busy, so it leaves room for a second block.
   // Beside a producer of as many threads, the registers of a large accumulator rule that out.
   const bool is_large = holds_within(kernel.main().function.body, [](const ir::Op& op) {
@@ -80,9 +83,10 @@ void count_stages(Kernel& kernel) {
   int stages = has_producers && !is_alone ? 8 : holds_within(kernel.main().function.body, is_mma) ? 4 : 3;
   if (kernel.specialization.options.stages > 0) {
     stages = kernel.specialization.options.stages;
-  } else if (is_alone && bytes_with(2, outer_stages) <= room / 2 - 1024) {
+  } else if (is_alone && bytes_with(2, count_outer()) <= room / 2 - 1024) {
     room = room / 2 - 1024;
   }
+  const int outer_stages = count_outer();
   kernel.shared_budget = kernel.pipelines.empty() ? kernel.target.max_shared_bytes : room;
   while (bytes_with(stages, outer_stages) > room && stages > 1) --stages;
 }

@@ -14,6 +14,8 @@ from timing import Work
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+# A first query's gradient is the difference of two large sums, one of them over the rounded output.
+GRADIENT_ERROR = 0.08
 WORKSPACE_BYTES = 512 << 20
 
 
@@ -103,7 +105,7 @@ def dense_backward(model: Model, length: int, causal: bool, atomic_dq: bool, set
             "FlashAttn-2": partial(through, SDPBackend.FLASH_ATTENTION),
         },
         flops=2.5 * batch * flops_of(model, length, length) * (1 if causal else 2),
-        error=0.04,
+        error=GRADIENT_ERROR,
         # An early query's terms may cancel in one head, but not in all.
         row_axes=(1, 3),
     )
@@ -196,8 +198,7 @@ def packed(model: Model, is_backward: bool, setup: Setup) -> Race:
         expected,
         {"FlexAttention": lambda: backward_of(flex(), dout, q, k, v)},
         2.5 * flops,
-        # A first query's gradient is the difference of two large sums, one of them over the rounded output.
-        error=0.08,
+        error=GRADIENT_ERROR,
         row_axes=(1, 2),
     )
 

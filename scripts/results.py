@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "docs/results"
 PAGES = [ROOT / "README.md", ROOT / "docs/reference/performance.md"]
 BLOCK = re.compile(r"(<!-- results: (\w+) (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
-MAIN_DEVICE = "NVIDIA H100 80GB HBM3"  # of the headlines and plots
+MAIN_DEVICE = "NVIDIA H200"  # of the plots, and of the headlines whose suites have run on it
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,14 @@ HEADLINES = [
     Headline(
         "The library's attention, on scores that never move the running maximum", "cuDNN", "attention", "^(?!.*q x 8)"
     ),
-    Headline("The library's attention, on scores 8 times as large", "cuDNN", "products", "q x 8"),
-    Headline("Add, softmax, norms, transpose, sum and decode attention", "A device copy", "memory"),
+    Headline("The library's attention, on scores 8 times as large", "cuDNN", "attention", "q x 8"),
+    Headline("Add, softmax, norms, transpose, sum and decode attention", "A device copy", "memory", "^(?!.*(131072|dropout))"),
+    Headline("Softmax and norms on rows of 131,072", "A device copy", "memory", "131072"),
     Headline("Add, softmax, matmul and attention", "The same with no checks or masks", "safety"),
-    Headline("Add, softmax and matmul", "The same through Tile IR", "tileir", "^(?!attention)"),
+    Headline("Add, softmax and matmul", "The same through Tile IR", "tileir", "^(?!attention)", is_in_readme=False),
     Headline("Decoding Qwen3 0.6B to 32B, at a context of 512", "A pure read of the weights", "decode", "at 512"),
     Headline("The same, at a context of 8,192", "A pure read of the weights", "decode", "at 8192"),
+    Headline("Decoding over a paged cache, in bf16 and fp8", "FlashInfer", "paged", "^decode(?!.*reads)"),
     Headline("Prefill of Qwen3-4B", "`transformers`", "prefill", is_in_readme=False),
     Headline("The slowest spelling of a computation", "The fastest", "spellings", is_in_readme=False),
     Headline("Attention without Hopper's instructions", "FlashAttention-2", "mma-sync", is_in_readme=False),
@@ -67,9 +69,9 @@ def read_runs() -> list[Run]:
 
 def main_run(runs: list[Run], suite: str) -> Run:
     for run in runs:
-        if (run["device"], run["suite"], run.get("variant")) == (MAIN_DEVICE, suite, None):
+        if (run["suite"], run.get("variant")) == (suite, None):
             return run
-    raise ValueError(f"there are no results of suite {suite!r} for the {MAIN_DEVICE}")
+    raise ValueError(f"there are no results of suite {suite!r}")
 
 
 def markdown(head: list[str], lines: list[list[str]], texts: int) -> str:
@@ -93,8 +95,8 @@ def headlines(runs: list[Run], only_readme: bool) -> str:
             f"{statistics.geometric_mean(ratios):.2f}",
             f"{min(ratios):.2f} to {max(ratios):.2f}",
         ]
-        lines.append([headline.subject, headline.peer, run["version"], *figures])
-    return markdown(["What", "Against", "Version", "Cases", "Ratio", "Range"], lines, texts=3)
+        lines.append([headline.subject, headline.peer, run["device"].split()[1], run["version"], *figures])
+    return markdown(["What", "Against", "GPU", "Version", "Cases", "Ratio", "Range"], lines, texts=4)
 
 
 def rate(figure: float | None) -> str:

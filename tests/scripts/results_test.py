@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[2]
-CARD = "NVIDIA H100 80GB HBM3"
+CARD = "NVIDIA H200"
 
 
 class Results(unittest.TestCase):
@@ -42,7 +42,7 @@ class Results(unittest.TestCase):
         self.assertEqual(self.page.read_text(), text)
 
     def test_a_changed_result_makes_the_readme_the_page_and_the_plot_stale(self) -> None:
-        path = self.root / "docs/results/nvidia-h100-80gb-hbm3.json"
+        path = self.root / "docs/results/nvidia-h200.json"
         file = json.loads(path.read_text())
         next(run for run in file["runs"] if run["suite"] == "general")["rows"][0]["ratio"] = 0.001
         path.write_text(json.dumps(file))

@@ -45,7 +45,9 @@ HEADLINES = [
         "The library's attention, on scores that never move the running maximum", "cuDNN", "attention", "^(?!.*q x 8)"
     ),
     Headline("The library's attention, on scores 8 times as large", "cuDNN", "attention", "q x 8"),
-    Headline("Add, softmax, norms, transpose, sum and decode attention", "A device copy", "memory", "^(?!.*(131072|dropout))"),
+    Headline(
+        "Add, softmax, norms, transpose, sum and decode attention", "A device copy", "memory", "^(?!.*(131072|dropout))"
+    ),
     Headline("Softmax and norms on rows of 131,072", "A device copy", "memory", "131072"),
     Headline("Add, softmax, matmul and attention", "The same with no checks or masks", "safety"),
     Headline("Add, softmax and matmul", "The same through Tile IR", "tileir", "^(?!attention)", is_in_readme=False),

@@ -264,7 +264,7 @@ TEST(DriverHeader, ConstantsAreThoseOfTheToolkit) {
   EXPECT_EQ(cuda::tensor_map_l2_promotion_128, number(CU_TENSOR_MAP_L2_PROMOTION_L2_128B));
   EXPECT_EQ(cuda::tensor_map_type(1), number(CU_TENSOR_MAP_DATA_TYPE_UINT8));
   EXPECT_EQ(cuda::tensor_map_type(2), number(CU_TENSOR_MAP_DATA_TYPE_UINT16));
-  EXPECT_EQ(cuda::tensor_map_type(4), number(CU_TENSOR_MAP_DATA_TYPE_UINT32));
+  EXPECT_EQ(cuda::tensor_map_type(4), number(CU_TENSOR_MAP_DATA_TYPE_FLOAT32));
   EXPECT_EQ(cuda::tensor_map_type(8), number(CU_TENSOR_MAP_DATA_TYPE_UINT64));
   EXPECT_EQ(cuda::tensor_map_swizzle(32), number(CU_TENSOR_MAP_SWIZZLE_32B));
   EXPECT_EQ(cuda::tensor_map_swizzle(64), number(CU_TENSOR_MAP_SWIZZLE_64B));

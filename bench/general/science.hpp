@@ -85,7 +85,7 @@ inline void n_body(tg::Out<float, 2> pull, tg::In<float, 2> bodies, tg::Const<i6
   auto along_x = tg::zeros<float>({targets}), along_y = along_x, along_z = along_x;
   for (auto j : tg::range(others.tiles(1))) {
     const auto dx = others.load(0, j) - x, dy = others.load(1, j) - y, dz = others.load(2, j) - z;
-    const auto inverse = tg::approximate::rsqrt(dx * dx + dy * dy + dz * dz + 0.01f);
+    const auto inverse = tg::approximate::rsqrt(0.01f + dz * dz + dy * dy + dx * dx);
     const auto strength = others.load(3, j) * inverse * inverse * inverse;
     along_x += tg::sum(dx * strength, 1);
     along_y += tg::sum(dy * strength, 1);

@@ -52,6 +52,9 @@ def checked(case: Case, setup: Setup) -> Race:
     tegula.synchronize()
     if mismatch := race.mismatch(race.outputs):
         raise ValueError(mismatch)
+    # A kernel gets its variant for a chain of launches once it has stood in one 16 times.
+    for _ in range(0 if setup.device == "cpu" or setup.is_small or isinstance(race, step_races.StepRace) else 16):
+        race.ours()
     return race
 
 

@@ -43,6 +43,7 @@ thread::Program run_passes(Kernel& kernel, const Observer& observe) {
     if (observe) observe(name, print(program));
   };
   remove_dead_code(program), after("lower_to_threads");
+  order_computations(program), after("order_computations");
   copy_invariant_operands(program), after("copy_invariant_operands");
   batch_exchanges(program), after("batch_exchanges");
   allocate_shared_memory(program, kernel.target.max_shared_bytes);

@@ -49,6 +49,8 @@ struct Target {
   bool has_clusters = false;
   /// An atomic addition of floats can take up to 16 bytes, and bf16.
   bool has_vector_atomics = false;
+  /// An exact division of f32 branches, and several can share one branch.
+  bool divides_in_groups = false;
   /// The 16-bit floats of which one instruction adds or multiplies a pair.
   std::vector<DType> paired_arithmetic;
 

@@ -31,6 +31,18 @@ constexpr int power_of_two_factor(i64 number, int limit) {
 
 constexpr int next_power_of_two(int number) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(number))); }
 
+/// Below 2^31, `number * multiplier >> shift`, in 64 bits, is the quotient (Granlund and Montgomery, 1994).
+struct Reciprocal {
+  std::uint32_t multiplier = 1U << 31, shift = 31;
+
+  /// For a divisor that is not positive or not below 2^31, it means nothing.
+  static constexpr Reciprocal of(i64 divisor) {
+    if (divisor <= 1 || divisor > INT32_MAX) return {};
+    const auto bits = 31 + static_cast<std::uint32_t>(std::bit_width(static_cast<u64>(divisor - 1)));
+    return {static_cast<std::uint32_t>(divide_up(u64{1} << bits, divisor)), bits};
+  }
+};
+
 /// A container's size as an int. IR sizes are limited far below its range.
 template <class Container>
 constexpr int count_of(const Container& items) {

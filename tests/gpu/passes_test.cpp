@@ -1,4 +1,7 @@
 // Each pass on the block IR: what goes in, and what comes out.
+#include <random>
+
+#include "support/integers.hpp"
 #include "tests/gpu/fixture.hpp"
 
 namespace tests {
@@ -229,6 +232,29 @@ TEST(InsertBarriers, ReductionsThatDoNotDependOnEachOtherShareOne) {
   EXPECT_EQ(outline(gpu_ir_after("batch_exchanges", launch), {"barrier"}), "");
   EXPECT_THAT(outline(gpu_ir_after("insert_barriers", launch), {"store_shared", "barrier"}),
               HasSubstr("store_shared store_shared barrier"));
+}
+
+TEST(OrderComputations, EachGroupOfDivisionsComesBeforeTheNextOnesOperands) {
+  const tg::Launch launch = launch_of(
+      [](Result c, Matrix a) {
+        const auto x = tg::mma(left(c, a, 0), right(c, a, 0));
+        c.store(x / (1 + tg::exp(-x)));
+      },
+      {128, 256});
+  const std::string steps = outline(gpu_ir_after("order_computations", launch), {"exp", "divide_group"});
+  EXPECT_THAT(steps, testing::MatchesRegex("((exp ){8}divide_group ?){16}"));
+}
+
+TEST(Reciprocal, GivesExactQuotientsAtTheEndsOfItsRange) {
+  std::mt19937 engine(1);
+  for (int trial = 0; trial < 20000; ++trial) {
+    const i64 divisor = trial < 93 ? std::min<i64>((i64{2} << (trial / 3)) + trial % 3 - 1, INT32_MAX)
+                                   : std::max(static_cast<i64>(engine() >> (1 + trial % 31)), i64{1});
+    const auto [multiplier, shift] = tg::detail::Reciprocal::of(divisor);
+    const i64 last = INT32_MAX / divisor * divisor;
+    for (const i64 number : {i64{0}, divisor - 1, divisor, last - 1, last, i64{INT32_MAX}})
+      ASSERT_EQ(number * multiplier >> shift, number / divisor) << number << " / " << divisor;
+  }
 }
 
 }  // namespace

@@ -109,6 +109,11 @@ TEST_P(AttentionGradients, PackedSequencesMayBeEmptyAndHaveWindowsCapsAndSinks) 
                              {.causal = true, .window = 70, .soft_cap = 3});
 }
 
+TEST_P(AttentionGradients, ScoresMayLieFarBelowOrAboveAHighCap) {
+  for (const float scale : {0.1f, 2.0f, 40.0f})
+    expect_gradients<tg::bf16>({1, 1, 1, 20, 35, 32, 32}, {.scale = scale, .soft_cap = 16});
+}
+
 TEST_P(AttentionGradients, AScoreFunctionIsDifferentiated) {
   const auto function = [](const tg::Tile<float, 2>& scores, const kernels::ScorePlace& place, tg::Scalar<i64> reach) {
     const auto distance = tg::cast<float>(place.rows() - place.columns() + reach);

@@ -127,10 +127,13 @@ TEST_P(LibraryDecoding, RopeRotatesHalvesOrNeighboursAndLeavesTheRest) {
             std::pair(a * std::cos(angle) - b * std::sin(angle), b * std::cos(angle) + a * std::sin(angle));
       }
     }
-    run(kernels::rope(x.view(), tg::Tensor<float>::from(device(), frequencies, {20}),
+    // The halves are turned in place, and the neighbours from a source.
+    const Array<float> y = in_halves ? x : Array<float>(device(), shape);
+    run(kernels::rope(y.view(), tg::Tensor<float>::from(device(), frequencies, {20}),
                       Array<int>(device(), {2}, positions).view(),
-                      in_halves ? kernels::RopePairs::halves : kernels::RopePairs::neighbours));
-    EXPECT_TRUE(agree(x.values(), expected, rounding_of<float>(1e24)));
+                      in_halves ? kernels::RopePairs::halves : kernels::RopePairs::neighbours,
+                      in_halves ? std::nullopt : std::optional<tg::TensorView<const float>>(x.view())));
+    EXPECT_TRUE(agree(y.values(), expected, rounding_of<float>(1e24)));
   }
 }
 

@@ -65,15 +65,16 @@ struct PagedProblem {
     if (!starts.empty()) options.query_starts = Array<int>(device, {std::ssize(starts)}, starts).view();
     if (!sinks.empty()) options.sinks = Array<float>(device, {heads}, sinks).view();
     run(attend(out, q, options));
-    AttentionReference exact{q.values(),
-                             k_cache.values(),
-                             v_cache.values(),
-                             heads,
-                             shared_heads,
-                             size,
-                             size,
-                             {.causal = true, .window = options.window, .soft_cap = options.soft_cap},
-                             sinks};
+    AttentionReference exact{
+        q.values(),
+        k_cache.values(),
+        v_cache.values(),
+        heads,
+        shared_heads,
+        size,
+        size,
+        {.causal = true, .scale = options.scale, .window = options.window, .soft_cap = options.soft_cap},
+        sinks};
     for (double& number : exact.k) number *= options.cache_scales.keys;
     for (double& number : exact.v) number *= options.cache_scales.values;
     for (i64 s = 0; s < std::ssize(lengths); ++s) {
@@ -107,6 +108,9 @@ TEST_P(Paged, FourSharedHeadsDecodeAPageAtATime) {
   const kernels::CacheScales scales{0.01f, 0.003f};
   problem.append([](const tg::Operation<>& operation) { operation.sync(); }, scales);
   problem.expect_attention(run, 12, {}, {.window = 100, .cache_scales = scales});
+  // The matmuls are in f16, whose range these queries are outside.
+  for (const float spread : GetParam() != "nvrtc" ? std::vector{1e-20f, 1e20f} : std::vector<float>())
+    problem.expect_attention(run, 12, {}, {.scale = 1 / spread, .window = 100, .cache_scales = scales}, {}, spread);
 }
 
 TEST_P(Paged, PrefillAndDecodingShareABatchOverAnFp8CacheWithWindowsCapsAndSinks) {

@@ -62,6 +62,18 @@ TEST_P(Quantized, Fp4WeightsHaveScalesOfEitherKind) {
                                                 [&](int code, double) { return 3 * fp4(code, 0); });
 }
 
+TEST_P(Quantized, AZeroOf4BitWeightsMayBe16ButNoMore) {
+  const Array<tg::bf16> c(device(), {1, 1}), a(device(), {1, 32}, Numbers(32, 1)), scales(device(), {1, 1}, {0.5});
+  const auto multiply = [&](double zero) {
+    kernels::quantized_matmul(c.view(), a.view(), Array<uint8_t>(device(), {1, 16}, Numbers(16, 0x11)).view(),
+                              scales.view(), {.zeros = Array<uint8_t>(device(), {1, 1}, {zero}).view()})
+        .sync();
+  };
+  multiply(16);
+  EXPECT_EQ(c.values(), Numbers{32 * (1 - 16) * 0.5});
+  EXPECT_ERROR(multiply(17), "quantized_matmul: a zero of 4-bit weights is above 16");
+}
+
 TEST_P(Quantized, CheckpointsAreRepacked) {
   constexpr i64 depth = 72, columns = 40, groups = 3;
   const Numbers codes = random_integers(depth * columns, 1, 0, 15),
@@ -122,11 +134,9 @@ TEST_P(Quantized, BlockwiseScalesFollowEachBlocksMagnitude) {
   };
   const auto x = input(rows, 1, 1e-20), w = input(columns, 2, 1e20);
   const Array<tg::e4m3> a(device(), {rows, depth}), b(device(), {columns, depth});
-  const Array<float> a_scales(device(), {rows, 2}), b_scales(device(), {2, 2}), c(device(), {rows, columns});
+  const Array<float> a_scales(device(), {rows, 2}), b_scales(device(), {2, 2});
   run(kernels::quantize_blockwise(a.view(), a_scales.view(), x.view())
-          .then(kernels::quantize_blockwise(b.view(), b_scales.view(), w.view()))
-          .then(kernels::blockwise_matmul(c.view(), a.view(), b.view().permute({1, 0}), a_scales.view(),
-                                          b_scales.view().permute({1, 0}))));
+          .then(kernels::quantize_blockwise(b.view(), b_scales.view(), w.view())));
   const auto widened = [&](const Array<tg::e4m3>& values, const Array<float>& scales, const Array<tg::bf16>& original,
                            i64 height) {
     const Numbers factors = scales.values(), given = original.values();
@@ -139,7 +149,12 @@ TEST_P(Quantized, BlockwiseScalesFollowEachBlocksMagnitude) {
   };
   const Numbers right = widened(b, b_scales, w, 128);
   const auto weight = [&](i64 n, i64 k) { return right[n * depth + k]; };
-  EXPECT_TRUE(agree_in_scale(c.values(), times_transpose(widened(a, a_scales, x, 1), depth, columns, weight), 1e-3));
+  for (const int tile_columns : {0, 256}) {
+    const Array<float> c(device(), {rows, columns});
+    run(kernels::blockwise_matmul(c.view(), a.view(), b.view().permute({1, 0}), a_scales.view(),
+                                  b_scales.view().permute({1, 0}), {.tile_columns = tile_columns}));
+    EXPECT_TRUE(agree_in_scale(c.values(), times_transpose(widened(a, a_scales, x, 1), depth, columns, weight), 1e-3));
+  }
 }
 
 }  // namespace

@@ -270,6 +270,33 @@ TEST_P(Indexing, EachCheckGoesAsFarUpTheLadderAsItCan) {
   EXPECT_ERROR(run(launch({0, 1, 2, 0, 0})), "tile index 4 is out of range");
 }
 
+TEST_P(Indexing, ARangeThatIsGatheredATileAtATimeIsCheckedOnce) {
+  const tg::Kernel total{"total", [](tg::Out<float, 1> z, tg::In<float, 1> x, tg::In<int, 1> bounds,
+                                     tg::Const<i64> step, tg::Const<i64> beyond) {
+                           const auto end = tg::item(bounds.tiled({1}).load_at(1));
+                           auto sum = tg::zeros<float>({4});
+                           for (auto first : tg::range(tg::item(bounds.tiled({1}).load_at(0)), end, step.value())) {
+                             const auto at = first + tg::iota(4);
+                             sum += x.gather(at, at < tg::cast<i64>(end) + beyond.value());
+                           }
+                           z.store(sum);
+                         }};
+  const Array<float> x(device(), {10}, counting(10)), z(device(), {4});
+  const auto launch = [&](const Numbers& bounds, i64 step = 4, i64 beyond = 0) {
+    return total(z.partition({4}), x.view(), Array<int>(device(), {2}, bounds).view(), step, beyond);
+  };
+  EXPECT_THAT(places(launch({3, 10})), ElementsAre(Place::hoisted));
+  run(launch({3, 10}));
+  EXPECT_THAT(z.values(), ElementsAre(3 + 7, 4 + 8, 5 + 9, 6));
+  run(launch({99, 99}));
+  EXPECT_ERROR(run(launch({-1, 3})), "index -1 is out of range");
+  EXPECT_ERROR(run(launch({3, 11})), "index 10 is out of range");
+  // With a longer step the end may lie in a gap, and a wider mask reaches past it.
+  run(launch({0, 12}, 6));
+  EXPECT_THAT(z.values(), ElementsAre(0 + 6, 1 + 7, 2 + 8, 3 + 9));
+  EXPECT_ERROR(run(launch({3, 10}, 4, 1)), "index 10 is out of range");
+}
+
 TEST_P(Indexing, ALaunchSettlesTheElementsOfAHistogramThatHasABinForEveryByte) {
   const auto x = tg::Tensor<std::uint8_t>::zeros(device(), {300});
   auto bins = tg::Tensor<int>::zeros(device(), {256});

@@ -132,6 +132,32 @@ TEST_P(Numerics, RandomNumbersArePhiloxOfTheSeedAndCounter) {
   EXPECT_TRUE(agree({moment(1), moment(2), moment(4) / 3}, {0, 1, 1}, {0.05, 0.03}));
 }
 
+TEST_P(Numerics, TilesDivideWithExactRounding) {
+  const tg::Kernel divide{"divide", [](tg::Out<float, 1> z, tg::In<float, 1> x, tg::In<float, 1> y) {
+                            z.store(x.load_like(z) / y.load_like(z));
+                          }};
+  // Each pair of odd numbers stands among ordinary ones, which a GPU divides in another way.
+  const Numbers odd{0.0,        -0.0,         1e-44,       1e-38,   0x1.3p-102, 0x1.7p-100,     0x1p-99,
+                    -3,         0x1.fffffep0, 0x1.1p26,    0x1p126, 3e38,       0x1.fffffep125, 0x1.8p126,
+                    0x1.8p-126, infinity,     not_a_number};
+  const i64 count = device().is_gpu() ? 1 << 20 : 1 << 14, kinds = std::ssize(odd);
+  Numbers dividends = random_numbers(count, 1, -4, 4), divisors = random_numbers(count, 2, -4, 4), expected;
+  for (i64 pair = 0; pair < kinds * kinds; ++pair)
+    dividends[pair * 13] = odd[pair / kinds], divisors[pair * 13] = odd[pair % kinds];
+  for (i64 i = count / 2; i < count; ++i) {
+    dividends[i] = std::ldexp(dividends[i], static_cast<int>(i / 1024 * 7 % 250 - 130));
+    divisors[i] = std::ldexp(divisors[i], static_cast<int>(i / 1024 * 11 % 250 - 125));
+  }
+  for (i64 i = 0; i < count; ++i)
+    expected.push_back(static_cast<float>(dividends[i]) / static_cast<float>(divisors[i]));
+  const Array<float> z(device(), {count}), x(device(), {count}, dividends), y(device(), {count}, divisors);
+  run(divide(z.partition({2048}), x.view(), y.view()));
+  const Numbers got = z.values();
+  EXPECT_TRUE(agree(got, expected));
+  for (std::size_t i = 0; i < got.size(); ++i)
+    ASSERT_TRUE(got[i] != 0 || std::signbit(got[i]) == std::signbit(expected[i])) << i;
+}
+
 TEST_P(Numerics, ARowDividedByOneNumberIsExactlyRounded) {
   const tg::Kernel share{"share", [](tg::Out<float, 2> z, tg::In<float, 2> x, tg::In<float, 2> by) {
                            z.store(x.load_like(z) / by.tiled({1, 1}).load(z.index(0), 0));

@@ -1,4 +1,6 @@
 // What only a fake driver can show: which calls are made, several cards, and a context that is lost.
+#include <tegula/detail/interop.hpp>
+
 #include "operations/fixture.hpp"
 #include "runtime/device/profiler_range.hpp"
 
@@ -63,6 +65,21 @@ TEST_F(FakeDriver, OlderCardsAndBorrowedStreamsGetNoChains) {
         .sync();
   }
   EXPECT_EQ(fake_count("chained launches") + fake_count("chained edges"), 0);
+}
+
+TEST_F(FakeDriver, OnALentStreamEachCallIsAChainWithOneEvent) {
+  if (passed_to_child()) return;
+  std::array t{filled(0), filled(1)};
+  const tg::Operation<> work = blend(t[0], t[1], 0).then(blend(t[1], t[0], 0)).then(blend(t[0], t[1], 0));
+  const auto call = [&] {
+    tg::detail::interop::run_on_stream(t[0].device(), nullptr, false, [&] { return node_of(work); });
+  };
+  for (int warm_up = 0; warm_up < 16; ++warm_up) call();
+  const long records = fake_count("event records"), chained = fake_count("chained launches");
+  for (int timed = 0; timed < 5; ++timed) call();
+  EXPECT_EQ(fake_count("chained launches") - chained, 2 * 5);
+  EXPECT_EQ(fake_count("event records") - records, 5);
+  t[0].device().synchronize();
 }
 
 TEST_F(FakeDriver, AGraphIsChainedAndUpdatedInPlace) {

@@ -83,6 +83,15 @@ void Machine::compute(Warp& warp, const Op& op, Mask mask) {
     case Code::shuffle_xor: return give([&](int lane) { return operand(warp, op, 0)[lane ^ op.index]; });
     case Code::vote: return give([any = where(warp, op.operands[0], mask) != 0](int) { return any ? 1 : 0; });
     case Code::elect: return give([](int lane) { return lane == 0 ? 1 : 0; });
+    case Code::divide_group:
+      for (int index = 0, count = count_of(op.results); index < count; ++index) {
+        results = at(warp, op.results[index]);
+        give([&](int lane) {
+          return ir::evaluate(OpCode::divide, DType::f32, DType::f32,
+                              {operand(warp, op, index)[lane], operand(warp, op, count + index)[lane]});
+        });
+      }
+      return;
     case Code::variable:
     case Code::undefined:
       return give([&](int) {
@@ -120,6 +129,8 @@ Bits Machine::query(const Warp& warp, const Op& op, int lane) const {
     case Query::blocks: return block_count_;
     case Query::multiprocessors: return 1;
     case Query::grid_extent: return launch_.grid[op.index];
+    case Query::grid_multiplier: return Reciprocal::of(launch_.grid[op.index]).multiplier;
+    case Query::grid_shift: return Reciprocal::of(launch_.grid[op.index]).shift;
     case Query::first_program: return 0;
     case Query::programs: return launch_.programs;
     case Query::data: return reinterpret_cast<u64>(address_of(launch_.arguments[op.parameter].tensor));

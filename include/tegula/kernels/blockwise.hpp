@@ -28,18 +28,24 @@ inline bool is_by_row(const Arguments& arguments, const std::string& name, const
 template <class C, class A, class B>
 void multiply_program(Out<C, 3> c, In<A, 2> a, In<B, 2> b, In<float, 2> a_scales, In<float, 2> b_scales,
                       Const<bool> a_is_by_row, Const<bool> b_is_by_column, Const<bool> accumulates) {
-  const std::int64_t rows = c.tile_extent(1), columns = c.tile_extent(2);
+  const std::int64_t rows = c.tile_extent(1), columns = std::min(c.tile_extent(2), block);
+  const std::int64_t parts = c.tile_extent(2) / columns;
   const auto lefts = a.tiled({rows, block}, 0);
   const auto rights = b.tiled({block, columns}, 0);
   const Integer iterations = lefts.tiles(1), split = c.index(0), splits = c.extent(0);
-  auto total = zeros<float>({rows, columns});
+  std::vector totals(parts, zeros<float>({rows, columns}));
   for (auto k : range(split * iterations / splits, (split + 1) * iterations / splits)) {
+    const auto left = lefts.load(c.index(1), k);
     const auto of_rows = a_is_by_row ? a_scales.tiled({rows, 1}, 0).load(c.index(1), k)
                                      : a_scales.tiled({1, 1}, 0).load_at(c.offset(1) / block, k);
-    const auto of_columns = b_is_by_column ? b_scales.tiled({1, columns}, 0).load(k, c.index(2))
-                                           : b_scales.tiled({1, 1}, 0).load_at(k, c.offset(2) / block);
-    total += mma(lefts.load(c.index(1), k), rights.load(k, c.index(2))) * (of_rows * of_columns);
+    for (std::int64_t part = 0; part < parts; ++part) {
+      const Integer column = c.offset(2) + part * columns;
+      const auto of_columns =
+          b_scales.tiled({1, b_is_by_column ? columns : 1}, 0).load_at(k, b_is_by_column ? column : column / block);
+      totals[part] += mma(left, rights.load_at(k * block, column)) * (of_rows * of_columns);
+    }
   }
+  const auto total = parts == 1 ? totals[0] : concatenate(totals[0], totals[1], 1);
   c.store(cast<C>(accumulates ? total + cast<float>(as_matrix(c.load())) : total));
 }
 
@@ -93,13 +99,16 @@ Operation<> blockwise_matmul(C&& c, const A& a, const B& b, const TensorView<con
   fixed.tile_depth = block;
   // A tile must not straddle blocks.
   if (fixed.tile_rows == 0) fixed.tile_rows = c.extent(0) <= 64 ? 64 : block;
-  if (fixed.tile_columns == 0) fixed.tile_columns = block;
-  if (block % fixed.tile_rows != 0 || block % fixed.tile_columns != 0 || options.tile_depth % block != 0)
-    arguments.refuse("a tile's rows and columns must divide 128, and its depth be 128");
+  // Two blocks side by side read less, but need enough work to even out the waves.
+  const matmuls::Card card = matmuls::card_of(c.device(), options.launch);
+  const bool is_wide = card.has_wgmma && !card.is_tile_ir &&
+                       c.extent(0) / block * (c.extent(1) / (2 * block)) >= 3 * card.multiprocessors;
+  if (fixed.tile_columns == 0) fixed.tile_columns = is_wide ? 2 * block : block;
+  if (block % fixed.tile_rows != 0 || 2 * block % fixed.tile_columns != 0 || options.tile_depth % block != 0)
+    arguments.refuse("a tile's rows must divide 128, its columns 256, and its depth be 128");
   const auto result = as_batch_of_one(c.view());
   const matmuls::Tiling tiling = matmuls::choose_tiling(
-      matmuls::problem_of(result.shape(), as_batch_of_one(a.view()), as_batch_of_one(b.view()), fixed),
-      matmuls::card_of(c.device(), options.launch), fixed);
+      matmuls::problem_of(result.shape(), as_batch_of_one(a.view()), as_batch_of_one(b.view()), fixed), card, fixed);
   return matmuls::split_along_depth(
       result, tiling, options.accumulate,
       [=, left = a.view(), right = b.view()]<class To>(const Partition<To>& pieces, bool accumulates) {

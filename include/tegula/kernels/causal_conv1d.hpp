@@ -21,7 +21,17 @@ namespace detail {
 inline constexpr std::int64_t max_taps = 16;
 
 template <class T>
-void causal_conv1d_program(Out<T, 3> y, In<T, 3> x, In<T, 2> weight, In<T, 1> bias, In<T, 3> state,
+void shift_state_program(Out<T, 3> state, In<T, 3> x) {
+  const auto fresh = x.tiled(state.tile_shape(), 0);
+  const auto tokens = x.extent(1), first = tokens - state.tile_extent(1);
+  state.store(where(fresh.valid_at(state.index(0), first, state.offset(2)),
+                    fresh.load_at(state.index(0), first, state.offset(2)),
+                    state.tiled(state.tile_shape(), 0).load_at(0, tokens, 0)));
+}
+
+/// If one program has all of a channel's tokens, it owns their `State`, and shifts it too.
+template <class T, class State>
+void causal_conv1d_program(Out<T, 3> y, In<T, 3> x, In<T, 2> weight, In<T, 1> bias, State state,
                            Const<std::int64_t> taps, Const<bool> has_bias, Const<bool> has_state, Const<bool> silu) {
   using R = Real<T>;
   const std::int64_t channels = y.tile_extent(2);
@@ -35,18 +45,15 @@ void causal_conv1d_program(Out<T, 3> y, In<T, 3> x, In<T, 2> weight, In<T, 1> bi
     }
   };
   add_taps(x, taps - 1);
-  if (has_state) when(y.offset(1) < taps - 1, [&] { add_taps(state, 0); });
+  if constexpr (std::is_same_v<State, Out<T, 3>>) {
+    for (std::int64_t tap = 0; tap + 1 < taps; ++tap)
+      total += cast<R>(state.tiled(y.tile_shape(), 0).load_at(0, tap, 0)) * take(weights, tap, 1);
+    shift_state_program(state, x);
+  } else if (has_state) {
+    when(y.offset(1) < taps - 1, [&] { add_taps(state, 0); });
+  }
   if (silu) total = silu_for<T>(total);
   y.store(cast<T>(total));
-}
-
-template <class T>
-void shift_state_program(Out<T, 3> state, In<T, 3> x) {
-  const auto fresh = x.tiled(state.tile_shape(), 0);
-  const auto tokens = x.extent(1), first = tokens - state.tile_extent(1);
-  state.store(where(fresh.valid_at(state.index(0), first, state.offset(2)),
-                    fresh.load_at(state.index(0), first, state.offset(2)),
-                    state.tiled(state.tile_shape(), 0).load_at(0, tokens, 0)));
 }
 
 }  // namespace detail
@@ -74,14 +81,19 @@ Operation<> causal_conv1d(Y&& y, const X& x, const Weight& weight,
   if (x.size() == 0) return {};
   const std::int64_t tokens = tile_covering(x.extent(1), 16);
   const std::int64_t columns = tile_covering(channels, tokens > 4 ? 256 : 512);
+  const auto convolve = [&](const auto& kernel, auto&& state, bool has_state) {
+    return kernel(y.view().partition({1, tokens, columns}), x, weight, or_absent(options.bias, weight.view(), 1), state,
+                  taps, options.bias.has_value(), has_state, options.silu);
+  };
   std::optional<TensorView<const T>> past;
   if (options.state && taps > 1) past.emplace(*options.state);
-  const Launch convolve = kernel_for<causal_conv1d_program<T>>("causal_conv1d")(
-      y.view().partition({1, tokens, columns}), x, weight, or_absent(options.bias, weight.view(), 1),
-      or_absent(past, weight.view(), 3), taps, options.bias.has_value(), past.has_value(), options.silu);
-  if (!past) return convolve;
-  return convolve.then(kernel_for<shift_state_program<T>>("causal_conv1d_state")(
-      TensorView<T>(*options.state).partition({1, taps - 1, columns}), x));
+  const auto state_pieces = [&] { return TensorView<T>(*options.state).partition({1, taps - 1, columns}); };
+  if (past && x.extent(1) <= tokens)
+    return convolve(kernel_for<causal_conv1d_program<T, Out<T, 3>>>("causal_conv1d_step"), state_pieces(), true);
+  const Launch all = convolve(kernel_for<causal_conv1d_program<T, In<T, 3>>>("causal_conv1d"),
+                              or_absent(past, weight.view(), 3), past.has_value());
+  if (!past) return all;
+  return all.then(kernel_for<shift_state_program<T>>("causal_conv1d_state")(state_pieces(), x));
 }
 
 }  // namespace tegula::kernels

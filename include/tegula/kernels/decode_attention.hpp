@@ -26,7 +26,7 @@ void decode_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float
   const auto keys = k.tiled({1, 1, block, size}, 0);
   const auto values = v.tiled({1, 1, block, size}, 0);
   const auto query = reshape(q.tiled({1, 1, rows, size}, 0).load(batch, head, partial.index(3), 0), {rows, size});
-  flash::RunningSoftmax<2> softmax({rows, size});
+  flash::RunningSoftmax<T, 2> softmax({rows, size});
   const auto scores_of = [&](const Tile<T, 4>& key) {
     return mma(query, tegula::transpose(reshape(key, {block, size}))) * scale;
   };
@@ -98,8 +98,7 @@ DecodeSchedule decode_schedule(Device device, const Shape& cache) {
     return {64, std::clamp<std::int64_t>(splits, 1, max_decode_splits)};
   }
   const bool is_one_wave = heads <= 32;
-  // A single wave is short, and small blocks leave shared memory free for the next kernel to start early.
-  const std::int64_t keys_at_once = sizeof(T) > 2 || (is_one_wave && cache[3] > 64) ? 32 : 64;
+  const std::int64_t keys_at_once = sizeof(T) > 2 || (is_one_wave && cache[3] > 128) ? 32 : 64;
   // One program for each multiprocessor of a large GPU; or, with many heads, enough to even out unequal lengths.
   const std::int64_t wanted = is_one_wave ? 128 / heads : count_tiles(512, heads);
   const std::int64_t splits = std::min(wanted, count_tiles(cache[2], keys_at_once));

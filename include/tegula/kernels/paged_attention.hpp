@@ -30,9 +30,29 @@ inline Span decoded_queries(const In<std::int32_t, 1>& starts, bool has_starts, 
   return has_starts ? packed_span(starts, sequence, rows) : Span{0, sequence, 1};
 }
 
+/// The last axis as a grid of `rows` rows of runs of `run` numbers, transposed.
+template <class T>
+Tile<T, 3> interleaved(const Tile<T, 3>& x, std::int64_t rows, std::int64_t run = 1) {
+  return reshape(swapaxes(reshape(x, {x.extent(0), x.extent(1), rows, x.extent(2) / rows / run, run}), 2, 3),
+                 x.shape());
+}
+
+/// Queries as `Operand`, and what each row's products must be multiplied by. For f16, a power of two brings them into
+/// range.
+template <class Operand, class T>
+std::pair<Tile<Operand, 3>, Tile<float, 3>> fitted(const Tile<T, 3>& queries) {
+  if constexpr (std::is_same_v<Operand, T>) return {queries, ones<float>({1, 1, 1})};
+  const auto greatest = clip(tegula::max(abs(cast<float>(queries)), 2, keepdims), 0x1p-100f, 0x1p100f);
+  const auto unit = bitcast<float>(bitcast<int>(greatest) & 0x7f800000) * 0x1p-14f;
+  return {cast<Operand>(cast<float>(queries) * (1 / unit)), unit};
+}
+
 /// For the sequences that have one query. `partial` is [sequences, KV heads, splits, group, size], and `grouped` is q
 /// as [tokens, KV heads, group, size]. A program with several KV heads takes blocks that lie within one page.
-template <class T, class Cache>
+///
+/// 8-bit floats become f16 by one instruction, so that is their `Operand`. A sum may go in any order, and so may the
+/// result's columns. They take the orders in which the bytes that a tensor core wants from a thread lie side by side.
+template <class T, class Cache, class Operand = std::conditional_t<sizeof(T) == 2 && sizeof(Cache) == 1, f16, T>>
 void paged_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float, 5> totals, In<T, 4> q, In<Cache, 4> k,
                          In<Cache, 4> v, In<float, 1> /*sinks*/, In<std::int32_t, 1> query_starts,
                          In<std::int32_t, 1> lengths, In<std::int32_t, 2> pages, Const<Layout> layout,
@@ -44,10 +64,12 @@ void paged_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float,
   const Integer index = partial.index(0), head = partial.offset(1);
   const Sequence sequence({layout, query_starts, lengths, pages, page_size}, {causal, window}, index,
                           decoded_queries(query_starts, has_starts, index, q.extent(2)), k.extent(2));
-  const auto query =
+  const bool is_reordered = sizeof(Cache) == 1 && heads > 1;
+  const auto queries =
       squeeze(grouped.tiled({1, heads, rows, depth}, 0).load_at(sequence.queries.begin, head, partial.offset(3), 0), 0);
+  const auto [query, unit] = fitted<Operand>(is_reordered ? interleaved(queries, 4, 2) : queries);
   const Integer end = where(sequence.queries.length == 1, ceil_divide(sequence.keys.length, block.value()), 0);
-  RunningSoftmax<3> softmax({heads, rows, size});
+  RunningSoftmax<Operand, 3> softmax({heads, rows, size});
   for (auto j : range(sequence.first_key(0) / block.value() + partial.index(2), end, splits.value())) {
     // The rest of a page may hold NaN, which a weight of 0 would not cancel. So a last block is moved back to end with
     // the keys, and those that it repeats are masked.
@@ -56,23 +78,26 @@ void paged_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float,
     const auto page = pages.tiled({1, 1}, 0).load_at(index, first / page_size.value());
     const Integer row = first % page_size.value() + (key - first);
     const auto block_of = [&](const In<Cache, 4>& x, std::int64_t width) {
-      if (heads == 1) return cast<T>(expand_dims(sequence.own_keys(x, head, key, {block, width}), 0));
-      return cast<T>(squeeze(x.tiled({1, heads, block, width}, 0).load_at(item(page), head, row, 0), 0));
+      if (heads == 1) return expand_dims(sequence.own_keys(x, head, key, {block, width}), 0);
+      return squeeze(x.tiled({1, heads, block, width}, 0).load_at(item(page), head, row, 0), 0);
     };
     const auto sees = [&](const Tile<int, 2>& keys) {
       return sequence.sees(0, zeros<int>({1, 1}), key, keys) & (keys >= cast<int>(first - key));
     };
-    const auto products = mma(query, swapaxes(block_of(k, depth), 1, 2));
+    const auto own_keys = block_of(k, depth), own_values = block_of(v, size);
+    auto products = mma(query, swapaxes(cast<Operand>(is_reordered ? interleaved(own_keys, 4, 2) : own_keys), 1, 2));
+    if constexpr (!std::is_same_v<Operand, T>) products *= unit;
     const auto capped = [&] {
       const auto flat = nan_if_infinite(reshape(products, {heads * rows, block}));
       return reshape(tanh_of_product<T>(flat, scale / soft_cap.value()), products.shape()) * (soft_cap * log2e);
     };
     const auto scores = soft_cap > 0 ? capped() : products * (scale * log2e);
-    auto values = block_of(v, size);
+    auto values = cast<Operand>(is_reordered ? interleaved(own_values, 8) : own_values);
     if (heads > 1 && window > 0) values = where(sees(iota<int>({block, 1}, 0)), values, 0);
     softmax.add(where(sees(iota<int>({1, block}, 1)), scores, -INFINITY), values);
   }
-  softmax.store(partial, maxima, totals);
+  softmax.store(partial, maxima, totals,
+                [&](const Tile<float, 3>& result) { return is_reordered ? interleaved(result, size / 8) : result; });
 }
 
 /// One program for each sequence and head. As in `decode_attention`, it starts again in f64 if f32 fell short.

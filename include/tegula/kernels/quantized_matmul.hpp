@@ -9,7 +9,7 @@ namespace tegula::kernels {
 
 struct QuantizedMatmulOptions {
   /// For integers of 4 bits, and unsigned ones of 8: what is subtracted from them, with the shape of the scales. By
-  /// default it is 8 or 128.
+  /// default it is 8 or 128. For 4 bits, one above 16 fails the operation.
   std::optional<TensorView<const std::uint8_t>> zeros{};
   /// One float, which multiplies the result.
   std::optional<TensorView<const float>> tensor_scale{};
@@ -51,6 +51,7 @@ Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const In
     const Integer first = group == 0 ? Integer(0) : group <= depth ? k * groups : k / (group / depth);
     return expand_dims(tensor.tiled({columns, groups}, 0).load_at(column * columns, first), 2);
   };
+  auto greatest_zero = tegula::zeros<std::uint8_t>({columns, groups, 1});
   // Each is exact in T.
   const auto numbers_at = [&](const Integer& k) -> Tile<T, 3> {
     const TileShape<3> grouped{columns, groups, depth / groups};
@@ -58,9 +59,14 @@ Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const In
     if constexpr (is_fp4_scale<Scale>) {
       return reshape(cast<T>(unpack<e2m1>(stored)), grouped);
     } else if constexpr (std::is_same_v<Stored, std::uint8_t>) {
-      const auto numbers =
-          cast<T>(is_packed ? reshape(stack(stored & 15, stored >> 4, 2), grouped) : reshape(stored, grouped));
-      return has_zeros ? numbers - cast<T>(per_group(zeros, k)) : numbers - (is_packed ? 8 : 128);
+      const auto codes = is_packed ? reshape(stack(stored & 15, stored >> 4, 2), grouped) : reshape(stored, grouped);
+      if (!has_zeros) return cast<T>(codes) - (is_packed ? 8 : 128);
+      const auto zero = per_group(zeros, k);
+      if (!is_packed) return cast<T>(codes) - cast<T>(zero);
+      // With this bias a code is the fraction of a T, and needs no conversion.
+      constexpr int bias = std::is_same_v<T, f16> ? 1024 : 128;
+      greatest_zero = maximum(greatest_zero, zero);
+      return cast<T>(cast<int>(codes) + bias) - cast<T>(cast<int>(zero) + bias);
     } else {
       return reshape(cast<T>(stored), grouped);
     }
@@ -77,6 +83,7 @@ Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const In
     const auto right = reshape(group == 0 ? numbers : scaled(numbers, per_group(scales, k)), {columns, depth});
     total = mma(lefts.load(row, k), tegula::transpose(is_reordered ? reordered(right) : right), total);
   }
+  if (is_packed && has_zeros) assert_that(greatest_zero <= 16, "quantized_matmul: a zero of 4-bit weights is above 16");
   if (group != 0) return total;
   return total *
          reshape(is_fp4_scale<Scale> ? abs(cast<float>(per_group(scales, 0))) : cast<float>(per_group(scales, 0)),

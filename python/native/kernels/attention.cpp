@@ -133,30 +133,25 @@ void define_attention(nanobind::module_& module) {
       },
       "k_cache"_a, "v_cache"_a, "k"_a, "v"_a, "positions"_a,
       "Writes the new tokens' rows into the caches, from each sequence's position on.");
-  def(
-      module, "rope",
-      [](const AnyOutput& x, TensorView<const float> frequencies, const AnyInput& positions, bool neighbours) {
-        return visit_short_floats(x, [&](auto typed) {
-          return visit_integers(positions, [&](auto first) {
-            return kernels::rope(typed, frequencies, first,
-                                 neighbours ? kernels::RopePairs::neighbours : kernels::RopePairs::halves);
-          });
+  const auto rotation = [](bool is_backward) {
+    return [=](const AnyOutput& x, TensorView<const float> frequencies, const AnyInput& positions, bool neighbours,
+               const std::optional<AnyInput>& source) {
+      return visit_short_floats(x, [&](auto typed) {
+        return visit_integers(positions, [&](auto first) {
+          const auto pairs = neighbours ? kernels::RopePairs::neighbours : kernels::RopePairs::halves;
+          const auto from = source ? std::optional(source->like(typed)) : std::nullopt;
+          return is_backward ? kernels::rope_backward(typed, frequencies, first, pairs, from)
+                             : kernels::rope(typed, frequencies, first, pairs, from);
         });
-      },
-      "x"_a, "frequencies"_a, "positions"_a, nanobind::kw_only(), "neighbours"_a = false,
-      "Rotates x in place. Element i pairs with i + len(frequencies), or else 2i with 2i + 1.");
-  def(
-      module, "rope_backward",
-      [](const AnyOutput& dx, TensorView<const float> frequencies, const AnyInput& positions, bool neighbours) {
-        return visit_short_floats(dx, [&](auto typed) {
-          return visit_integers(positions, [&](auto first) {
-            return kernels::rope_backward(typed, frequencies, first,
-                                          neighbours ? kernels::RopePairs::neighbours : kernels::RopePairs::halves);
-          });
-        });
-      },
-      "dx"_a, "frequencies"_a, "positions"_a, nanobind::kw_only(), "neighbours"_a = false,
-      "Turns the gradient of rope's result into that of its x, in place.");
+      });
+    };
+  };
+  def(module, "rope", rotation(false), "x"_a, "frequencies"_a, "positions"_a, nanobind::kw_only(),
+      "neighbours"_a = false, "source"_a = nanobind::none(),
+      "Rotates x in place, or the source into x. Element i pairs with i + len(frequencies), or else 2i with 2i + 1.");
+  def(module, "rope_backward", rotation(true), "dx"_a, "frequencies"_a, "positions"_a, nanobind::kw_only(),
+      "neighbours"_a = false, "source"_a = nanobind::none(),
+      "Turns the gradient of rope's result into that of its x, in place or from the source.");
 }
 
 }  // namespace tegula::detail::python

@@ -7,35 +7,47 @@ from torch import Tensor
 
 import tegula._native as kernels
 from tegula.torch._arguments import is_autocast, require_floats, widened
-from tegula.torch._operators import dense_like, differentiate_by, operator, run
+from tegula.torch._operators import Operator, dense_like, differentiate_by, run, save_inputs
 
 
-@operator
+@Operator
 def _gelu(x: Tensor, by_tanh: bool) -> Tensor:
     y = dense_like(x)
     run(kernels.gelu_tanh if by_tanh else kernels.gelu, y, x.contiguous())
     return y
 
 
-@operator
+@Operator
 def _gelu_backward(dy: Tensor, x: Tensor, by_tanh: bool) -> Tensor:
     dx = dense_like(x)
     run(kernels.gelu_tanh_backward if by_tanh else kernels.gelu_backward, dx, dy.contiguous(), x.contiguous())
     return dx
 
 
-@operator
+@Operator
 def _swiglu(gate: Tensor, up: Tensor) -> Tensor:
     y = dense_like(gate)
     run(kernels.silu_multiply, y, _mergeable(gate), _mergeable(up))
     return y
 
 
-@operator
+@Operator
 def _swiglu_backward(dy: Tensor, gate: Tensor, up: Tensor) -> tuple[Tensor, Tensor]:
     dgate, dup = dense_like(gate), dense_like(up)
     run(kernels.silu_multiply_backward, dgate, dup, _mergeable(dy), _mergeable(gate), _mergeable(up))
     return dgate, dup
+
+
+@Operator
+def _swiglu_linear(gate: Tensor, up: Tensor, weight: Tensor) -> Tensor:
+    """swiglu(gate, up) @ weight.T. Its backward pass recomputes the product, so that it need not be kept."""
+    return torch.nn.functional.linear(_swiglu.function(gate, up), weight)
+
+
+def _swiglu_linear_gradients(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    gate, up, weight = ctx.saved_tensors
+    dweight = dy.flatten(0, -2).T @ _swiglu(gate, up).flatten(0, -2) if ctx.needs_input_grad[2] else None
+    return *_swiglu_backward(dy @ weight, gate, up), dweight
 
 
 def _mergeable(tensor: Tensor) -> Tensor:
@@ -43,14 +55,14 @@ def _mergeable(tensor: Tensor) -> Tensor:
     return tensor if tensor.dim() <= 3 else tensor.contiguous()
 
 
-@operator
+@Operator
 def _softmax(x: Tensor) -> Tensor:
     y = dense_like(x)
     run(kernels.softmax, y, x.contiguous())
     return y
 
 
-@operator
+@Operator
 def _softmax_backward(dy: Tensor, y: Tensor) -> Tensor:
     dx = dense_like(y)
     run(kernels.softmax_backward, dx, dy.contiguous(), y)
@@ -63,6 +75,7 @@ def _save_output(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
 
 differentiate_by(_gelu, _gelu_backward)
 differentiate_by(_swiglu, _swiglu_backward)
+_swiglu_linear.register_autograd(_swiglu_linear_gradients, setup_context=save_inputs)
 _softmax.register_autograd(lambda ctx, dy: _softmax_backward(dy, *ctx.saved_tensors), setup_context=_save_output)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import tegula._native as kernels
 from tegula.torch._arguments import as_indices, narrowed, refuse, require_floats
-from tegula.torch._operators import operator, run, save_inputs
+from tegula.torch._operators import Operator, run, save_inputs
 
 
 def _with_tokens_outside(x: Tensor, size: int) -> Tensor:
@@ -21,14 +21,14 @@ def _laid_out_like(x: Tensor, size: int) -> Tensor:
     return _with_tokens_outside(x, size) if x.stride(1) < x.stride(2) else x.new_empty(*x.shape[:3], size)
 
 
-@operator
+@Operator
 def _attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None) -> tuple[Tensor, Tensor]:
     out, log_sum_exp = _laid_out_like(q, v.shape[3]), q.new_empty(q.shape[:3], dtype=torch.float32)
     run(kernels.attention, out, q, k, v, causal=causal, scale=scale, log_sum_exp=log_sum_exp)
     return out, log_sum_exp
 
 
-@operator
+@Operator
 def _attention_backward(
     dout: Tensor, out: Tensor, log_sum_exp: Tensor, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -82,12 +82,12 @@ def scaled_dot_product_attention(
     return _attention(q, k, v, is_causal, scale)[0].reshape(*query.shape[:-1], value.shape[-1])
 
 
-@operator
+@Operator
 def _rope(x: Tensor, frequencies: Tensor, positions: Tensor, neighbours: bool, is_inverse: bool) -> Tensor:
     kernel = kernels.rope_backward if is_inverse else kernels.rope
     if positions.dim() == 1:
-        y = _laid_out_like(x, x.shape[3]).copy_(x)
-        run(kernel, y, frequencies, positions, neighbours=neighbours)
+        y = _laid_out_like(x, x.shape[3])
+        run(kernel, y, frequencies, positions, neighbours=neighbours, source=x)
         return y
     # The kernel counts on from each sequence's first position, so here each token is a sequence.
     y = _with_tokens_outside(x, x.shape[3]).copy_(x)

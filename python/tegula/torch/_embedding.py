@@ -6,17 +6,17 @@ from torch import Tensor
 
 import tegula._native as kernels
 from tegula.torch._arguments import as_indices, refuse, require_floats
-from tegula.torch._operators import operator, run
+from tegula.torch._operators import Operator, run
 
 
-@operator
+@Operator
 def _embedding(table: Tensor, ids: Tensor, padding_index: int | None) -> Tensor:
     y = table.new_empty(*ids.shape, table.shape[1])
     run(kernels.embedding, y.view(ids.numel(), table.shape[1]), table, ids.flatten())
     return y
 
 
-@operator
+@Operator
 def _embedding_backward(dy: Tensor, ids: Tensor, rows: int, padding_index: int | None) -> Tensor:
     dtable = dy.new_empty(rows, dy.shape[-1])
     above = dy.reshape(ids.numel(), dy.shape[-1])

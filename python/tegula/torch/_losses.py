@@ -7,21 +7,21 @@ from torch import Tensor
 
 import tegula._native as kernels
 from tegula.torch._arguments import as_indices, is_autocast, narrowed, refuse, require_floats
-from tegula.torch._operators import dense_like, operator, run, save_inputs
+from tegula.torch._operators import Operator, dense_like, run, save_inputs
 
 
 def _float_for_each(labels: Tensor) -> Tensor:
     return labels.new_empty(labels.shape, dtype=torch.float32)
 
 
-@operator
+@Operator
 def _cross_entropy(logits: Tensor, labels: Tensor, ignored: int) -> tuple[Tensor, Tensor]:
     losses, log_sum_exp = _float_for_each(labels), _float_for_each(labels)
     run(kernels.cross_entropy, losses, logits, labels, ignore_index=ignored, log_sum_exp=log_sum_exp)
     return losses, log_sum_exp
 
 
-@operator
+@Operator
 def _cross_entropy_backward(
     dlosses: Tensor, log_sum_exp: Tensor, logits: Tensor, labels: Tensor, ignored: int
 ) -> Tensor:
@@ -42,14 +42,14 @@ def _logits_gradient(ctx: Any, dlosses: Tensor, _: Tensor) -> tuple[Tensor, None
 _cross_entropy.register_autograd(_logits_gradient, setup_context=_save_log_sum_exp)
 
 
-@operator
+@Operator
 def _linear_cross_entropy(x: Tensor, weight: Tensor, labels: Tensor, ignored: int) -> Tensor:
     losses = _float_for_each(labels)
     run(kernels.linear_cross_entropy, losses, x, weight, labels, ignore_index=ignored)
     return losses
 
 
-@operator
+@Operator
 def _linear_cross_entropy_total(
     x: Tensor, weight: Tensor, labels: Tensor, shares: Tensor, ignored: int
 ) -> tuple[Tensor, Tensor, Tensor]:

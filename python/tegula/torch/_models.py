@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from tegula.torch._activations import swiglu
-from tegula.torch._arguments import require_floats
+from tegula.torch._activations import _swiglu_linear, swiglu
+from tegula.torch._arguments import is_autocast, require_floats
 from tegula.torch._attention import rope, scaled_dot_product_attention
 from tegula.torch._losses import linear_cross_entropy
 from tegula.torch._norms import _rms_norm
@@ -24,8 +24,17 @@ def _norm(self: Any, hidden_states: Tensor) -> Tensor:
     return _rms_norm(hidden_states.to(dtype), self.weight.to(dtype), self.variance_epsilon)
 
 
+def _is_plain(layer: nn.Module) -> bool:
+    """Fusing a linear layer skips its own call, and so whatever an adapter or a hook adds to it."""
+    has_hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
+    return type(layer) is nn.Linear and layer.bias is None and "forward" not in layer.__dict__ and not has_hooks
+
+
 def _mlp(self: Any, x: Tensor) -> Tensor:
-    return self.down_proj(swiglu(self.gate_proj(x), self.up_proj(x)))
+    gate, up, down = self.gate_proj(x), self.up_proj(x), self.down_proj
+    if _is_plain(down) and not is_autocast(x) and gate.dtype == up.dtype == down.weight.dtype:
+        return _swiglu_linear(gate, up, down.weight)
+    return down(swiglu(gate, up))
 
 
 def _rotary_embedding(self: Any, x: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,11 +110,9 @@ def _causal_lm(
         "tegula_is_only_causal": position_ids is None and attention_mask is None and past_key_values is None,
     }
     head = self.lm_head
-    # Fusing skips the head's own call, and so whatever an adapter or a hook adds to it.
-    is_plain = type(head) is nn.Linear and head.bias is None and "forward" not in head.__dict__
-    is_plain = is_plain and not (head._forward_hooks or head._forward_pre_hooks)
     keeps_all = isinstance(logits_to_keep, int) and logits_to_keep == 0
-    if labels is None or not (self.training and is_plain and keeps_all and self.loss_function is ForCausalLMLoss):
+    is_fusable = self.training and _is_plain(head) and keeps_all
+    if labels is None or not (is_fusable and self.loss_function is ForCausalLMLoss):
         return type(self).forward(self, **inputs, labels=labels, logits_to_keep=logits_to_keep, **kwargs)
 
     return_dict = kwargs.pop("return_dict", None)

@@ -7,31 +7,31 @@ from torch import Tensor
 
 import tegula._native as kernels
 from tegula.torch._arguments import require_floats, widened
-from tegula.torch._operators import dense_like, differentiate_by, operator, run
+from tegula.torch._operators import Operator, dense_like, differentiate_by, run
 
 
-@operator
+@Operator
 def _rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     y = dense_like(x)
     run(kernels.rms_norm, y, x.contiguous(), weight, eps)
     return y
 
 
-@operator
+@Operator
 def _rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     dx, dweight = dense_like(x), dense_like(weight)
     run(kernels.rms_norm_backward, dx, dweight, dy.contiguous(), x.contiguous(), weight, eps)
     return dx, dweight
 
 
-@operator
+@Operator
 def _layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     y = dense_like(x)
     run(kernels.layer_norm, y, x.contiguous(), weight, bias, eps)
     return y
 
 
-@operator
+@Operator
 def _layer_norm_backward(
     dy: Tensor, x: Tensor, weight: Tensor, bias: Tensor, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:

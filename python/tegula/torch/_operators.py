@@ -7,12 +7,50 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter, bool, int, float, type(None)}
 
-def operator(function: Callable[..., Any]) -> Any:
-    """Registers tegula::<name>. The function also serves for tracing, so it must launch its kernels through `run`."""
-    result = torch.library.custom_op(f"tegula::{function.__name__.lstrip('_')}", function, mutates_args=())
-    result.register_fake(function)
-    return result
+
+class Operator:
+    """Registers tegula::<name>. The function also serves for tracing, so it must launch its kernels through `run`.
+
+    PyTorch's dispatcher takes longer than a small kernel, so a plain eager call goes around it.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.name = function, function.__name__.lstrip("_")
+        self.registered = torch.library.custom_op(f"tegula::{self.name}", function, mutates_args=())
+        self.registered.register_fake(function)
+        self.with_autograd: Callable[..., Any] = self.registered
+
+    def register_autograd(self, backward: Callable[..., Any], setup_context: Callable[..., None]) -> None:
+        self.registered.register_autograd(backward, setup_context=setup_context)
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = self.function(*inputs)
+            setup_context(ctx, inputs, output)
+            return output
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        node: Any = type(f"tegula_{self.name}", (torch.autograd.Function,), methods)
+        self.with_autograd = node.apply
+
+    def __call__(self, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_watched(arguments):
+            return self.registered(*arguments)
+        is_recorded = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in arguments)
+        return (self.with_autograd if is_recorded else self.function)(*arguments)
+
+
+def _is_watched(arguments: tuple[Any, ...]) -> bool:
+    """Whether a tracer, a mode, a transform or a tensor's subclass needs to see the operator."""
+    return (
+        any(type(each) not in _PLAIN_TYPES or (type(each) is Tensor and each.is_neg()) for each in arguments)
+        or torch.overrides.has_torch_function(arguments)
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd._profiler_enabled()
+    )
 
 
 def refuse_forward_mode() -> None:

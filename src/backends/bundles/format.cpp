@@ -16,7 +16,8 @@ constexpr int format_version = 1;
 
 /// The calling conventions: how kernels take their arguments, as driver/arguments.cpp passes them. A release that
 /// changes one gives it a new name, and still launches the old one.
-// The first two are indexed by generator. The third is like the first, but its tensor maps may have any box.
+// The first two are indexed by generator. The third is like the first, but its tensor maps may have any box, and its
+// grid has reciprocals.
 constexpr std::array<std::string_view, 3> conventions{"cuda-1", "tileir-1", "cuda-2"};
 
 std::string_view box_field(int axis) { return axis == 0 ? "box_columns" : axis == 1 ? "box_rows" : "box_extent"; }
@@ -187,7 +188,7 @@ std::string write_bundle(const std::vector<Entry>& entries) {
   FieldWriter body;
   for (const Entry& entry : entries) {
     FieldWriter fields;
-    fields.has_any_box = !entry.code.generated.tensor_maps.empty();
+    fields.has_any_box = entry.code.generator == Generator::own;
     fields.field("convention",
                  std::string(conventions.at(fields.has_any_box ? 2 : static_cast<std::size_t>(entry.code.generator))));
     each_field(fields, entry);

@@ -45,7 +45,7 @@ gpu::Target description_of(Target card, bool is_hopper) {
   if (card.sm == 80) target.matrix_instructions.push_back(by_warp({DType::f64}, 64, 8, 1));
   if (card.sm == 90 || card.sm == 100) target.matrix_instructions.push_back(by_warp({DType::f64}, 128));
   target.truncates_8_bit_sums = card.multiplies_8_bit_floats();
-  target.has_async_copies = target.loads_matrices = true;
+  target.has_async_copies = target.loads_matrices = target.divides_in_groups = true;
   target.has_bulk_copies = target.stores_matrices = target.moves_registers = target.has_clusters = is_hopper;
   target.has_vector_atomics = card.sm >= 90;
   target.paired_arithmetic = {DType::f16, DType::bf16};

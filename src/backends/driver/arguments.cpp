@@ -81,6 +81,8 @@ KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch
   append(prepared.grid);
   *word++ = 0;
   *word++ = static_cast<u64>(prepared.programs);
+  // The kernels of convention cuda-1 take the grid only up to here.
+  for (const i64 extent : prepared.grid) *word++ = std::bit_cast<u64>(Reciprocal::of(extent));
   if (kernel.can_fail) {
     failure_ = *failure;
     *pointer++ = &failure_;

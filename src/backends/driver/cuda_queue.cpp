@@ -44,6 +44,7 @@ void CudaQueue::wait(u64 step) noexcept {
   using Clock = std::chrono::steady_clock;
   if (finished() >= step) return;
   const RelaxedScope scope = gpu_.enter_relaxed();
+  if (is_borrowed_ && find_event(step).event == nullptr) record_event();  // only events tell of its progress
   // Poll first, since recording an event would slow a short wait. Waiting for the whole stream could include work that
   // another thread adds.
   for (const auto end = Clock::now() + std::chrono::microseconds(100); !poll(step);) {

@@ -63,7 +63,7 @@ void run_on_stream(Device device, void* stream, bool waits, const std::function<
     fail("this call was not run, because an earlier one has failed: {}", error.what());
   }
   const Stream borrowed = recently_borrowed(device, stream);
-  const DefaultStream by_default(borrowed);
+  const LentStream lent(borrowed);
   waits ? static_cast<void>(sync(make())) : submit_all(make());
 }
 

@@ -7,6 +7,8 @@ namespace tegula::detail::gpu {
 namespace {
 
 constexpr std::size_t least_shares_of_a_divisor = 8;
+/// Enough to hide the latency of each other's steps.
+constexpr std::size_t divisions_in_a_group = 8;
 
 /// With the correctly rounded reciprocal, one correction gives the correctly rounded quotient, unless something
 /// overflows or underflows (Brisebarre, Muller and Raina, 2004). That takes a third of a division's instructions.
@@ -41,6 +43,27 @@ Exprs divide_by_few(thread::Builder& build, const Exprs& dividends, const Exprs&
   return quotients;
 }
 
+Exprs divide_in_groups(thread::Builder& build, const Exprs& dividends, const Exprs& divisors) {
+  Exprs quotients;
+  for (std::size_t first = 0; first < dividends.size(); first += divisions_in_a_group) {
+    const std::size_t count = std::min(divisions_in_a_group, dividends.size() - first);
+    Exprs operands;
+    for (const Exprs* side : {&dividends, &divisors})
+      std::ranges::copy(std::span(*side).subspan(first, count), std::back_inserter(operands));
+    std::ranges::copy(build.add(build.op(Code::divide_group, operands), std::vector(count, DType::f32)),
+                      std::back_inserter(quotients));
+  }
+  return quotients;
+}
+
+/// Whether a division of these pairs would be made once for each. The registers of a broadcast hold the same values.
+bool are_all_different(const Exprs& dividends, const Exprs& divisors) {
+  std::set<std::pair<thread::Value, thread::Value>> pairs;
+  for (std::size_t index = 0; index < dividends.size(); ++index)
+    pairs.emplace(dividends[index].value, divisors[index].value);
+  return pairs.size() == dividends.size();
+}
+
 }  // namespace
 
 void Lowering::lower_elementwise(const ir::Op& op) {
@@ -70,8 +93,11 @@ void Lowering::lower_elementwise(const ir::Op& op) {
        op.code == OpCode::divide && dtype == DType::f32 && !op.is_approximate ? operands[1] : Exprs())
     divisors.insert(divisor.value);
   Exprs results;
-  if (!divisors.empty() && divisors.size() * least_shares_of_a_divisor <= live.size())
+  if (!divisors.empty() && divisors.size() * least_shares_of_a_divisor <= live.size()) {
     results = divide_by_few(build, operands[0], operands[1]);
+  } else if (divisors.size() > 1 && target.divides_in_groups && are_all_different(operands[0], operands[1])) {
+    results = divide_in_groups(build, operands[0], operands[1]);
+  }
   for (std::size_t index = results.size(); index < live.size(); ++index) {
     Exprs given;
     for (const Exprs& operand : operands) given.push_back(operand[index]);

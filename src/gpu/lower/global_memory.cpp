@@ -1,4 +1,5 @@
 // Accesses to global memory that each thread makes for its own registers.
+
 #include "gpu/lower/lowering.hpp"
 #include "ir/op_table.hpp"
 #include "support/shapes.hpp"
@@ -37,10 +38,14 @@ bool is_free_of_hazards(const Lowering& lowering, const std::vector<const ir::Op
 }
 
 /// The elements that `steps` along an axis pass over. In a small tensor, steps that do not fit in 32 bits lead only to
-/// elements that are masked.
-Expr offset_along(const Lowering& lowering, int parameter, int axis, Expr steps) {
+/// elements that are masked, and so do negative steps if they `are_final`.
+Expr offset_along(const Lowering& lowering, int parameter, int axis, Expr steps, bool are_final = false) {
   const TensorSpecialization& tensor = lowering.kernel.specialization.tensors[parameter];
-  const auto widened = [&](Expr number) { return (tensor.is_small ? number.to(DType::i32) : number).to(DType::i64); };
+  // The compiler of the printed code makes one instruction of an unsigned product, but often three of a signed one.
+  const bool is_unsigned = axis != tensor.unit_axis && (are_final || lowering.build.range(steps).low >= 0);
+  const auto widened = [&](Expr number) {
+    return (tensor.is_small ? number.to(is_unsigned ? DType::u32 : DType::i32) : number).to(DType::i64);
+  };
   if (axis == tensor.unit_axis) return widened(steps);
   return widened(steps) * widened(lowering.build.query(thread::Query::stride, DType::u64, parameter, axis));
 }
@@ -65,7 +70,11 @@ Expr Lowering::origin_of(const ir::Op& access, int axis) const {
   if (indices.empty()) return start_of_piece(access, axis);
   const i64 tile = type(ir::accessed_value(access)).shape[axis];
   const Expr index = scalar(indices[axis]);
-  if (access.addressing != Addressing::element) return start_of_piece(access, axis) + index * tile;
+  // A tile further out than this is masked just the same, and its origin would need 64 bits.
+  const bool can_narrow = kernel.specialization.tensors[access.parameter].is_small && build.fits(index, DType::i32) &&
+                          !build.fits(index * tile, DType::i32);
+  if (access.addressing != Addressing::element)
+    return start_of_piece(access, axis) + (can_narrow ? clamp(index, 0, divide_up(small_limit, tile)) : index) * tile;
   // An offset further out than this masks every element just the same, and could overflow. Both ends keep its
   // alignment.
   return start_of_piece(access, axis) +
@@ -195,7 +204,7 @@ class Lowering::Indexed {
       const Expr at = lowering_.start_of_piece(access_, axis) + lowering_.get(operands_.indices[axis])[index];
       auto [base, step] = lowering_.build.split(at);
       if (std::abs(step) > INT32_MAX - small_limit) base = at, step = 0;
-      if (base.exists()) offset = offset + offset_along(lowering_, parameter, axis, base);
+      if (base.exists()) offset = offset + offset_along(lowering_, parameter, axis, base, step == 0);
       steps = steps + offset_along(lowering_, parameter, axis, lowering_.build.index(step));
     }
     return moved(lowering_, parameter,

@@ -11,6 +11,7 @@ namespace {
 using thread::Query;
 
 constexpr int max_elements_per_thread = 512;
+constexpr int most_resident_blocks = 4096;
 constexpr int main_barrier = 1, producer_barrier = 6;
 
 class KernelLowering {
@@ -48,7 +49,10 @@ class KernelLowering {
       program_.buffers.push_back({pipeline.stages * 16, 16, false});
     }
 
-    build_.add(Code::let_later_kernels_start);
+    // Each block that says so costs the GPU's scheduler about a nanosecond, which would hold up a grid of short
+    // programs. A block that ends counts too, so only those that may be resident with the last one need say it.
+    build_.branch(kernel_.is_persistent ? build_.truth(true) : blocks() - block() <= block().like(most_resident_blocks),
+                  true, [&] { build_.add(Code::let_later_kernels_start); });
     // The roles come first, since they find out which tensor maps there are.
     thread::Block roles = build_.record(
         [&] { kernel_.has_producers() ? lower_roles(moves_registers) : lower_role(kernel_.main(), 0, main_barrier); });
@@ -183,6 +187,16 @@ class KernelLowering {
   /// For what is positive, though its range does not show it.
   Expr positive(Expr value) { return max(value, value.like(1)); }
 
+  /// A division by a variable takes some twenty dependent instructions, and a program's first load waits for them.
+  Expr over_extent(Expr program, int axis) {
+    if (!specialization_.is_small_grid) return program / count(Query::grid_extent, axis);
+    const Expr multiplier = build_.query(Query::grid_multiplier, DType::u32, -1, axis),
+               shift = build_.bounded_query(Query::grid_shift, DType::u32, 31, 62, -1, axis);
+    return build_
+        .compute(OpCode::shift_right, {program.to(DType::u64) * multiplier.to(DType::u64), shift.to(DType::u64)})
+        .to(DType::u32);
+  }
+
   /// Renumbers a persistent block's programs so that it runs two neighbours in each two waves. Where the last waves are
   /// short, only the blocks that run in both take two.
   Expr in_pairs(Expr program) {
@@ -211,8 +225,9 @@ class KernelLowering {
     std::iota(order.rbegin(), order.rend(), 0);
     std::stable_partition(order.begin(), order.end(), [&](int axis) { return axis == kernel_.folded_axis; });
     for (const int axis : order) {
-      at[axis] = axis != order.back() ? program % count(Query::grid_extent, axis) : program;
-      program = program / count(Query::grid_extent, axis);
+      const Expr rest = axis != order.back() ? over_extent(program, axis) : program.like(0);
+      at[axis] = program - rest * count(Query::grid_extent, axis);
+      program = rest;
     }
     // Folded, the innermost axis with several programs goes last, first, last but one, second...
     Expr is_last = build_.truth(kernel_.schedule == Schedule::folded);

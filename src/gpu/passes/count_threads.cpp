@@ -1,7 +1,6 @@
-#include "gpu/passes/count_threads.hpp"
-
 #include <set>
 
+#include "gpu/passes/count_threads.hpp"
 #include "ir/op_table.hpp"
 #include "support/shapes.hpp"
 
@@ -87,8 +86,10 @@ int count_threads(const Kernel& kernel) {
   // Each warp repeats a loop's scalar work. But a program that reduces an expansion to many results is one of few.
   const bool loops = holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::loop; });
   // It otherwise takes a thread for each vector that it loads, since more would repeat the loads.
+  // Each warp also repeats the loading and checking of a gather's indices.
+  const bool checks = holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::check_elements; });
   const int in_loops = spread > elements ? next_power_of_two(static_cast<int>(std::max(carried, loaded / 4)))
-                                         : std::max(std::min(elements / 8, 64), elements / 16);
+                                         : std::max(std::min(elements / 8, checks ? 32 : 64), elements / 16);
   // A sort gains from every step that stays within a thread.
   const int least = sorted_bytes > 0 ? 1 : loops ? std::min(in_loops, 128) : std::min(spread / 8, 128);
   // But a long one crosses warps anyway, and its network then runs short of registers.

@@ -51,7 +51,8 @@ Expr Builder::fresh(DType dtype) {
 
 Exprs Builder::add(Op op, const std::vector<DType>& results) {
   std::string key;
-  if (is_pure(op.code)) {
+  const bool is_shared = is_pure(op.code) && results.size() == 1;
+  if (is_shared) {
     key = {static_cast<char>(op.code),  static_cast<char>(op.arithmetic), static_cast<char>(op.query),
            static_cast<char>(op.dtype), static_cast<char>(results[0]),    static_cast<char>(op.parameter),
            static_cast<char>(op.count), op.is_approximate ? 'a' : 'e'};
@@ -62,7 +63,7 @@ Exprs Builder::add(Op op, const std::vector<DType>& results) {
   }
   Exprs values;
   for (const DType dtype : results) op.results.push_back(values.emplace_back(fresh(dtype)).value);
-  if (is_pure(op.code)) {
+  if (is_shared) {
     Definition& definition =
         definitions_.back() = {op.code, op.arithmetic, {-1, -1, -1}, op.bits, op.index, op.count, op.is_exact};
     std::copy_n(op.operands.begin(), std::min<std::size_t>(op.operands.size(), 3), definition.operands.begin());
@@ -371,6 +372,11 @@ Expr Builder::simplify_order(OpCode code, Expr a, Expr b) {
       passes::interval_of(OpCode::subtract, dtype, y.exists() ? range(y) : none, x.exists() ? range(x) : none);
   if (!lies_within(difference.value(), dtype) || std::abs(before - after) >= reach) return {};
   if (!y.exists()) return compute(code, {x, x.like(after - before)});
+  // The difference of two i32 that are in order fits in a u32.
+  const bool needs_room = (code == OpCode::less && before >= after) || (code == OpCode::less_equal && before > after);
+  if (needs_room && x.exists() && !lies_within(difference.value(), DType::i32) && fits(x, DType::i32) &&
+      fits(y, DType::i32))
+    return compute(code, {u32(before - after), max(x, y).to(DType::u32) - x.to(DType::u32)});
   Expr rest = x.exists() ? y - x : y;
   if (!fits(rest, DType::i32)) rest = clamp(rest, -reach, reach);
   return compute(code, {rest.like(before - after), rest});

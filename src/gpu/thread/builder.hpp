@@ -81,6 +81,7 @@ class Builder {
   Block record(const std::function<void()>& body);
 
   const passes::Interval& range(Expr value) const { return ranges_[value.value]; }
+  bool fits(Expr value, DType dtype) const;
   /// Says what is known of a value from elsewhere.
   Expr bound(Expr value, i128 low, i128 high);
   /// As the sum of another value, if any, and a number, with no wrapping.
@@ -104,7 +105,6 @@ class Builder {
   Expr operand(Expr value, int index) const { return {value.builder, definition(value).operands.at(index)}; }
   Expr fresh(DType dtype);
   std::optional<passes::Interval> range_of(OpCode code, const Exprs& operands, DType result) const;
-  bool fits(Expr value, DType dtype) const;
   Expr simplify(OpCode code, const Exprs& operands, DType result);
   /// A power of two that divides it.
   u64 alignment(Expr value, int depth = 8) const;

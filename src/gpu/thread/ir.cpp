@@ -99,6 +99,7 @@ std::string_view name_of(Code code) {
                                                           "narrow_pair",
                                                           "widen_pair",
                                                           "compute_pair",
+                                                          "divide_group",
                                                           "inline_ptx",
                                                           "shuffle",
                                                           "shuffle_xor",

@@ -22,6 +22,7 @@ enum class Code : std::uint8_t {
   narrow_pair,    // two f32 as `dtype`, side by side
   widen_pair,     // the two e4m3 of a u16, as f16 side by side
   compute_pair,   // `arithmetic` on both halves of words of `dtype`
+  divide_group,   // f32 dividends, then as many divisors; the quotients are exactly rounded
   inline_ptx,     // `text` on all operands but the last, which is its equivalent
   shuffle,        // the first operand of the lane that the second names
   shuffle_xor,    // or of the lane whose number differs in the bits `index`
@@ -98,6 +99,8 @@ enum class Query : std::uint8_t {
   blocks,
   multiprocessors,
   grid_extent,
+  grid_multiplier,  // with the shift, that extent's Reciprocal, if the grid is small
+  grid_shift,
   first_program,
   programs,
   data,
@@ -226,6 +229,8 @@ void verify(const Program& program, std::string_view pass);
 
 // The passes.
 void remove_dead_code(Program& program);
+/// Computes a few elements to the end before the next few, where the assembler would not.
+void order_computations(Program& program);
 /// Has each iteration of a loop copy the words of a warpgroup's A that do not change in it.
 void copy_invariant_operands(Program& program);
 /// Moves reads of scratch space down past later writes, so that they can share a barrier.

@@ -159,7 +159,11 @@ Expr Builder::twice(DType dtype, double number) {
 
 Expr Builder::small_floats_as(DType dtype, Expr low, Expr high) {
   if (low.dtype() == DType::e4m3) {
-    const Expr halves = add(op(Code::widen_pair, {pack({low, high}, 8, DType::u16)}), DType::u32);
+    // One permutation brings together bytes that are not yet neighbours.
+    const Expr neighbours = pack({low, high}, 8, DType::u16);
+    const Expr gathered = definition(neighbours).code == Code::pack ? pack_bytes({low, high, low, high}, 8) : Expr();
+    const Expr halves =
+        add(op(Code::widen_pair, {gathered.exists() ? extract(gathered, 0, 16, DType::u16) : neighbours}), DType::u32);
     const auto half = [&](int index) { return extract(halves, index, 16, DType::f16).to(DType::f32); };
     return dtype == DType::f16 ? halves : narrow_pair(dtype, half(0), half(1));
   }
@@ -189,9 +193,8 @@ Expr Builder::small_integers_as(DType dtype, Expr low, Expr high) {
   if (most - least < unit && least > -unit && least <= unit) {
     const auto offset = [&](Expr value) { return value.to(DType::i32) - static_cast<i64>(least); };
     const Expr both = integer_pair(offset(low), offset(high));
-    return compute_pair(OpCode::subtract, dtype,
-                        is(both, OpCode::bit_and) ? biased(operand(both, 0), operand(both, 1)) : both | both_are(unit),
-                        both_are(unit - least));
+    const Expr raised = is(both, OpCode::bit_and) ? biased(operand(both, 0), operand(both, 1)) : both | both_are(unit);
+    return least == unit ? raised : compute_pair(OpCode::subtract, dtype, raised, both_are(unit - least));
   }
   // bf16 has room for seven bits of a byte. The eighth doubles the bias that is taken off.
   const bool is_signed = least >= -128 && most < 128;

@@ -9,6 +9,7 @@
 #include "runtime/operations/outcome.hpp"
 #include "runtime/operations/recorder.hpp"
 #include "runtime/operations/run.hpp"
+#include "runtime/scheduling/lock.hpp"
 #include "support/text.hpp"
 
 namespace tegula {
@@ -49,9 +50,18 @@ void run_and_wait(const Launch& launch, std::span<const Stream> streams) {
 
 }  // namespace
 
-DefaultStream::DefaultStream(const Stream& stream)
-    : outer_(std::exchange(default_queue, &StreamState::queue_of(stream))) {}
-DefaultStream::~DefaultStream() { default_queue = outer_; }
+LentStream::LentStream(const Stream& stream) : outer_(std::exchange(default_queue, &StreamState::queue_of(stream))) {
+  const SchedulerLock lock;
+  ++default_queue->scheduling.loans;
+  // The owner's work may be writing any input, so the first kernel waits for it in the ordinary way.
+  default_queue->scheduling.chain_start = default_queue->issued() + 1;
+}
+
+LentStream::~LentStream() {
+  const SchedulerLock lock;
+  --default_queue->scheduling.loans;
+  std::exchange(default_queue, outer_)->record_event();
+}
 
 Placement Dispatch::place(Backend& backend) const {
   return {queue_for(backend, streams), std::exchange(starts_branch, false), runs_inline};

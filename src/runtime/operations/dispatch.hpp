@@ -26,13 +26,14 @@ struct Dispatch {
   bool has_stream_on(const Backend& backend) const;
 };
 
-/// While it lives, this thread's steps for the stream's device go to that stream, unless `on` has chosen another.
-class DefaultStream {
+/// For one call by a borrowed stream's owner. This thread's steps for the stream's device go to that stream, unless
+/// `on` has chosen another. Its kernels are chained, and one event follows them all.
+class LentStream {
  public:
-  explicit DefaultStream(const Stream& stream);
-  DefaultStream(const DefaultStream&) = delete;
-  DefaultStream& operator=(const DefaultStream&) = delete;
-  ~DefaultStream();
+  explicit LentStream(const Stream& stream);
+  LentStream(const LentStream&) = delete;
+  LentStream& operator=(const LentStream&) = delete;
+  ~LentStream();
 
  private:
   Queue* outer_;

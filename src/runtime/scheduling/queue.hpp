@@ -64,6 +64,8 @@ struct SchedulingState {
   u64 blocked_until = 0;
   /// The first kernel of the dependent-launch chain at the tail. It is above `issued` if the last step is in no chain.
   u64 chain_start = 1;
+  /// How many of its owner's calls are lending a borrowed stream. Meanwhile it can be treated as our own.
+  int loans = 0;
   Fences dependencies;
   Fences staging_copies;  // host steps that complete this queue's staged copies
   std::deque<std::shared_ptr<Status>> unresolved;

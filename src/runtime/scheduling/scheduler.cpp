@@ -16,6 +16,9 @@ constexpr u64 steps_between_events = max_steps_in_flight / 3;
 
 bool is_in_chain(Fence fence) { return fence.queue != nullptr && fence.step >= fence.queue->scheduling.chain_start; }
 
+/// The owner may then add work to the stream, or destroy it, at any time.
+bool is_with_its_owner(const Queue& queue) { return queue.is_borrowed() && queue.scheduling.loans == 0; }
+
 struct AccessTracker {
   RangeMap<History> memory;
   std::size_t size_to_sweep = 0;
@@ -149,8 +152,8 @@ void Submission::add_dependencies(const Fences& needs) {
 
 bool Submission::can_chain() const {
   // Even on an idle queue, a dependent launch starts sooner than a plain one.
-  const bool is_alone = queue_->is_drained() && awaited_.empty();
-  return !queue_->is_borrowed() && (is_alone || queue_->scheduling.chain_start <= queue_->issued());
+  const bool is_alone = !queue_->is_borrowed() && queue_->is_drained() && awaited_.empty();
+  return !is_with_its_owner(*queue_) && (is_alone || queue_->scheduling.chain_start <= queue_->issued());
 }
 
 bool Submission::is_late(std::size_t claim) const {
@@ -196,8 +199,7 @@ StepHandle Submission::commit(bool is_chained) {
   if (!is_chained) scheduling.chain_start = step_;
   // Chains end periodically, so that a tensor written long ago stops being a late input.
   if (kind_ != Kind::kernel || step_ % steps_between_events == 0) scheduling.chain_start = step_ + 1;
-  // The owner of a borrowed stream may add work, or destroy it, at any time.
-  if (queue_->is_borrowed() || step_ % steps_between_events == 0) queue_->record_event();
+  if (is_with_its_owner(*queue_) || step_ % steps_between_events == 0) queue_->record_event();
   all.sweep_if_grown();
   return submitted;
 }

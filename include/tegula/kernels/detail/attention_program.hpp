@@ -25,6 +25,22 @@ Tile<float, 2> tanh_of_product(const Tile<float, 2>& x, const Scalar<float>& fac
   return 1 - approximate::divide(2.0f, approximate::exp2(x * (factor * (2 * log2e))) + 1);
 }
 
+/// The same within 1e-5, mostly by a polynomial, since the unit for exponentials is what bounds attention. A row with
+/// an argument above 1 takes a fraction of each, and then doubles the angle. One above 32 gives NaN.
+inline Tile<float, 2> tanh_of_small_product(const Tile<float, 2>& x, const Scalar<float>& factor) {
+  constexpr int doublings = 5;
+  const auto greatest = tegula::max(abs(x), 1, keepdims) * factor;
+  const auto fraction = where(greatest <= (1 << doublings), full_like(greatest, 1.0f / (1 << doublings)), NAN);
+  const auto y = x * (where(greatest <= 1, 1, fraction) * factor);
+  const auto square = y * y;
+  auto series = fma(square, 0.00924813027f, -0.0452921577f);
+  for (const float coefficient : {0.130721541f, -0.333077273f, 1.0f}) series = fma(series, square, coefficient);
+  const auto small = y * series;
+  auto large = small;
+  for (int step = 0; step < doublings; ++step) large = approximate::divide(large, fma(large * 0.5f, large, 0.5f));
+  return where(greatest > 1, large, small);
+}
+
 /// An overflow becomes NaN, so that it can be mistaken neither for a mask nor for a score at its cap.
 inline Tile<float, 2> nan_if_infinite(const Tile<float, 2>& scores) { return fma(scores, 0.0f, scores); }
 
@@ -47,12 +63,17 @@ void attend(Out<T, 4> out, Out<float, 3> lse, In<T, 4> q, In<Cache, 4> k, In<Cac
   const auto query = sequence.near_queries(q, head, first, {queries, depth});
 
   const bool is_scaled_early = has_function || soft_cap > 0;
-  OnlineSoftmax<T> softmax(queries, size, is_scaled_early ? Scalar<float>(log2e) : scale * log2e);
+  // Under a lower cap, rows would often have to be computed again.
+  const bool has_high_cap = sizeof(T) == 2 && soft_cap >= 16 && !has_function;
+  OnlineSoftmax<T> softmax(queries, size,
+                           is_scaled_early ? Scalar<float>(has_high_cap ? soft_cap * log2e : log2e) : scale * log2e);
   for (auto j : range(sequence.first_key(first) / block.value(),
                       ceil_divide(sequence.end_of_keys(first + (queries - 1)), block.value()))) {
     const Integer key = j * block.value();
     auto scores = mma(query, tegula::transpose(cast<T>(sequence.near_keys(k, shared_head, key, {block, depth}))));
-    if (soft_cap > 0) {
+    if (has_high_cap) {
+      scores = tanh_of_small_product(scores, scale / soft_cap.value());
+    } else if (soft_cap > 0) {
       scores = tanh_of_product<T>(nan_if_infinite(scores), scale / soft_cap.value()) * soft_cap.value();
     } else if (has_function) {
       scores = nan_if_infinite(scores * scale);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <numbers>
 #include <tegula/kernels/detail/attention_row.hpp>
 
@@ -84,7 +85,7 @@ Tile<bool, 2> overflows(const Tile<float, 2>& result) {
 }
 
 /// For a few queries, where memory bounds the time. The weights are 2 to the power of the scores.
-template <int Rank>
+template <class T, int Rank>
 class RunningSoftmax {
  public:
   /// `shape` is the result's. The first maximum is finite, so that a block whose scores are all -inf adds 0 and not
@@ -94,25 +95,29 @@ class RunningSoftmax {
         total_(zeros<float>(per_row(shape))),
         row_max_(full_like(total_, std::numeric_limits<float>::lowest())) {}
 
-  template <class T>
   void add(const Tile<float, Rank>& scores, const Tile<T, Rank>& values) {
     const auto new_max = maximum(row_max_, tegula::max(scores, -1, keepdims));
     const auto weights = approximate::exp2(scores - new_max);
     const auto rescale = approximate::exp2(row_max_ - new_max);
     total_ = total_ * rescale + tegula::sum(weights, -1, keepdims);
-    accumulator_ = mma(cast<T>(weights), values, accumulator_ * rescale);
+    accumulator_ = mma(cast<T>(gain == 1 ? weights : weights * gain), values, accumulator_ * rescale);
     row_max_ = new_max;
   }
 
   /// A row's weight in a merge with others is total * 2^maximum. The two are stored apart, since a large maximum would
-  /// absorb the total's logarithm.
-  void store(const Out<float, 5>& partial, const Out<float, 5>& maxima, const Out<float, 5>& totals) const {
-    partial.store(reshape(accumulator_ * where(total_ == 0, 0, 1 / total_), partial.tile_shape()));
+  /// absorb the total's logarithm. `arranged` may reorder the result's columns.
+  template <class Arrange = std::identity>
+  void store(const Out<float, 5>& partial, const Out<float, 5>& maxima, const Out<float, 5>& totals,
+             const Arrange& arranged = {}) const {
+    partial.store(reshape(arranged(accumulator_ * where(total_ == 0, 0, (1 / gain) / total_)), partial.tile_shape()));
     maxima.store(reshape(row_max_, maxima.tile_shape()));
     totals.store(reshape(total_, totals.tile_shape()));
   }
 
  private:
+  /// It keeps small weights from underflowing in f16.
+  static constexpr float gain = std::is_same_v<T, f16> ? 0x1p15f : 1;
+
   static TileShape<Rank> per_row(const TileShape<Rank>& shape) {
     if constexpr (Rank == 2) return {shape[0], 1};
     if constexpr (Rank == 3) return {shape[0], shape[1], 1};

@@ -251,3 +251,20 @@ APPROXIMATE(reciprocal, "rcp.approx.ftz")
 DEVICE f32 approximate_exp(f32 x) { return approximate_exp2(x * 1.442695041f); }
 DEVICE f32 approximate_log(f32 x) { return approximate_log2(x) * 0.6931471806f; }
 DEVICE f32 approximate_divide(f32 a, f32 b) { return a * approximate_reciprocal(b); }
+
+// A refined reciprocal and one correction round a quotient exactly, unless a step overflows, which gives NaN, or
+// underflows, which takes a tiny dividend or quotient. One branch tests for those, where `/` has one for each element.
+template <int Count>
+DEVICE void divide_group(f32 (&quotients)[Count], const f32 (&a)[Count], const f32 (&b)[Count]) {
+  f32 least = 1;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    const f32 rough = approximate_reciprocal(b[i]), inverse = fmaf(rough, fmaf(-b[i], rough, 1), rough);
+    const f32 guess = a[i] * inverse;
+    quotients[i] = fmaf(inverse, fmaf(-b[i], guess, a[i]), guess);
+    least = minimum(least, minimum(fabsf(a[i]), fabsf(quotients[i])));
+  }
+  if (__builtin_expect(least >= 0x1p-100f, true)) return;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) quotients[i] = a[i] / b[i];
+}

@@ -61,6 +61,9 @@ struct Grid {
   i64 extent[6];
   i64 first;  // the program that block 0 runs: a huge grid takes several launches
   i64 programs;
+  struct {
+    u32 multiplier, shift;
+  } reciprocal[6];  // of each extent
 };
 struct Failure {
   u64 check;  // counted from 1

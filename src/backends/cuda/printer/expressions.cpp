@@ -76,6 +76,8 @@ std::string Printer::query(const Op& op) const {
     case Query::blocks: return "gridDim.x";
     case Query::multiprocessors: return "multiprocessors()";
     case Query::grid_extent: return text("grid.extent[{}]", op.index);
+    case Query::grid_multiplier: return text("grid.reciprocal[{}].multiplier", op.index);
+    case Query::grid_shift: return text("grid.reciprocal[{}].shift", op.index);
     case Query::first_program: return "grid.first";
     case Query::programs: return "grid.programs";
     case Query::data: return text("u64({}.data)", parameter_name(op.parameter));

@@ -95,6 +95,7 @@ void Printer::print(const Op& op) {
     case Code::narrow_pair:
     case Code::widen_pair:
     case Code::compute_pair: return define(op.result(), packing(op));
+    case Code::divide_group: return print_divisions(op);
     case Code::inline_ptx: return print_inline_ptx(op);
     case Code::shuffle: return define(op.result(), text("shuffle({})", list(op.operands)));
     case Code::shuffle_xor: return define(op.result(), text("shuffle_xor({}, {})", operand(op, 0), op.index));
@@ -122,6 +123,16 @@ void Printer::print(const Op& op) {
     case Code::role: return print_control(op);
     default: return op.code < Code::barrier || op.code == Code::copy ? print_memory(op) : print_synchronisation(op);
   }
+}
+
+void Printer::print_divisions(const Op& op) {
+  const std::string quotients = text("v{}", next_name_++);
+  const std::span operands(op.operands);
+  out.line("f32 {}[{}];", quotients, op.results.size());
+  out.line("divide_group({}, {}, {});", quotients, "{" + list(operands.first(op.results.size())) + "}",
+           "{" + list(operands.last(op.results.size())) + "}");
+  for (int index = 0; index < count_of(op.results); ++index)
+    define(op.results[index], text("{}[{}]", quotients, index));
 }
 
 void Printer::print_control(const Op& op) {

@@ -26,6 +26,7 @@ class Printer {
  private:
   // printer.cpp
   void print(const Op& op);
+  void print_divisions(const Op& op);
   void print_control(const Op& op);
   DType dtype(Value value) const { return program_.types[value]; }
   const std::string& name(Value value) const { return names_[value]; }

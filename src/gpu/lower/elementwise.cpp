@@ -50,8 +50,9 @@ Exprs divide_in_groups(thread::Builder& build, const Exprs& dividends, const Exp
     Exprs operands;
     for (const Exprs* side : {&dividends, &divisors})
       std::ranges::copy(std::span(*side).subspan(first, count), std::back_inserter(operands));
-    std::ranges::copy(build.add(build.op(Code::divide_group, operands), std::vector(count, DType::f32)),
-                      std::back_inserter(quotients));
+    thread::Op group = build.op(Code::divide_group, operands);
+    group.index = static_cast<int>(first / divisions_in_a_group);
+    std::ranges::copy(build.add(std::move(group), std::vector(count, DType::f32)), std::back_inserter(quotients));
   }
   return quotients;
 }

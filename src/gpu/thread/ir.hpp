@@ -22,7 +22,7 @@ enum class Code : std::uint8_t {
   narrow_pair,    // two f32 as `dtype`, side by side
   widen_pair,     // the two e4m3 of a u16, as f16 side by side
   compute_pair,   // `arithmetic` on both halves of words of `dtype`
-  divide_group,   // f32 dividends, then as many divisors; the quotients are exactly rounded
+  divide_group,   // a tile's `index`-th few f32 dividends, then their divisors; the quotients are exactly rounded
   inline_ptx,     // `text` on all operands but the last, which is its equivalent
   shuffle,        // the first operand of the lane that the second names
   shuffle_xor,    // or of the lane whose number differs in the bits `index`

@@ -8,7 +8,30 @@
 namespace tegula::llm::jinja {
 
 /// `name` is as in "+", "[]", "|trim", "is none", ".split" or "range()". The subject is the first argument.
-Value apply(const std::string& name, const Items& arguments, Budget& budget);
+Value apply(const std::string& name, Items arguments, Budget& budget, const Members& keywords = {});
+
+struct Call {
+  const Items& arguments;
+  Budget& budget;
+
+  /// An argument that was left out is undefined.
+  Value operator[](std::size_t i) const { return i < arguments.size() ? arguments[i] : Value(); }
+  const std::string& string(std::size_t i) const {
+    const std::string& bytes = arguments[i].text().bytes();
+    budget.spend_bytes(bytes.size());
+    return bytes;
+  }
+};
+
+struct Operation {
+  std::size_t fewest_arguments, most_arguments;
+  Value (*run)(const Call&);
+  std::vector<std::string> keywords = {};  // the names of the arguments after the subject
+};
+using Operations = std::map<std::string, Operation>;
+
+/// Those of filters.cpp.
+Operations collection_operations();
 
 /// What a loop over the value visits.
 Items elements_of(const Value& value, Budget& budget);

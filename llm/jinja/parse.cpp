@@ -1,5 +1,6 @@
 // Parses a template by recursive descent, with Jinja's precedences.
 #include <algorithm>
+#include <utility>
 
 #include "jinja/scanner.hpp"
 #include "jinja/template.hpp"
@@ -63,6 +64,7 @@ class Parser {
     const std::string word = in_.name();
     if (word == "if") return if_statement();
     if (word == "for") return for_statement();
+    if (word == "macro" && scopes_ == 0) return macro_statement();
     if ((word == "break" || word == "continue") && loops_ > 0) return make(Kind::jump, word);
     if (word == "generation") {  // marks the assistant's text for training, and changes nothing
       Node marked = body({"endgeneration"});
@@ -72,9 +74,30 @@ class Parser {
     if (word != "set") throw Refusal("the statement " + excerpt(word) + " is not supported here");
     const std::string target = in_.name();
     const std::string member = in_.take(".") ? in_.name() : "";
-    in_.expect("=");
-    if (member.empty()) return make(Kind::set, target, expression());
-    return make(Kind::set, member, expression(), make(Kind::variable, target));
+    Node value = in_.take("=") ? expression() : make(Kind::capture, "", own_scope("endset"));
+    if (member.empty()) return make(Kind::set, target, std::move(value));
+    return make(Kind::set, member, std::move(value), make(Kind::variable, target));
+  }
+
+  /// A body that no jump can leave.
+  Node own_scope(std::string_view end) {
+    const Nested scope(scopes_);
+    const int outer_loops = std::exchange(loops_, 0);
+    Node statements = body({end});
+    loops_ = outer_loops;
+    in_.expect(end);
+    return statements;
+  }
+
+  Node macro_statement() {
+    const std::string name = in_.name();
+    Node parameters = make(Kind::list);
+    in_.expect("(");
+    entries(")", [&] {
+      const std::string parameter = in_.name();
+      add(parameters, make(Kind::keyword, parameter, in_.take("=") ? expression() : literal({})));
+    });
+    return make(Kind::macro, name, own_scope("endmacro"), std::move(parameters));
   }
 
   Node if_statement() {
@@ -89,6 +112,7 @@ class Parser {
   }
 
   Node for_statement() {
+    const Nested scope(scopes_);
     Node variables = make(Kind::list);
     do add(variables, make(Kind::variable, in_.name()));
     while (in_.take(","));
@@ -148,13 +172,23 @@ class Parser {
     }
   }
 
+  /// A test's one argument needs no brackets, as in `is divisibleby 2`.
+  static bool starts_argument(std::string_view token) {
+    if (token.empty() || token == "and" || token == "or" || token == "else" || token == "if") return false;
+    return std::isalnum(static_cast<unsigned char>(token[0])) || token == "'" || token == "\"" || token == "[";
+  }
+
   Node filtered(Node subject) {
     while (true) {
       const bool is_filter = in_.take("|");
       if (!is_filter && !in_.take("is")) return subject;
       const bool is_negated = !is_filter && in_.take("not");
       subject = make(Kind::operation, (is_filter ? "|" : "is ") + in_.name(), std::move(subject));
-      if (in_.take("(")) arguments(subject);
+      if (in_.take("(")) {
+        arguments(subject);
+      } else if (!is_filter && starts_argument(in_.peek())) {
+        add(subject, unary());
+      }
       if (is_negated) subject = make(Kind::operation, "not", std::move(subject));
     }
   }
@@ -174,7 +208,7 @@ class Parser {
         subject = make(Kind::operation, "." + name, std::move(subject));
         arguments(subject);
       } else {
-        subject = make(Kind::operation, "[]", std::move(subject), literal(MarkedText(name)));
+        subject = make(Kind::operation, "attribute", std::move(subject), literal(MarkedText(name)));
       }
     }
   }
@@ -210,10 +244,11 @@ class Parser {
   }
 
   Node primary() {
-    if (const auto number = in_.integer()) return literal(*number);
+    if (const auto number = in_.number()) return literal(*number);
     if (const auto text = in_.string()) return literal(MarkedText(*text));
     Node node = make(Kind::list);
-    if (in_.take("(")) {  // a tuple is read as a list
+    if (in_.take("(")) {
+      node.name = "tuple";
       Node first = expression();
       if (in_.take(")")) return first;
       add(node, std::move(first));
@@ -235,7 +270,7 @@ class Parser {
   }
 
   Scanner& in_;
-  int nesting_ = 0, loops_ = 0;
+  int nesting_ = 0, loops_ = 0, scopes_ = 0;
 };
 
 }  // namespace

@@ -1,4 +1,6 @@
 // Walks a template's tree: variables, scopes and control flow.
+#include <utility>
+
 #include "jinja/operations.hpp"
 #include "jinja/template.hpp"
 #include "model/files.hpp"
@@ -8,10 +10,10 @@ namespace {
 
 class Renderer {
  public:
-  explicit Renderer(Members variables) : scopes_{std::move(variables)} {
+  explicit Renderer(Members variables) {
+    scopes_.push_back(std::move(variables));
     // Templates ask whether these are defined before they call them.
-    for (const char* function : {"strftime_now", "raise_exception", "namespace", "range"})
-      scopes_[0].emplace(function, true);
+    for (const char* function : {"strftime_now", "raise_exception", "namespace", "range"}) scopes_[0][function] = true;
   }
 
   MarkedText output;
@@ -19,6 +21,16 @@ class Renderer {
 
   /// A statement gives an undefined value.
   Value evaluate(const Node& node) {
+    if (++depth_ > max_depth) throw Refusal("macros call each other too deeply");
+    Value value = evaluate_kind(node);
+    --depth_;
+    return value;
+  }
+
+ private:
+  static constexpr int max_depth = 600;
+
+  Value evaluate_kind(const Node& node) {
     using enum Node::Kind;
     line = node.line;
     budget_.spend_steps(1);
@@ -26,10 +38,10 @@ class Renderer {
     switch (node.kind) {
       case literal: return node.value;
       case variable: return look_up(node.name);
-      case list: return evaluate_all(children);
+      case list: return node.name.empty() ? Value(evaluate_all(children)) : Value::tuple(evaluate_all(children));
       case dictionary: return make_dictionary(children);
-      case keyword: throw Refusal("the keyword argument " + node.name + " is not supported");
-      case function: return node.name == "namespace" ? make_namespace(children) : operate(node);
+      case keyword: return evaluate(children[0]);
+      case function:
       case operation: return operate(node);
       case choice: {
         std::size_t i = 0;
@@ -42,17 +54,18 @@ class Renderer {
       case print: output += evaluate(children[0]).printed(budget_); break;
       case set: assign(node, evaluate(children[0])); break;
       case loop: run_loop(children); break;
+      case capture: return output_of(children[0]);
+      case macro: macros_[node.name] = &node, scopes_[0][node.name] = true; break;
       case jump: jump_ = node.name; break;
     }
     return {};
   }
 
- private:
   Value look_up(const std::string& name) const {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->find(name); found != scope->end()) return found->second;
+    for (std::size_t i = scopes_.size(); i-- > first_visible_;) {
+      if (scopes_[i].contains(name)) return scopes_[i].get(name);
     }
-    return {};
+    return scopes_[0].get(name);
   }
 
   void assign(const Node& node, const Value& value) {
@@ -71,8 +84,47 @@ class Renderer {
       const Value left = evaluate(node.children[0]);
       return left.is_true() == (node.name == "or") ? left : evaluate(node.children[1]);
     }
-    return apply(node.kind == Node::Kind::function ? node.name + "()" : node.name, evaluate_all(node.children),
-                 budget_);
+    Items arguments;
+    Members keywords;
+    for (const Node& child : node.children) {
+      const Value value = evaluate(child);
+      (child.kind == Node::Kind::keyword ? keywords[child.name] : arguments.emplace_back()) = value;
+    }
+    if (node.kind != Node::Kind::function) return apply(node.name, std::move(arguments), budget_, keywords);
+    if (macros_.contains(node.name)) return call_macro(*macros_.at(node.name), arguments, keywords);
+    if (node.name != "namespace" && node.name != "dict")
+      return apply(node.name + "()", std::move(arguments), budget_, keywords);
+    if (!arguments.empty()) throw Refusal(node.name + "() supports only keyword arguments");
+    return {std::move(keywords), node.name == "namespace"};
+  }
+
+  /// Renders a body in a scope of its own, and gives the text instead of printing it.
+  Value output_of(const Node& body) {
+    MarkedText before = std::exchange(output, {});
+    scopes_.emplace_back();
+    evaluate(body);
+    scopes_.pop_back();
+    return std::exchange(output, std::move(before));
+  }
+
+  Value call_macro(const Node& macro, const Items& arguments, const Members& keywords) {
+    const std::size_t callers = std::exchange(first_visible_, scopes_.size());
+    scopes_.emplace_back();
+    std::size_t used = 0, place = 0;
+    for (const Node& parameter : macro.children[1].children) {
+      const bool is_placed = place < arguments.size(), is_named = keywords.contains(parameter.name);
+      const Value value = is_placed  ? arguments[place++]
+                          : is_named ? keywords.get(parameter.name)
+                                     : evaluate(parameter);
+      budget_.spend_steps(1);
+      scopes_.back()[parameter.name] = value;
+      used += is_placed || is_named;
+    }
+    if (used < arguments.size() + keywords.size()) throw Refusal("the macro " + macro.name + " has no such argument");
+    Value text = output_of(macro.children[0]);
+    scopes_.pop_back();
+    first_visible_ = callers;
+    return text;
   }
 
   Value make_dictionary(const std::vector<Node>& entries) {
@@ -80,18 +132,9 @@ class Renderer {
     for (std::size_t i = 0; i < entries.size(); i += 2) {
       const Value key = evaluate(entries[i]);
       budget_.spend_bytes(key.text().size());
-      members[key.text().bytes()] = evaluate(entries[i + 1]);
+      members.set(key, evaluate(entries[i + 1]));
     }
     return members;
-  }
-
-  Value make_namespace(const std::vector<Node>& arguments) {
-    Members members;
-    for (const Node& argument : arguments) {
-      if (argument.kind != Node::Kind::keyword) throw Refusal("namespace() supports only keyword arguments");
-      members[argument.name] = evaluate(argument.children[0]);
-    }
-    return {std::move(members), true};
   }
 
   /// Opens the scope of one round of a loop, in which assignments last only for that round.
@@ -138,6 +181,9 @@ class Renderer {
   }
 
   std::vector<Members> scopes_;
+  std::size_t first_visible_ = 0;  // a macro sees the template's variables, and not its caller's
+  std::map<std::string, const Node*> macros_;
+  int depth_ = 0;
   std::string jump_;  // a break or continue that has yet to reach its loop
   Budget budget_;
 };

@@ -97,9 +97,17 @@ std::string Scanner::name() {
   return std::string(word);
 }
 
-std::optional<int64_t> Scanner::integer() {
+std::optional<Value> Scanner::number() {
   const std::string_view word = peek();
   if (word.empty() || !is_digit(word[0])) return std::nullopt;
+  if (const std::string_view after = rest().substr(word.size());
+      after.size() > 1 && after[0] == '.' && is_digit(after[1])) {
+    double real = 0;
+    const auto [end, error] = std::from_chars(&source_[at_], source_.data() + source_.size(), real);
+    if (error != std::errc{}) refuse_token("a finite number");
+    at_ = end - source_.data();
+    return real;
+  }
   int64_t number = 0;
   const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
   if (error != std::errc{} || end != word.data() + word.size() || *end == '.') refuse_token("a 64-bit integer");

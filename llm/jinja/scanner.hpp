@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "jinja/value.hpp"
+
 namespace tegula::llm::jinja {
 
 class Scanner {
@@ -22,7 +24,7 @@ class Scanner {
   bool take(std::string_view token);
   void expect(std::string_view token);
   std::string name();
-  std::optional<int64_t> integer();
+  std::optional<Value> number();
   std::optional<std::string> string();
 
   [[noreturn]] void refuse_token(const std::string& expected);

@@ -12,7 +12,7 @@ struct Node {
   enum class Kind {
     literal,
     variable,
-    list,        // [items]
+    list,        // [items]; `name` is "tuple" for a tuple
     dictionary,  // [key, value, key, value...]
     keyword,     // [value], as an argument called `name`
     function,    // [arguments]
@@ -22,6 +22,8 @@ struct Node {
     print,       // [value]
     set,         // [value], or [value, namespace]
     loop,        // [list of variables, iterable, filter, body, body if empty]
+    capture,     // [body], whose output is the value
+    macro,       // [body, parameters as keywords with their defaults]
     jump,        // `name` is break or continue
   };
   Kind kind = Kind::literal;

@@ -34,11 +34,16 @@ MarkedText ChatTemplate::render(const std::vector<Message>& messages, std::optio
     check_utf8(content, "the " + role + " message");
     items.emplace_back(jinja::Members{{"role", MarkedText(role)}, {"content", MarkedText::from_message(content)}});
   }
-  jinja::Members variables = special_tokens_;
-  variables["messages"] = std::move(items);
-  variables["add_generation_prompt"] = true;
-  variables["tools"] = variables["documents"] = jinja::None{};
+  jinja::Members variables{{"messages", std::move(items)}};
   if (thinks) variables["enable_thinking"] = *thinks;
+  return render(variables);
+}
+
+MarkedText ChatTemplate::render(const jinja::Members& given) const {
+  jinja::Members variables = special_tokens_;
+  variables["add_generation_prompt"] = true;
+  for (const char* name : {"tools", "documents"}) variables[name] = jinja::None{};
+  for (const auto& [name, value] : given.entries()) variables.set(name, value);
   return template_.render(std::move(variables));
 }
 

@@ -21,6 +21,8 @@ class ChatTemplate {
 
   /// The conversation, ending where the assistant's reply begins. Without `thinks`, the template chooses.
   MarkedText render(const std::vector<Message>& messages, std::optional<bool> thinks) const;
+  /// The same for any `messages`, with `tools` or other variables. Their text must be marked as a message's.
+  MarkedText render(const jinja::Members& variables) const;
 
   /// Whether the rendered text depends on message `which`.
   bool shows(std::vector<Message> messages, std::size_t which, std::optional<bool> thinks) const;

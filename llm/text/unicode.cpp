@@ -49,6 +49,17 @@ std::string utf8_of(char32_t code_point) {
   return {bytes, bytes + utf8proc_encode_char(static_cast<int32_t>(code_point), bytes)};
 }
 
+std::string upper_case(char32_t code_point) {
+  return code_point == U'\u00DF' ? "SS" : utf8_of(utf8proc_toupper(static_cast<int32_t>(code_point)));
+}
+
+std::string lower_case(char32_t code_point) { return utf8_of(utf8proc_tolower(static_cast<int32_t>(code_point))); }
+
+bool is_printable(char32_t code_point) {
+  const char kind = utf8proc_category_string(static_cast<int32_t>(code_point))[0];
+  return code_point == ' ' || (kind != 'C' && kind != 'Z');
+}
+
 std::u32string code_points(std::string_view text) {
   std::u32string all;
   for (int32_t code_point = 0; !text.empty(); all += static_cast<char32_t>(code_point)) {

@@ -11,6 +11,12 @@ void check_utf8(std::string_view text, const std::string& source);
 
 std::string utf8_of(char32_t code_point);
 
+/// A letter's own case, whatever its neighbours are.
+std::string upper_case(char32_t code_point);
+std::string lower_case(char32_t code_point);
+/// As Python's str.isprintable has it.
+bool is_printable(char32_t code_point);
+
 /// These take valid UTF-8.
 std::u32string code_points(std::string_view text);
 std::string to_nfc(std::string_view text);

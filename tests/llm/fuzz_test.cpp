@@ -152,7 +152,8 @@ TEST_F(Fuzz, Template) {
       {% set ns.n = ns.n * 3 - loop.index0 // 2 % 5 %}{% set ns.s = ns.s + m['content'].split('a', 1)[-1] | trim %}
       {% if not loop.last and 'a' in ns.s[1:4] or ns.n > 2 %}{{ ns.s.strip('b').replace('a', 'c') ~ ns.n }}
       {%- elif {'k': [1, (2, 3)]}.get('k') == none %}{% break %}{% else %}{{ range(1, 7, 2) | join(',') }}{% endif %}
-    {% endfor %}{{ ns.s[0] if messages | length else -1 }})";
+    {% endfor %}{% macro f(a, b=1.5) %}{{ a | dictsort | map('last') | list | tojson(indent=1) }}{{ [b] }}{% endmacro %}
+    {% set t %}{{ f(messages[0], b='x' * 2) | upper }}{% endset %}{{ t }}{{ ns.s[0] if messages | length else -1 }})";
   const jinja::Value message = jinja::Members{{"content", MarkedText::from_message(" ba\u00f1a ")}};
   fuzz(valid, "template", [&](const std::string& bytes) {
     const MarkedText text = jinja::Template(bytes, "template").render({{"messages", jinja::Items{message, message}}});

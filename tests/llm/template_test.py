@@ -73,6 +73,26 @@ SNIPPETS = r"""
 {% set x = 1 %}{% for i in range(3) %}{{ x }}{% set x = x + 1 %}{{ x }}{% endfor %}{{ x }}
 {% for a in 'ab' %}{% for b in 'cd' %}{{ loop.revindex }}{% endfor %}{{ loop.revindex0 }}{% endfor %}
 {% for a in 'a' %}{{ loop.depth }}{{ loop.depth0 }}{% endfor %} {{ range is defined }} {{ namespace is defined }}
+{% macro f(a, b=a ~ '!') %}{{ a ~ b ~ g }}{% endmacro %}{% set g = 1 %}{{ f('x') ~ f(b=2, a=3) | length }}
+{% macro f() %}{{ i }}.{% endmacro %}{% for i in [1] %}{{ f() }}{% endfor %}
+{% macro f(n) %}{{ n }}{{ f(n - 1) if n }}{% set y = 1 %}{% endmacro %}{{ f(3) }}{{ y }}
+{% set x %} a{{ 1 }} {% set y = 1 %}{% endset %}{{ x | trim }}{{ y }}
+{{ [1, 'a', none, (true,), {'k': "it's"}, '\n\x7f'] }}
+{{ {'b': [1, 2.50, {}], 'a': 'é"\n\U0001f638<', 'c': none} | tojson }}
+{{ {'b': [1, []], 'a': true} | tojson(indent=2, sort_keys=true) }}
+{{ ['é\U0001f638', 1.0e-7, 1.0e16] | tojson(ensure_ascii=true, separators=(',', ':')) }} {{ 1 / 4 }} {{ 2 * 1.5 }}
+{{ '-' * 3 }}
+{% for k,v in {'b': 1,'A': 2,'c': 0} | dictsort %}{{ k }}{% endfor %}{% for k in {'b': 1,'a': 2} %}{{ k }}{% endfor %}
+{{ {'b': 1}.items() | list }} {{ {'b': 1} | items | list }} {{ {'b': 1}.keys() | join }} {{ dict(a=1).values() | sum }}
+{{ [{'a': 1}, {'a': 2}, {}] | selectattr('a', 'equalto', 2) | map(attribute='a') | list }} {{ [0, 1] | reject | list }}
+{{ ['b', 'A', 'a'] | unique | sort(reverse=true) | map('upper') | list }} {{ [3, 1] | min }}
+{{ [1, 2] | reverse | list }}
+{{ 'éß b-c' | upper }} {{ 'É B' | lower }} {{ 'aB c'.capitalize() }} {{ 'aB c-d' | title }} {{ ' a\tb '.split() }}
+{{ 'a' < 'b' }}
+{{ 'a\n\nb' | indent(2, first=true) }} {{ '12' | int + 1.9 | int }} {{ 'x' | int(7) }} {{ '1.5' | float }}
+{{ -2 | abs }}
+{{ 6 is divisibleby 3 }} {{ 1 is odd and 1 is in [1] }} {{ 1.0 is integer }} {{ 'ab'.startswith(('x', 'a')) }}
+{{ '-'.join(['a', 'b']) }}
 {% generation %}{{ 'a' if false else 'b' if true else 'c' }}{% endgeneration %}
 """.strip().split("\n")
 CONVERSATIONS = [
@@ -130,12 +150,14 @@ class Templates(Test):
             return "".join(f"{{% {statement} %}}" for statement in statements) + "{{ n.a == n.a }}"
 
         causes = {
-            "{% macro f() %}{% endmacro %}": "macro",
+            "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}": "too deeply",
+            "{% macro f() %}{% endmacro %}{{ f(1) }}": "no such argument",
             "{% include 'other' %}": "include",
-            "{{ 'a' | upper }}": "upper",
-            "{{ 1.5 }}": "integer",
+            "{{ 'a' | wordwrap }}": "wordwrap",
+            "{{ 'a' | trim(width=1) }}": "width",
             "{{ 1 < 2 < 3 }}": "expected }}",
-            "{{ [1] }}": "not a list",
+            "{{ absent | tojson }}": "undefined",
+            "{{ 'a' * 99999999999 }}": "too many steps",
             "{{ 'a' + 1 }}": "not an integer",
             "{{ absent.a }}": "undefined",
             "{{ 1 // 0 }}": "zero",

@@ -1,8 +1,10 @@
 // tegula-llm-text-probe JOBS.json: tokenizes and renders many inputs in one process, and prints a line of JSON for
 // each.
 //   {"tokenizer": FILE or FOLDER, "texts": [TEXT...], "chats": [{"folder", "messages", "thinks"}...]}
+// A chat may have "variables" in place of the last two, as the text of a JSON object.
 #include <iostream>
 
+#include "jinja/printing.hpp"
 #include "text/chat_template.hpp"
 #include "text/tokenizer.hpp"
 
@@ -23,6 +25,11 @@ void tokenize_all(const Json& jobs) {
 }
 
 std::string render(const Json& chat) try {
+  if (chat["variables"]) {
+    const jinja::Value variables = jinja::from_json(chat["variables"].string());
+    return R"({"text": )" + json_string(ChatTemplate(chat["folder"].string()).render(variables.members()).bytes()) +
+           '}';
+  }
   std::vector<Message> messages;
   for (const Json& message : chat["messages"].items()) {
     messages.push_back({message["role"].string(), message["content"].string()});

@@ -28,7 +28,9 @@ TEST(Utf8Stream, ReplacesWhatCannotBecomeACharacter) {
 TEST(Template, KeepsAMessageMarkedThroughEveryOperationOnStrings) {
   for (const std::string expression :
        {"m", "m + ''", "'' ~ m", "(' ' + m) | trim", "('x' + m).lstrip('x')", "('x' + m)[1:]", "m[::-1][::-1]",
-        "(m + ',x').split(',')[0]", "m | list | join", "'x'.replace('x', m)", "{'k': m}.k | string"}) {
+        "(m + ',x').split(',')[0]", "m | list | join", "'x'.replace('x', m)", "{'k': m}.k | string",
+        "(m | tojson)[1:-1]", "([m] | string)[2:-2]", "m | upper | lower", "{m: 1} | first", "({m: 1} | tojson)[2:5]",
+        "[m] | map('trim') | join", "m | indent", "m.split()[0]"}) {
     const jinja::Template quoting("<{{ " + expression + " }}>", "test");
     const MarkedText text = quoting.render({{"m", MarkedText::from_message("abc")}});
     ASSERT_EQ(text.bytes(), "<abc>") << expression;

@@ -18,9 +18,9 @@ std::u32string byte_alphabet() {
 
 }  // namespace
 
-Bpe::Bpe(const Json& json) : prefers_whole_words_(json["ignore_merges"].flag()) {
-  if (json["type"].string_or("BPE") != "BPE") json["type"].refuse("only byte-level BPE is supported");
-  if (json["byte_fallback"].flag()) json["byte_fallback"].refuse("only byte-level BPE is supported, not SentencePiece");
+Bpe::Bpe(const Json& json)
+    : prefers_whole_words_(json["ignore_merges"].flag()), falls_back_(json["byte_fallback"].flag()) {
+  if (json["type"].string_or("BPE") != "BPE") json["type"].refuse("only BPE is supported");
   if (json["dropout"] && json["dropout"].number(0, 1) > 0) json["dropout"].refuse("it is not supported");
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!json[key].string_or("").empty()) json[key].refuse("it is not supported");
@@ -35,9 +35,13 @@ Bpe::Bpe(const Json& json) : prefers_whole_words_(json["ignore_merges"].flag()) 
   }
   if (ids_.empty()) json["vocab"].refuse("it must list the tokens");
   const std::u32string alphabet = byte_alphabet();
+  const std::string_view digits = "0123456789ABCDEF";
   for (int byte = 0; byte < 256; ++byte) {
-    byte_spellings_[byte] = utf8_of(alphabet[byte]);
+    byte_spellings_[byte] =
+        falls_back_ ? joined("<0x", digits[byte / 16], digits[byte % 16], '>') : utf8_of(alphabet[byte]);
     byte_ids_[byte] = find(byte_spellings_[byte]);
+    if (byte_ids_[byte] < 0 && falls_back_)
+      json["byte_fallback"].refuse("the vocabulary lacks ", byte_spellings_[byte]);
     if (byte_ids_[byte] < 0 && json["unk_token"])
       json["unk_token"].refuse("a token for unknown bytes is not supported");
   }
@@ -77,6 +81,10 @@ std::vector<std::string> Bpe::token_bytes() const {
   for (const auto& [spelling, id] : ids_) {
     if (id >= std::ssize(tokens)) tokens.resize(id + 1);
     for (const char32_t letter : code_points(spelling)) {
+      if (falls_back_) {
+        tokens[id] += utf8_of(letter) == space_mark ? " " : utf8_of(letter);
+        continue;
+      }
       const std::size_t byte = alphabet.find(letter);
       if (byte == alphabet.npos) {
         tokens[id] = spelling;
@@ -85,13 +93,31 @@ std::vector<std::string> Bpe::token_bytes() const {
       tokens[id] += static_cast<char>(byte);
     }
   }
+  for (int byte = 0; falls_back_ && byte < 256; ++byte) tokens[byte_ids_[byte]] = {static_cast<char>(byte)};
   return tokens;
+}
+
+std::vector<int> Bpe::first_symbols(std::string_view word) const {
+  std::vector<int> ids;
+  const auto add_bytes = [&](std::string_view bytes) {
+    for (const unsigned char byte : bytes) {
+      if (byte_ids_[byte] >= 0) ids.push_back(byte_ids_[byte]);
+    }
+  };
+  if (!falls_back_) return add_bytes(word), ids;
+  for (const char32_t letter : code_points(word)) {
+    const std::string spelling = utf8_of(letter);
+    const int id = find(spelling);
+    id >= 0 ? ids.push_back(id) : add_bytes(spelling);
+  }
+  return ids;
 }
 
 void Bpe::encode(std::string_view word, std::vector<int>& ids) const {
   if (prefers_whole_words_) {
     std::string spelling;
-    for (const unsigned char byte : word) spelling += byte_spellings_[byte];
+    for (const char byte : word)
+      spelling += falls_back_ ? std::string{byte} : byte_spellings_[static_cast<unsigned char>(byte)];
     if (const int id = find(spelling); id >= 0) return ids.push_back(id);
   }
 
@@ -101,9 +127,7 @@ void Bpe::encode(std::string_view word, std::vector<int>& ids) const {
   };
   std::vector<Symbol> symbols;
   int count = 0;
-  for (const unsigned char byte : word) {
-    if (byte_ids_[byte] >= 0) symbols.push_back({byte_ids_[byte], count - 1, count + 1}), ++count;
-  }
+  for (const int id : first_symbols(word)) symbols.push_back({id, count - 1, count + 1}), ++count;
   const auto merge_at = [&](int left) -> const Merge* {
     if (left < 0 || symbols[left].id < 0 || symbols[left].next == count) return nullptr;
     const auto found = merges_.find(pair_key(symbols[left].id, symbols[symbols[left].next].id));

@@ -11,6 +11,8 @@
 namespace tegula::llm {
 
 inline constexpr int max_token_id = (1 << 22) - 1;
+/// SentencePiece's spelling of a space.
+inline constexpr std::string_view space_mark = "\u2581";
 
 class Bpe {
  public:
@@ -20,6 +22,9 @@ class Bpe {
   /// Appends to `ids`. Bytes that the vocabulary lacks are dropped, as the tokenizers package drops them.
   void encode(std::string_view word, std::vector<int>& ids) const;
 
+  /// Whether tokens are spelled in characters, as SentencePiece's are, with a token such as <0x0A> for each byte of any
+  /// other. Otherwise they are spelled in bytes.
+  bool falls_back_to_bytes() const { return falls_back_; }
   bool has_byte(char byte) const { return byte_ids_[static_cast<unsigned char>(byte)] >= 0; }
   /// By a token's spelling in the file, which has a printable character for each byte; -1 if there is none.
   int find(const std::string& spelling) const;
@@ -33,13 +38,14 @@ class Bpe {
   static uint64_t pair_key(int left, int right) {
     return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
   }
+  std::vector<int> first_symbols(std::string_view word) const;
   void read_merges(const Json& json);
 
   std::unordered_map<std::string, int> ids_;
   std::unordered_map<uint64_t, Merge> merges_;
   std::array<std::string, 256> byte_spellings_;
   std::array<int, 256> byte_ids_{};
-  bool prefers_whole_words_;
+  bool prefers_whole_words_, falls_back_;
 };
 
 }  // namespace tegula::llm

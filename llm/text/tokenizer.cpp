@@ -16,13 +16,20 @@ std::vector<Json> steps_of(const Json& stage, const char* key) {
 }  // namespace
 
 Tokenizer::Tokenizer(const Json& json, const TokenizerConfig* config)
-    : bpe_(json["model"]), pre_tokenizer_(json["pre_tokenizer"]), tokens_(bpe_.token_bytes()) {
-  for (const Json& step : steps_of(json["normalizer"], "normalizers")) {
-    if (step["type"].string() != "NFC") step["type"].refuse("only NFC is supported");
-    normalizes_ = true;
+    : bpe_(json["model"]), tokens_(bpe_.token_bytes()) {
+  if (bpe_.falls_back_to_bytes()) {
+    metaspace_.emplace(json, config);
+  } else {
+    pre_tokenizer_.emplace(json["pre_tokenizer"]);
+    for (const Json& step : steps_of(json["normalizer"], "normalizers")) {
+      if (step["type"].string() != "NFC") step["type"].refuse("only NFC is supported");
+      normalizes_ = true;
+    }
+    if (const Json type = json["decoder"]["type"]; type.string() != "ByteLevel")
+      type.refuse("only ByteLevel is supported");
+    if (config != nullptr && config->prepend_scheme && config->json["add_prefix_space"].flag())
+      config->json["add_prefix_space"].refuse("only false is supported");
   }
-  if (const Json type = json["decoder"]["type"]; type.string() != "ByteLevel")
-    type.refuse("only ByteLevel is supported");
   AddedBySpelling added;
   for (const Json& token : json["added_tokens"].items()) {
     const auto id = static_cast<int>(token["id"].integer(0, max_token_id));
@@ -81,6 +88,8 @@ void Tokenizer::index_token(const AddedToken& token) {
   const bool is_normalized = token.is_normalized && normalizes_;
   // Normalising loses track of which bytes came from a message.
   if (token.is_special && is_normalized) token.source.refuse("a special token cannot be normalised");
+  if (token.is_normalized && metaspace_ && metaspace_->is_normalizer())
+    token.source.refuse("a token cannot be normalised where a normaliser marks the spaces");
   if (token.is_special) special_ids_.insert(id);
   AddedTokens& added = token.is_normalized ? added_after_normalizing_ : added_;
   const std::string spelling = is_normalized ? to_nfc(token.content) : token.content;
@@ -128,7 +137,8 @@ std::vector<int> Tokenizer::encode(const MarkedText& text) const {
   std::vector<int> ids;
   encode_around(added_, text, ids, [&](const MarkedText& raw) {
     encode_around(added_after_normalizing_, normalizes_ ? to_nfc(raw.bytes()) : raw, ids, [&](const MarkedText& plain) {
-      for (const std::string_view word : pre_tokenizer_.split(plain.bytes())) bpe_.encode(word, ids);
+      if (metaspace_) return bpe_.encode(metaspace_->spelled(plain.bytes(), ids.empty()), ids);
+      for (const std::string_view word : pre_tokenizer_->split(plain.bytes())) bpe_.encode(word, ids);
     });
   });
   return ids;

@@ -1,4 +1,4 @@
-// Text to token ids and back, as the tokenizers package does it for a byte-level BPE tokenizer.json.
+// Text to token ids and back, as the tokenizers package does it for a BPE tokenizer.json.
 #pragma once
 
 #include <functional>
@@ -6,6 +6,7 @@
 
 #include "text/bpe.hpp"
 #include "text/marked_text.hpp"
+#include "text/metaspace.hpp"
 #include "text/pre_tokenizer.hpp"
 #include "text/tokenizer_config.hpp"
 
@@ -32,6 +33,8 @@ class Tokenizer {
   std::optional<int> end_id() const { return end_id_; }
   /// Encoding drops a byte that has no token.
   bool has_byte(char byte) const { return bpe_.has_byte(byte); }
+  /// Whether a space at the start of a text only marks its first word, and is not part of it.
+  bool strips_first_space() const { return metaspace_ && metaspace_->strips_first_space(); }
   /// One more than the highest id.
   int size() const { return static_cast<int>(tokens_.size()); }
 
@@ -50,7 +53,9 @@ class Tokenizer {
                      const std::function<void(const MarkedText&)>& encode_between) const;
 
   Bpe bpe_;
-  PreTokenizer pre_tokenizer_;
+  // It has exactly one of these two.
+  std::optional<PreTokenizer> pre_tokenizer_;
+  std::optional<Metaspace> metaspace_;
   bool normalizes_ = false;
   AddedTokens added_, added_after_normalizing_;
   std::vector<std::string> tokens_;

@@ -10,7 +10,9 @@ namespace tegula::llm {
 namespace {
 
 std::string tokenizer_class(const Json& config, const Json& model) {
-  const bool is_qwen = model["model_type"].string_or("") == "qwen3";
+  const std::string type = model["model_type"].string_or("");
+  if (type == "mistral" && !config["auto_map"]) return "PreTrainedTokenizer";  // whatever its files name
+  const bool is_qwen = type.starts_with("qwen");
   std::string name = config["tokenizer_class"].string_or(
       model["tokenizer_class"].string_or(is_qwen ? "Qwen2Tokenizer" : "PreTrainedTokenizer"));
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
@@ -30,7 +32,7 @@ void refuse_unsupported_tokenizing(const Json& config, const Json& model, const 
   };
   const bool is_generic = kind == "PreTrainedTokenizer";  // which takes tokenizer.json as it is
   allow_only_false("split_special_tokens");
-  if (!is_generic) allow_only_false("add_prefix_space");
+  if (!is_generic && kind != "LlamaTokenizer") allow_only_false("add_prefix_space");
   if (!model["transformers_version"]) allow_only_false("fix_mistral_regex");
   if (config["clean_up_tokenization_spaces"].flag())
     allow_only_false("clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output");
@@ -61,6 +63,8 @@ TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder)
   const Json model = Json::read_if_present(folder / "config.json");
   const std::string kind = tokenizer_class(json, model);
   refuse_unsupported_tokenizing(json, model, kind);
+  if (kind == "LlamaTokenizer")
+    prepend_scheme = !json["add_prefix_space"].flag(true) ? "never" : json["legacy"].flag() ? "always" : "first";
 
   // added_tokens_decoder replaces the two older files.
   const auto older = [&](const char* name) {

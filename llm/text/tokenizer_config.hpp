@@ -28,6 +28,8 @@ struct TokenizerConfig {
   std::vector<AddedToken> listed;   // in order of id
   bool overrides_flags = false;     // of the tokens that tokenizer.json has too
   std::vector<AddedToken> special;  // without ids, in the order in which new ones get theirs
+  /// For a byte-fallback tokenizer, if transformers would replace what tokenizer.json says of spaces.
+  std::optional<std::string> prepend_scheme;
   /// Spellings by the names that a template knows them by, such as eos_token.
   std::map<std::string, std::string> named;
 };

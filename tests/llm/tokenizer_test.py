@@ -1,5 +1,6 @@
-"""Token ids against the tokenizers package, for pipelines like Qwen's, Llama 3's and SmolLM2's."""
+"""Token ids against the tokenizers package, for pipelines like Qwen's, Llama 3's, SmolLM2's and Mistral's."""
 
+import functools
 import json
 import os
 import resource
@@ -12,7 +13,7 @@ from support import Test, require
 
 require("tokenizers")
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers  # noqa: E402
-from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split  # noqa: E402
+from tokenizers.pre_tokenizers import ByteLevel, Digits, Metaspace, Sequence, Split  # noqa: E402
 
 TEXTS = varied_texts(4000)
 LONG_RUNS = ["A", "\n", " ", "世"]
@@ -60,18 +61,58 @@ def like_smollm2() -> dict:
     return json.loads(train(Sequence([Digits(True), ByteLevel(False)]), ascii_texts, []).to_str())
 
 
+@functools.cache
+def like_mistral() -> dict:
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True, unk_token="<unk>", fuse_unk=True))
+    tokenizer.pre_tokenizer = Metaspace(prepend_scheme="first", split=False)
+    special = ["<unk>", "<|im_start|>", "<|im_end|>"]
+    first = [*special, *(f"<0x{byte:02X}>" for byte in range(256))]
+    trainer = trainers.BpeTrainer(vocab_size=2000, special_tokens=first, limit_alphabet=150, show_progress=False)
+    tokenizer.train_from_iterator(TEXTS[:500], trainer)
+    steps = [decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    file = json.loads(tokenizer.to_str())
+    return file | {"added_tokens": file["added_tokens"][: len(special)]}
+
+
+def like_older_mistral() -> dict:
+    space = {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}
+    steps = {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "\u2581"}, space]}
+    return like_mistral() | {"pre_tokenizer": None, "normalizer": steps}
+
+
 class Ids(Test):
     def write(self, contents: dict) -> Path:
         (self.scratch / "tokenizer.json").write_text(json.dumps(contents))
         return self.scratch / "tokenizer.json"
 
     def test_equal_the_reference(self) -> None:
-        for make in (like_qwen, like_llama3, like_smollm2):
+        for make in (like_qwen, like_llama3, like_smollm2, like_mistral, like_older_mistral):
             file = str(self.write(make()))
             reference = Tokenizer.from_file(file)
             with self.subTest(make.__name__):
                 for text, ours in zip(TEXTS, self.probe({"tokenizer": file, "texts": TEXTS}), strict=True):
                     self.assertEqual(ours["ids"], reference.encode(text).ids, ascii(text))
+
+    def test_byte_fallback_decodes_back_and_follows_the_class_that_transformers_takes(self) -> None:
+        require("transformers")
+        from transformers import AutoTokenizer
+
+        self.write(like_older_mistral())
+        texts = [" a  b<|im_end|>c \U0001f9ec\n", "a<|im_end|> c"]
+        for kind, settings in (("mistral", {}), ("llama", {"legacy": True}), ("llama", {"legacy": False})):
+            (self.scratch / "config.json").write_text(json.dumps({"model_type": kind}))
+            config = {
+                "tokenizer_class": "LlamaTokenizer",
+                "add_prefix_space": True,
+                "bos_token": None,
+                "eos_token": None,
+            }
+            (self.scratch / "tokenizer_config.json").write_text(json.dumps(config | settings))
+            reference = AutoTokenizer.from_pretrained(self.scratch)
+            replies = self.probe({"tokenizer": str(self.scratch), "texts": texts})
+            self.assertEqual([reply["ids"] for reply in replies], [reference.encode(text) for text in texts], kind)
+        self.assertEqual(replies[0]["text"], texts[0])
 
     def test_long_runs_take_linear_time_on_a_small_stack_and_decode_back(self) -> None:
         reference = Tokenizer.from_file(str(self.write(like_qwen())))

@@ -25,6 +25,10 @@ bool is_plain_name(std::string_view name) {
   return !name.empty() && name.size() <= 96 && name[0] != '.' && std::ranges::all_of(name, is_allowed);
 }
 
+bool is_commit(std::string_view revision) {
+  return revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == revision.npos;
+}
+
 /// One commit of a repository in the cache.
 struct Snapshot {
   fs::path repository;
@@ -83,16 +87,18 @@ void publish(const fs::path& file, const std::function<void(const fs::path&)>& m
   fs::rename(draft, file);
 }
 
-/// Completes `snapshot`, or if it has no commit or the hub no longer has that one, downloads the main branch.
-fs::path download_snapshot(const std::string& name, Snapshot snapshot, Needs needs) {
+/// Completes `snapshot`, or if it has no commit or the hub no longer has that one, downloads `wanted`.
+fs::path download_snapshot(const std::string& name, const std::string& wanted, Snapshot snapshot, Needs needs) {
   const Server server = configured_server();
   const auto describe = [&](const std::string& revision, const std::string& file) {
     return describe_remote(server, '/' + name + "/resolve/" + revision + '/' + file);
   };
   const bool is_new = snapshot.commit.empty() || !describe(snapshot.commit, "config.json");
   if (is_new) {
-    const auto config = describe("main", "config.json");
-    if (!config) throw Error(server.endpoint + " has no such model, or it has no config.json");
+    const auto config = describe(wanted, "config.json");
+    if (!config)
+      throw Error(server.endpoint + (wanted == "main" ? " has no such model" : " has no such model or revision") +
+                  ", or it has no config.json");
     snapshot.commit = config->commit;
   }
   const fs::path& repository = snapshot.repository;
@@ -126,16 +132,16 @@ fs::path download_snapshot(const std::string& name, Snapshot snapshot, Needs nee
     if (!fetch(index_name)) throw Error("the repository has no safetensors weights");
     for (const std::string& shard : shard_names(Json::read(folder / index_name))) require(shard);
   }
-  if (!is_new) return folder;
-  publish(repository / "refs" / "main", [&](const fs::path& file) {
+  if (!is_new || is_commit(wanted)) return folder;
+  publish(repository / "refs" / wanted, [&](const fs::path& file) {
     if (!(std::ofstream(file) << snapshot.commit << std::flush)) refuse_file(file, "cannot write it");
   });
   return folder;
 }
 
-fs::path find_in_cache(const std::string& name, const fs::path& repository, Needs needs) {
-  Snapshot cached{repository, first_word_in(repository / "refs" / "main")};
-  if (!is_plain_name(cached.commit)) cached.commit.clear();
+fs::path find_in_cache(const std::string& name, const std::string& revision, const fs::path& repository, Needs needs) {
+  Snapshot cached{repository, is_commit(revision) ? revision : first_word_in(repository / "refs" / revision)};
+  if (!is_plain_name(cached.commit) || (is_commit(revision) && !fs::exists(cached.folder()))) cached.commit.clear();
   std::vector<std::string> lacking, unknown;
   if (!cached.commit.empty()) {
     lacking = cached.lacking_files(needs), unknown = cached.unknown_files(needs);
@@ -143,7 +149,7 @@ fs::path find_in_cache(const std::string& name, const fs::path& repository, Need
   }
   try {
     if (const auto variable = offline_variable()) throw Error(*variable + " is set");
-    return download_snapshot(name, {repository, lacking.empty() ? cached.commit : ""}, needs);
+    return download_snapshot(name, revision, {repository, lacking.empty() ? cached.commit : ""}, needs);
   } catch (const Error& error) {
     const std::string cache = repository.parent_path();
     if (cached.commit.empty())
@@ -165,15 +171,20 @@ fs::path find_in_cache(const std::string& name, const fs::path& repository, Need
 
 }  // namespace
 
-fs::path find_model(const std::string& name, Needs needs) try {
-  if (fs::is_directory(name)) return name;
-  if (fs::exists(name)) refuse_file(name, "it is a file; give the folder that holds config.json");
+fs::path find_model(const std::string& given, Needs needs) try {
+  if (fs::is_directory(given)) return given;
+  if (fs::exists(given)) refuse_file(given, "it is a file; give the folder that holds config.json");
+  const std::size_t at = given.find('@');
+  const std::string name = given.substr(0, at), revision = at == given.npos ? "main" : given.substr(at + 1);
   const std::size_t slash = name.find('/');
   if (slash == name.npos || !is_plain_name(name.substr(0, slash)) || !is_plain_name(name.substr(slash + 1)) ||
       name.find("--") != name.npos) {
-    throw Error(excerpt(name) + " is neither a folder nor a Hugging Face name such as Qwen/Qwen3-0.6B");
+    throw Error(excerpt(given) + " is neither a folder nor a Hugging Face name such as Qwen/Qwen3-0.6B");
   }
-  return find_in_cache(name, hub_cache() / ("models--" + name.substr(0, slash) + "--" + name.substr(slash + 1)), needs);
+  if (!is_plain_name(revision))
+    throw Error(excerpt(revision) + " is not a revision: give a commit, or a branch or tag with no slash in it");
+  return find_in_cache(name, revision,
+                       hub_cache() / ("models--" + name.substr(0, slash) + "--" + name.substr(slash + 1)), needs);
 } catch (const fs::filesystem_error& error) {
   refuse_file(error.path1(), error.code().message());
 }

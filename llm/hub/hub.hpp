@@ -8,8 +8,8 @@ namespace tegula::llm {
 
 enum class Needs { text, weights_too };
 
-/// The folder that holds the model. It uses the network only if the cache may lack something, and reports on
-/// standard error.
+/// The folder that holds the model. A name may end in @ and a branch, tag or commit. It uses the network only if the
+/// cache may lack something, and reports on standard error.
 std::filesystem::path find_model(const std::string& folder_or_name, Needs needs = Needs::weights_too);
 
 }  // namespace tegula::llm

@@ -34,6 +34,14 @@ class Downloads(HubTest):
         self.assert_runs()
         self.assertEqual(self.requests, [])
 
+    def test_a_name_may_have_a_revision(self) -> None:
+        self.assertEqual(self.output(self.run_model(f"{NAME}@v1")), "Hi\n")
+        self.assertEqual([ref.name for ref in (self.repository / "refs").iterdir()], ["v1"])
+        for revision in ("v1", COMMIT):
+            self.assertEqual(self.output(self.run_model(f"{NAME}@{revision}", HF_HUB_OFFLINE="1")), "Hi\n")
+        self.assert_refused(self.run_model(f"{NAME}@v2"), "no such model or revision")
+        self.assert_refused(self.run_model(f"{NAME}@../v1"), "not a revision")
+
     def test_the_cache_is_where_huggingface_hub_would_look(self) -> None:
         home = {"HOME": str(self.scratch), "PLACE": str(self.scratch)}
         for folder, variables in {

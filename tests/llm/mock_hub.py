@@ -45,7 +45,7 @@ class Handler(BaseHTTPRequestHandler):
         if is_hub and test.token and self.headers["Authorization"] != f"Bearer {test.token}":
             return self.answer(401, {})
         if name not in test.files or not self.path.startswith(
-            (f"/{NAME}/resolve/main/", f"/{NAME}/resolve/{COMMIT}/", "/blob/")
+            (f"/{NAME}/resolve/main/", f"/{NAME}/resolve/v1/", f"/{NAME}/resolve/{COMMIT}/", "/blob/")
         ):
             return self.answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         data, is_large = test.files[name], name.endswith(".safetensors")

@@ -8,7 +8,8 @@ target_link_libraries(tegula-llm-model PUBLIC tegula::tegula nlohmann_json::nloh
 tegula_unite_folders(tegula-llm-model)
 tegula_set_warnings(tegula-llm-model)
 
-add_library(tegula-llm-engine STATIC engine/engine.cpp engine/sampler.cpp engine/speed.cpp engine/transformer.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS engine/*.cpp)
+add_library(tegula-llm-engine STATIC ${engine_sources})
 target_link_libraries(tegula-llm-engine PUBLIC tegula-llm-model)
 # Its host code only describes work, and three types of every kernel build several times faster unoptimised.
 target_compile_options(tegula-llm-engine PRIVATE -O0)
@@ -21,14 +22,15 @@ find_path(TEGULA_CURL_INCLUDE_DIR curl/curl.h)
 find_path(TEGULA_PCRE2_INCLUDE_DIR pcre2.h)
 find_path(TEGULA_UTF8PROC_INCLUDE_DIR utf8proc.h)
 find_path(TEGULA_EDIT_INCLUDE_DIR histedit.h)
+find_path(TEGULA_BEAST_INCLUDE_DIR boost/beast/http/parser.hpp)
 find_library(TEGULA_EDIT_LIBRARY NAMES libedit.a edit)
 find_library(TEGULA_PCRE2_LIBRARY NAMES libpcre2-8.a pcre2-8)
 find_library(TEGULA_UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc)
 if(NOT (OpenSSL_FOUND AND TEGULA_CURL_INCLUDE_DIR AND TEGULA_PCRE2_INCLUDE_DIR AND TEGULA_UTF8PROC_INCLUDE_DIR
-        AND TEGULA_EDIT_INCLUDE_DIR))
-  message(FATAL_ERROR "tegula-llm needs PCRE2, utf8proc, libedit, libcurl and OpenSSL: apt-get install libpcre2-dev "
-                      "libutf8proc-dev libedit-dev libcurl4-openssl-dev libssl-dev, or configure with "
-                      "-DTEGULA_BUILD_LLM=OFF")
+        AND TEGULA_EDIT_INCLUDE_DIR AND TEGULA_BEAST_INCLUDE_DIR))
+  message(FATAL_ERROR "tegula-llm needs PCRE2, utf8proc, libedit, libcurl, OpenSSL and Boost's headers: apt-get "
+                      "install libpcre2-dev libutf8proc-dev libedit-dev libcurl4-openssl-dev libssl-dev libboost-dev, "
+                      "or configure with -DTEGULA_BUILD_LLM=OFF")
 endif()
 set(edit_libraries ${TEGULA_EDIT_LIBRARY})
 foreach(name IN ITEMS tinfo bsd) # which a static libedit may need
@@ -47,10 +49,18 @@ add_library(tegula-llm-hub STATIC hub/download.cpp hub/environment.cpp hub/http.
 target_include_directories(tegula-llm-hub SYSTEM PRIVATE ${TEGULA_CURL_INCLUDE_DIR})
 target_link_libraries(tegula-llm-hub PUBLIC tegula-llm-model PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
-add_executable(tegula-llm cli/bench.cpp cli/commands.cpp cli/console.cpp cli/line_editor.cpp cli/main.cpp
-               cli/prompt.cpp cli/replier.cpp cli/terminal.cpp cli/text_reader.cpp)
+file(GLOB server_sources CONFIGURE_DEPENDS server/*.cpp)
+add_library(tegula-llm-server STATIC ${server_sources})
+target_include_directories(tegula-llm-server SYSTEM PRIVATE ${TEGULA_BEAST_INCLUDE_DIR})
+target_link_libraries(tegula-llm-server PUBLIC tegula-llm-engine tegula-llm-text PRIVATE OpenSSL::Crypto)
+# What it does for a token takes microseconds even so, and Asio builds several times faster unoptimised.
+target_compile_options(tegula-llm-server PRIVATE -O0)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+list(FILTER cli_sources EXCLUDE REGEX "/bundle[.]cpp$")
+add_executable(tegula-llm ${cli_sources})
 target_include_directories(tegula-llm SYSTEM PRIVATE ${TEGULA_EDIT_INCLUDE_DIR})
-target_link_libraries(tegula-llm PRIVATE tegula-llm-engine tegula-llm-hub tegula-llm-text CLI11::CLI11 ${edit_libraries})
+target_link_libraries(tegula-llm PRIVATE tegula-llm-server tegula-llm-hub OpenSSL::Crypto CLI11::CLI11 ${edit_libraries})
 target_compile_definitions(tegula-llm PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
 # It only parses flags and prints, and CLI11 builds several times faster unoptimised.
 target_compile_options(tegula-llm PRIVATE -O0)
@@ -68,7 +78,7 @@ if(TEGULA_LLM_BUNDLE)
   target_link_libraries(tegula-llm PRIVATE tegula-llm-kernels)
 endif()
 
-foreach(target IN ITEMS tegula-llm-engine tegula-llm-text tegula-llm-hub tegula-llm)
+foreach(target IN ITEMS tegula-llm-engine tegula-llm-text tegula-llm-hub tegula-llm-server tegula-llm)
   tegula_unite_folders(${target})
   tegula_set_warnings(${target})
 endforeach()

@@ -4,6 +4,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/local_model.hpp"
 #include "engine/speed.hpp"
 #include "hub/hub.hpp"
 #include "model/files.hpp"
@@ -13,8 +14,8 @@ namespace tegula::llm {
 
 int bench_command(const Options& options) {
   const int64_t tokens = options.prompt_tokens.value_or(512), steps = options.generation.max_tokens.value_or(64);
-  const Device device = options.device ? Device::named(*options.device) : Device::best();
-  const EngineOptions room{.context = tokens + steps + 1};
+  const Device device = device_of(options);
+  const EngineOptions room{.context = tokens + steps + 1, .quantize_bits = options.quantize_bits};
   const auto folder = options.shape ? std::filesystem::path() : find_model(options.model);
   const ModelConfig config = options.shape ? qwen3_shapes().at(*options.shape) : read_model_config(folder);
   Engine engine =

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 
 #include "cli/console.hpp"
 #include "cli/line_editor.hpp"
@@ -14,6 +15,14 @@
 
 namespace tegula::llm {
 namespace {
+
+constexpr const char* chat_help = R"(/clear      start again
+/exit       end the chat, as Ctrl-D does
+/help       show this
+Alt-Enter   start a new line, as \ and Enter do
+Up, Down    recall this chat's messages
+Ctrl-C      stop the reply, or drop the unsent message
+)";
 
 std::vector<Message> opening(const Options& options) {
   if (!options.system) return {};
@@ -101,15 +110,16 @@ int chat_command(const Options& options) {
   replier.also_end_at(chat_template.end_of_turn(replier.tokenizer(), options.thinks));
   replier.load();
   const Interrupts interrupts;
-  if (editor) warn("Ctrl-C stops a reply, /clear starts again, and Ctrl-D ends the chat");
+  if (editor) warn("Ctrl-C stops a reply, Ctrl-D ends the chat, and /help lists the rest");
 
   for (std::vector<Message> messages = opening(options);;) {
     const std::size_t earlier = messages.size();
     try {
       const std::optional<std::string> message = editor ? editor->read() : read_piped_message(reader);
-      if (!message) return 0;
+      if (!message || *message == "/exit") return 0;
+      if (*message == "/help") std::fputs(chat_help, stderr);
       if (*message == "/clear") messages = opening(options);
-      if (*message == "/clear" || message->empty()) continue;
+      if (*message == "/clear" || *message == "/help" || message->empty()) continue;
       Interrupts::forget();
       messages.push_back({"user", *message});
       // All of it, because a template may rewrite earlier turns. The engine computes only what has changed.

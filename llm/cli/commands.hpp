@@ -19,13 +19,21 @@ struct Options {
   std::optional<int64_t> context, prompt_tokens;
   GenerationFlags generation;
   std::optional<uint64_t> seed;
+  int quantize_bits = 0;
   bool is_raw = false;
   bool prints_json = false;
+  // Of serve and batch.
+  std::optional<int64_t> max_batch, step_tokens, cache_tokens, port, max_queue, max_connections;
+  std::optional<std::string> served_name, host, api_key_file;
+  std::string input, output;
 };
 
 int run_command(const Options& options);
 int chat_command(const Options& options);
 int tokenize_command(const Options& options);
+int serve_command(const Options& options);
+int batch_command(const Options& options);
+int perplexity_command(const Options& options);
 int bench_command(const Options& options);
 
 }  // namespace tegula::llm

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "model/encoding.hpp"
 #include "model/files.hpp"
@@ -34,6 +35,22 @@ std::string listed(const std::vector<int>& ids, const char* separator) {
   std::string text;
   for (const int id : ids) text += (text.empty() ? "" : separator) + std::to_string(id);
   return text;
+}
+
+void Progress::show(const std::string& text) {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < due_) return;
+  is_shown_ = isatty(STDERR_FILENO);
+  due_ = now + std::chrono::milliseconds(is_shown_ ? 200 : 10000);
+  if (is_shown_) {
+    std::fprintf(stderr, "\r%s\x1b[K", text.c_str());
+  } else if (logs_) {
+    warn(text);
+  }
+}
+
+void Progress::erase() {
+  if (std::exchange(is_shown_, false)) std::fputs("\r\x1b[K", stderr);
 }
 
 Interrupts::Interrupts() {

@@ -5,13 +5,10 @@
 #include <random>
 
 #include "cli/console.hpp"
-#include "engine/transformer.hpp"
 #include "text/unicode.hpp"
 
 namespace tegula::llm {
 namespace {
-
-constexpr int64_t default_context = 8192;
 
 /// As in transformers, a stop string must end in the latest token, and may begin in the prompt.
 class StopStrings {
@@ -35,27 +32,15 @@ class StopStrings {
 }  // namespace
 
 Replier::Replier(const Options& options, const std::filesystem::path& folder)
-    : options_(options),
-      folder_(folder),
-      config_(read_model_config(folder)),
-      generation_(read_generation_config(folder, options.generation)),
-      checkpoint_(folder),
-      tokenizer_(Tokenizer::read(folder)),
-      context_(options.context.value_or(std::min(default_context, config_.max_positions))) {
-  if (context_ > config_.max_positions) {
-    refuse_file(folder / "config.json", "the model has ", config_.max_positions, " positions, and --context is ",
-                context_);
-  }
+    : options_(options), model_(options, folder), generation_(read_generation_config(folder, options.generation)) {
   generation_.sampling.seed = options.seed ? *options.seed : std::random_device()();
   // A fine-tuned model often keeps its base model's configs.
-  also_end_at(tokenizer_.end_id());
+  also_end_at(tokenizer().end_id());
 }
 
 void Replier::also_end_at(std::optional<int> id) {
   if (id) generation_.end_ids.push_back(*id);
 }
-
-int64_t Replier::context_limit() const { return std::min(config_.max_positions, max_context); }
 
 void Replier::check(const std::vector<int>& prompt, bool has_earlier_turns) const {
   if (prompt.empty()) throw Error("the prompt has no tokens");
@@ -64,25 +49,26 @@ void Replier::check(const std::vector<int>& prompt, bool has_earlier_turns) cons
     throw Error(joined("the prompt has ", tokens, " tokens, which leaves no room for a reply in ", where...,
                        has_earlier_turns ? "start again with /clear" : "shorten it"));
   };
-  if (tokens >= context_limit()) refuse("the longest context that this model can have, of ", context_limit(), "; ");
-  if (tokens >= context_)
-    refuse("a context of ", context_, "; raise --context, to between ", tokens + 1, " and ", context_limit(), ", or ");
+  if (tokens >= model_.context_limit())
+    refuse("the longest context that this model can have, of ", model_.context_limit(), "; ");
+  if (tokens >= model_.context)
+    refuse("a context of ", model_.context, "; raise --context, to between ", tokens + 1, " and ",
+           model_.context_limit(), ", or ");
   if (tokens >= generation_.max_length) {
     refuse("the max_length of ", generation_.max_length, " that ", generation_.file.string(),
            " sets; give --max-tokens instead, or ");
   }
-  if (const int id = *std::max_element(prompt.begin(), prompt.end()); id >= config_.vocabulary) {
-    refuse_file(folder_ / "tokenizer.json", "it gives the id ", id, ", but the model has ", config_.vocabulary,
-                " tokens");
+  if (const int id = *std::max_element(prompt.begin(), prompt.end()); id >= model_.config.vocabulary) {
+    refuse_file(model_.folder / "tokenizer.json", "it gives the id ", id, ", but the model has ",
+                model_.config.vocabulary, " tokens");
   }
 }
 
 void Replier::load() {
   const auto start = std::chrono::steady_clock::now();
-  const Device device = options_.device ? Device::named(*options_.device) : Device::best();
+  const Device device = device_of(options_);
   device_name_ = device.name();
-  const int64_t real_tokens = std::min<int64_t>(tokenizer_.size(), config_.vocabulary);
-  engine_.emplace(device, config_, checkpoint_, EngineOptions{.context = context_, .real_tokens = real_tokens});
+  engine_ = model_.load(options_, device, false);
   seconds_to_load_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -92,23 +78,35 @@ std::string Replier::reply(const std::vector<int>& prompt) {
   Utf8Stream stream;
   bool has_end_id = false, has_ended = false;
   StopStrings stops(generation_.stop_strings);
-  for (const int id : prompt) stops.one_ends_in(tokenizer_.bytes_of(id));
+  for (const int id : prompt) stops.one_ends_in(tokenizer().bytes_of(id));
   const auto emit = [&](const std::string& piece) {
     text += piece;
     if (!options_.prints_json) print(piece);
   };
-  const auto on_token = [&](int id) {
+  Progress progress;
+  const auto on_progress = [&](int64_t read) {
+    progress.show(joined("reading the prompt: ", read, " of ", prompt.size(), " tokens"));
+  };
+  const auto on_token = [&](const Token& token) {
+    const int id = token.id;
+    progress.erase();
     has_ended = has_end_id = std::ranges::count(generation_.end_ids, id) > 0;
     if (has_ended) return false;
     ids.push_back(id);
-    if (!tokenizer_.is_special(id)) emit(stream.push(tokenizer_.bytes_of(id)));
-    has_ended = stops.one_ends_in(tokenizer_.bytes_of(id));
+    std::string_view bytes = tokenizer().bytes_of(id);
+    if (ids.size() == 1 && !options_.is_raw && tokenizer().strips_first_space() && bytes.starts_with(' '))
+      bytes.remove_prefix(1);
+    if (!tokenizer().is_special(id)) emit(stream.push(bytes));
+    has_ended = stops.one_ends_in(tokenizer().bytes_of(id));
     return !has_ended && !Interrupts::has_come();
   };
   const Sampling sampling = generation_.sampling_after(std::ssize(prompt));
   ++generation_.sampling.seed;  // so that asking again in a chat may give another answer
-  const int64_t max_tokens = std::min({generation_.max_tokens, generation_.max_length - std::ssize(prompt), context_});
-  const Generation result = engine_.value().generate(prompt, sampling, max_tokens, on_token, Interrupts::has_come);
+  const int64_t max_tokens =
+      std::min({generation_.max_tokens, generation_.max_length - std::ssize(prompt), model_.context});
+  const Generation result =
+      engine_->generate({prompt, sampling, max_tokens, {}, on_token, Interrupts::has_come, on_progress});
+  progress.erase();
   emit(stream.finish());
 
   if (options_.prints_json) {
@@ -129,9 +127,10 @@ std::string Replier::reply(const std::vector<int>& prompt) {
 
 void Replier::report_cut_reply(Stop stop) const {
   if (stop == Stop::context) {
-    warn(joined("the reply stopped because the context of ", context_, " tokens is full; ",
-                context_ < context_limit() ? joined("raise --context, up to ", context_limit())
-                                           : "this model can have no longer one, so shorten the prompt or the chat"));
+    warn(joined("the reply stopped because the context of ", model_.context, " tokens is full; ",
+                model_.context < model_.context_limit()
+                    ? joined("raise --context, up to ", model_.context_limit())
+                    : "this model can have no longer one, so shorten the prompt or the chat"));
   } else if (stop == Stop::max_tokens && !options_.generation.max_tokens) {
     const bool is_of_reply = generation_.max_tokens != INT64_MAX;
     warn(joined("the reply stopped at the ", is_of_reply ? "max_new_tokens" : "max_length", " of ",

@@ -1,9 +1,7 @@
 // A loaded model that prints its reply to a prompt, streamed or as JSON.
 #pragma once
 
-#include "cli/commands.hpp"
-#include "engine/engine.hpp"
-#include "text/tokenizer.hpp"
+#include "cli/local_model.hpp"
 
 namespace tegula::llm {
 
@@ -12,7 +10,7 @@ class Replier {
   /// Reads and checks everything but the weights' values, which is quick.
   Replier(const Options& options, const std::filesystem::path& folder);
 
-  const Tokenizer& tokenizer() const { return tokenizer_; }
+  const Tokenizer& tokenizer() const { return model_.tokenizer; }
   void also_end_at(std::optional<int> id);
   /// Refuses a prompt that the model cannot take, and needs no loading.
   void check(const std::vector<int>& prompt, bool has_earlier_turns = false) const;
@@ -21,17 +19,12 @@ class Replier {
   std::string reply(const std::vector<int>& prompt);
 
  private:
-  int64_t context_limit() const;
   void report_cut_reply(Stop stop) const;
 
   Options options_;
-  std::filesystem::path folder_;
-  ModelConfig config_;
+  LocalModel model_;
   GenerationConfig generation_;
-  Checkpoint checkpoint_;
-  Tokenizer tokenizer_;
-  int64_t context_;
-  std::optional<Engine> engine_;
+  std::unique_ptr<Engine> engine_;
   std::string device_name_;
   double seconds_to_load_ = 0;
 };

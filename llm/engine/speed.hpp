@@ -7,7 +7,7 @@
 
 namespace tegula::llm {
 
-/// The published shapes of the dense Qwen3 models, by name.
+/// The published shapes of Qwen3 models, by name.
 const std::map<std::string, ModelConfig>& qwen3_shapes();
 
 /// Generates exactly `replies` tokens after a made-up prompt.
@@ -16,5 +16,7 @@ Generation generate_after(Engine& engine, int64_t tokens, int64_t replies, const
 double prefill_seconds(Engine& engine, int64_t tokens);
 /// The mean of `steps` greedy steps that follow a prompt of `tokens`, with each id brought to the host.
 double step_seconds(Engine& engine, int64_t tokens, int64_t steps, const Sampling& sampling = {});
+/// The same for a batch of that many sequences, from when the last has its first token. It is the time for each token.
+double batch_token_seconds(Engine& engine, int64_t sequences, int64_t tokens, int64_t steps);
 
 }  // namespace tegula::llm

@@ -6,6 +6,7 @@
 #include <bit>
 #include <tegula/launch.hpp>
 
+#include "engine/block_manager.hpp"
 #include "model/config.hpp"
 
 namespace tegula::llm {
@@ -33,14 +34,25 @@ inline ProjectionTile projection_tile(const Device& device, const Shape& shape, 
           {.warps = static_cast<int>(std::min<int64_t>(count_tiles(vectors, 32 * each), 32))}};
 }
 
+/// The same for a quantised matrix's bytes. These numbers follow from the registers that a thread has, and are not
+/// tuned.
+inline ProjectionTile quantized_tile(const Device& device, const Shape& bytes, int matrices = 1) {
+  // A tile of floats holds up to 2^20 of them, and on a GPU under 2^16.
+  const auto fitting =
+      static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>((device.is_gpu() ? 65535 : 1 << 20) / bytes[1])));
+  if (!device.is_gpu()) return {std::clamp<int64_t>(fitting, 1, 64), {}};
+  const int64_t vectors = count_tiles(bytes[1], 16), each = count_tiles(vectors, 512);
+  return {std::clamp<int64_t>(fitting, 1, std::max<int64_t>(8 / each / matrices, 1)),
+          {.warps = static_cast<int>(count_tiles(vectors, 32 * each))}};
+}
+
 struct AttentionTile {
-  static constexpr int64_t rows = 64;  // of the cache, in a block
-  int64_t heads;                       // the query heads of one KV head that share a program's load of a block
+  int64_t heads;  // the query heads of one KV head that share a program's load of a page
   int64_t merged_blocks, merged_columns;
 };
 
 inline AttentionTile attention_tile(const Device& device, const ModelConfig& config, int64_t bucket) {
-  const int64_t blocks = count_tiles(bucket, AttentionTile::rows), group = config.heads / config.kv_heads;
+  const int64_t blocks = pages_for(bucket), group = config.heads / config.kv_heads;
   int64_t heads = 4;
   while (heads > 1 && (group % heads != 0 || config.heads / heads * blocks < device.multiprocessors())) --heads;
   const auto merged = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(blocks)));

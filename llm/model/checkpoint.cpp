@@ -14,7 +14,15 @@ std::optional<DType> weight_type(const std::string& name) {
   if (name == "BF16") return DType::bf16;
   if (name == "F16") return DType::f16;
   if (name == "F32") return DType::f32;
+  if (name == "F8_E4M3") return DType::e4m3;
+  if (name == "I32") return DType::i32;
   return std::nullopt;
+}
+
+void check_shape(const StoredTensor& tensor, const std::string& name, const Shape& shape) {
+  if (tensor.shape != shape) {
+    refuse_file(tensor.file, name, " is ", to_string(tensor.shape), ", but config.json asks for ", to_string(shape));
+  }
 }
 
 Shape read_shape(const Json& json, DType type, int64_t stored_bytes) {
@@ -122,20 +130,29 @@ Checkpoint Checkpoint::of_file(const std::filesystem::path& file) {
 
 bool Checkpoint::has(const std::string& name) const { return entries_.contains(name); }
 
-const StoredTensor& Checkpoint::get(const std::string& name) const {
+const Checkpoint::Entry& Checkpoint::find(const std::string& name) const {
   if (!has(name)) refuse_file(listing_, "it lacks the tensor ", name);
-  const auto& [tensor, type_name] = entries_.at(name);
-  if (!weight_type(type_name)) {
-    refuse_file(tensor.file, name, " has the type ", excerpt(type_name), "; only BF16, F16 and F32 are supported");
-  }
+  return entries_.at(name);
+}
+
+const StoredTensor& Checkpoint::get(const std::string& name) const {
+  const auto& [tensor, type_name] = find(name);
+  if (type_name != "BF16" && type_name != "F16" && type_name != "F32")
+    refuse_file(tensor.file, name, " has the type ", excerpt(type_name), ", but must be BF16, F16 or F32");
   return tensor;
 }
 
 const StoredTensor& Checkpoint::get(const std::string& name, const Shape& shape) const {
   const StoredTensor& tensor = get(name);
-  if (tensor.shape != shape) {
-    refuse_file(tensor.file, name, " is ", to_string(tensor.shape), ", but config.json asks for ", to_string(shape));
-  }
+  check_shape(tensor, name, shape);
+  return tensor;
+}
+
+const StoredTensor& Checkpoint::get(const std::string& name, const Shape& shape, DType type) const {
+  const auto& [tensor, type_name] = find(name);
+  if (weight_type(type_name) != type)
+    refuse_file(tensor.file, name, " has the type ", excerpt(type_name), ", but config.json asks for ", name_of(type));
+  check_shape(tensor, name, shape);
   return tensor;
 }
 

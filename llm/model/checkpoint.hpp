@@ -12,7 +12,7 @@
 namespace tegula::llm {
 
 struct StoredTensor {
-  DType type{};  // bf16, f16 or f32
+  DType type{};
   Shape shape;
   const std::byte* data = nullptr;  // row-major, and not necessarily aligned
   std::shared_ptr<const void> mapping;
@@ -27,10 +27,12 @@ class Checkpoint {
   static Checkpoint of_file(const std::filesystem::path& file);
 
   bool has(const std::string& name) const;
-  /// Throws a tg::Error that names the tensor, unless it is there with this shape and a supported type.
+  /// Throws a tg::Error that names the tensor, unless it is there with this shape in bf16, f16 or f32.
   const StoredTensor& get(const std::string& name, const Shape& shape) const;
   /// The same, for any shape.
   const StoredTensor& get(const std::string& name) const;
+  /// The same, for a quantised tensor: of e4m3 or i32.
+  const StoredTensor& get(const std::string& name, const Shape& shape, DType type) const;
 
  private:
   struct Entry {
@@ -39,6 +41,7 @@ class Checkpoint {
   };
   using Entries = std::map<std::string, Entry>;
   Checkpoint() = default;
+  const Entry& find(const std::string& name) const;
   static Entries read_entries(const std::filesystem::path& file);
 
   std::filesystem::path listing_;  // the file that says which tensors there are

@@ -94,12 +94,15 @@ Sampling GenerationConfig::sampling_after(int64_t prompt_tokens) const {
   return result;
 }
 
-GenerationConfig read_generation_config(const std::filesystem::path& folder, const GenerationFlags& flags) {
-  GenerationConfig config;
-  const Settings model{Json::read(folder / "config.json"), flags.ignored};
-  config.file = folder / (is_present(folder / "generation_config.json") ? "generation_config.json" : "config.json");
-  const Settings settings{Json::read(config.file), flags.ignored};
+GenerationFiles GenerationFiles::read(const std::filesystem::path& folder) {
+  const auto file = folder / (is_present(folder / "generation_config.json") ? "generation_config.json" : "config.json");
+  return {file, Json::read(folder / "config.json"), Json::read(file)};
+}
 
+GenerationConfig GenerationFiles::with(const GenerationFlags& flags) const {
+  GenerationConfig config;
+  config.file = file;
+  const Settings model{model_json, flags.ignored}, settings{settings_json, flags.ignored};
   config.sampling = read_sampling(settings, flags);
   refuse_unsupported_generation(settings, config.sampling);
   config.end_ids = ids_in((settings["eos_token_id"] ? settings : model)["eos_token_id"]);

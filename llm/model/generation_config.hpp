@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "model/json.hpp"
+
 namespace tegula::llm {
 
 /// A token that is not picked while the prompt and reply together are shorter than `until`.
@@ -23,9 +25,15 @@ struct Sampling {
   float min_p = 0;
   float repetition_penalty = 1;
   std::vector<Suppression> suppressions = {};
+  // OpenAI's, which count only the reply's tokens. They are subtracted from the logits, and the biases are added.
+  float presence_penalty = 0, frequency_penalty = 0;
+  std::vector<std::pair<int, float>> biases = {};
 
   bool is_greedy() const { return temperature == 0 || top_k == 1; }
-  bool adjusts_logits() const { return repetition_penalty != 1 || !suppressions.empty(); }
+  bool adjusts_logits() const {
+    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0 || !suppressions.empty() ||
+           !biases.empty();
+  }
 };
 
 struct GenerationFlags {
@@ -46,8 +54,18 @@ struct GenerationConfig {
   Sampling sampling_after(int64_t prompt_tokens) const;
 };
 
-/// Reads generation_config.json, or without one config.json. It refuses a setting that would change the tokens that
-/// transformers picks, and that the engine lacks.
-GenerationConfig read_generation_config(const std::filesystem::path& folder, const GenerationFlags& flags = {});
+/// A model's generation_config.json, or without one its config.json.
+struct GenerationFiles {
+  static GenerationFiles read(const std::filesystem::path& folder);
+  /// It refuses a setting that would change the tokens that transformers picks, and that the engine lacks.
+  GenerationConfig with(const GenerationFlags& flags) const;
+
+  std::filesystem::path file;
+  Json model_json, settings_json;
+};
+
+inline GenerationConfig read_generation_config(const std::filesystem::path& folder, const GenerationFlags& flags = {}) {
+  return GenerationFiles::read(folder).with(flags);
+}
 
 }  // namespace tegula::llm

@@ -11,6 +11,12 @@
 
 namespace tegula::llm {
 
+/// A refusal of one value.
+struct JsonError : Error {
+  JsonError(const std::string& message, std::string at) : Error(message), place(std::move(at)) {}
+  std::string place;  // as in messages[0].role
+};
+
 class Json {
  public:
   static constexpr std::size_t max_bytes = 64 << 20;
@@ -44,7 +50,7 @@ class Json {
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... cause) const {
-    throw Error(joined(description(), ": ", cause...));
+    throw JsonError(joined(description(), ": ", cause...), place_);
   }
 
  private:

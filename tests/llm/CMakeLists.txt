@@ -1,11 +1,12 @@
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp engine_*.cpp)
 add_executable(tegula-llm-tests ${sources})
-target_link_libraries(tegula-llm-tests PRIVATE tegula-llm-engine tegula-llm-text GTest::gmock_main)
+target_link_libraries(tegula-llm-tests PRIVATE tegula-llm-server GTest::gmock_main)
 gtest_discover_tests(tegula-llm-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX llm.
                      PROPERTIES TIMEOUT 600 ENVIRONMENT ${test_environment})
 
 add_executable(tegula-llm-compare-logits compare_logits.cpp)
-target_link_libraries(tegula-llm-compare-logits PRIVATE tegula-llm-engine)
+target_link_libraries(tegula-llm-compare-logits PRIVATE tegula-llm-engine tegula-threads)
+tegula_use_internals(tegula-llm-compare-logits)
 add_executable(tegula-llm-text-probe text_probe.cpp)
 target_link_libraries(tegula-llm-text-probe PRIVATE tegula-llm-text)
 
@@ -22,7 +23,7 @@ foreach(target IN ITEMS tegula-llm-tests tegula-llm-compare-logits tegula-llm-te
 endforeach()
 
 # From `template` on, they compare with packages that scripts/setup-references installs. The others need only Python.
-set(scripts bundle cli generation hub input terminal template)
+set(scripts batch bundle cli generation hub input serve soak terminal template)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # these take minutes under a sanitizer
   list(APPEND scripts hub_interop settings tokenizer logits real_model)
 endif()

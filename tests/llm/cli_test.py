@@ -1,6 +1,7 @@
 """tegula-llm as a user runs it, on toy models."""
 
 import json
+import math
 import signal
 import subprocess
 import unittest
@@ -20,6 +21,9 @@ class Replies(ToyTest):
         model = self.model()
         self.assertEqual(self.output(llm("run", "--model", model, "--prompt", "x")), "Hi\n")
         reply = self.reply("run", "-m", model, "-p", "x", "--system", "s", "--no-think")
+        self.assertEqual(
+            self.reply("run", "-m", model, "x", "--system", "s", "--no-think")["prompt_ids"], reply["prompt_ids"]
+        )
         self.assertEqual((reply["ids"], reply["text"], reply["stop"]), ([*b"Hi"], "Hi", "end"))
         turns = [START, *b"system\ns", END, 10, START, *b"user\nx", END, 10, START, *b"assistant\n"]
         self.assertEqual(reply["prompt_ids"], [*turns, toy.THINK, toy.THOUGHT, COLON])
@@ -55,10 +59,41 @@ class Replies(ToyTest):
             "--raw --system s",
             "--think --no-think",
             "--min-p 2",
+            "--quantize 3",
             "--repetition-penalty 0",
         ):
             self.assert_refused(llm("run", "-m", model, "-p", "x", *flags.split()), flags.split()[0], code=2)
         self.assert_refused(llm("run", "-m", model, "-p", "x", "--device", "abacus"), "abacus")
+
+
+class Quantize(ToyTest):
+    def test_fewer_bits_cost_more_and_read_fewer_bytes(self) -> None:
+        model = self.model(toy.random_weights())
+        flags = [[], ["--quantize", 8], ["--quantize", 4]]
+        exact, fine, coarse = (
+            self.reply("perplexity", "-m", model, "Some text.", *each)["perplexity"] for each in flags
+        )
+        self.assertLess(abs(math.log(fine / exact)), 0.03)
+        self.assertLess(abs(math.log(coarse / exact)), 0.5)
+        self.assertEqual(len({exact, fine, coarse}), 3)
+        speed = self.reply("bench", "-m", model, "--prompt-tokens", 2, "--max-tokens", 1, "--quantize", 4)
+        step_bytes = 7 * toy.HIDDEN * (16 + 3) + toy.VOCABULARY * (32 + 3)  # each row has one scale and one zero
+        self.assertAlmostEqual(
+            speed["weight_bytes_per_second"] / speed["decode_tokens_per_second"], step_bytes, delta=1
+        )
+
+    def test_what_cannot_be_quantised_or_read_is_refused(self) -> None:
+        gptq = {"quant_method": "gptq", "bits": 4}
+        self.assert_refused(llm("run", "-m", self.model(quantization_config=gptq), "x", "--quantize", 4), "already")
+        self.assert_refused(
+            llm("run", "-m", self.model(quantization_config=gptq | {"desc_act": True}), "x"), "desc_act"
+        )
+        narrow = toy.random_weights()
+        for name, shape in (("gate", [8, 32]), ("up", [8, 32]), ("down", [32, 8])):
+            narrow[f"model.layers.0.mlp.{name}_proj.weight"] = (shape, [0] * 256)
+        self.assert_refused(
+            llm("run", "-m", self.model(narrow, intermediate_size=8), "x", "--quantize", 8), "down_proj", "32"
+        )
 
 
 class Bench(ToyTest):
@@ -109,6 +144,11 @@ class Chat(ToyTest):
         text += "<|im_start|>user\ntwo<|im_end|>\n<|im_start|>assistant\n<think></think>:"
         fresh = self.reply("run", *flags, "--raw", "-p", text)
         self.assertEqual((fresh["prompt_ids"], fresh["ids"]), (second["prompt_ids"], second["ids"]))
+
+    def test_help_and_exit_are_not_messages(self) -> None:
+        result = llm("chat", "-m", self.model(), stdin="/help\nx\n/exit\ny\n")
+        self.assertEqual(self.output(result), "Hi\n")
+        self.assertIn("/clear", result.stderr)
 
     def interrupt_endless_reply(self, *arguments: str) -> subprocess.Popen:
         model = self.model(
@@ -179,14 +219,14 @@ class Files(ToyTest):
 
     def test_what_the_engine_cannot_do_is_refused_by_name(self) -> None:
         for key, value in {
-            "model_type": "qwen3_moe",
+            "model_type": "mixtral",
             "architectures": ["LlamaForSequenceClassification"],
             "attention_bias": True,
             "mlp_bias": True,
             "sliding_window": 128,
             "layer_types": ["sliding_attention"],
             "hidden_act": "gelu",
-            "quantization_config": {"quant_method": "fp8"},
+            "quantization_config": {"quant_method": "bitsandbytes"},
             "num_local_experts": 8,
             "rope_scaling": {"type": "dynamic", "factor": 2},
             "partial_rotary_factor": 0.5,

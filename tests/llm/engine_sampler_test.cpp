@@ -26,21 +26,47 @@ class Samplers : public testing::TestWithParam<std::string> {
     return logits;
   }
 
+  /// `count` picks for each sampling, all in one batch, and all from the same logits.
+  static std::vector<std::vector<int>> batch_picks(const std::vector<float>& logits,
+                                                   const std::vector<Sampling>& samplings, int count,
+                                                   int64_t real_tokens = 2500, const std::vector<int>& prompt = {0}) {
+    const Device device = Device::named(GetParam());
+    const int64_t rows = std::ssize(samplings), first = std::ssize(prompt);
+    std::vector<int> settings(rows * Sampler::setting_count);
+    std::vector<float> all_logits;
+    Sampler::Needs needs;
+    for (int row = 0; row < rows; ++row) {
+      Sampler::write_settings(samplings[row], row, std::span(settings).subspan(row * Sampler::setting_count));
+      all_logits.insert(all_logits.end(), logits.begin(), logits.end());
+      needs.add(samplings[row]);
+    }
+    const TensorView<int> unused = Tensor<int>::zeros(device, {1}).view();
+    const StepInputs inputs{unused,
+                            unused,
+                            unused,
+                            unused,
+                            unused,
+                            unused,
+                            unused,
+                            Tensor<int>::from(device, std::vector(rows, static_cast<int>(first - 1)), {rows}).view(),
+                            Tensor<int>::from(device, settings, {rows, Sampler::setting_count}).view(),
+                            Tensor<int>::zeros(device, {rows, pick_history}).view(),
+                            Tensor<float>::from(device, all_logits, {rows, std::ssize(logits)}).view()};
+    Sampler sampler(inputs, real_tokens);
+    for (int row = 0; row < rows; ++row) sampler.prepare(row, samplings[row], prompt, first).sync();
+    const Graph<> pick = sampler.pick(rows, needs).capture();
+    std::vector<std::vector<int>> all(rows);
+    for (int64_t position = first; position < first + count; ++position) {
+      pick.replay().sync();
+      const std::vector<int> history = inputs.picks.to_vector();
+      for (int row = 0; row < rows; ++row) all[row].push_back(history[row * pick_history + position % pick_history]);
+    }
+    return all;
+  }
+
   static std::vector<int> picks(const std::vector<float>& logits, const Sampling& sampling, int count,
                                 int64_t real_tokens = 2500, const std::vector<int>& prompt = {0}) {
-    const Device device = Device::named(GetParam());
-    const int64_t first = std::ssize(prompt);
-    std::vector<int> ids = prompt;
-    ids.resize(first + count);
-    const auto fresh = Tensor<float>::from(device, logits, {std::ssize(logits)});
-    Sequence sequence{Tensor<int>::from(device, ids, {first + count}).view(),
-                      Tensor<int>::from(device, {static_cast<int>(first - 1)}, {1}).view(),
-                      Tensor<float>::zeros(device, fresh.shape()).view()};
-    Sampler sampler(sequence, real_tokens);
-    const Graph<> pick = ops::copy(sequence.logits, fresh).then(sampler.pick(sampling)).capture();
-    sampler.prepare(sampling, prompt).sync();
-    tegula::sequence(std::vector(count, pick.replay())).sync();
-    return sequence.ids.slice(0, first, first + count).to_vector();
+    return batch_picks(logits, {sampling}, count, real_tokens, prompt)[0];
   }
 
   /// As transformers does it: the temperature, then top-k, then top-p of what is left, then min-p.
@@ -98,6 +124,18 @@ TEST_P(Samplers, RepeatForOneSeedOnly) {
   const auto with_seed = [](uint64_t seed) { return picks(varied_logits(), {.temperature = 1, .seed = seed}, 20); };
   EXPECT_EQ(with_seed(1), with_seed(1));
   EXPECT_NE(with_seed(1), with_seed(2));
+}
+
+TEST_P(Samplers, PickInABatchWhatEachWouldAlone) {
+  const std::vector<Sampling> samplings{{},
+                                        {3, 0, 1, 1},
+                                        {3, 700, 1, 2},
+                                        {2, 0, 0.7f, 3},
+                                        {1.5f, 9, 0.8f, 4, 0.2f},
+                                        {.frequency_penalty = 0.5f, .biases = {{2000, 8.f}}}};
+  const auto together = batch_picks(varied_logits(), samplings, 60);
+  for (std::size_t row = 0; row < samplings.size(); ++row)
+    EXPECT_EQ(together[row], picks(varied_logits(), samplings[row], 60)) << row;
 }
 
 TEST_P(Samplers, TakeTheFirstOfTheBestRealTokensWhenGreedyOrNearly) {

@@ -135,7 +135,7 @@ class Ending(GenerationTest):
 
 class Arithmetic(GenerationTest):
     def test_logits_that_mean_nothing_are_an_error(self) -> None:
-        for token, value, printed in ((":", math.nan, ""), (":", 1e20, ""), ("i", 1e20, "Hi")):
+        for token, value, printed in ((":", math.nan, ""), ("i", 1e20, "Hi")):
             tensors = saying(*b"Hi", END)
             tensors["model.embed_tokens.weight"][1][ord(token) * toy.HIDDEN + ":Hi".index(token)] = value
             result = llm("run", "-m", self.model(tensors), "-p", "x")

@@ -1,6 +1,7 @@
 """Logits against transformers, on checkpoints with random weights."""
 
 import json
+import os
 import subprocess
 import unittest
 from pathlib import Path
@@ -10,9 +11,12 @@ from support import PROGRAMS, Test, require
 require("torch", "transformers")
 from make_checkpoints import CASES, write_checkpoint  # noqa: E402
 
+IS_LONG = bool(os.environ.get("TEGULA_LONG_TESTS"))
 
-def compare(folder: Path) -> subprocess.CompletedProcess:
-    result = subprocess.run([PROGRAMS / "tegula-llm-compare-logits", folder], capture_output=True, text=True)
+
+def compare(folder: Path, **variables: str) -> subprocess.CompletedProcess:
+    command = [PROGRAMS / "tegula-llm-compare-logits", folder]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
     print(result.stdout, end="")
     return result
 
@@ -26,13 +30,19 @@ class RandomWeights(Test):
         self.assertRegex(result.stdout, "FAIL.*prefill")
 
     def test_every_checkpoint_matches(self) -> None:
-        for name in (name for name, case in CASES.items() if case.is_default):
+        for name in (name for name, case in CASES.items() if case.is_default and (case.is_in_ci or IS_LONG)):
             with self.subTest(name):
                 write_checkpoint(CASES[name], self.scratch / name)
                 self.assertEqual(compare(self.scratch / name).returncode, 0)
                 if "rope_scaling" in CASES[name].config:  # the tolerance must not hide the scaling
                     unscaled = {"rope_theta": CASES[name].config["rope_theta"]}
                     self.assert_fails_with(self.scratch / name, rope_scaling=None, rope_parameters=unscaled)
+
+    def test_a_gpus_kernels_and_steps_match_in_the_interpreter_of_its_code(self) -> None:
+        more = ["qwen2", "qwen3-fp8", "qwen3-moe-gptq"] if IS_LONG else []
+        for name in ["mistral", *more]:
+            write_checkpoint(CASES[name], self.scratch / name)
+            self.assertEqual(compare(self.scratch / name, TEGULA_DEVICE="threads_90").returncode, 0)
 
     def test_the_comparison_notices_a_slightly_wrong_rotation(self) -> None:
         write_checkpoint(CASES["qwen3"], self.scratch)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from quantized_formats import quantize
 from safetensors.torch import load_file, save_file
 
 STEPS = 64
@@ -54,6 +55,16 @@ QWEN3_0_6B = QWEN3 | {
     "vocab_size": 151936,
     "max_position_embeddings": 40960,
 }
+# Groups of 32 and 64 divide its rows.
+QUANTIZABLE = QWEN3 | {"hidden_size": 128, "head_dim": 32, "intermediate_size": 192}
+QWEN2 = QWEN3 | {"model_type": "qwen2"}
+WINDOW = {"sliding_window": 24}
+EXPERTS = {"model_type": "qwen3_moe", "num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+# With every expert chosen, rounding cannot change the choice.
+ALL_EXPERTS = EXPERTS | {"num_experts": 3, "num_experts_per_tok": 3}
+FP8 = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [32, 64]}
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 64, "version": "gemm", "zero_point": True}
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "desc_act": False, "sym": False}
 # Trained on few positions, so that the scaling changes the logits of a short prompt.
 SCALED = {"factor": 8.0, "original_max_position_embeddings": 64}
 LLAMA3_ROPE = SCALED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -67,7 +78,9 @@ class Case:
     shard_size: str = "50GB"
     stored_head: float = 0  # stores the embedding times this as lm_head, although they are tied
     has_old_config: bool = False  # spells the rotation as transformers 4 does
+    quantization: dict | None = None
     is_default: bool = True
+    is_in_ci: bool = True  # others cover its parts
 
 
 def wide(layers: int, hidden: int, heads: int, intermediate: int) -> dict:
@@ -95,6 +108,39 @@ CASES = {
         has_old_config=True,
     ),
     "llama-linear": Case(TINY_LLAMA | {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
+    "qwen2": Case(QWEN2, is_in_ci=False),
+    "qwen2-windows": Case(QWEN2 | WINDOW | {"use_sliding_window": True, "max_window_layers": 1}, torch.float32, 100),
+    "mistral": Case(
+        QWEN3 | WINDOW | {"model_type": "mistral", "tie_word_embeddings": False}, prompt_tokens=100, is_in_ci=False
+    ),
+    "qwen3-moe": Case(QWEN3 | EXPERTS, torch.float32, is_in_ci=False),
+    "qwen3-moe-one-dense-layer": Case(
+        QWEN3 | EXPERTS | {"mlp_only_layers": [0], "norm_topk_prob": True}, torch.float32
+    ),
+    "qwen3-fp8": Case(QUANTIZABLE, quantization=FP8),
+    "qwen3-awq": Case(QUANTIZABLE, torch.float16, quantization=AWQ),
+    "qwen2-gptq": Case(QUANTIZABLE | {"model_type": "qwen2"}, torch.float16, quantization=GPTQ, is_in_ci=False),
+    "qwen3-gptq-int8": Case(
+        QUANTIZABLE, torch.float16, quantization=GPTQ | {"bits": 8, "group_size": -1}, is_in_ci=False
+    ),
+    "qwen3-moe-gptq": Case(QUANTIZABLE | ALL_EXPERTS, torch.float16, quantization=GPTQ),
+    "qwen3-moe-fp8": Case(QUANTIZABLE | ALL_EXPERTS, quantization=FP8, is_default=False),
+    "qwen3-8b-layer-awq": Case(
+        wide(1, 4096, 32, 12288), torch.float16, 300, quantization=AWQ | {"group_size": 128}, is_default=False
+    ),
+    "qwen3-8b-layer-fp8": Case(
+        wide(1, 4096, 32, 12288),
+        prompt_tokens=300,
+        quantization=FP8 | {"weight_block_size": [128, 128]},
+        is_default=False,
+    ),
+    "qwen3-30b-layer": Case(
+        wide(1, 2048, 32, 6144)
+        | EXPERTS
+        | {"num_key_value_heads": 4, "num_experts": 8, "num_experts_per_tok": 8, "moe_intermediate_size": 768},
+        prompt_tokens=300,
+        is_default=False,
+    ),
     "qwen3-0.6b": Case(QWEN3_0_6B, prompt_tokens=600, is_default=False),
     "qwen3-4b-layers": Case(wide(2, 2560, 32, 9728), prompt_tokens=4200, is_default=False),
     "qwen3-8b-layer": Case(wide(1, 4096, 32, 12288), prompt_tokens=600, is_default=False),
@@ -107,10 +153,12 @@ CASES = {
 def randomise(model: torch.nn.Module) -> None:
     """The usual initialisation has norms of 1 and nearly uniform attention, which would hide most mistakes."""
     for name, weight in model.named_parameters():
-        if weight.ndim == 1:
+        if name.endswith(".bias"):
+            weight.normal_(0, 0.5)
+        elif weight.ndim == 1:
             weight.uniform_(0.5, 1.5)
         else:
-            weight.normal_(0, (2 if "embed" in name or "lm_head" in name else 1) * weight.shape[1] ** -0.5)
+            weight.normal_(0, (2 if "embed" in name or "lm_head" in name else 1) * weight.shape[-1] ** -0.5)
 
 
 @torch.no_grad()
@@ -136,7 +184,17 @@ def write_checkpoint(case: Case, folder: Path) -> None:
         config = {key: value for key, value in config.items() if key not in ("rope_parameters", "head_dim")}
         (folder / "config.json").write_text(json.dumps(config | {"rope_scaling": None} | case.config, indent=2))
     ids = torch.randint(case.config["vocab_size"], (case.prompt_tokens + STEPS,))
+    if not case.quantization:
+        return write_reference(folder, ids, folder / "reference.safetensors")
+    # transformers needs a GPU and other packages to read these formats, so it gets the weights that they stand for.
+    stored, meant = quantize(load_file(folder / "model.safetensors"), case.quantization)
+    save_file(meant, folder / "draft", metadata={"format": "pt"})
+    save_file(stored, folder / "stored", metadata={"format": "pt"})
+    (folder / "draft").replace(folder / "model.safetensors")
     write_reference(folder, ids, folder / "reference.safetensors")
+    (folder / "stored").replace(folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": case.quantization}, indent=2))
 
 
 def main() -> None:

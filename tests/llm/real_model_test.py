@@ -5,11 +5,13 @@ import subprocess
 import unittest
 from pathlib import Path
 
+from serving import Server, user
 from varied_text import varied_texts
 
 from support import PROGRAMS, REAL_MODEL, Test, llm, require, skip
 
-require("torch", "transformers")
+require("openai", "torch", "transformers")
+import openai  # noqa: E402
 import torch  # noqa: E402
 from huggingface_hub import hf_hub_download  # noqa: E402
 from make_checkpoints import STEPS, write_reference  # noqa: E402
@@ -52,8 +54,8 @@ class RealModel(Test):
         theirs = ((rounded - exact).square().mean(1).sqrt() / exact.std(1)).max().item()
         report = subprocess.run(compare, capture_output=True, text=True).stdout
         ours = [float(error) for error in re.findall(r" (\d\.\de[-+]\d+)", report)]
-        self.assertEqual(len(ours), 4, report)
-        self.assertLess(max(ours), theirs, report)
+        self.assertEqual(len(ours), 6, report)
+        self.assertLess(max(ours[:4]), theirs, report)  # the last two are of the likeliest tokens alone
 
         weights.unlink()
         save_file({name: tensor.float() for name, tensor in load_file(FOLDER / weights.name).items()}, weights)
@@ -73,6 +75,32 @@ class RealModel(Test):
             messages, add_generation_prompt=True, tokenize=False
         )
         self.assertEqual(second["prompt_ids"], Tokenizer.from_file(TOKENIZER).encode(text).ids)
+
+    def test_the_official_client_gets_what_it_expects(self) -> None:
+        question = {"model": "toy", "messages": user("What is the capital of France?"), "max_completion_tokens": 12}
+        with Server(REAL_MODEL) as server:
+            # Strict validation holds each answer to the types that are generated from OpenAI's schema.
+            url = f"http://127.0.0.1:{server.port}/v1"
+            with openai.OpenAI(base_url=url, api_key="none", max_retries=0, _strict_response_validation=True) as client:
+                self.assertEqual([model.id for model in client.models.list()], [client.models.retrieve("toy").id])
+                whole = client.chat.completions.create(**question, n=2, logprobs=True, top_logprobs=3)
+                with client.chat.completions.stream(**question, stream_options={"include_usage": True}) as stream:
+                    streamed = stream.until_done().current_completion_snapshot
+                continued = client.completions.create(model="toy", prompt=STORY[:40], max_tokens=1, logprobs=5)
+                with self.assertRaises(openai.BadRequestError) as refusal:
+                    client.chat.completions.create(**question, response_format={"type": "json_object"})
+        self.assertEqual(refusal.exception.param, "response_format")
+        for choice in whole.choices:
+            self.assertIn("Paris", choice.message.content)
+            self.assertEqual("".join(token.token for token in choice.logprobs.content), choice.message.content)
+        self.assertIn("Paris", streamed.choices[0].message.content)
+        self.assertEqual(streamed.usage.prompt_tokens_details.cached_tokens, whole.usage.prompt_tokens - 1)
+
+        tokenizer = Tokenizer.from_file(TOKENIZER)
+        model = AutoModelForCausalLM.from_pretrained(FOLDER, dtype=torch.float32)
+        expected = model(torch.tensor([tokenizer.encode(STORY[:40]).ids])).logits[0, -1].log_softmax(0)
+        for token, logprob in continued.choices[0].logprobs.top_logprobs[0].items():
+            self.assertAlmostEqual(logprob, expected[tokenizer.encode(token).ids[0]].item(), delta=0.15)
 
 
 if __name__ == "__main__":

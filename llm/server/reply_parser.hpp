@@ -1,0 +1,68 @@
+// Takes a reply's text apart as it arrives: its stop strings, its reasoning and its tool calls.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "text/chat_template.hpp"
+
+namespace tegula::llm {
+
+/// Cuts the text before the first stop string, and holds back what could be the start of one.
+class StopFilter {
+ public:
+  explicit StopFilter(const std::vector<std::string>& stops) : stops_(stops) {}
+  std::string push(const std::string& text, bool is_last);
+  bool has_stopped() const { return has_stopped_; }
+
+ private:
+  const std::vector<std::string>& stops_;
+  std::string held_;
+  bool has_stopped_ = false;
+};
+
+/// How a model writes calls, which is always as JSON with a name and arguments.
+enum class ToolFormat {
+  none,
+  tagged,  // Qwen's: each call between <tool_call> and </tool_call>
+  listed,  // Mistral's: a list after [TOOL_CALLS]
+  bare,    // Llama 3's: the whole reply is one call
+};
+
+/// By how the template writes an earlier call. It is none if that is unknown, or if the template leaves tools out.
+ToolFormat tool_format_of(const ChatTemplate& chat_template);
+/// What begins a call, if anything does.
+std::string_view tool_marker(ToolFormat format);
+
+struct ToolCall {
+  std::string name, arguments;
+};
+
+struct ReplyParts {
+  std::string reasoning, content;
+  std::vector<ToolCall> calls;
+};
+
+class ReplyParser {
+ public:
+  /// `is_thinking` says that the prompt has opened the reasoning.
+  ReplyParser(ToolFormat format, bool is_thinking)
+      : format_(format), state_(is_thinking ? State::reasoning : State::start), skips_space_(is_thinking) {}
+
+  /// What is now certain. However a text is divided among calls, the parts add up to the same. A call that is not
+  /// well formed is content.
+  ReplyParts push(const std::string& text, bool is_last);
+
+ private:
+  enum class State { start, reasoning, answer, content, call };
+  bool advance(ReplyParts& parts, bool is_last);
+  bool move_until(std::string_view marker, std::string& to, bool is_last);
+  bool read_call(ReplyParts& parts, bool is_last);
+
+  ToolFormat format_;
+  State state_;
+  bool skips_space_;
+  std::string pending_;
+};
+
+}  // namespace tegula::llm

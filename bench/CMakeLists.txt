@@ -35,8 +35,8 @@ target_compile_options(tegula-bench PRIVATE -O1)
 set_source_files_properties(suites/launch_suite.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(TEGULA_BUILD_LLM)
-  target_sources(tegula-bench PRIVATE suites/llm_suites.cpp)
-  target_link_libraries(tegula-bench PRIVATE tegula-llm-engine tegula-llm-hub)
+  target_sources(tegula-bench PRIVATE suites/llm_serving.cpp suites/llm_suites.cpp)
+  target_link_libraries(tegula-bench PRIVATE tegula-llm-server tegula-llm-hub)
   target_compile_definitions(tegula-bench PRIVATE TEGULA_HAS_LLM)
 endif()
 

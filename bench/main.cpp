@@ -66,8 +66,11 @@ int run(int argc, char** argv) {
   suites.push_back({"cpu-torch", nullptr,
                     [&](const Wanted&, const Add& add) { python_library_suite("cpu-torch", "cpu", session, add); }});
 #ifdef TEGULA_HAS_LLM
-  suites.insert(suites.end(),
-                {{"decode", decode_suite}, {"prefill", prefill_suite}, {"cpu-decode", nullptr, cpu_decode_suite}});
+  suites.insert(suites.end(), {{"decode", decode_suite},
+                               {"decode-quantized", in_session(decode_quantized_suite)},
+                               {"serve", in_session(serve_suite)},
+                               {"prefill", prefill_suite},
+                               {"cpu-decode", nullptr, cpu_decode_suite}});
 #endif
   std::vector<std::string> names;
   for (const Suite& suite : suites) names.push_back(suite.name);
@@ -79,13 +82,15 @@ int run(int argc, char** argv) {
       ->check(CLI::IsMember(names));
   app.add_option("--json", json_path, "Also write the results to this file");
   std::vector<std::string>& kernels = session.kernels;
-  app.add_option("--kernel", kernels,
-                 "Time only this kernel of cpu and cpu-library, or the cases whose names contain this in general, "
-                 "spellings, mma-sync and the suites that Python runs; repeat it for several");
+  app.add_option(
+      "--kernel", kernels,
+      "Time only this kernel of cpu, cpu-library and cpu-decode, or the cases whose names contain this in general, "
+      "spellings, mma-sync, decode-quantized, serve and the suites that Python runs; repeat it for several");
   app.add_option("--seed", session.seed, "Draws other cases for the suite shapes");
   app.add_flag_callback(
       "--without-peer", [&] { session.has_peer = false; },
-      "In general, mma-sync and the suites that Python runs, only check Tegula's results and print its times");
+      "In general, mma-sync and the suites that Python runs, only check Tegula's results and print its times. In "
+      "serve, time one run of the full load");
   bool first_launch = false;
   app.add_flag("--first-launch", first_launch, "Only time the first matmul of a process, with its compilation");
   CLI11_PARSE(app, argc, argv);

@@ -52,8 +52,11 @@ def prefills(request: dict, device: str) -> dict[str, TimedRun]:
     return ways
 
 
-def write_gguf(folder: Path, path: Path) -> None:
-    """The same bf16 matrices. llama-bench needs no tokenizer, and the order of a head's rows changes no timing."""
+def write_gguf(folder: Path, path: Path, quantized_bits: int) -> None:
+    """The same matrices, in bf16, Q8_0 or Q4_0. As with --quantize, the head has at least 8 bits.
+
+    llama-bench needs no tokenizer, and the order of a head's rows changes no timing.
+    """
     import gguf
     import numpy as np
 
@@ -84,8 +87,12 @@ def write_gguf(folder: Path, path: Path) -> None:
             first = start + entry["data_offsets"][0]
             bits = data[first : first + 2 * math.prod(entry["shape"])].view(np.uint16).reshape(entry["shape"])
             theirs = names.get_name(name, try_suffixes=(".weight",))
+            floats = (bits.astype(np.uint32) << 16).view(np.float32)
             if bits.ndim == 1:
-                writer.add_tensor(theirs, (bits.astype(np.uint32) << 16).view(np.float32))
+                writer.add_tensor(theirs, floats)
+            elif quantized_bits:
+                form = gguf.GGMLQuantizationType["Q4_0" if quantized_bits == 4 and ".layers." in name else "Q8_0"]
+                writer.add_tensor(theirs, gguf.quants.quantize(floats, form), raw_dtype=form)
             else:
                 writer.add_tensor(theirs, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
     writer.write_header_to_file()
@@ -95,7 +102,7 @@ def write_gguf(folder: Path, path: Path) -> None:
 
 
 def decodes(request: dict, scratch: Path) -> dict[str, TimedRun]:
-    write_gguf(Path(request["folder"]), scratch / "model.gguf")
+    write_gguf(Path(request["folder"]), scratch / "model.gguf", request["bits"])
 
     def run(flash: int) -> float:
         flags = {"-m": scratch / "model.gguf", "-p": 0, "-d": request["tokens"], "-n": request["steps"], "-r": 1}
@@ -104,7 +111,16 @@ def decodes(request: dict, scratch: Path) -> dict[str, TimedRun]:
         output = subprocess.run(["llama-bench", *words], capture_output=True, check=True).stdout
         return 1 / json.loads(output)[0]["avg_ts"]
 
-    return {"flash attention": lambda: run(1), "plain attention": lambda: run(0)}
+    def run_batch(flash: int) -> float:
+        flags = {"-m": scratch / "model.gguf", "-npp": request["tokens"], "-ntg": request["steps"]}
+        flags |= {"-npl": request["sequences"], "-c": 2 * request["sequences"] * request["tokens"]}
+        flags |= {"-t": request["threads"], "-fa": "on" if flash else "off", "--output-format": "jsonl"}
+        words = [str(word) for flag in flags.items() for word in flag]
+        output = subprocess.run(["llama-batched-bench", *words], capture_output=True, check=True).stdout
+        return 1 / json.loads(output[output.rindex(b"{") :].splitlines()[0])["speed_tg"]
+
+    way = run if request["sequences"] == 1 else run_batch
+    return {"flash attention": lambda: way(1), "plain attention": lambda: way(0)}
 
 
 def fastest(ways: dict[str, TimedRun]) -> str:

@@ -55,6 +55,7 @@ thread::Program run_passes(Kernel& kernel, const Observer& observe) {
 
 Compiled compile(const ir::Function& function, const Specialization& specialization, const Target& target,
                  const Observer& observe) {
+  const int most_bytes = target.max_shared_bytes + target.max_spilled_bytes;
   int bytes = 0;
   for (const Ambition ambition : {Ambition::overlapped, Ambition::staged, Ambition::plain}) {
     // How much shared memory the rest needs is known only at the end. If the pipelines have left too little, it starts
@@ -72,8 +73,7 @@ Compiled compile(const ir::Function& function, const Specialization& specializat
           ambition == Ambition::overlapped && rest > 0 && std::ranges::any_of(kernel.pipelines, is_starved);
       if (bytes <= kernel.shared_budget && !has_spent_too_much) return {std::move(program), std::move(kernel.remarks)};
       if (kernel.pipelines.empty() || rest <= reserved) {
-        if (bytes <= target.max_shared_bytes && !has_spent_too_much)
-          return {std::move(program), std::move(kernel.remarks)};
+        if (bytes <= most_bytes && !has_spent_too_much) return {std::move(program), std::move(kernel.remarks)};
         break;
       }
       reserved = rest;
@@ -83,7 +83,7 @@ Compiled compile(const ir::Function& function, const Specialization& specializat
       function.where,
       "kernel {}: its tiles are too large for {}: they need {} bytes of shared memory, and a block can have {}; use "
       "smaller tiles",
-      quote(function.name), target.name, bytes, target.max_shared_bytes);
+      quote(function.name), target.name, bytes, most_bytes);
 }
 
 }  // namespace tegula::detail::gpu

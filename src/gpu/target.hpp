@@ -31,11 +31,19 @@ struct Target {
   std::string name;
   int warp_size = 32;
   int max_shared_bytes = 0;  // of one block
-  int registers = 0;         // words, in one multiprocessor
+  /// A block that needs more can keep this many further bytes in global memory, which is slower.
+  int max_spilled_bytes = 0;
+  int max_threads = 1024;  // of one block
+  int registers = 0;       // words, in one multiprocessor
   int max_thread_registers = 0;
   std::vector<MatrixInstruction> matrix_instructions;  // the better first
   /// Its tensor cores keep fewer bits than f32 of a sum of 8-bit floats.
   bool truncates_8_bit_sums = false;
+
+  /// Its multiply-add rounds once. Otherwise `fma` is slow, and is used only where the kernel asks for it.
+  bool has_fma = true;
+  /// The floats that it can add atomically.
+  std::vector<DType> atomic_additions;
 
   /// Threads can copy from global to shared memory without waiting, and count the copies on a barrier there.
   bool has_async_copies = false;
@@ -44,6 +52,8 @@ struct Target {
   /// Warps can load, or store, four 8 x 8 matrices of 16-bit elements at once.
   bool loads_matrices = false;
   bool stores_matrices = false;
+  /// Warps can load a whole operand of a matrix instruction, from evenly spaced rows that are not swizzled.
+  bool loads_operands = false;
   /// Warpgroups can hand registers to each other.
   bool moves_registers = false;
   bool has_clusters = false;

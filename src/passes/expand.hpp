@@ -20,6 +20,13 @@ void expand_packing(ir::Function& function, const IsNative& is_native = {});
 /// widen_narrow_floats.
 void expand_functions(ir::Function& function);
 
+/// A Chebyshev fit of (1 + 2x) exp(x^2) erfc(x) in (x - centre) / (x + centre), up to `limit`, where erfc underflows.
+struct ErfcFit {
+  std::span<const double> coefficients;
+  double centre, limit;
+};
+ErfcFit erfc_fit(bool is_single);
+
 /// take and bincount become loops, with an iteration for each position or bin, and sort a bitonic network.
 void expand_indexing(ir::Function& function);
 

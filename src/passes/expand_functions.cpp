@@ -65,20 +65,10 @@ Real exp_less_one(Real x) {
   return choose_real(is_negligible(x), x, small(OpCode::fma, half, half - 0.5) * 2);
 }
 
-/// Chebyshev fits of (1 + 2x) exp(x^2) erfc(x) in (x - k) / (x + k), up to where erfc underflows.
 Real complement_of_erf(Real x) {
-  static constexpr std::array single{1.27697838,     -0.0927639562, -0.166030427,  0.16405506,    -0.0542140764,
-                                     -0.00806145042, 0.00866313716, 0.00132829174, -0.0012623772, -0.000423322257};
-  static constexpr std::array twice{
-      1.2329951186255525,     -0.13962111684056286,   0.01537965210262109,     0.0680970542547336,
-      -0.10103906603637363,   0.093732834996905354,   -0.066330365811010303,   0.037167515561056711,
-      -0.016197734065502875,  0.0050319697650511225,  -0.00075777329637394623, -0.00019925553476007838,
-      0.0001506220523230599,  -2.4403160497192634e-5, -1.1224293594679386e-5,  5.7180670047858811e-6,
-      3.0060530202709259e-7,  -8.3568860548022444e-7, 6.3263819360138452e-8,   1.1597564919712836e-7,
-      -7.7962109357503944e-9, -1.3952812123042383e-8, -1.9073886270079709e-9};
-  const double k = x.is_single() ? 2 : 4;
-  const Real size = x(OpCode::abs)(OpCode::minimum, x.is_single() ? 10.1 : 27.3), t = (size - k) / (size + k);
-  const Real factor = (x.is_single() ? polynomial_in(t, single) : polynomial_in(t, twice)) / size(OpCode::fma, 2, 1);
+  const auto [coefficients, k, limit] = erfc_fit(x.is_single());
+  const Real size = x(OpCode::abs)(OpCode::minimum, limit), t = (size - k) / (size + k);
+  const Real factor = polynomial_in(t, coefficients) / size(OpCode::fma, 2, 1);
   // The exponential would magnify the square's rounding, so what that lost is made good. It is written as an fma, which
   // nothing contracts.
   const Real minus = size(OpCode::negate), power = minus(OpCode::fma, size, 0),
@@ -105,6 +95,19 @@ ir::Value count_leading_zeros(ir::OpWriter& write, ir::Value word) {
 }
 
 }  // namespace
+
+ErfcFit erfc_fit(bool is_single) {
+  static constexpr std::array single{1.27697838,     -0.0927639562, -0.166030427,  0.16405506,    -0.0542140764,
+                                     -0.00806145042, 0.00866313716, 0.00132829174, -0.0012623772, -0.000423322257};
+  static constexpr std::array twice{
+      1.2329951186255525,     -0.13962111684056286,   0.01537965210262109,     0.0680970542547336,
+      -0.10103906603637363,   0.093732834996905354,   -0.066330365811010303,   0.037167515561056711,
+      -0.016197734065502875,  0.0050319697650511225,  -0.00075777329637394623, -0.00019925553476007838,
+      0.0001506220523230599,  -2.4403160497192634e-5, -1.1224293594679386e-5,  5.7180670047858811e-6,
+      3.0060530202709259e-7,  -8.3568860548022444e-7, 6.3263819360138452e-8,   1.1597564919712836e-7,
+      -7.7962109357503944e-9, -1.3952812123042383e-8, -1.9073886270079709e-9};
+  return is_single ? ErfcFit{single, 2, 10.1} : ErfcFit{twice, 4, 27.3};
+}
 
 void expand_functions(ir::Function& function) {
   ir::replace_ops(function, [](const ir::Op& op, ir::OpWriter& write) -> std::optional<ir::Value> {

@@ -48,6 +48,8 @@ gpu::Target description_of(Target card, bool is_hopper) {
   target.has_async_copies = target.loads_matrices = target.divides_in_groups = true;
   target.has_bulk_copies = target.stores_matrices = target.moves_registers = target.has_clusters = is_hopper;
   target.has_vector_atomics = card.sm >= 90;
+  target.atomic_additions = {DType::f16, DType::f32, DType::f64};
+  if (target.has_vector_atomics) target.atomic_additions.push_back(DType::bf16);
   target.paired_arithmetic = {DType::f16, DType::bf16};
   return target;
 }

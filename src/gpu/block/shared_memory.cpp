@@ -83,6 +83,13 @@ Buffer Buffer::swizzled(const ir::Type& tile, int contiguous_axis) {
   return buffer;
 }
 
+Buffer Buffer::pitched(const ir::Type& tile, int contiguous_axis) {
+  Buffer buffer = swizzled(tile, contiguous_axis);
+  buffer.slab_bytes = round_up(buffer.columns * buffer.element_size, 16) | 16;
+  buffer.swizzle_bytes = 16;
+  return buffer;
+}
+
 Buffer Buffer::compact(const ir::Type& tile, int contiguous_axis) {
   Buffer buffer;
   buffer.element_size = size_of(tile.dtype);

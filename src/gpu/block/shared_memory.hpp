@@ -49,6 +49,8 @@ struct Buffer {
 
   /// As copy engines and tensor cores want it.
   static Buffer swizzled(const ir::Type& tile, int contiguous_axis);
+  /// One slab that is not swizzled. Its rows are an odd multiple of 16 bytes apart, which spreads them over the banks.
+  static Buffer pitched(const ir::Type& tile, int contiguous_axis);
   /// Unpadded, for threads alone.
   static Buffer compact(const ir::Type& tile, int contiguous_axis);
   /// Row-major and not swizzled, so that an address that depends on data is cheap.

@@ -94,7 +94,7 @@ void Lowering::lower_elementwise(const ir::Op& op) {
        op.code == OpCode::divide && dtype == DType::f32 && !op.is_approximate ? operands[1] : Exprs())
     divisors.insert(divisor.value);
   Exprs results;
-  if (!divisors.empty() && divisors.size() * least_shares_of_a_divisor <= live.size()) {
+  if (target.has_fma && !divisors.empty() && divisors.size() * least_shares_of_a_divisor <= live.size()) {
     results = divide_by_few(build, operands[0], operands[1]);
   } else if (divisors.size() > 1 && target.divides_in_groups && are_all_different(operands[0], operands[1])) {
     results = divide_in_groups(build, operands[0], operands[1]);

@@ -391,8 +391,7 @@ Exprs Lowering::update(const ir::Op& op, const thread::Access& access, Expr addr
     own.access = access, own.memory_order = op.memory_order, own.scope = op.scope;
     return build.from_words(build.add(std::move(own), types), dtype, count_of(operands));
   };
-  const bool adds_floats = op.atomic == AtomicKind::add && (dtype == DType::f16 || dtype >= DType::f32 ||
-                                                            (dtype == DType::bf16 && target.has_vector_atomics));
+  const bool adds_floats = op.atomic == AtomicKind::add && contains(target.atomic_additions, dtype);
   const bool is_wide = size_of(dtype) >= 4 && (ir::is_integer(dtype) || op.atomic == AtomicKind::exchange);
   if (adds_floats || is_wide || op.atomic == AtomicKind::compare_exchange)
     return atomic(op.atomic, condition, values, expected);

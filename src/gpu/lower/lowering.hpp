@@ -175,6 +175,8 @@ class Lowering {
   // matmuls.cpp
   void lower_matmul(const ir::Op& op);
   void lower_by_threads(const ir::Op& op, const Matmul& matmul);
+  /// The words of one instruction's A or B, from shared memory. `start` is relative to the warp's own part.
+  Exprs load_operand(const ir::Op& op, int side, const Shape& start);
   void lower_by_warps(const ir::Op& op, const Matmul& matmul);
   void lower_by_warpgroups(const ir::Op& op, const Matmul& matmul);
   void lower_await(const ir::Op& op);

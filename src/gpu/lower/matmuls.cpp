@@ -60,8 +60,9 @@ void Lowering::lower_by_threads(const ir::Op& op, const Matmul& matmul) {
           place[Matmul::inner_axis(operand, rank)] = k;
           return factors[operand][layouts[operand].find(place).index];
         };
-        sums[index] = ir::is_float(result.dtype) ? build.compute(OpCode::fma, {factor(0), factor(1), sums[index]})
-                                                 : factor(0) * factor(1) + sums[index];
+        sums[index] = ir::is_float(result.dtype) && target.has_fma
+                          ? build.compute(OpCode::fma, {factor(0), factor(1), sums[index]})
+                          : factor(0) * factor(1) + sums[index];
       }
     }
   };
@@ -90,6 +91,26 @@ void Lowering::lower_by_threads(const ir::Op& op, const Matmul& matmul) {
   bind(op.result(), std::move(sums));
 }
 
+Exprs Lowering::load_operand(const ir::Op& op, int side, const Shape& start) {
+  const Matmul& matmul = note_of(op)->matmul;
+  const int operand = matmul.operand_on(side), rank = start.rank();
+  const SharedTile tile = shared_tile(op.operands[operand]);
+  const Layout all = fragment_layout(matmul, side, rank, static_cast<int>(type(op.operands[0]).shape[-1]));
+  Digits warps = part_of(all.threads(), target.warp_size, role.threads / target.warp_size);
+  warps.insert(warps.begin(), {Digit::no_axis, target.warp_size});
+  thread::Op load =
+      build.op(Code::load_matrices, addresses(tile, {warps, all.registers()}, rank, {all.find(start).index}));
+  load.matrix = matmul.instruction;
+  load.index = side;
+  load.count = tile.buffer.slab_bytes;
+  load.dtype = type(op.operands[operand]).dtype;
+  load.is_transposed = tile.buffer.contiguous_axis == Matmul::outer_axis(operand, rank);
+  load.may_read_garbage = all.overhangs(type(op.operands[operand]).shape);
+  load.access = {tile.access.buffer, -1, next_group()};
+  const int bytes = (side == 0 ? load.matrix->a : load.matrix->b).register_count() * size_of(load.dtype);
+  return build.add(std::move(load), thread::word_types(bytes));
+}
+
 void Lowering::lower_by_warps(const ir::Op& op, const Matmul& matmul) {
   const MatrixInstruction& instruction = *matmul.instruction;
   const int rank = type(op.result()).shape.rank(), depth = static_cast<int>(type(op.operands[0]).shape[-1]);
@@ -107,16 +128,26 @@ void Lowering::lower_by_warps(const ir::Op& op, const Matmul& matmul) {
         layouts[side] = layout(operand), elements[side] = get(operand);
         continue;
       }
+      if (target.loads_operands) continue;
       Shape origin = filled_shape(rank, 0);
       origin[Matmul::inner_axis(matmul.operand_on(side), rank)] = std::exchange(depths[side], 0);
       layouts[side] = fragment_layout(matmul, side, rank, instruction.depth);
       elements[side] = read(shared_tile(operand), type(operand), layouts[side], origin, true);
     }
+    std::map<std::pair<int, i64>, Exprs> loaded;
+    const auto words_of = [&](int side, Shape start) {
+      if (!elements[side].empty())
+        return fragment_at(build, matmul, side, layouts[side], elements[side], start, depths[side]);
+      const int operand = matmul.operand_on(side);
+      start[Matmul::inner_axis(operand, rank)] = k;
+      Exprs& words = loaded[{side, (rank == 3 ? start[0] << 32 : 0) + start[Matmul::outer_axis(operand, rank)]}];
+      if (words.empty()) words = load_operand(op, side, start);
+      return words;
+    };
     for (int block = 0; block < count_of(starts); ++block) {
-      Exprs operands = fragment_at(build, matmul, 0, layouts[0], elements[0], starts[block], depths[0]);
+      Exprs operands = words_of(0, starts[block]);
       const int words = count_of(operands);
-      for (const Expr word : fragment_at(build, matmul, 1, layouts[1], elements[1], starts[block], depths[1]))
-        operands.push_back(word);
+      for (const Expr word : words_of(1, starts[block])) operands.push_back(word);
       const auto own = sums.begin() + block * count;
       operands.insert(operands.end(), own, own + count);
       thread::Op mma = build.op(Code::mma, operands);

@@ -65,7 +65,7 @@ void Lowering::reduce_in_thread(const ir::Op& op, const Tuples& elements, const 
   reduced[op.axis] = 1;
   const Layout kept = from.renamed(names_within(reduced));
   const ir::Op* product = uses.defined_by(op.operands[0], OpCode::multiply);
-  const bool contracts = product != nullptr && op.regions.empty() && op.combiner == OpCode::add &&
+  const bool contracts = target.has_fma && product != nullptr && op.regions.empty() && op.combiner == OpCode::add &&
                          ir::is_float(elements[0][0].dtype()) && uses.users(op.operands[0]).size() == 1;
   for (int index = 0; index < count_of(elements); ++index) {
     Shape place = position_of(from.registers(), index, shape.rank());

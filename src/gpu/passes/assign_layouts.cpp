@@ -15,6 +15,9 @@ namespace {
 using ir::Op;
 using ir::Value;
 
+/// Of one thread.
+constexpr int max_held_bytes = 128;
+
 /// Writes the inferred layouts into the function, with all the conversions that they need.
 class Materialiser {
  public:
@@ -165,7 +168,11 @@ class Materialiser {
       const bool stays = takes_registers(matmul, side) &&
                          (inferred_.is_flexible(operand) ? !inferred_.is_loaded_by_threads(operand)
                                                          : layout_of(operand).threads() == fragment.threads());
-      operand = stays ? obtain(operand, fragment) : share(operand, matmul, side, fragment);
+      // With no pipeline, shared memory is short, and a small A that a loop never changes is better held in registers.
+      const bool is_held = !kernel_.target.has_async_copies && side == 0 && takes_registers(matmul, side) &&
+                           uses_.owner(operand) != uses_.owner(op.result()) && !inferred_.is_flexible(operand) &&
+                           fragment.register_count() * size_of(function_.type(operand).dtype) <= max_held_bytes;
+      operand = stays || is_held ? obtain(operand, fragment) : share(operand, matmul, side, fragment);
     }
   }
 
@@ -179,7 +186,9 @@ class Materialiser {
     ir::Type padded = type;
     if (matmul.instruction != nullptr)
       padded.shape[outer] = round_up(std::max<i64>(fragment.reach(outer), type.shape[outer]), 16);
-    Buffer buffer = matmul.instruction != nullptr ? Buffer::swizzled(padded, axis) : Buffer::compact(type, axis);
+    Buffer buffer = matmul.instruction == nullptr   ? Buffer::compact(type, axis)
+                    : kernel_.target.loads_operands ? Buffer::pitched(padded, axis)
+                                                    : Buffer::swizzled(padded, axis);
     if (matmul.is_asynchronous()) buffer.widen_slabs(false);
     if (matmul.instruction != nullptr) buffer.pad_for(buffer.view, fragment);
     buffer.is_read_by_warpgroups = matmul.is_asynchronous();

@@ -243,7 +243,7 @@ void canonicalise(Kernel& kernel) {
   loop_over_batches(function);
   passes::simplify(function);
   passes::remove_dead_code(function);
-  contract(function);
+  if (kernel.target.has_fma) contract(function);
   passes::remove_dead_code(function);
   passes::skip_masks(function);
   passes::add_shortcuts(function);

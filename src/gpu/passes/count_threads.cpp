@@ -60,7 +60,8 @@ bool is_long_map(const ir::Function& function, i64 elements) {
 /// Few threads with several loads each in flight beat many, and make reductions cheaper.
 int count_threads(const Kernel& kernel) {
   const int warp_size = kernel.target.warp_size;
-  if (kernel.specialization.options.warps > 0) return kernel.specialization.options.warps * warp_size;
+  if (kernel.specialization.options.warps > 0)
+    return std::min(kernel.specialization.options.warps * warp_size, kernel.target.max_threads);
   const ir::Function& function = kernel.main().function;
   const ir::Uses uses(function);
   const std::vector<bool> is_expansion = find_expansions(function);
@@ -82,7 +83,8 @@ int count_threads(const Kernel& kernel) {
   });
   const int elements = next_power_of_two(static_cast<int>(held)), spread = next_power_of_two(static_cast<int>(largest));
   // A matmul needs the registers that more threads would take.
-  const int most = holds_within(function.body, is_mma) ? std::clamp(elements / 128, 256, 1024) : 1024;
+  const int most = std::min(holds_within(function.body, is_mma) ? std::clamp(elements / 128, 256, 1024) : 1024,
+                            kernel.target.max_threads);
   // Each warp repeats a loop's scalar work. But a program that reduces an expansion to many results is one of few.
   const bool loops = holds_within(function.body, [](const ir::Op& op) { return op.code == OpCode::loop; });
   // It otherwise takes a thread for each vector that it loads, since more would repeat the loads.

@@ -226,6 +226,9 @@ class MatmulPlanner {
   int warps_for_instructions() const {
     std::unordered_map<const Op*, i64> carried;
     i64 passing = 0, words = 0;
+    const Target& target = kernel_.target;
+    // Narrow warps come in greater numbers, so that a thread's share of a tile is no larger.
+    const int few = std::max(4, 128 / target.warp_size);
     int warps = 0;
     for (const Plan& plan : plans_) {
       const MatrixInstruction* instruction = plan.matmul.instruction;
@@ -234,13 +237,16 @@ class MatmulPlanner {
       const i64 blocks = extents.batch * divide_up(extents.rows, i64{instruction->rows} * instruction->warps);
       warps = std::max(
           warps,
-          4 * (instruction->is_asynchronous() ? static_cast<int>(blocks == 3 ? 3 : std::min<i64>(blocks, 2)) : 1));
+          few * (instruction->is_asynchronous() ? static_cast<int>(blocks == 3 ? 3 : std::min<i64>(blocks, 2)) : 1));
       const Op* loop = uses_.owner(plan.op->result());
       const bool is_carried = loop != nullptr && contains(uses_.users(plan.op->result()), loop);
       passing = is_carried ? passing : std::max(passing, words_of(plan));
       words = std::max(words, carried[loop] += is_carried ? words_of(plan) : 0);
     }
-    return warps == 4 && words + passing > max_accumulator_registers * 4 * kernel_.target.warp_size ? 8 : warps;
+    // Without asynchronous copies, the next iteration's operands wait in registers too.
+    const i64 most = max_accumulator_registers - (target.has_async_copies ? 0 : 64);
+    const int threads = few * target.warp_size;
+    return warps == few && words + passing > most * threads && 2 * threads <= target.max_threads ? 2 * few : warps;
   }
 
   template <class Measure>

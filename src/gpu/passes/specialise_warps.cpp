@@ -132,9 +132,9 @@ void specialise_warps(Kernel& kernel) {
 void schedule_programs(Kernel& kernel) {
   const LaunchOptions& options = kernel.specialization.options;
   const bool is_automatic = options.schedule == Schedule::automatic;
-  kernel.schedule = !is_automatic              ? options.schedule
-                    : kernel.pipelines.empty() ? Schedule::row_major
-                                               : Schedule::banded;
+  const bool shares_inputs =
+      kernel.target.has_async_copies ? !kernel.pipelines.empty() : holds_within(kernel.main().function.body, is_mma);
+  kernel.schedule = !is_automatic ? options.schedule : shares_inputs ? Schedule::banded : Schedule::row_major;
   if (!kernel.has_producers()) return;
   kernel.is_persistent = options.persistent || !kernel.specialization.is_small_grid;
   if (!is_automatic || options.clustered || !kernel.specialization.is_small_grid) return;

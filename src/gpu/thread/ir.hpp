@@ -29,13 +29,16 @@ enum class Code : std::uint8_t {
   vote,           // whether the operand holds in any lane
 
   // With no effect.
-  get,            // of the variable that is the operand
-  undefined,      // any bits
-  elect,          // true in one lane of the warp, always the same
-  load,           // address, condition, then the words to give where that fails; with `memory_order`, it has an effect
-  load_shared,    // address
-  load_matrices,  // each 8 lanes give the addresses of one 8 x 8 matrix's rows; `is_transposed`
-  mma,            // `matrix` on a warp's words of A and of B, `count` of the first, and then its accumulator
+  get,          // of the variable that is the operand
+  undefined,    // any bits
+  elect,        // true in one lane of the warp, always the same
+  load,         // address, condition, then the words to give where that fails; with `memory_order`, it has an effect
+  load_shared,  // address
+  /// Each 8 lanes give the addresses of one 8 x 8 matrix's rows; `is_transposed`. With `matrix`, all give that of its
+  /// A,
+  /// or with `index` 1 its B, whose rows are `count` bytes apart and run along K unless `is_transposed`.
+  load_matrices,
+  mma,  // `matrix` on a warp's words of A and of B, `count` of the first, and then its accumulator
 
   // Variables and control.
   variable,  // declares its result

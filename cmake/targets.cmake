@@ -23,7 +23,7 @@ function(tegula_unite_folders target)
     cmake_path(IS_PREFIX PROJECT_BINARY_DIR ${folder} is_generated)
     if(NOT is_generated)
       cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
-      string(REGEX MATCH "^(src/(backends/|gpu/)?[^/]+|tests/[^/]+|python/native/?[^/]*|[^/]+)" part ${folder})
+      string(REGEX MATCH "^(src/(backends/vulkan/|backends/|gpu/)?[^/]+|tests/[^/]+|python/native/?[^/]*|[^/]+)" part ${folder})
       string(MAKE_C_IDENTIFIER ${part} group)
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endif()
@@ -42,6 +42,14 @@ endfunction()
 function(tegula_use_dlpack target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/compat)
   target_include_directories(${target} SYSTEM PRIVATE ${TEGULA_DLPACK_INCLUDE_DIR})
+endfunction()
+
+# For a target that includes vulkan_recent.hpp or spirv_recent.hpp.
+function(tegula_use_vulkan target)
+  if(TEGULA_HAS_VULKAN)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/compat)
+    target_include_directories(${target} SYSTEM PRIVATE ${TEGULA_VULKAN_INCLUDE_DIR} ${TEGULA_SPIRV_INCLUDE_DIR})
+  endif()
 endfunction()
 
 # Finds a library's headers, or else fetches them. None of its own build is run.
@@ -65,3 +73,19 @@ tegula_find_headers(TEGULA_XXHASH_INCLUDE_DIR xxhash.h https://github.com/Cyan49
                     35b0373c697b5f160d3db26b1cbb45a0d5ba788c .)
 tegula_find_headers(TEGULA_DLPACK_INCLUDE_DIR dlpack/dlpack.h https://github.com/dmlc/dlpack.git
                     3ea601bb413074c49a77c4ce3218bc08f8c4703c include)
+
+# The loader is opened at run time, so the vulkan device needs only headers, of Vulkan 1.3 or later.
+set(TEGULA_HAS_VULKAN OFF)
+if(TEGULA_VULKAN)
+  find_path(TEGULA_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
+  find_path(TEGULA_SPIRV_INCLUDE_DIR spirv/unified1/spirv.hpp HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
+  if(TEGULA_VULKAN_INCLUDE_DIR AND TEGULA_SPIRV_INCLUDE_DIR)
+    file(STRINGS ${TEGULA_VULKAN_INCLUDE_DIR}/vulkan/vulkan_core.h vulkan_1_3 REGEX "^#define VK_VERSION_1_3 ")
+  endif()
+  if(vulkan_1_3)
+    set(TEGULA_HAS_VULKAN ON)
+  else()
+    message(STATUS "Building without the vulkan device, which needs the headers of Vulkan 1.3 and SPIR-V: "
+                   "apt-get install libvulkan-dev spirv-headers")
+  endif()
+endif()

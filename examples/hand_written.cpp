@@ -33,8 +33,8 @@ bool run(tg::Device device) {
 
 int main() try {
   const tg::Device device = tg::Device::best();
-  if (device.is_gpu()) return run(device) ? 0 : 1;
-  std::cout << "CUDA C++ needs a GPU\n";
+  if (device.compute_capability() > 0) return run(device) ? 0 : 1;
+  std::cout << "CUDA C++ needs an NVIDIA GPU\n";
   return 77;  // skipped
 } catch (const tg::Error& error) {
   std::cerr << error.what() << '\n';

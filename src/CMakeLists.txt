@@ -25,6 +25,11 @@ file(CONFIGURE OUTPUT cpu_prelude.cpp CONTENT "@prelude@" @ONLY)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp ir/*.cpp trace/*.cpp passes/*.cpp gpu/*.cpp runtime/*.cpp backends/*.cpp
      devices/*.cpp tuning/*.cpp command/*.cpp)
+if(TEGULA_HAS_VULKAN)
+  list(FILTER sources EXCLUDE REGEX "/src/backends/vulkan/absent/[^/]+$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/src/backends/vulkan/(driver|spirv)/[^/]+$")
+endif()
 add_library(tegula ${sources} ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp ${CMAKE_CURRENT_BINARY_DIR}/cpu_prelude.cpp)
 add_library(tegula::tegula ALIAS tegula)
 
@@ -57,4 +62,5 @@ endif()
 set_target_properties(tegula PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION})
 tegula_use_internals(tegula)
 tegula_use_dlpack(tegula)
+tegula_use_vulkan(tegula)
 tegula_set_warnings(tegula)

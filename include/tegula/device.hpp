@@ -30,31 +30,36 @@ struct MemoryStats {
 /// A cheap, copyable handle. Devices last as long as the process, and any thread may use them.
 class Device {
  public:
-  /// The device that TEGULA_DEVICE names; without it, the first supported GPU, or else the CPU. From sm_100 to
-  /// sm_110 it is `tileir` if there is an assembler.
+  /// The device that TEGULA_DEVICE names; without it, the first supported GPU through CUDA, then through Vulkan,
+  /// or else the CPU. From sm_100 to sm_110 it is `tileir` if there is an assembler.
   static Device best();
   /// An NVIDIA GPU, through Tegula's own code generator.
   static Device cuda(int ordinal = 0);
   /// The same GPU, through NVIDIA's Tile IR. The two share memory and streams, and their tensors may be mixed: a
   /// launch is compiled for the device of its first.
   static Device tileir(int ordinal = 0);
+  /// Any GPU, through Vulkan. Discrete GPUs are numbered first, and software drivers last.
+  static Device vulkan(int ordinal = 0);
   /// The CPU, through the system's C++ compiler and a pool of threads.
   static Device cpu();
   /// The reference interpreter, which runs on the CPU.
   static Device check();
-  /// A device by the spelling that TEGULA_DEVICE takes: "cuda", "cuda:N", "tileir", "tileir:N", "cpu" or "check".
+  /// A device by the spelling that TEGULA_DEVICE takes: "cuda", "tileir" or "vulkan", each with an optional ":N", or
+  /// "cpu" or "check".
   static Device named(std::string_view name);
   /// How many NVIDIA GPUs the driver sees; 0 without a driver.
   static int cuda_count();
+  /// How many devices Vulkan has, software drivers included; 0 without a loader.
+  static int vulkan_count();
 
   /// As in "cuda:0".
   std::string name() const;
   /// The hardware, as in "NVIDIA H100 80GB HBM3".
   std::string description() const;
   bool is_gpu() const;
-  /// A GPU's multiprocessors or the CPU's threads; 0 for `check`.
+  /// A GPU's multiprocessors or the CPU's threads; 0 for `check`. It is 32 if a Vulkan driver does not say.
   int multiprocessors() const;
-  /// As in a GPU's target's name, 90 for sm_90; 0 for any other device.
+  /// As in the name of a CUDA target, 90 for sm_90; 0 for any other device.
   int compute_capability() const;
 
   /// Waits for all its work, and throws the first failure of it that has not been thrown yet.

@@ -7,6 +7,7 @@
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/generators/gpu_code.hpp"
 #include "backends/tileir/assembler.hpp"
+#include "backends/vulkan/devices.hpp"
 #include "support/disk_cache.hpp"
 #include "support/subprocess.hpp"
 #include "support/text.hpp"
@@ -58,6 +59,26 @@ std::string describe_cache() {
               is_ignored ? "; not used, since another user could write to it" : "");
 }
 
+std::string describe_vulkan(int ordinal) {
+  vulkan::VulkanBackend& gpu = vulkan::open_device(ordinal);
+  const vulkan::Capabilities& has = gpu.capabilities(true);
+  const std::string matrices = join(has.matrices, ", ", [](const gpu::MatrixInstruction& each) {
+    return text("{} {}x{}x{}", each.dtypes[0], each.rows, each.columns, each.depth);
+  });
+  const auto arithmetic = [&](DType dtype) {
+    return text("{}: {} fma, {} subnormal numbers", dtype, has.controls(dtype).is_fused ? "native" : "emulated",
+                has.controls(dtype).keeps_subnormals ? "keeps" : "flushes");
+  };
+  const std::array lines{
+      text("{}, through {}{}", gpu.description(), gpu.driver(),
+           vulkan::is_software(ordinal) ? "; software, so it is used only by name" : ""),
+      text("subgroups of {}, up to {} threads, {} KiB of shared memory, {}64-bit atomics", has.subgroup_size,
+           has.max_threads, has.shared_bytes >> 10, has.has_64_bit_atomics ? "" : "no "),
+      text("{}; {}", arithmetic(DType::f32), has.has_f64 ? arithmetic(DType::f64) : "no f64"),
+      "cooperative matrices: " + (matrices.empty() ? "none" : matrices)};
+  return join(lines, "\n" + std::string(16, ' '));
+}
+
 /// Fails only for a wrong setting. Having no GPU is not an error.
 int show_info() {
   std::cout << "Tegula " TEGULA_VERSION "\n\nTools\n";
@@ -89,6 +110,9 @@ int show_info() {
                                              : "unavailable: the driver sees no GPU; check CUDA_VISIBLE_DEVICES";
     });
   }
+  for (int ordinal = 0; ordinal < Device::vulkan_count(); ++ordinal)
+    report(text("vulkan:{}", ordinal), [&] { return describe_vulkan(ordinal); });
+  if (Device::vulkan_count() == 0) report("vulkan", [] { return "unavailable: " + vulkan::why_absent(); });
   report("cpu", [] { return Device::cpu().description(); });
   report("check", [] { return Device::check().description(); });
 

@@ -1,4 +1,6 @@
 // Finds a back end for each Device.
+#include "backends/vulkan/devices.hpp"
+
 #include <cstdio>
 #include <limits>
 #include <mutex>
@@ -52,6 +54,10 @@ Device Device::tileir(int ordinal) {
   return backend.device(Generator::tile_ir);
 }
 
+Device Device::vulkan(int ordinal) { return vulkan::open_device(ordinal).device(); }
+
+int Device::vulkan_count() { return vulkan::device_count(); }
+
 int Device::cuda_count() {
   const cuda::Driver* driver = cuda::Driver::find();
   return driver != nullptr ? driver->device_count : 0;
@@ -62,9 +68,10 @@ Device Device::named(std::string_view name) {
   if (name == "cpu") return cpu();
   const std::string_view kind = name.substr(0, name.find(':'));
   const auto ordinal = kind == name ? 0 : parse_count(name.substr(kind.size() + 1));
-  if ((kind == "cuda" || kind == "tileir") && ordinal && *ordinal <= std::numeric_limits<int>::max())
-    return (kind == "cuda" ? cuda : tileir)(static_cast<int>(*ordinal));
-  fail("{} is not a device; use cuda, cuda:N, tileir, tileir:N, cpu or check", quote(name));
+  if ((kind == "cuda" || kind == "tileir" || kind == "vulkan") && ordinal &&
+      *ordinal <= std::numeric_limits<int>::max())
+    return (kind == "cuda" ? cuda : kind == "tileir" ? tileir : vulkan)(static_cast<int>(*ordinal));
+  fail("{} is not a device; use cuda, cuda:N, tileir, tileir:N, vulkan, vulkan:N, cpu or check", quote(name));
 }
 
 Device Device::best() {
@@ -84,6 +91,14 @@ Device Device::best() {
       continue;
     }
     return prefers_tile_ir(cuda::CudaBackend::get(ordinal).gpu()) ? tileir(ordinal) : cuda(ordinal);
+  }
+  // A software driver is far slower than our own code for the CPU.
+  for (int ordinal = 0; ordinal < vulkan_count() && !vulkan::is_software(ordinal); ++ordinal) {
+    try {
+      return vulkan(ordinal);
+    } catch (const Error& error) {
+      if (obstacle.empty()) obstacle = error.what();
+    }
   }
   // Someone who has a GPU would not expect to run at a CPU's speed.
   static std::once_flag warned;

@@ -4,25 +4,14 @@
 #include <chrono>
 
 #include "backends/driver/cuda_backend.hpp"
+#include "backends/vulkan/devices.hpp"
 #include "runtime/operations/dispatch.hpp"
 
 namespace tegula::detail {
 
-/// Reading 0 is the start, and 1 the end.
-class Stopwatch::Clock {
- public:
-  Clock() = default;
-  Clock(const Clock&) = delete;
-  Clock& operator=(const Clock&) = delete;
-  virtual ~Clock() = default;
-
-  virtual void read(int reading, void* stream) = 0;
-  virtual double seconds() const = 0;
-};
-
 namespace {
 
-class HostClock final : public Stopwatch::Clock {
+class HostClock final : public DeviceClock {
  public:
   void read(int reading, void*) override { readings_.at(reading) = std::chrono::steady_clock::now(); }
   double seconds() const override { return std::chrono::duration<double>(readings_[1] - readings_[0]).count(); }
@@ -31,7 +20,7 @@ class HostClock final : public Stopwatch::Clock {
   std::array<std::chrono::steady_clock::time_point, 2> readings_;
 };
 
-class GpuClock final : public Stopwatch::Clock {
+class GpuClock final : public DeviceClock {
  public:
   explicit GpuClock(const cuda::Gpu& gpu) : gpu_(gpu) {
     const cuda::ContextScope scope = gpu_.enter();
@@ -63,7 +52,9 @@ class GpuClock final : public Stopwatch::Clock {
 }  // namespace
 
 Stopwatch::Stopwatch(Device device) : device_(device) {
-  if (device.is_gpu()) {
+  if (auto* gpu = dynamic_cast<vulkan::VulkanBackend*>(&Backend::of(device))) {
+    clock_ = gpu->new_clock();
+  } else if (device.is_gpu()) {
     clock_ = std::make_shared<GpuClock>(cuda::cuda_backend_of(device, "measure").gpu());
   } else {
     clock_ = std::make_shared<HostClock>();

@@ -5,6 +5,8 @@
 
 namespace tegula::detail {
 
+class DeviceClock;
+
 class Stopwatch {
  public:
   explicit Stopwatch(Device device);
@@ -14,11 +16,9 @@ class Stopwatch {
   /// The time between the last two readings, once that operation has finished.
   double seconds() const;
 
-  class Clock;
-
  private:
   Device device_;
-  std::shared_ptr<Clock> clock_;
+  std::shared_ptr<DeviceClock> clock_;
 };
 
 }  // namespace tegula::detail

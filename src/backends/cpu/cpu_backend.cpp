@@ -77,7 +77,7 @@ const LoadedKernel& CpuBackend::loaded(const PreparedLaunch& launch, Compiler& c
     const SlowCompileNotice notice(function.name, "the CPU");
     LoadedKernel kernel{generate(function, launch.specialization, target_)};
     const std::string source = std::exchange(kernel.generated.source, {});
-    dump_host_source(launch, target_.name(), source);
+    dump_file(launch, text(".{}.cpp", target_.name()), source);
     kernel.program = reinterpret_cast<void (*)(Call*)>(compiler.load(source, Contraction::off, function.name));
     for (const DType operands : kernel.generated.matmuls) {
       kernel.matmuls.push_back(reinterpret_cast<void (*)(const Matmul*)>(

@@ -4,25 +4,29 @@
 
 namespace tegula::detail::cuda {
 
-std::string explain(const ir::Function& function, const GeneratedKernel& kernel, const KernelResources& used,
-                    Target target) {
-  std::string report = text("Kernel {} for {}\n", quote(function.name), target.name());
-  const auto add_miss = [&](std::string_view reason, std::string_view remedy) {
-    report +=
-        text("    Slower than it could be: {}.{}\n", reason, remedy.empty() ? "" : text(" To mend that, {}.", remedy));
-  };
-  std::vector<gpu::Remark> remarks = kernel.remarks;
+std::string missed(std::string_view reason, std::string_view remedy) {
+  return text("    Slower than it could be: {}.{}\n", reason, remedy.empty() ? "" : text(" To mend that, {}.", remedy));
+}
+
+std::string list_remarks(std::vector<gpu::Remark> remarks) {
+  std::string report;
   std::erase_if(remarks, [](const gpu::Remark& remark) { return remark.how.empty(); });
   std::ranges::stable_sort(remarks, {}, [](const gpu::Remark& remark) {
     return std::pair(std::string_view(remark.where.file), remark.where.line);
   });
   for (const gpu::Remark& remark : remarks) {
     report += text("  {}: {}: {}\n", detail::describe(remark.where), remark.subject, remark.how);
-    if (!remark.reason.empty()) add_miss(remark.reason, remark.remedy);
+    if (!remark.reason.empty()) report += missed(remark.reason, remark.remedy);
   }
+  return report;
+}
+
+std::string explain(const ir::Function& function, const GeneratedKernel& kernel, const KernelResources& used,
+                    Target target) {
+  std::string report = text("Kernel {} for {}\n{}", quote(function.name), target.name(), list_remarks(kernel.remarks));
   report += text("  {} threads, {} registers each, {} bytes spilled, {} bytes of shared memory\n", used.threads,
                  used.registers, used.spill_bytes, used.shared_bytes);
-  if (used.spill_bytes > 0) add_miss("its tiles do not all fit in registers", "use smaller tiles");
+  if (used.spill_bytes > 0) report += missed("its tiles do not all fit in registers", "use smaller tiles");
   return report;
 }
 

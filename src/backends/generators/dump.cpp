@@ -5,6 +5,7 @@
 #include "backends/generators/gpu_code.hpp"
 #include "backends/tileir/bytecode.hpp"
 #include "backends/tileir/lowering/lower.hpp"
+#include "backends/vulkan/devices.hpp"
 #include "ir/printer.hpp"
 #include "runtime/device/backend.hpp"
 #include "support/hash.hpp"
@@ -44,14 +45,16 @@ KernelResources Launch::cuda_resources(std::string_view target) const {
 std::string Launch::explain(std::string_view target) const {
   const PreparedLaunch launch = prepare(*this);
   const ir::Function& function = launch.kernel->function();
+  if (auto* gpu = dynamic_cast<vulkan::VulkanBackend*>(launch.backend); gpu != nullptr && target.empty())
+    return gpu->explain(launch);
   const int own = launch.backend->is_gpu() ? launch.backend->compute_capability() : cuda::Target().sm;
   const cuda::Target chosen = target.empty() ? cuda::Target{own} : cuda::Target::named(target);
   const cuda::GeneratedKernel kernel = cuda::generate(function, launch.specialization, chosen);
   return cuda::explain(function, kernel, cuda::compile(kernel, chosen, function.name).resources, chosen);
 }
 
-void detail::dump_host_source(const PreparedLaunch& launch, std::string_view target, std::string_view source) {
-  if (const auto folder = environment("TEGULA_DUMP_DIR")) write_dump(*folder, launch, text(".{}.cpp", target), source);
+void detail::dump_file(const PreparedLaunch& launch, const std::string& suffix, std::string_view contents) {
+  if (const auto folder = environment("TEGULA_DUMP_DIR")) write_dump(*folder, launch, suffix, contents);
 }
 
 void detail::dump_if_asked(const PreparedLaunch& launch, const std::string& target) {

@@ -7,7 +7,7 @@ namespace tegula::detail {
 
 /// `target` is the device's own architecture, or empty for a CPU. TEGULA_DUMP_TARGET overrides it.
 void dump_if_asked(const PreparedLaunch& launch, const std::string& target);
-/// Adds the C++ that the `cpu` device has generated for `target`.
-void dump_host_source(const PreparedLaunch& launch, std::string_view target, std::string_view source);
+/// Adds a file that another back end has generated, if a dump is asked for.
+void dump_file(const PreparedLaunch& launch, const std::string& suffix, std::string_view contents);
 
 }  // namespace tegula::detail

@@ -1,6 +1,7 @@
+#include "gpu/passes/count_threads.hpp"
+
 #include <set>
 
-#include "gpu/passes/count_threads.hpp"
 #include "ir/op_table.hpp"
 #include "support/shapes.hpp"
 

@@ -22,6 +22,19 @@ class Executable {
   virtual StepHandle replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) = 0;
 };
 
+/// Reads a device's clock in the order of a stream's work. Reading 0 is the start, and 1 the end.
+class DeviceClock {
+ public:
+  DeviceClock() = default;
+  DeviceClock(const DeviceClock&) = delete;
+  DeviceClock& operator=(const DeviceClock&) = delete;
+  virtual ~DeviceClock() = default;
+
+  /// For a Task's work.
+  virtual void read(int reading, void* stream) = 0;
+  virtual double seconds() const = 0;
+};
+
 /// Any thread may call any function. Back ends are never destroyed.
 class Backend {
  public:
@@ -38,6 +51,12 @@ class Backend {
   virtual bool is_gpu() const = 0;
   /// True of the stand-in for a GPU that a bundle is made on.
   virtual bool only_compiles() const { return false; }
+  /// True of a GPU that shares no memory and no events with any other, as CUDA's do with each other.
+  virtual bool is_isolated() const { return false; }
+  /// Whether this GPU can wait for the other back end's steps, and copy to and from its memory, without the host.
+  bool reaches(const Backend& other) const {
+    return &other == this || (other.is_gpu() && !is_isolated() && !other.is_isolated());
+  }
   virtual int multiprocessors() const { return 0; }
   virtual int compute_capability() const { return 0; }
 

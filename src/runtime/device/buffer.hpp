@@ -28,6 +28,7 @@ class Buffer {
   std::byte* address() const { return address_; }
   std::size_t bytes() const { return bytes_; }
   bool is_pinned() const { return is_pinned_; }
+  bool is_from(const MemoryPool& pool) const { return pool_ == &pool; }
   /// Throws if a driver pinned the memory before this process was forked. A child does not inherit such memory.
   void refuse_if_left_in_parent() const;
   void note_pinned() { is_pinned_ = true; }

@@ -80,13 +80,15 @@ Submission::Submission(Backend& backend, Kind kind, std::span<const Claim> claim
     : kind_(kind), claims_(claims) {
   Fences needs = gather();
   const auto needs_host_wait = [&](Fence need) {
-    return &need.queue->backend() != &backend && backend.is_gpu() && !need.queue->backend().is_gpu() &&
+    return &need.queue->backend() != &backend && backend.is_gpu() && !backend.reaches(need.queue->backend()) &&
            !need.is_finished();
   };
   while (std::any_of(needs.begin(), needs.end(), needs_host_wait)) {
     lock_.unlock();
     for (const Fence need : needs) {
-      if (needs_host_wait(need)) need.queue->wait(need.step);
+      if (!needs_host_wait(need)) continue;
+      need.queue->wait(need.step);
+      if (!need.is_finished()) need.queue->throw_if_lost("order work on the GPU");
     }
     lock_.lock();
     needs = gather();

@@ -108,9 +108,10 @@ Fence copy_between(const Dispatch& dispatch, const TensorData& to, const TensorD
   }
   Backend& gpu = target.is_gpu() ? target : source;
   for (const TensorData* side : {&to, &from}) {
-    const bool is_reachable = backend_of(*side).is_gpu() || (side->buffer->is_pinned() && side->is_contiguous());
-    if (is_reachable) continue;
-    copy_staged(dispatch, gpu, to, from);
+    const bool is_pinned =
+        side->buffer->is_pinned() && (!gpu.is_isolated() || side->buffer->is_from(gpu.pinned_pool()));
+    if (gpu.reaches(backend_of(*side)) || (is_pinned && side->is_contiguous())) continue;
+    copy_staged(dispatch, source.is_gpu() ? source : target, to, from);
     return {};
   }
   for (const TensorData* side : {&from, &to}) {

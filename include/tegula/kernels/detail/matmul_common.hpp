@@ -16,6 +16,7 @@ struct Card {
   bool has_wgmma;
   bool is_cpu = false;      // and `multiprocessors` counts its threads
   bool is_tile_ir = false;  // which rounds a tile's extents up to powers of two
+  bool is_vulkan = false;   // whose operands pass through registers, into little shared memory
 
   friend bool operator==(const Card&, const Card&) = default;
 };
@@ -28,7 +29,7 @@ struct Card {
   if (!device.is_gpu()) return {device.multiprocessors(), false, true};
   const bool is_tile_ir = tegula::detail::generator_of(device) == tegula::detail::Generator::tile_ir;
   return {std::max(device.multiprocessors(), 1), device.compute_capability() == 90 && (is_tile_ir || !is_forced), false,
-          is_tile_ir};
+          is_tile_ir, device.compute_capability() == 0};
 }
 
 /// Drops a tile's leading axes, which have extent 1.

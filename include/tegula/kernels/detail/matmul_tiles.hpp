@@ -65,7 +65,7 @@ inline std::vector<int> heights_for(const Problem& problem, const Card& card) {
     return {static_cast<int>(tile_covering(std::max<std::int64_t>(problem.rows, problem.on_tensor_cores ? 8 : 4), 32))};
   std::vector<int> heights{64, 128};
   // With mma.sync each warp reads all of B from shared memory, so it must take many rows.
-  if (is_fastest && !card.has_wgmma && !problem.promotes) heights.push_back(256);
+  if (is_fastest && !card.has_wgmma && !card.is_vulkan && !problem.promotes) heights.push_back(256);
   if (!has_any_height || (problem.rows % 128 == 0 && problem.rows >= 1024)) return heights;
   // The least height for each number of tiles leaves the fewest rows past the edge.
   for (int height = 48; height <= 256; height += 16) {
@@ -93,6 +93,7 @@ inline std::vector<int> widths_for(const Problem& problem, const Card& card, int
 inline int depth_for(const Problem& problem, const Card& card, int rows, int columns) {
   if (!problem.on_tensor_cores)
     return problem.element_size == 8 && card.has_wgmma && rows >= 16 ? (rows >= 64 ? 32 : 64) : 16;
+  if (card.is_vulkan && rows + columns > 128) return 64 / problem.element_size;
   return (card.has_wgmma && problem.is_pipelined && rows + columns <= 128 ? 256 : 128) / problem.element_size;
 }
 

@@ -55,7 +55,9 @@ int run(int argc, char** argv) {
       {"python", python_suite},     {"cpu", nullptr, cpu_suite}, {"cpu-library", nullptr, cpu_library_suite}};
   suites.insert(suites.end(), {{"general", in_session(general_suite)},
                                {"spellings", in_session(spellings_suite)},
-                               {"mma-sync", in_session(mma_sync_suite)}});
+                               {"mma-sync", in_session(mma_sync_suite)},
+                               {"vulkan-memory", memory_suite},
+                               {"vulkan-products", in_session(vulkan_products_suite)}});
   const std::array<std::string, 9> in_python{"backward",  "paged",  "experts",   "quantized", "recurrent",
                                              "selection", "shapes", "gradients", "training"};
   for (const std::string& name : in_python) {
@@ -70,6 +72,7 @@ int run(int argc, char** argv) {
                                {"decode-quantized", in_session(decode_quantized_suite)},
                                {"serve", in_session(serve_suite)},
                                {"prefill", prefill_suite},
+                               {"vulkan-decode", vulkan_decode_suite},
                                {"cpu-decode", nullptr, cpu_decode_suite}});
 #endif
   std::vector<std::string> names;
@@ -85,31 +88,41 @@ int run(int argc, char** argv) {
   app.add_option(
       "--kernel", kernels,
       "Time only this kernel of cpu, cpu-library and cpu-decode, or the cases whose names contain this in general, "
-      "spellings, mma-sync, decode-quantized, serve and the suites that Python runs; repeat it for several");
+      "spellings, mma-sync, decode-quantized, serve, vulkan-products and the suites that Python runs; repeat it for "
+      "several");
   app.add_option("--seed", session.seed, "Draws other cases for the suite shapes");
   app.add_flag_callback(
       "--without-peer", [&] { session.has_peer = false; },
       "In general, mma-sync and the suites that Python runs, only check Tegula's results and print its times. In "
-      "serve, time one run of the full load");
+      "serve, time one run of the full load. In vulkan-products, leave out cuDNN");
   bool first_launch = false;
   app.add_flag("--first-launch", first_launch, "Only time the first matmul of a process, with its compilation");
   CLI11_PARSE(app, argc, argv);
 
   const auto is_for_cpu = [](const std::string& name) { return name.starts_with("cpu"); };
   const auto needs_gpu = [&] { return !std::ranges::all_of(chosen, is_for_cpu); };
-  const tg::Device device = !chosen.empty() && !needs_gpu() ? tg::Device::cpu() : tg::Device::best();
+  const auto is_for_vulkan = [](const std::string& name) { return name.starts_with("vulkan"); };
+  tg::Device device = !chosen.empty() && !needs_gpu() ? tg::Device::cpu() : tg::Device::best();
+  if (std::ranges::any_of(chosen, is_for_vulkan) && !is_for_vulkan(device.name())) device = tg::Device::vulkan();
+  const auto suits_device = [&](const std::string& name) {
+    return is_for_vulkan(name) == is_for_vulkan(device.name());
+  };
+  for (const std::string& name : chosen) {
+    if (!is_for_cpu(name) && !suits_device(name)) tg::detail::fail("suite {} is not for {}", name, device.name());
+  }
   if (first_launch) {
     std::cout << tg::detail::text("first matmul: {:.1f} ms\n", 1e3 * seconds_for_a_first_matmul(Gpu(device)));
     return 0;
   }
   if (chosen.empty()) {
     chosen = names;
-    std::erase_if(chosen, [&](const std::string& name) { return is_for_cpu(name) == device.is_gpu(); });
+    std::erase_if(chosen,
+                  [&](const std::string& name) { return is_for_cpu(name) == device.is_gpu() || !suits_device(name); });
     const auto leave_out = [&](const std::string& name, const char* need) {
       std::erase(chosen, name);
       std::cerr << "tegula-bench: suite " << name << " is left out, since it needs " << need << '\n';
     };
-    if (device.is_gpu() && !can_run_tile_ir()) leave_out("tileir", "tileiras or a bundle");
+    if (tg::detail::contains(chosen, "tileir") && !can_run_tile_ir()) leave_out("tileir", "tileiras or a bundle");
     if (!has_python_package()) {
       for (const std::string& name : std::vector(chosen)) {
         if (name == "python" || name == "cpu-torch" || tg::detail::contains(in_python, name))

@@ -62,6 +62,16 @@ Row against_twin(const Gpu& gpu, const std::string& name, const tg::Launch& laun
   return row;
 }
 
+Timings compare_across(const Gpu& our_gpu, const Work& ours, const Gpu& their_gpu, const Work& theirs) {
+  constexpr int bursts = 6, runs = 4;
+  Timings seconds;
+  for (int burst = 0; burst < 2 * bursts; ++burst) {
+    (burst + 1) / 2 % 2 == 0 ? seconds.ours.push_back(median(our_gpu.time(ours, runs)))
+                             : seconds.theirs.push_back(median(their_gpu.time(theirs, runs)));
+  }
+  return seconds;
+}
+
 Row time_add(const Gpu& gpu, i64 count, int tile, Peer peer) {
   const std::string name = text("add bf16 {}", count);
   const std::vector<bf16> xs = random_normal(count, 1);

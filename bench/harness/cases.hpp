@@ -16,6 +16,9 @@ Row row_of(const std::string& name, const std::string& peer, const std::string& 
 Row against_twin(const Gpu& gpu, const std::string& name, const tg::Launch& launch, const tg::Launch& twin,
                  tg::Tensor<tg::bf16>& output, const std::string& unit, double amount);
 
+/// For two sides on different devices of one card, which run in bursts, in ABBA order.
+Timings compare_across(const Gpu& our_gpu, const Work& ours, const Gpu& their_gpu, const Work& theirs);
+
 Row time_add(const Gpu& gpu, i64 count, int tile, Peer peer = Peer::usual);
 Row time_softmax(const Gpu& gpu, i64 rows, i64 columns, int tile_rows, Peer peer = Peer::usual);
 

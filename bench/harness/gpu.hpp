@@ -1,7 +1,8 @@
-// The GPU as the benchmarks use it: Tegula and its peers share one stream, and are timed on it with events.
+// The GPU as the benchmarks use it: Tegula and its peers share one stream, and are timed on it by the GPU.
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <tegula/tegula.hpp>
 
 #include "backends/driver/cuda_backend.hpp"
@@ -23,12 +24,13 @@ std::byte* address_of(const Tensor& tensor) {
 
 class Gpu {
  public:
-  /// Throws unless `device` is an NVIDIA GPU. Its context is current while this object lives.
+  /// Throws unless `device` is a GPU. A CUDA device's context is current while this object lives.
   explicit Gpu(tg::Device device);
   ~Gpu() { share_stream(false); }
 
   tg::Device device() const { return device_; }
-  tg::detail::cuda::Target target() const { return backend_.gpu().target; }
+  bool is_cuda() const { return context_.has_value(); }
+  tg::detail::cuda::Target target() const { return cuda().target; }
   /// As text, for a peer's command line.
   std::string ordinal() const { return device_.name().substr(device_.name().find(':') + 1); }
   void* stream() const { return handle_; }
@@ -51,13 +53,22 @@ class Gpu {
  private:
   using Event = tg::detail::cuda::EventHandle;
 
+  const tg::detail::cuda::Gpu& cuda() const;
+  /// Gives `work` the device's own handle of the shared stream.
+  void in_order(const std::function<void(void*)>& work) const;
+  /// The seconds of each of `count` runs.
+  std::vector<double> by_events(int count, const std::function<void(int)>& run) const;
+  std::vector<double> by_timestamps(int count, const std::function<void(int)>& run) const;
+
   tg::Device device_;
-  tg::detail::cuda::CudaBackend& backend_;
-  const tg::detail::cuda::Driver& driver_;
-  tg::detail::cuda::ContextScope context_;
+  tg::detail::Backend& backend_;
+  std::optional<tg::detail::cuda::ContextScope> context_;
   tg::Stream stream_;
-  tg::detail::cuda::StreamHandle handle_;
+  tg::detail::cuda::StreamHandle handle_ = nullptr;
   tg::Tensor<std::uint8_t> flush_;
 };
+
+/// The same card as a Vulkan device, through CUDA. Null if it is not NVIDIA's.
+std::unique_ptr<const Gpu> through_cuda(const Gpu& vulkan);
 
 }  // namespace bench

@@ -164,6 +164,28 @@ void mma_sync_suite(const Gpu& gpu, Session& session, const std::function<void(R
   }
 }
 
+void add_vulkan_attentions(const Gpu& gpu, const Gpu* cuda, Session& session, const std::function<void(Row)>& add) {
+  std::optional<PythonPeer> python;
+  for (const Case& test : usual_attentions()) {
+    if (!session.wants(test.name())) continue;
+    session.attempt(test.name(), [&] {
+      const Work ours = checked_attention(gpu, test);
+      if (cuda == nullptr)
+        return session.show(test.name(), text("{:.3g} TFLOP/s", test.teraflop() / median(gpu.time(ours, 4))));
+      Case forced = test;
+      forced.force_mma_sync = true;
+      const Timings seconds = compare_across(gpu, ours, *cuda, checked_attention(*cuda, forced));
+      Row row = row_of(test.name(), "mma.sync", "TFLOP/s", seconds, test.teraflop(), test.teraflop());
+      if (session.has_peer) {
+        if (!python) python.emplace(*cuda);
+        row.notes.push_back(
+            text("{:.3f} of cuDNN", row.ours / time_attention(*cuda, *python, forced, "cuDNN", 4).theirs));
+      }
+      add(row);
+    });
+  }
+}
+
 void add_extra_attentions(const Gpu& gpu, const PythonPeer& python, const std::function<void(Row)>& add) {
   for (const bool causal : {false, true}) {
     add(time_attention(gpu, python, {.size = 128, .length = 2048, .causal = causal, .force_mma_sync = true}));

@@ -79,7 +79,61 @@ Row time_fp8_gemm(const Gpu& gpu, const Size& size) {
                 teraflop_of(size), teraflop_of(size));
 }
 
+/// Every element must have been written, and a few in each of some rows are checked against f64.
+template <class T>
+void check_product(const Gpu& gpu, const std::string& name, const tg::Tensor<T>& c, const tg::Tensor<T>& a,
+                   const tg::Tensor<T>& transposed_b) {
+  check_elements(gpu, name, c, c, 0);
+  const i64 size = c.extent(0);
+  const auto row_at = [](const tg::Tensor<T>& matrix, i64 row) { return matrix.slice(0, row, row + 1).to_vector(); };
+  for (i64 row = 0; row < size; row += size / 16 + 7) {
+    const auto left = row_at(a, row), actual = row_at(c, row);
+    for (i64 column = row % 64; column < size; column += size / 16 + 9) {
+      const auto right = row_at(transposed_b, column);
+      double sum = 0;
+      for (i64 k = 0; k < size; ++k) sum += double{static_cast<float>(left[k])} * static_cast<float>(right[k]);
+      check_element(name, row * size + column, bf16(static_cast<float>(actual[column])), static_cast<float>(sum),
+                    static_cast<float>(1e-3 * (std::sqrt(size) + std::fabs(sum))));
+    }
+  }
+}
+
+template <class T>
+void add_vulkan_matmul(const Gpu& gpu, const Gpu* cuda, i64 side, Session& session,
+                       const std::function<void(Row)>& add) {
+  const Size size{side, side, side};
+  const std::string name = name_of(size, tg::dtype_of<T>, true);
+  if (!session.wants(name)) return;
+  // The second work is cuBLAS's.
+  std::optional<Cublas> cublas;
+  const auto checked = [&](const Gpu& on, const tg::kernels::MatmulOptions& options) {
+    const auto a = normal_tensor<T>(on, {side, side}, 4), b = normal_tensor<T>(on, {side, side}, 5);
+    auto c = tg::Tensor<T>::zeros(on.device(), {side, side});
+    const Work work = on.work(tg::kernels::matmul(c, a, b.permute({1, 0}), options));
+    on.poison(address_of(c), c.size() * i64{sizeof(T)});
+    work();
+    check_product(on, name, c, a, b);
+    return std::pair(work, on.is_cuda() ? cublas.emplace(on).multiply(c, a, b.permute({1, 0})) : Work());
+  };
+  session.attempt(name, [&] {
+    const Work ours = checked(gpu, {}).first;
+    const double teraflop = teraflop_of(size);
+    if (cuda == nullptr) return session.show(name, text("{:.3g} TFLOP/s", teraflop / median(gpu.time(ours, 4))));
+    const auto [theirs, vendors] = checked(*cuda, {.launch = {{.force_mma_sync = true}}});
+    Row row = row_of(name, "mma.sync", "TFLOP/s", compare_across(gpu, ours, *cuda, theirs), teraflop, teraflop);
+    row.notes.push_back(text("{:.3f} of cuBLAS", row.ours * median(cuda->time(vendors, 20)) / teraflop));
+    add(row);
+  });
+}
+
 }  // namespace
+
+void add_vulkan_matmuls(const Gpu& gpu, const Gpu* cuda, Session& session, const std::function<void(Row)>& add) {
+  for (const i64 side : {2048, 4096, 8192}) {
+    add_vulkan_matmul<tg::f16>(gpu, cuda, side, session, add);
+    add_vulkan_matmul<bf16>(gpu, cuda, side, session, add);
+  }
+}
 
 void gemm_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   for (const bool b_is_transposed : {true, false}) {

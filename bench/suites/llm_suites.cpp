@@ -220,6 +220,24 @@ void serve_suite(const Gpu& gpu, const Session& session, const std::function<voi
   }
 }
 
+void vulkan_decode_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
+  const OwnStreams own(gpu);
+  const auto cuda = through_cuda(gpu);
+  const auto prepare = [&] {
+    if (cuda == nullptr) tg::detail::fail("it is a CUDA kernel, and this card is not NVIDIA's");
+    return pure_read(cuda->device());
+  };
+  for (const char* name : {"Qwen3-4B", "Qwen3-8B"}) {
+    gpu.device().release_cached_memory();
+    llm::Engine engine(gpu.device(), llm::qwen3_shapes().at(name), llm::RandomWeights(), {.context = 1024});
+    const auto bytes = static_cast<double>(engine.step_bytes());
+    Row row = time_alternately(
+        {"", "", "pure read", "GB/s"}, 1e-9, [&] { return llm::step_seconds(engine, 512, 16) / bytes; }, prepare, 6);
+    row.name = text("{} at 512, {:.1f} tok/s", name, row.ours * 1e9 / bytes);
+    add(row);
+  }
+}
+
 void prefill_suite(const Gpu& gpu, const std::function<void(Row)>& add) {
   const OwnStreams own(gpu);
   gpu.device().release_cached_memory();

@@ -51,7 +51,7 @@ TEST(Bench, AWrongOrUnwrittenResultStopsTheRun) {
   EXPECT_ERROR(bench::check_element("add", 7, tg::bf16(not_a_number), 1, 1), "wrong result");
 }
 
-TEST(Bench, ADeviceThatIsNoGpuIsRefused) { EXPECT_ERROR(bench::Gpu{tg::Device::check()}, "need an NVIDIA GPU"); }
+TEST(Bench, ADeviceThatIsNoGpuIsRefused) { EXPECT_ERROR(bench::Gpu{tg::Device::check()}, "need a GPU"); }
 
 }  // namespace
 }  // namespace tests

@@ -1,5 +1,5 @@
 # Short cuts that install what is missing, then call CMake.
-.PHONY: demo test test-long bench docs configure
+.PHONY: demo test test-long bench vulkan-report docs configure
 
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
@@ -19,6 +19,8 @@ test-long: test
 	TEGULA_TILEIRAS=$$(scripts/setup --fetch-tileiras) \
 	  tests/backends/tileir/assemble build/release/tests/tegula-tests sm_80 sm_90 sm_100 sm_120
 	TEGULA_LONG_TESTS=1 ctest --preset release -R '^llm\.(logits|soak)$$' --verbose
+	TEGULA_LONG_TESTS=1 ctest --preset release -j $(JOBS) -R '^Subgroups/'
+	tests/backends/vulkan/lavapipe build/release/tests all
 	cmake --preset sanitize -UTEGULA_TEST_FOLDERS
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
@@ -26,6 +28,10 @@ test-long: test
 bench: configure
 	cmake --build --preset release -j $(JOBS) --target tegula-bench
 	build/release/bench/tegula-bench
+
+vulkan-report: configure
+	cmake --build --preset release -j $(JOBS)
+	bash -o pipefail -c 'scripts/vulkan-report build/release 2>&1 | tee build/vulkan-report.txt'
 
 # The manual as a site, in build/docs/html. Any warning fails it.
 docs: build/docs/venv/installed

@@ -28,7 +28,7 @@ TEST(Devices, AnUnknownNameListsTheKnownOnes) {
   for (const std::string name :
        {"", "gpu", "CUDA", "cuda:", "cuda:-1", "cuda:+0", "cuda:0x", "cuda: 0", "cuda:4294967296", "check:0"}) {
     EXPECT_ERROR(tg::Device::named(name),
-                 '"' + name + "\" is not a device; use cuda, cuda:N, tileir, tileir:N, cpu or check");
+                 '"' + name + "\" is not a device; use cuda, cuda:N, tileir, tileir:N, vulkan, vulkan:N, cpu or check");
   }
   EXPECT_ERROR(tg::Device::named("tileir:x"), "is not a device");
 }

@@ -92,7 +92,8 @@ class Child {
     for (const auto& [name, value] : variables) settings.emplace_back(name).append("=").append(value);
     for (char** entry = environ; *entry != nullptr; ++entry) {
       const std::string name(*entry, std::string_view(*entry).find('='));
-      const bool steers = name.starts_with("GTEST_") || (name.starts_with("TEGULA_") && name != "TEGULA_NVRTC");
+      const bool steers = name.starts_with("GTEST_") ||
+                          (name.starts_with("TEGULA_") && name != "TEGULA_NVRTC" && name != "TEGULA_TEST_VULKAN");
       if (!steers && !variables.contains(name)) settings.emplace_back(*entry);
     }
     std::vector<char*> environment(settings.size() + 1);

@@ -160,7 +160,7 @@ struct Tally {
 
 AssertionResult behave_alike(const Trial& tested, const Trial& reference, Tally& tally) {
   const auto failure = tested.run();
-  if (failure && failure->find("too large for sm_") != std::string::npos)
+  if (failure && failure->find("too large for ") != std::string::npos)
     return ++tally.too_large, testing::AssertionSuccess();
   const auto expected = reference.run();
   const auto is_a_check = testing::Matches(testing::ContainsRegex("out of range|step is 0|assertion failed"));
@@ -212,7 +212,7 @@ TEST(Proofs, AWrongOneIsCaught) {
 TEST_P(RandomKernels, AgreeWithTheInterpreter) {
   if (is_thread_ir()) GTEST_SKIP() << "RandomKernelsAsThreads runs them";
   Tally tally;
-  for (auto [seed, end] = seeds(GetParam() == "cuda" || is_tile_ir() ? 40 : 8); seed < end; ++seed) {
+  for (auto [seed, end] = seeds(GetParam() == "cuda" || is_tile_ir() || is_vulkan() ? 40 : 8); seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const Trial trial(seed, device(), passes::optimise);
     EXPECT_TRUE(behave_alike(trial, {seed, tg::Device::check(), without_proofs}, tally));
@@ -243,6 +243,16 @@ TEST(RandomKernelsAsThreads, AgreeWithTheInterpreterAndReachEveryLowering) {
     const bool is_expected = !contains(std::array<std::string, 3>{"inline_ptx", "assume", "print"}, lowering);
     EXPECT_EQ(count > 0, is_expected) << lowering;
   }
+}
+
+TEST(RandomKernelsAsThreads, AgreeWithTheInterpreterInSubgroupsOf32And64) {
+  Tally tally;
+  for (auto [seed, end] = seeds(40); seed < end; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const Trial trial(seed, threads::device(seed % 2 == 0 ? "wave32" : "wave64"), passes::optimise);
+    EXPECT_TRUE(behave_alike(trial, {seed, tg::Device::check(), without_proofs}, tally));
+  }
+  report(tally);
 }
 
 // These kernels have steps at their whole-number inputs, so tests/gradients has the ones for finite differences.

@@ -18,6 +18,8 @@ int launches_in_this_test = 0;
 bool has_tileiras() { return tg::detail::tileir::Assembler::is_present(); }
 
 tg::Device OnEveryBackend::device() {
+  if (is_vulkan()) return tg::Device::vulkan(vulkan_ordinal());
+  if (GetParam().starts_with("threads_wa")) return threads::device(GetParam().substr(GetParam().find('_') + 1));
   if (is_thread_ir()) return threads::device("sm" + GetParam().substr(GetParam().find('_')));
   if (GetParam().starts_with("tilesim_")) return simulator::device("sm" + GetParam().substr(GetParam().find('_')));
   return GetParam() == "tilesim" ? simulator::device()
@@ -29,6 +31,7 @@ void OnEveryBackend::SetUp() {
   if ((GetParam() == "cuda" || GetParam() == "tileir") && tg::Device::cuda_count() == 0) GTEST_SKIP() << "no GPU";
   if (GetParam() == "tileir" && !has_tileiras() && !tg::detail::environment("TEGULA_BUNDLES"))
     GTEST_SKIP() << "no tileiras and no bundle";
+  if (is_vulkan() && !why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
   if (GetParam() == "nvrtc" && !has_nvrtc()) GTEST_SKIP() << "no NVRTC";
 }
 

@@ -6,9 +6,11 @@
 
 #include "backends/cuda/generate.hpp"
 #include "backends/cuda/nvrtc.hpp"
+#include "backends/vulkan/devices.hpp"
 #include "ir/number.hpp"
 #include "runtime/device/buffer.hpp"
 #include "runtime/launch/launch.hpp"
+#include "support/system.hpp"
 
 namespace tests {
 namespace {
@@ -55,6 +57,23 @@ bool has_nvrtc() {
   } catch (const tg::Error&) {
     return false;
   }
+}
+
+int vulkan_ordinal() { return std::stoi(environment("TEGULA_TEST_VULKAN").value_or("0")); }
+
+bool is_software_vulkan() { return vulkan::is_software(vulkan_ordinal()); }
+
+std::string why_no_vulkan() {
+  if (environment("TEGULA_TEST_VULKAN")) return "";  // so that a missing device fails the tests
+  if (vulkan::device_count() == 0) return vulkan::why_absent();
+  return vulkan::is_software(0) ? "Vulkan has only a software driver; set TEGULA_TEST_VULKAN=0 to test on it" : "";
+}
+
+bool flushes_subnormals(tg::Device device, tg::DType dtype) {
+  auto* gpu = dynamic_cast<vulkan::VulkanBackend*>(&Backend::of(device));
+  // The narrow types are computed in f32.
+  return gpu != nullptr &&
+         !gpu->capabilities(false).controls(dtype == tg::DType::f64 ? dtype : tg::DType::f32).keeps_subnormals;
 }
 
 bool Tolerance::accepts(double actual, double expected) const {

@@ -23,6 +23,13 @@ inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 bool has_nvrtc();
 bool has_tileiras();
+/// The device that TEGULA_TEST_VULKAN numbers, or else the first.
+int vulkan_ordinal();
+bool is_software_vulkan();
+/// Why the tests on `vulkan` are skipped, or nothing. A software driver is slow, so it needs TEGULA_TEST_VULKAN.
+std::string why_no_vulkan();
+/// Whether its arithmetic of that type takes subnormal numbers for zero, as some Vulkan drivers' does.
+bool flushes_subnormals(tg::Device device, tg::DType dtype);
 
 /// Two numbers agree if they are within `absolute + relative * |expected|`, or equal, or both NaN.
 struct Tolerance {
@@ -43,7 +50,7 @@ std::string error_of(const std::function<void()>& action);
 Numbers random_numbers(i64 count, int seed, double low = -1, double high = 1);
 Numbers random_integers(i64 count, int seed, int low, int high);
 
-#define TEGULA_EVERY_BACKEND "check", "nvrtc", "cpu", "cuda", "threads_90", "threads_80", "tilesim", "tileir"
+#define TEGULA_EVERY_BACKEND "check", "nvrtc", "cpu", "cuda", "threads_90", "threads_80", "tilesim", "tileir", "vulkan"
 
 /// Each test runs once for each of those. `check` interprets. `nvrtc` also compiles kernels for sm_90, or for
 /// the cards in TEGULA_TEST_TARGETS, and needs no GPU. `threads_90` and `threads_80` interpret what the GPU compiler
@@ -55,6 +62,7 @@ class OnEveryBackend : public testing::TestWithParam<std::string> {
   static tg::Device device();
   static bool is_thread_ir() { return GetParam().starts_with("threads"); }
   static bool is_tile_ir() { return GetParam().starts_with("tile"); }
+  static bool is_vulkan() { return GetParam() == "vulkan"; }
   static void expect_to_compile(const tg::Launch& launch);
   /// `tolerance` is for the comparison between back ends.
   static void run(const tg::Launch& launch, Tolerance tolerance = {});
@@ -68,6 +76,11 @@ class OnEveryBackend : public testing::TestWithParam<std::string> {
 /// Runs a suite once more, on the Tile IR of a card for which it is lowered otherwise.
 #define ALSO_SIMULATED_FOR(sm, Suite)                                      \
   INSTANTIATE_TEST_SUITE_P(Sm##sm, Suite, testing::Values("tilesim_" #sm), \
+                           [](const auto& instance) { return instance.param; })
+
+/// Runs a suite again in the interpreter of the thread IR, for Vulkan cards with subgroups of 32 and 64.
+#define ALSO_WITH_WIDE_SUBGROUPS(Suite)                                                                             \
+  INSTANTIATE_TEST_SUITE_P(Subgroups, Suite, testing::Values("threads_wave32", "threads_wave64", "threads_warp32"), \
                            [](const auto& instance) { return instance.param; })
 
 /// The GPU compiler's IR after that pass. `late` counts from 1 the inputs that earlier kernels may still be writing.

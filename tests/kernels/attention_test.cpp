@@ -151,7 +151,7 @@ TEST_P(Attention, ScoresAndValuesMayLieAnywhereInTheirTypesRange) {
       // The weight is rounded up by nearly half a unit.
       expect(0x1p-10, {0.5625}, {65504}, 65504);
     } else {
-      for (const double value : {1e32, 3.38e38, 1e-37}) {
+      for (const double value : {1e32, 3.38e38, flushes_subnormals(device(), tg::DType::f32) ? 1e-30 : 1e-37}) {
         for (const double query : {4, -4, 0}) expect(query, {4, 4, 3}, Numbers(3, value), value);
       }
       expect(0, {0, 0, 0, 0}, {0x1p127, 0x1p127, -0x1p127, 0}, 0x1p125);

@@ -223,7 +223,8 @@ TEST_P(LibraryElements, SumsAndMeansNeitherOverflowNorLoseSmallTerms) {
     EXPECT_EQ(reduce(0.0f, sum, vector{3e38f, 3e38f, -3e38f}), 3e38f);
     EXPECT_FLOAT_EQ(reduce(0.0f, mean, vector(3, 3e38f)), static_cast<float>(9e38 * share));
     EXPECT_DOUBLE_EQ(reduce(0.0, mean, vector(3, 1.5e308)), 1.5e308 * (3 * share));
-    EXPECT_EQ(reduce(0.0, sum, vector{1.5e308, 5e-324, -1.5e308}), 5e-324);
+    const double least = flushes_subnormals(device(), tg::DType::f64) ? 1e-250 : 5e-324;
+    EXPECT_EQ(reduce(0.0, sum, vector{1.5e308, least, -1.5e308}), least);
     EXPECT_EQ(reduce(0.0, sum, vector<double>{1, -infinity, 1e308}), -infinity);
     EXPECT_DOUBLE_EQ(reduce(0.0, mean, vector<i64>{INT64_MAX, 3, -INT64_MAX}), 3 * share);
     EXPECT_EQ(reduce(0.0, sum, vector<i64>(3, INT64_MIN)), -0x3p63);
@@ -298,7 +299,8 @@ TEST_P(LibraryElements, HistogramPutsEachEdgeInItsOwnBinAndWhatIsJustBelowInTheL
     Numbers values;
     for (int bin = 0; bin < 100; ++bin) {
       const volatile double offset = bin * ((high - low) / 100);  // not contracted, as in numpy.linspace
-      values.insert(values.end(), {offset + low, std::nextafter(offset + low, -infinity)});
+      const bool skips_subnormals = offset + low == 0 && flushes_subnormals(device(), tg::DType::f64);
+      values.insert(values.end(), {offset + low, skips_subnormals ? -1e-300 : std::nextafter(offset + low, -infinity)});
     }
     values.insert(values.end(), {high, std::nextafter(high, infinity)});
     EXPECT_EQ(histogram(100, low, high, values), vector<i64>(100, 2)) << low;

@@ -184,7 +184,8 @@ Numbers hard_rows(i64 columns, double most, double least, double step) {
 TEST_P(LibraryRows, NormsAreRightForAnyFiniteValues) {
   const auto check = [&]<class T>(T, i64 columns, double step, bool has_residual) {
     using Limits = std::numeric_limits<kernels::detail::Real<T>>;
-    const Numbers values = hard_rows(columns, 0.99 * Limits::max(), Limits::min(), step);
+    const double least = Limits::min() * (flushes_subnormals(device(), tg::dtype_of<T>) ? 0x1p40 : 1);
+    const Numbers values = hard_rows(columns, 0.99 * Limits::max(), least, step);
     const tg::Shape shape{std::ssize(values) / columns, columns};
     const Array<T> x(device(), shape, values), y(device(), shape);
     const auto weight = random_array<T>(device(), {columns}, 12, 0.5, 1),

@@ -76,7 +76,8 @@ void expect_norm_gradients(tg::Device device, void (*run)(const tg::Operation<>&
 }
 
 TEST_P(Training, NormGradientsTakeRowsOfAnyLengthAndMagnitude) {
-  expect_norm_gradients<tg::bf16, false>(device(), run, {1, 1e30, 1e-30, 3, 1e-3, 2e37, 1}, 300, 0);
+  const double largest = flushes_subnormals(device(), tg::DType::f32) ? 2e33 : 2e37;  // its gradients are its inverse
+  expect_norm_gradients<tg::bf16, false>(device(), run, {1, 1e30, 1e-30, 3, 1e-3, largest, 1}, 300, 0);
   expect_norm_gradients<float, true>(device(), run, {1, 1e30, 1e-30, 0, 1e-3}, 70, 1e-5, 1000);
   if (GetParam() == "nvrtc") return;
   expect_norm_gradients<float, true>(device(), run, {1, 1e25}, 8200, 1e-5, 3);

@@ -103,6 +103,13 @@ const Numbers special_floats{0,       -0.0,   1,     -1,     0.1,      -2.5,    
                              448,     1e-3,   6e-8,  1e-40,  65504,    3e38,      -1e300,      0x1p31,
                              -0x1p63, 0x1p64, 255.9, -128.9, infinity, -infinity, not_a_number};
 
+/// Without the one that is subnormal in f32, for a device that says that it flushes those.
+Numbers special_floats_on(tg::Device device) {
+  Numbers numbers = special_floats;
+  if (flushes_subnormals(device, tg::DType::f32)) std::erase(numbers, 1e-40);
+  return numbers;
+}
+
 template <class T>
 void check_floats(tg::Device device, Run run) {
   SCOPED_TRACE(name_of(tg::dtype_of<T>));
@@ -115,9 +122,10 @@ void check_floats(tg::Device device, Run run) {
                           }};
   Numbers firsts = random_numbers(300, 1, -100, 100);
   Numbers seconds = random_numbers(300, 2, -10, 10);
-  for (const double x : special_floats) {
-    firsts.insert(firsts.end(), special_floats.size(), x);
-    seconds.insert(seconds.end(), special_floats.begin(), special_floats.end());
+  const Numbers specials = special_floats_on(device);
+  for (const double x : specials) {
+    firsts.insert(firsts.end(), specials.size(), x);
+    seconds.insert(seconds.end(), specials.begin(), specials.end());
   }
   const auto count = firsts.size();
   const Array<T> xs(device, {count}, firsts);
@@ -222,8 +230,9 @@ void check_float_casts(tg::Device device, Run run) {
                                        tg::cast<tg::bf16>(x), tg::cast<tg::tf32>(x), tg::cast<tg::e4m3>(x),
                                        tg::cast<tg::e5m2>(x));
                           }};
-  const auto count = special_floats.size();
-  const Array<From> xs(device, {count}, special_floats);
+  const Numbers specials = special_floats_on(device);
+  const auto count = specials.size();
+  const Array<From> xs(device, {count}, specials);
   const Array<double> out(device, {13, count});
   run(kernel(out.partition({tg::whole, 32}), xs.view()), {});
   Numbers expected(13 * count);
@@ -286,8 +295,9 @@ TEST_P(Arithmetic, ACastToANarrowFloatRoundsOnce) {
       {65519.999999, 1 + 0x1p-11 + tiny, -1 - 0x3p-11 + tiny, 0x1p-25 + 0x1p-70, 1e300, 1e-300, not_a_number,
        -infinity},
       {65504, 1.0009765625, -1.0009765625, 0x1p-24, infinity, 0, not_a_number, -infinity});
-  check_single_rounding<tg::bf16, double>(device(), run, {1 + 0x1p-8 + tiny, 0x1p-134 + 0x1p-170, 1 + 0x1p-8},
-                                          {1 + 0x1p-7, 0x1p-133, 1});
+  check_single_rounding<tg::bf16, double>(device(), run, {1 + 0x1p-8 + tiny, 1 + 0x1p-8}, {1 + 0x1p-7, 1});
+  if (!flushes_subnormals(device(), tg::DType::f32))
+    check_single_rounding<tg::bf16, double>(device(), run, {0x1p-134 + 0x1p-170}, {0x1p-133});
   check_single_rounding<tg::tf32, double>(device(), run, {1 + 0x1p-11 + tiny}, {1 + 0x1p-10});
   check_single_rounding<tg::e4m3, double>(device(), run, {1.0625 + tiny}, {1.125});
   check_single_rounding<tg::e8m0, double>(device(), run, {1.5 - tiny}, {1});
@@ -323,17 +333,19 @@ TEST_P(Arithmetic, ConstantsScalarsAndTilesDivideAlike) {
 }
 
 TEST_P(Arithmetic, LiteralsAndScalarsKeepEveryBit) {
-  const tg::Kernel kernel{
-      "wide", [](tg::Out<double, 2> out, tg::Scalar<double> one, tg::Scalar<i64> zero, tg::Scalar<float> nan,
-                 tg::Scalar<tg::bf16> half, tg::Scalar<bool> yes, tg::Scalar<std::int8_t> minus) {
-        const auto tile = [](const auto& x) { return tg::reshape(x, {1}); };
-        const auto& same = nan;
-        store_rows(out, tile(one + 2e50), tile(zero + (i64{1} << 40)), tile(nan != same), tile(half), tile(!yes),
-                   tile(minus + zero), tile(zero + INT64_MIN), tile(one * 5e-324));
-      }};
+  const double least = flushes_subnormals(device(), tg::DType::f64) ? 0x1.0000000000001p-1022 : 5e-324;
+  const tg::Kernel kernel{"wide", [](tg::Out<double, 2> out, tg::Const<double> tiny, tg::Scalar<double> one,
+                                     tg::Scalar<i64> zero, tg::Scalar<float> nan, tg::Scalar<tg::bf16> half,
+                                     tg::Scalar<bool> yes, tg::Scalar<std::int8_t> minus) {
+                            const auto tile = [](const auto& x) { return tg::reshape(x, {1}); };
+                            const auto& same = nan;
+                            store_rows(out, tile(one + 2e50), tile(zero + (i64{1} << 40)), tile(nan != same),
+                                       tile(half), tile(!yes), tile(minus + zero), tile(zero + INT64_MIN),
+                                       tile(one * double{tiny}));
+                          }};
   const Array<double> out(device(), {8, 1});
-  run(kernel(out.partition({8, 1}), 1, 0, not_a_number, 0.5, true, -3));
-  EXPECT_TRUE(agree(out.values(), {2e50, 0x1p40, 1, 0.5, 0, -3, -0x1p63, 5e-324}));
+  run(kernel(out.partition({8, 1}), least, 1, 0, not_a_number, 0.5, true, -3));
+  EXPECT_TRUE(agree(out.values(), {2e50, 0x1p40, 1, 0.5, 0, -3, -0x1p63, least}));
 }
 
 TEST_P(Arithmetic, BooleansLoadCombineAndStore) {

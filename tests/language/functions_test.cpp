@@ -32,8 +32,10 @@ class FunctionsFixture : public OnEveryBackend {
       for (const double number : random_numbers(500, 1, low, high)) input.push_back(static_cast<T>(number));
     }
     for (double& number : input) number = static_cast<T>(number);
-    const Tolerance five_units{5 * std::numeric_limits<T>::epsilon(),
-                               2 * static_cast<double>(std::numeric_limits<T>::denorm_min())};
+    using Limits = std::numeric_limits<T>;
+    const Tolerance five_units{
+        5 * Limits::epsilon(),
+        2.0 * (flushes_subnormals(device(), tg::dtype_of<T>) ? Limits::min() : Limits::denorm_min())};
     const auto rows = rows_of<T>(
         [](tg::Out<T, 2> z, tg::In<T, 1> in) {
           const auto x = in.tiled({256}).load(z.index(1));

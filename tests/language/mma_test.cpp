@@ -12,6 +12,15 @@ using enum Arrangement;
 /// On a GPU, a copy of each launch first goes through the other GPUs' pipeline, and another through a cluster.
 class Mma : public OnEveryBackend {
  protected:
+  void SetUp() override {
+    const std::string_view name = testing::UnitTest::GetInstance()->current_test_info()->name();
+    const auto is_named = [&](const char* start) { return name.starts_with(start); };
+    const bool is_usual =
+        std::ranges::any_of(std::array{"Flash", "ProductsChain", "NothingPast", "EightBit"}, is_named);
+    if (GetParam().starts_with("threads_wa") && !is_usual && std::getenv("TEGULA_LONG_TESTS") == nullptr)
+      GTEST_SKIP() << "set TEGULA_LONG_TESTS";
+    OnEveryBackend::SetUp();
+  }
   static void run(const tg::Launch& launch, Tolerance tolerance = {}) {
     if (GetParam() == "cuda" || GetParam() == "threads_90") {
       for (const tg::LaunchOptions options : {tg::LaunchOptions{.force_mma_sync = true}, {.clustered = true}}) {
@@ -24,6 +33,7 @@ class Mma : public OnEveryBackend {
 };
 INSTANTIATE_TEST_SUITE_P(On, Mma, testing::Values(TEGULA_EVERY_BACKEND),
                          [](const auto& instance) { return instance.param; });
+ALSO_WITH_WIDE_SUBGROUPS(Mma);
 
 Numbers product(const Numbers& a, const Numbers& b, i64 rows, i64 columns) {
   Numbers c(rows * columns);

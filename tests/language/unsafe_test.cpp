@@ -186,7 +186,7 @@ TEST_P(Unsafe, InlinePtxRunsOnAGpuAndItsEquivalentElsewhere) {
   const Array<float> z(device(), {3});
   const Array<tg::f16> x(device(), {3}, {1, -2, 0.5});
   const tg::Launch launch = allow(kernel(z.partition({4}), x.view()));
-  if (is_tile_ir()) {
+  if (is_tile_ir() || is_vulkan()) {
     EXPECT_THAT(error_of([&] { run(launch); }), ContainsRegex("unsafe_test.cpp:[0-9]+: .*cannot express inline PTX"));
     return;
   }

@@ -11,7 +11,8 @@ USERS = ("include", "llm", "python", "examples", "cli")
 
 
 def layer_of(path):
-    return next((index for index, layer in enumerate(LAYERS) if path.startswith(layer + "/")), None)
+    holders = [layer for layer in LAYERS if path.startswith(layer + "/")]
+    return LAYERS.index(max(holders, key=len)) if holders else None
 
 
 def includes(folder):

@@ -94,6 +94,7 @@ DEVICE_TEST(Failures, HostWorkNeverSeesTaintedValues) {
 }
 
 DEVICE_TEST(Failures, AUsersExceptionKeepsItsType) {
+  need_foreign_work(device());
   WordTensor host = WordTensor::pinned(device(), {4});
   WordTensor z = filled(0);
   tg::ops::on_host(host, [](auto) { throw std::out_of_range("mine"); }).then(tg::ops::copy(z, host)).submit();

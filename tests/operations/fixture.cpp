@@ -44,7 +44,15 @@ bool eventually(const std::function<bool()>& condition) {
   return true;
 }
 
+void need_foreign_work(tg::Device device) {
+  if (!device.name().starts_with("vulkan")) return;
+  static constexpr const char* reason = "Vulkan takes no foreign work";
+  [] { GTEST_SKIP() << reason; }();
+  throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, reason});
+}
+
 Gate::Gate(tg::Device device) : device_(device), flag_(WordTensor::pinned(device, {1})) {
+  need_foreign_work(device);
   watchdog_ = std::thread([this] {
     EXPECT_TRUE(eventually([&] { return is_open(); })) << "something waits for a gate that it should not";
     open();
@@ -78,6 +86,7 @@ void OnEveryDevice::SetUp() {
   static const bool has_many_queues = setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0) == 0;
   ASSERT_TRUE(has_many_queues);
   if (GetParam() == "cuda" && tg::Device::cuda_count() == 0) GTEST_SKIP() << "no GPU";
+  if (GetParam() == "vulkan" && !why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
   if (!is_fake() || is_child()) warm_up(device());
 }
 

@@ -34,6 +34,9 @@ inline int thread_count() { return static_cast<int>(names_in("/proc/self/task").
 /// Whether it comes true within ten seconds.
 bool eventually(const std::function<bool()>& condition);
 
+/// Ends the test as skipped if the device cannot run foreign work.
+void need_foreign_work(tg::Device device);
+
 /// Holds back the work that uses some tensors. If it stays shut for long, it fails the test and opens.
 class Gate {
  public:
@@ -56,7 +59,10 @@ class Gate {
 /// Each test runs on `check`, on the GPU, and in a child process on the fake driver.
 class OnEveryDevice : public testing::TestWithParam<std::string> {
  public:
-  static tg::Device device() { return tg::Device::named(GetParam() == "fake" ? "cuda" : GetParam()); }
+  static tg::Device device() {
+    return GetParam() == "vulkan" ? tg::Device::vulkan(vulkan_ordinal())
+                                  : tg::Device::named(is_fake() ? "cuda" : GetParam());
+  }
   static bool is_fake() { return GetParam() == "fake"; }
   static WordTensor words(const Words& elements) { return WordTensor::from(device(), elements, {elements.size()}); }
   static WordTensor filled(u32 value, std::size_t count = 4) { return words(Words(count, value)); }
@@ -70,7 +76,7 @@ class OnEveryDevice : public testing::TestWithParam<std::string> {
 #define SUITE_ON_DEVICES(Suite, ...)            \
   class Suite : public tests::OnEveryDevice {}; \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values(__VA_ARGS__), [](const auto& instance) { return instance.param; })
-#define SUITE_ON_EVERY_DEVICE(Suite) SUITE_ON_DEVICES(Suite, "check", "cpu", "fake", "cuda")
+#define SUITE_ON_EVERY_DEVICE(Suite) SUITE_ON_DEVICES(Suite, "check", "cpu", "fake", "cuda", "vulkan")
 
 /// As TEST_P, for a body that must run in the child when the driver is fake.
 #define DEVICE_TEST(Suite, Name)                 \

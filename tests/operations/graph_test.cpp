@@ -92,6 +92,7 @@ DEVICE_TEST(Graphs, ThreadsCaptureAtOnce) {
 }
 
 DEVICE_TEST(Graphs, AFailedCaptureLeavesEverythingUsable) {
+  need_foreign_work(device());
   WordTensor z = filled(1);
   const tg::Stream stream(device());
   const tg::Operation<> first = blend(z, filled(0), 0).on(stream);
@@ -112,6 +113,7 @@ DEVICE_TEST(Graphs, AFailedCaptureLeavesEverythingUsable) {
 
 // cuBLAS may allocate so.
 DEVICE_TEST(Graphs, ForeignWorkMayAllocateOnItsStream) {
+  need_foreign_work(device());
   if (!device().is_gpu()) GTEST_SKIP() << "only a GPU has streams to allocate on";
   WordTensor x = filled(0);
   WordTensor y = filled(0);
@@ -140,6 +142,7 @@ DEVICE_TEST(Graphs, ForeignWorkMayAllocateOnItsStream) {
 }
 
 DEVICE_TEST(Graphs, ForeignWorkThatInvalidatesItsCaptureIsAnError) {
+  need_foreign_work(device());
   if (!device().is_gpu()) GTEST_SKIP() << "only a GPU has rules for a capture";
   WordTensor z = filled(0);
   const auto waits = tg::unsafe::external("waits", device(), {tg::unsafe::writes(z)}, [](void* stream) {
@@ -172,7 +175,7 @@ DEVICE_TEST(Graphs, AFailureNamesItsKernelAndTaintsOnlyItsReplay) {
   EXPECT_EQ(z.to_vector(), Words(4, 7));
 }
 
-SUITE_ON_DEVICES(GraphUpdates, "check", "cpu", "cuda");
+SUITE_ON_DEVICES(GraphUpdates, "check", "cpu", "cuda", "vulkan");
 
 TEST_P(GraphUpdates, ChecksAreRerunAndKernelsRespecialised) {
   // No other test runs it, so its first launch is in a capture.

@@ -74,7 +74,7 @@ TEST(DLPack, AnExportDescribesItsView) {
   managed->deleter(managed);
 }
 
-SUITE_ON_EVERY_DEVICE(Interop);
+SUITE_ON_DEVICES(Interop, "check", "cpu", "fake", "cuda");
 
 DEVICE_TEST(Interop, ATensorSurvivesARoundTripThroughDLPack) {
   const tg::Stream stream(device());

@@ -12,7 +12,7 @@ namespace ops = tg::ops;
 using testing::ElementsAre;
 using Floats = std::vector<float>;
 
-SUITE_ON_DEVICES(TensorOps, "check", "cpu", "cuda");
+SUITE_ON_DEVICES(TensorOps, "check", "cpu", "cuda", "vulkan");
 
 template <class T>
 auto values(const tg::Operation<tg::Tensor<T>>& operation) {

@@ -3,6 +3,7 @@
 #include "backends/bundles/stand_in.hpp"
 #include "backends/cuda/generate.hpp"
 #include "backends/generators/dump.hpp"
+#include "backends/vulkan/capabilities.hpp"
 #include "ir/printer.hpp"
 #include "support/float_environment.hpp"
 #include "support/text.hpp"
@@ -40,9 +41,45 @@ void count_lowerings(const gpu::thread::Program& program) {
   for (const auto& [name, is_reached] : reached) lowerings_reached()[name] += is_reached ? 1 : 0;
 }
 
+using Holdings = std::array<vulkan::MatrixHolding, 3>;
+
+/// As on AMD's RDNA 3: each 16 lanes hold all of A, a row each, and all of B, a column each. They share out the rows of
+/// the accumulator in turn.
+Holdings held_by_rows(int lanes) {
+  Holdings holdings;
+  holdings.fill(vulkan::MatrixHolding(lanes));
+  for (int lane = 0; lane < lanes; ++lane) {
+    for (int k = 0; k < 16; ++k)
+      holdings[0][lane].push_back({lane % 16, k}), holdings[1][lane].push_back({k, lane % 16});
+    for (int row = lane / 16; row < 16; row += lanes / 16) holdings[2][lane].push_back({row, lane % 16});
+  }
+  return holdings;
+}
+
+/// As two of NVIDIA's mma.sync instructions, side by side.
+Holdings held_by_quads() {
+  Holdings holdings;
+  holdings.fill(vulkan::MatrixHolding(32));
+  for (int lane = 0; lane < 32; ++lane) {
+    for (int index = 0; index < 8; ++index) {
+      const int quad = lane / 4, within = lane % 4 * 2 + index % 2, second = index / 2 % 2 * 8, third = index / 4 * 8;
+      for (const int use : {0, 2}) holdings.at(use)[lane].push_back({quad + second, within + third});
+      holdings[1][lane].push_back({within + second, quad + third});
+    }
+  }
+  return holdings;
+}
+
 class InterpretedGpu final : public bundles::StandIn {
  public:
-  using StandIn::StandIn;
+  explicit InterpretedGpu(const std::string& card) : StandIn(card.starts_with("sm_") ? card : "sm_80") {
+    if (!card.starts_with("sm_")) vulkan_ = vulkan::describe(vulkan_card(card));
+  }
+
+  std::string name() const override {
+    return vulkan_ ? text("a stand-in for subgroups of {}", vulkan_->warp_size) : StandIn::name();
+  }
+  int compute_capability() const override { return vulkan_ ? 0 : StandIn::compute_capability(); }
 
   void get_ready(const PreparedLaunch& launch) override {
     dump_if_asked(launch, target().name());
@@ -63,7 +100,7 @@ class InterpretedGpu final : public bundles::StandIn {
   };
 
   const gpu::Target& description_for(const PreparedLaunch& launch) const {
-    return cuda::describe(target(), launch.specialization.options.force_mma_sync);
+    return vulkan_ ? *vulkan_ : cuda::describe(target(), launch.specialization.options.force_mma_sync);
   }
 
   const Variant& compiled(const PreparedLaunch& launch) const {
@@ -84,6 +121,8 @@ class InterpretedGpu final : public bundles::StandIn {
       return variant;
     });
   }
+
+  std::optional<gpu::Target> vulkan_;
 };
 
 }  // namespace
@@ -106,6 +145,22 @@ void run_changed(const tegula::Launch& launch, const std::string& target, std::u
 std::map<std::string, int>& lowerings_reached() {
   static std::map<std::string, int> counts;
   return counts;
+}
+
+vulkan::Capabilities vulkan_card(const std::string& name) {
+  const bool is_amd = name.starts_with("wave");
+  vulkan::Capabilities card;
+  card.subgroup_size = std::stoi(name.substr(4));
+  card.shared_bytes = (is_amd ? 64 : 48) << 10;
+  card.has_f16 = card.has_f64 = card.has_64_bit_atomics = card.aliases_shared_memory = card.reconverges = true;
+  card.f16 = card.f32 = card.f64 = {true, true, is_amd, is_amd, true, true};
+  card.rounds_to_bf16 = !is_amd;
+  const Holdings holdings = is_amd ? held_by_rows(card.subgroup_size) : held_by_quads();
+  for (const DType dtype : {DType::f16, DType::bf16, DType::i8}) {
+    if (is_amd || dtype != DType::i8)
+      card.matrices.push_back(vulkan::instruction_of({dtype, 16, 16, 16}, holdings).value());
+  }
+  return card;
 }
 
 }  // namespace tests::threads

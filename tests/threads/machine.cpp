@@ -20,7 +20,7 @@ Machine::Machine(const gpu::thread::Program& program, const gpu::Target& target,
     for (const Value result : op.results) slots_[result] = slots++;
   });
   for (Warp& warp : warps_) warp.registers.resize(std::size_t{slots} * lanes_), warp.commit_of.resize(slots);
-  if (program.shared_bytes > target.max_shared_bytes)
+  if (program.shared_bytes > target.max_shared_bytes + target.max_spilled_bytes)
     bug("the kernel takes {} bytes of shared memory", program.shared_bytes);
 }
 
@@ -151,7 +151,9 @@ bool Machine::execute(Warp& warp, const Op& op, Mask mask) {
     case Code::add_shared:
     case Code::store_shared: access_shared(warp, op, mask); break;
     case Code::load_matrices:
-    case Code::store_matrices: require_whole_warp(op, mask), move_matrices(warp, op); break;
+    case Code::store_matrices:
+      require_whole_warp(op, mask), op.matrix != nullptr ? load_operand(warp, op) : move_matrices(warp, op);
+      break;
     case Code::mma:
     case Code::group_mma: require_whole_warp(op, mask), multiply(warp, op); break;
     case Code::group_commit: require_whole_warp(op, mask), ++warp.commits; break;

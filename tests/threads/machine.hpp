@@ -132,6 +132,7 @@ class Machine {
   void finish_bulk_store(Warp& warp, int lane);
 
   // matrices.cpp
+  void load_operand(Warp& warp, const Op& op);
   void multiply(Warp& warp, const Op& op);
   void await_matmuls(Warp& warp, const Op& op);
   std::vector<double> from_registers(Warp& warp, std::span<const Value> words, const gpu::Layout& layout, DType dtype,

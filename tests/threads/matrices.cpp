@@ -60,6 +60,31 @@ std::vector<double> Machine::from_shared(Warp& warp, const Op& op, int side, u64
   return numbers;
 }
 
+void Machine::load_operand(Warp& warp, const Op& op) {
+  const gpu::Layout& layout = op.index == 0 ? op.matrix->a : op.matrix->b;
+  const int size = size_of(op.dtype), outer_axis = op.index == 0 ? gpu::row_axis : gpu::column_axis;
+  const int across = op.is_transposed ? int{gpu::depth_axis} : outer_axis,
+            along = op.is_transposed ? outer_axis : int{gpu::depth_axis};
+  const Bits* starts = operand(warp, op, 0);
+  if (std::count(starts, starts + lanes_, starts[0]) != lanes_) report(op, "is not uniform");
+  if ((starts[0] | op.count) % std::min(layout.reach(along) * size, 16) != 0) report(op, "is misaligned");
+  Shadow::Access own = access(warp, op, Stamp::every_lane);
+  own.may_be_unwritten = op.may_read_garbage;
+  for (int row = 0; row < layout.reach(across); ++row)
+    shadow_.read(shadow_address(warp.block, starts[0] + row * op.count), layout.reach(along) * size, own);
+  std::vector<u64> lane_starts(lanes_);
+  const auto offset_of = [&](const Shape& place) { return place[across] * op.count + place[along] * size; };
+  for (int lane = 0; lane < lanes_; ++lane)
+    lane_starts[lane] = starts[0] + offset_of(position_of(layout.threads(), lane, 3));
+  for (const Value word : op.results) std::fill_n(at(warp, word), lanes_, 0);
+  for (int index = 0; index < layout.register_count(); ++index) {
+    const i64 offset = offset_of(position_of(layout.registers(), index, 3));
+    for (int lane = 0; lane < lanes_; ++lane)
+      std::memcpy(reinterpret_cast<std::byte*>(&at(warp, op.results[index * size / 4])[lane]) + index * size % 4,
+                  shared(warp.block, op, lane_starts[lane] + offset, size), size);
+  }
+}
+
 void Machine::multiply(Warp& warp, const Op& op) {
   const gpu::MatrixInstruction& instruction = *op.matrix;
   const bool by_group = op.code == Code::group_mma;

@@ -45,7 +45,9 @@ class Tuning : public OnEveryBackend {
   }
 
   /// Rounds of `spin` that take well over the timer's noise.
-  static i64 long_spin() { return device().is_gpu() ? 100000 : GetParam() == "cpu" ? 1000000 : 2000; }
+  static i64 long_spin() {
+    return is_vulkan() ? 60000 : device().is_gpu() ? 100000 : GetParam() == "cpu" ? 1000000 : 2000;
+  }
 
   /// How many times a fresh tuner, as in another process, calls `make` to choose for `count` elements.
   int makes_to_choose(i64 count, const std::vector<i64>& tiles = {8, 16, 32}) const {
@@ -61,7 +63,7 @@ class Tuning : public OnEveryBackend {
  private:
   ScratchFolder folder_;
 };
-INSTANTIATE_TEST_SUITE_P(On, Tuning, testing::Values("check", "cpu", "cuda"),
+INSTANTIATE_TEST_SUITE_P(On, Tuning, testing::Values("check", "cpu", "cuda", "vulkan"),
                          [](const auto& instance) { return instance.param; });
 
 TEST_P(Tuning, TheTimerRunsTheWorkAsOftenAsAskedAndTellsSlowFromFast) {

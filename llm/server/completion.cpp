@@ -54,7 +54,8 @@ class Completion {
         return fail({400, joined("the answer has over ", max_held_candidates, " logprobs; stream it")}), false;
     }
     std::string_view bytes = model_.tokenizer.bytes_of(token.id);
-    if (model_.tokenizer.is_special(token.id) && bytes != tool_marker(job_.tool_format)) bytes = {};
+    if (model_.tokenizer.is_special(token.id) && bytes != tool_marker(job_.tool_format))
+      choice.stops.add_special(std::exchange(bytes, {}));
     if (is_chat() && choice.tokens == 1 && model_.tokenizer.strips_first_space() && bytes.starts_with(' '))
       bytes.remove_prefix(1);
     add_text(choice, choice.decoder.push(bytes), false);

@@ -42,15 +42,28 @@ std::vector<ToolCall> calls_in(std::string_view text) try {
 std::string StopFilter::push(const std::string& text, bool is_last) {
   if (has_stopped_) return "";
   held_ += text;
+  is_special_.resize(held_.size(), false);
   std::size_t end = std::string::npos, kept = 0;
   for (const std::string& stop : stops_) {
     end = std::min(end, held_.find(stop));
     if (!is_last) kept = std::max(kept, overlap(held_, stop));
   }
   has_stopped_ = end != std::string::npos;
-  std::string ready = held_.substr(0, has_stopped_ ? end : held_.size() - kept);
-  held_.erase(0, ready.size());
+  if (!has_stopped_) end = held_.size() - kept;
+  std::string ready;
+  for (std::size_t i = 0; i < end; ++i) {
+    if (!is_special_[i]) ready += held_[i];
+  }
+  held_.erase(0, end);
+  is_special_.erase(is_special_.begin(), is_special_.begin() + static_cast<int64_t>(end));
   return ready;
+}
+
+void StopFilter::add_special(std::string_view spelling) {
+  if (std::ranges::none_of(stops_, [&](const std::string& stop) { return stop.find(spelling) != std::string::npos; }))
+    return;
+  held_ += spelling;
+  is_special_.resize(held_.size(), true);
 }
 
 std::string_view tool_marker(ToolFormat format) {

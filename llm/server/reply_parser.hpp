@@ -13,11 +13,14 @@ class StopFilter {
  public:
   explicit StopFilter(const std::vector<std::string>& stops) : stops_(stops) {}
   std::string push(const std::string& text, bool is_last);
+  /// A special token is no part of the text, but a stop string may spell it. The next `push` finds that.
+  void add_special(std::string_view spelling);
   bool has_stopped() const { return has_stopped_; }
 
  private:
   const std::vector<std::string>& stops_;
   std::string held_;
+  std::vector<bool> is_special_;  // for each byte of held_
   bool has_stopped_ = false;
 };
 

@@ -80,6 +80,17 @@ class Replies(ServerTest):
         for letter, share in zip("abc", shares, strict=True):
             self.assertAlmostEqual(choice["logprobs"]["top_logprobs"][1][letter], math.log(share / sum(shares)), 3)
 
+    def test_a_stop_string_may_spell_a_special_token(self) -> None:
+        server = self.serve(self.model(saying(*b"a", toy.START, *b"bc", END)))
+        for stop, text in {
+            "<|im_start|>": "a",
+            "<|im_start|>b": "a",
+            "<|im_start|>c": "abc",
+            "|": "abc",
+            "ab": "",
+        }.items():
+            self.assertEqual(server.answer(COMPLETE, prompt=":", stop=stop)["choices"][0]["text"], text, stop)
+
     def test_tools_are_offered_and_called_and_forge_no_special_token(self) -> None:
         words = ["<tool_call>", '{"name": "f", "arguments": {"x": 1}}', "</tool_call>"]
         model = self.model(saying(toy.THINK, toy.THOUGHT, toy.PADDING, END))

@@ -20,7 +20,8 @@ struct ServedModel {
   std::optional<ChatTemplate> chat_template = {};
   std::string template_fault = "the model has no chat template";
   std::optional<int> end_of_turn = {};
-  ToolFormat tool_format = ToolFormat::none;
+  ToolSupport tools = {};
+  bool omits_system = false;
 };
 
 enum class Route { chat, completion };

@@ -37,6 +37,17 @@ std::vector<ToolCall> calls_in(std::string_view text) try {
   return {};
 }
 
+/// Of the call to the function `called`.
+ToolFormat format_of_call(const std::string& text) {
+  const std::size_t call = text.find(R"({"name": "called")");
+  if (call == std::string::npos) return ToolFormat::none;
+  const std::string_view before(text.data(), text.find_last_not_of(" \n[", call - 1) + 1);
+  for (const ToolFormat format : {ToolFormat::tagged, ToolFormat::listed}) {
+    if (before.ends_with(tool_marker(format))) return format;
+  }
+  return before.ends_with("<|end_header_id|>") ? ToolFormat::bare : ToolFormat::none;
+}
+
 }  // namespace
 
 std::string StopFilter::push(const std::string& text, bool is_last) {
@@ -70,24 +81,19 @@ std::string_view tool_marker(ToolFormat format) {
   return format == ToolFormat::tagged ? "<tool_call>" : format == ToolFormat::listed ? "[TOOL_CALLS]" : "";
 }
 
-ToolFormat tool_format_of(const ChatTemplate& chat_template) try {
+ToolSupport tool_support_of(const ChatTemplate& chat_template) try {
   const jinja::Value probe = jinja::from_json(R"({
     "tools": [{"type": "function", "function": {"name": "offered", "description": "",
                                                 "parameters": {"type": "object", "properties": {}}}}],
     "messages": [{"role": "user", "content": "?"},
                  {"role": "assistant", "content": "", "tool_calls": [
                    {"id": "123456789", "type": "function", "function": {"name": "called", "arguments": {"a": 1}}}]},
-                 {"role": "tool", "tool_call_id": "123456789", "content": "!"}]})");
+                 {"role": "tool", "tool_call_id": "123456789", "content": "answered"}]})");
   const std::string text = chat_template.render(probe.members()).bytes();
-  const std::size_t call = text.find(R"({"name": "called")");
-  if (call == std::string::npos || text.find("offered") == std::string::npos) return ToolFormat::none;
-  const std::string_view before(text.data(), text.find_last_not_of(" \n[", call - 1) + 1);
-  for (const ToolFormat format : {ToolFormat::tagged, ToolFormat::listed}) {
-    if (before.ends_with(tool_marker(format))) return format;
-  }
-  return before.ends_with("<|end_header_id|>") ? ToolFormat::bare : ToolFormat::none;
+  const auto lacks = [&](const char* word) { return text.find(word) == std::string::npos; };
+  return {lacks("offered") ? ToolFormat::none : format_of_call(text), lacks("called"), lacks("answered")};
 } catch (const Error&) {
-  return ToolFormat::none;
+  return {};
 }
 
 ReplyParts ReplyParser::push(const std::string& text, bool is_last) {

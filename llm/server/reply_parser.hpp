@@ -32,8 +32,12 @@ enum class ToolFormat {
   bare,    // Llama 3's: the whole reply is one call
 };
 
-/// By how the template writes an earlier call. It is none if that is unknown, or if the template leaves tools out.
-ToolFormat tool_format_of(const ChatTemplate& chat_template);
+struct ToolSupport {
+  ToolFormat format = ToolFormat::none;  // also if the template leaves out the tools that are offered
+  bool omits_calls = false, omits_results = false;
+};
+/// By how the template writes an earlier call and its result.
+ToolSupport tool_support_of(const ChatTemplate& chat_template);
 /// What begins a call, if anything does.
 std::string_view tool_marker(ToolFormat format);
 

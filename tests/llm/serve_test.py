@@ -157,6 +157,23 @@ class Refusals(ServerTest):
         marked = b"\xef\xbb\xbf" + json.dumps({"messages": user("x")} | harmless).encode()
         self.assertEqual(json.loads(server.ask(CHAT, marked)[1])["choices"][0]["message"]["content"], "Hi")
 
+    def test_what_the_template_would_ignore_is_refused(self) -> None:
+        model = self.model()
+        (model / "chat_template.jinja").write_text(
+            "{% for m in messages if m.role in ('user', 'assistant') %}{{ m.content }}{% endfor %}<think>"
+        )
+        server = self.serve(model)
+        call = {"id": "1", "function": {"name": "f", "arguments": "{}"}}
+        for param, fields in (
+            ("messages[0].role", {"messages": [{"role": "developer", "content": "s"}, *user("x")]}),
+            ("messages[1].role", {"messages": [*user("x"), {"role": "tool", "content": "y"}]}),
+            ("messages[1].tool_calls", {"messages": [*user("x"), {"role": "assistant", "tool_calls": [call]}]}),
+            ("reasoning_effort", {"messages": user("x"), "reasoning_effort": "none"}),
+        ):
+            self.assertEqual(self.assert_error(server.ask(CHAT, fields), 400, "chat template")["param"], param)
+        server = self.serve(self.model(name="usual"))
+        server.answer(CHAT, messages=[{"role": "system", "content": "s"}, *user("x")], reasoning_effort="none")
+
     def test_a_web_page_cannot_drive_it_and_another_address_needs_a_key(self) -> None:
         model = self.model()
         server, body = self.serve(model), {"prompt": ":"}

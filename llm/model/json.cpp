@@ -10,7 +10,7 @@ namespace {
 const nlohmann::json absent;
 
 /// The parser has no limits of its own, and a value costs it up to a hundred times its one or two bytes.
-void check_limits(std::string_view text, const std::filesystem::path& source) {
+void check_limits(std::string_view text, const std::filesystem::path& source, int most_values) {
   if (text.size() > Json::max_bytes) refuse_file(source, "its JSON is over the limit of ", Json::max_bytes, " bytes");
   int depth = 0, values = 0;
   bool is_in_string = false;
@@ -23,7 +23,7 @@ void check_limits(std::string_view text, const std::filesystem::path& source) {
     depth += opens - (c == ']' || c == '}');
     values += opens || c == ',';
     if (depth > Json::max_depth) refuse_file(source, "its JSON nests deeper than ", Json::max_depth, " levels");
-    if (values > Json::max_values) refuse_file(source, "its JSON has more than ", Json::max_values, " values");
+    if (values > most_values) refuse_file(source, "its JSON has more than ", most_values, " values");
   }
 }
 
@@ -40,8 +40,8 @@ Json Json::read_if_present(const std::filesystem::path& file) {
   return is_present(file) ? read(file) : parse("{}", file);
 }
 
-Json Json::parse(std::string_view text, const std::filesystem::path& source) {
-  check_limits(text, source);
+Json Json::parse(std::string_view text, const std::filesystem::path& source, int most_values) {
+  check_limits(text, source, most_values);
   try {
     const auto document = std::make_shared<const Document>(Document{source, nlohmann::json::parse(text)});
     if (!document->root.is_object()) refuse_file(source, "its JSON is not an object");

@@ -26,7 +26,7 @@ class Json {
   static Json read(const std::filesystem::path& file);
   /// A file that is absent reads as an empty object.
   static Json read_if_present(const std::filesystem::path& file);
-  static Json parse(std::string_view text, const std::filesystem::path& source);
+  static Json parse(std::string_view text, const std::filesystem::path& source, int most_values = max_values);
 
   /// A member that is absent reads as null, as does any member of null.
   Json operator[](const std::string& key) const;

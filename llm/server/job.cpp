@@ -13,6 +13,8 @@ namespace tegula::llm {
 namespace {
 
 constexpr std::size_t max_stops = 16, max_stop_bytes = 256, max_biases = 1024;
+/// Reading a value takes far more time and memory than its few bytes. A completion may list the longest context's ids.
+constexpr int max_chat_values = 1 << 17, max_completion_values = 1 << 19;
 
 void check_fields(const Json& request, Route route) {
   // Those from `user` on change no result.
@@ -197,7 +199,7 @@ void ServedModel::read_template(const std::filesystem::path& folder) try {
 }
 
 Job read_job(const ServedModel& model, Route route, std::string_view body) try {
-  const Json request = Json::parse(body, "the request");
+  const Json request = Json::parse(body, "the request", route == Route::chat ? max_chat_values : max_completion_values);
   check_fields(request, route);
   if (request["model"].string_or(model.name) != model.name) {
     throw ApiError(

@@ -153,6 +153,8 @@ class Refusals(ServerTest):
         self.assert_error(server.ask(CHAT), 405)
         for body, cause in ((b"{", "not valid JSON"), (b'{"prompt": "\xff"}', "JSON"), (b"[" * 99999, "deeper")):
             self.assert_error(server.ask(COMPLETE, body), 400, cause)
+        self.assert_error(server.ask(CHAT, {"messages": user("x") * 50000}), 400, "131072 values")
+        self.assert_error(server.ask(COMPLETE, {"prompt": [1] * 600000}), 400, "524288 values")
         harmless = {"user": "u", "store": False, "response_format": {"type": "text"}, "audio": None}
         marked = b"\xef\xbb\xbf" + json.dumps({"messages": user("x")} | harmless).encode()
         self.assertEqual(json.loads(server.ask(CHAT, marked)[1])["choices"][0]["message"]["content"], "Hi")

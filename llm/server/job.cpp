@@ -193,6 +193,7 @@ void ServedModel::read_template(const std::filesystem::path& folder) try {
   tools = tool_support_of(found);
   omits_system = omits_system_message(found, thinks);
   chat_template = found;
+  template_folder = folder / "";
 } catch (const Error& error) {
   warn(joined("chat requests will be refused: ", error.what()));
   template_fault = "the model has no chat template that works";
@@ -220,7 +221,8 @@ Job read_job(const ServedModel& model, Route route, std::string_view body) try {
 } catch (const JsonError& error) {
   throw ApiError(400, error.what(), "", error.place);
 } catch (const Error& error) {
-  throw ApiError(400, error.what());
+  const std::string message = error.what();
+  throw ApiError(400, message.substr(message.starts_with(model.template_folder) ? model.template_folder.size() : 0));
 } catch (const jinja::Refusal& refusal) {
   throw ApiError(400, joined("the request: ", refusal.what()));
 }

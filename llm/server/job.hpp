@@ -18,6 +18,7 @@ struct ServedModel {
   /// Reads the folder's chat template. If it has none that works, chats are refused with the cause.
   void read_template(const std::filesystem::path& folder);
   std::optional<ChatTemplate> chat_template = {};
+  std::string template_folder = {};  // which clients are not told
   std::string template_fault = "the model has no chat template";
   std::optional<int> end_of_turn = {};
   ToolSupport tools = {};

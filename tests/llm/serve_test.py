@@ -176,6 +176,14 @@ class Refusals(ServerTest):
         server = self.serve(self.model(name="usual"))
         server.answer(CHAT, messages=[{"role": "system", "content": "s"}, *user("x")], reasoning_effort="none")
 
+    def test_a_templates_refusal_names_no_folder(self) -> None:
+        model = self.model()
+        (model / "chat_template.jinja").write_text(
+            "{{ raise_exception('no') if messages[1] }}{{ messages[0].content }}"
+        )
+        error = self.assert_error(self.serve(model).ask(CHAT, {"messages": user("x") * 2}), 400, "template says")
+        self.assertNotIn(str(self.scratch), error["message"])
+
     def test_a_web_page_cannot_drive_it_and_another_address_needs_a_key(self) -> None:
         model = self.model()
         server, body = self.serve(model), {"prompt": ":"}

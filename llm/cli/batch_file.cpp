@@ -10,6 +10,7 @@
 
 #include "cli/text_reader.hpp"
 #include "jinja/printing.hpp"
+#include "server/conversation.hpp"
 
 namespace tegula::llm {
 namespace {
@@ -32,6 +33,7 @@ void read_item(const std::string& line, BatchItem& item) {
     return;
   }
   item.custom_id = json["custom_id"].string();
+  allow_only(json, {"custom_id", "method", "url", "body"});
   if (json["method"].string_or("POST") != "POST") json["method"].refuse("only POST is supported");
   if (json["url"].string() == path_of(Route::completion)) item.route = Route::completion;
   if (json["url"].string() != path_of(item.route))

@@ -36,14 +36,15 @@ class Batch(ToyTest):
             "{",
             {"prompt": ":", "stream": True},
             enveloped | {"custom_id": "b", "url": "/"},
+            enveloped | {"custom_id": "c", "max_tokens": 1},
         ]
         for encoding, end in (("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")):
             self.results.unlink(missing_ok=True)
             self.write(*lines, encoding=encoding, end=end)
-            self.assert_refused(llm(*self.command), "5 of 5", "3 of those are errors")
+            self.assert_refused(llm(*self.command), "6 of 6", "4 of those are errors")
             responses = self.responses()
             statuses = {name: response["status_code"] for name, response in responses.items()}
-            self.assertEqual(statuses, {"a": 200, "line-3": 200, "line-4": 400, "line-5": 400, "b": 400})
+            self.assertEqual(statuses, {"a": 200, "line-3": 200, "line-4": 400, "line-5": 400, "b": 400, "c": 400})
             self.assertEqual(responses["a"]["body"]["choices"][0]["message"]["content"], "Hi")
             self.assertEqual(responses["line-3"]["body"]["choices"][0]["text"], "Hi")
         self.write(enveloped, enveloped)

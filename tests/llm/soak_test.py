@@ -1,7 +1,6 @@
 """Many clients at once, some of them faulty, on a cache that is too small. TEGULA_LONG_TESTS makes it full size."""
 
 import json
-import os
 import random
 import re
 import unittest
@@ -12,9 +11,9 @@ from pathlib import Path
 import toy_model as toy
 from serving import CHAT, COMPLETE, Server, head, user
 
-from support import ToyTest
+from support import IS_LONG, ToyTest
 
-REQUESTS, CLIENTS = (5000, 200) if os.environ.get("TEGULA_LONG_TESTS") else (200, 40)
+REQUESTS, CLIENTS = (5000, 200) if IS_LONG else (200, 40)
 SAMPLINGS = [{}, {"temperature": 1}, {"temperature": 0.7, "top_k": 5, "top_p": 0.9}, {"frequency_penalty": 1}]
 
 
@@ -39,7 +38,7 @@ def text_of(answers: list[dict]) -> str:
 class Soak(ToyTest):
     def test_no_reply_is_lost_or_mixed_and_nothing_leaks(self) -> None:
         model, kinds = self.model(toy.random_weights()), kinds_of_request()
-        with Server(model, "--cache-tokens", 1024, "--step-tokens", 100) as server:
+        with Server(model, "--cache-tokens", 512, "--step-tokens", 100) as server:
             alone = [text_of([server.answer(path, **body)]) for path, body in kinds]
             self.assertGreater(len(set(alone)), 0.8 * len(kinds))
 
@@ -69,7 +68,7 @@ class Soak(ToyTest):
             print(dict(ways), f"{now['preemptions_total']:.0f} preemptions; resident KiB after each fifth: {kilobytes}")
             self.assertEqual((now["cache_pages_in_use"], now["replies_failed_total"]), (0, 0))
             self.assertGreater(min(now["preemptions_total"], now["replies_abandoned_total"]), 0)
-            if REQUESTS >= 5000:  # a short run is still loading kernels
+            if IS_LONG:  # a short run is still loading kernels
                 self.assertLess(kilobytes[-1], 1.05 * kilobytes[1])
             server.process.terminate()
             self.assertEqual(server.wait(), 0)

@@ -14,6 +14,7 @@ import toy_model as toy
 
 BINARY = os.environ["TEGULA_LLM"]
 PROGRAMS = Path(os.environ["TEGULA_LLM_TEST_PROGRAMS"])
+IS_LONG = bool(os.environ.get("TEGULA_LONG_TESTS"))
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -1,8 +1,10 @@
-// tegula-llm-compare-logits FOLDER...: compares the engine's logits, on TEGULA_DEVICE, with the reference.safetensors
-// that make_checkpoints.py left in each folder. Exits with 1 if any differ by more than rounding explains.
+// tegula-llm-compare-logits [--alone] FOLDER...: compares the engine's logits, on TEGULA_DEVICE, with the
+// reference.safetensors that make_checkpoints.py left in each folder. Exits with 1 if any differ by more than rounding
+// explains. --alone leaves out the checks of batches and of tokens that are fed back.
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <iomanip>
 #include <numeric>
 
 #include "engine/engine.hpp"
@@ -69,7 +71,7 @@ Device chosen_device() {
   return tests::threads::device(std::string("sm_") + (name + std::strlen("threads_")));
 }
 
-bool compare(const Device& device, const std::filesystem::path& folder) {
+bool compare(const Device& device, const std::filesystem::path& folder, bool is_alone) {
   const ModelConfig config = read_model_config(folder);
   const Checkpoint reference = Checkpoint::of_file(folder / "reference.safetensors");
   const auto prompt = read_floats(reference, "prompt_ids"), forced = read_floats(reference, "forced_ids");
@@ -109,6 +111,14 @@ bool compare(const Device& device, const std::filesystem::path& folder) {
   engine.forget();
   const double stop = error_of(continued, engine.logits_after(chat));
 
+  const auto report = [&](double worst_other, const std::string& others) {
+    const bool matches = std::max({prefill, decode, reuse, stop, worst_other}) <= tolerance;
+    std::printf("%s %s: prefill %.1e, worst of %zu decode steps %.1e, after a rewrite %.1e, after a stop %.1e%s\n",
+                matches ? "ok  " : "FAIL", folder.c_str(), prefill, forced.size(), decode, reuse, stop, others.c_str());
+    return matches;
+  };
+  if (is_alone) return report(0, "");
+
   // Many sequences at once: from an empty cache, and then as one decode step, since it holds all but their last tokens.
   std::vector<std::vector<int>> prompts;
   const std::size_t stride = (forced.size() + 10) / 11;
@@ -146,23 +156,21 @@ bool compare(const Device& device, const std::filesystem::path& folder) {
   if (at_once != one_by_one) fed_back = INFINITY;
 
   // The likeliest tokens have the largest logits, and so the largest errors.
-  const bool matches = std::max({prefill, decode, reuse, stop, batch / 2, fed_back / 2}) <= tolerance;
-  std::printf(
-      "%s %s: prefill %.1e, worst of %zu decode steps %.1e, after a rewrite %.1e, after a stop %.1e; in a batch %.1e, "
-      "fed back %.1e\n",
-      matches ? "ok  " : "FAIL", folder.c_str(), prefill, forced.size(), decode, reuse, stop, batch, fed_back);
-  return matches;
+  return report(std::max(batch, fed_back) / 2,
+                joined(std::scientific, std::setprecision(1), "; in a batch ", batch, ", fed back ", fed_back));
 }
 
 }  // namespace
 }  // namespace tegula::llm
 
 int main(int argc, char** argv) {
-  if (argc < 2) return std::fputs("usage: tegula-llm-compare-logits FOLDER...\n", stderr), 2;
+  const bool is_alone = argc > 1 && std::string_view(argv[1]) == "--alone";
+  const int first = is_alone ? 2 : 1;
+  if (argc <= first) return std::fputs("usage: tegula-llm-compare-logits [--alone] FOLDER...\n", stderr), 2;
   int failures = 0;
-  for (int i = 1; i < argc; ++i) {
+  for (int i = first; i < argc; ++i) {
     try {
-      failures += !tegula::llm::compare(tegula::llm::chosen_device(), argv[i]);
+      failures += !tegula::llm::compare(tegula::llm::chosen_device(), argv[i], is_alone);
     } catch (const std::exception& error) {
       ++failures;
       std::printf("FAIL %s: %s\n", argv[i], error.what());

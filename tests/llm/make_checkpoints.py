@@ -63,7 +63,7 @@ EXPERTS = {"model_type": "qwen3_moe", "num_experts": 6, "num_experts_per_tok": 2
 # With every expert chosen, rounding cannot change the choice.
 ALL_EXPERTS = EXPERTS | {"num_experts": 3, "num_experts_per_tok": 3}
 FP8 = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [32, 64]}
-AWQ = {"quant_method": "awq", "bits": 4, "group_size": 64, "version": "gemm", "zero_point": True}
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "gemm", "zero_point": True}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "desc_act": False, "sym": False}
 # Trained on few positions, so that the scaling changes the logits of a short prompt.
 SCALED = {"factor": 8.0, "original_max_position_embeddings": 64}
@@ -79,6 +79,7 @@ class Case:
     stored_head: float = 0  # stores the embedding times this as lm_head, although they are tied
     has_old_config: bool = False  # spells the rotation as transformers 4 does
     quantization: dict | None = None
+    steps: int = STEPS
     is_default: bool = True
     is_in_ci: bool = True  # others cover its parts
 
@@ -119,6 +120,7 @@ CASES = {
     ),
     "qwen3-fp8": Case(QUANTIZABLE, quantization=FP8),
     "qwen3-awq": Case(QUANTIZABLE, torch.float16, quantization=AWQ),
+    "qwen3-awq-64": Case(QUANTIZABLE, torch.float16, quantization=AWQ | {"group_size": 64}, is_in_ci=False),
     "qwen2-gptq": Case(QUANTIZABLE | {"model_type": "qwen2"}, torch.float16, quantization=GPTQ, is_in_ci=False),
     "qwen3-gptq-int8": Case(
         QUANTIZABLE, torch.float16, quantization=GPTQ | {"bits": 8, "group_size": -1}, is_in_ci=False
@@ -162,11 +164,11 @@ def randomise(model: torch.nn.Module) -> None:
 
 
 @torch.no_grad()
-def write_reference(model_folder: Path, ids: torch.Tensor, file: Path) -> None:
-    """Computes in f32 from the stored weights. The last STEPS of `ids` are the forced ones."""
+def write_reference(model_folder: Path, ids: torch.Tensor, file: Path, steps: int = STEPS) -> None:
+    """Computes in f32 from the stored weights. The last `steps` of `ids` are the forced ones."""
     model = transformers.AutoModelForCausalLM.from_pretrained(model_folder, dtype=torch.float32)
-    logits = model(ids[None], logits_to_keep=STEPS + 1).logits[0]
-    save_file({"prompt_ids": ids[:-STEPS].float(), "forced_ids": ids[-STEPS:].float(), "logits": logits}, file)
+    logits = model(ids[None], logits_to_keep=steps + 1).logits[0]
+    save_file({"prompt_ids": ids[:-steps].float(), "forced_ids": ids[-steps:].float(), "logits": logits}, file)
 
 
 def write_checkpoint(case: Case, folder: Path) -> None:
@@ -183,15 +185,15 @@ def write_checkpoint(case: Case, folder: Path) -> None:
         config = json.loads((folder / "config.json").read_text())
         config = {key: value for key, value in config.items() if key not in ("rope_parameters", "head_dim")}
         (folder / "config.json").write_text(json.dumps(config | {"rope_scaling": None} | case.config, indent=2))
-    ids = torch.randint(case.config["vocab_size"], (case.prompt_tokens + STEPS,))
+    ids = torch.randint(case.config["vocab_size"], (case.prompt_tokens + case.steps,))
     if not case.quantization:
-        return write_reference(folder, ids, folder / "reference.safetensors")
+        return write_reference(folder, ids, folder / "reference.safetensors", case.steps)
     # transformers needs a GPU and other packages to read these formats, so it gets the weights that they stand for.
     stored, meant = quantize(load_file(folder / "model.safetensors"), case.quantization)
     save_file(meant, folder / "draft", metadata={"format": "pt"})
     save_file(stored, folder / "stored", metadata={"format": "pt"})
     (folder / "draft").replace(folder / "model.safetensors")
-    write_reference(folder, ids, folder / "reference.safetensors")
+    write_reference(folder, ids, folder / "reference.safetensors", case.steps)
     (folder / "stored").replace(folder / "model.safetensors")
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"quantization_config": case.quantization}, indent=2))

@@ -8,7 +8,7 @@ from pathlib import Path
 from serving import Server, user
 from varied_text import varied_texts
 
-from support import PROGRAMS, REAL_MODEL, Test, llm, require, skip
+from support import IS_LONG, PROGRAMS, REAL_MODEL, Test, llm, require, skip
 
 require("openai", "torch", "transformers")
 import openai  # noqa: E402
@@ -40,7 +40,7 @@ class RealModel(Test):
 
     def test_logits_match_transformers_in_f32_and_are_closer_than_its_own_in_bf16(self) -> None:
         weights, reference = self.scratch / "model.safetensors", self.scratch / "reference.safetensors"
-        compare = [PROGRAMS / "tegula-llm-compare-logits", self.scratch]
+        compare = [PROGRAMS / "tegula-llm-compare-logits", *([] if IS_LONG else ["--alone"]), self.scratch]
         for name in ("config.json", weights.name):
             (self.scratch / name).symlink_to(FOLDER / name)
         ids = torch.tensor(Tokenizer.from_file(TOKENIZER).encode(STORY).ids)
@@ -54,8 +54,8 @@ class RealModel(Test):
         theirs = ((rounded - exact).square().mean(1).sqrt() / exact.std(1)).max().item()
         report = subprocess.run(compare, capture_output=True, text=True).stdout
         ours = [float(error) for error in re.findall(r" (\d\.\de[-+]\d+)", report)]
-        self.assertEqual(len(ours), 6, report)
-        self.assertLess(max(ours[:4]), theirs, report)  # the last two are of the likeliest tokens alone
+        self.assertEqual(len(ours), 6 if IS_LONG else 4, report)
+        self.assertLess(max(ours[:4]), theirs, report)  # any others are of the likeliest tokens alone
 
         weights.unlink()
         save_file({name: tensor.float() for name, tensor in load_file(FOLDER / weights.name).items()}, weights)

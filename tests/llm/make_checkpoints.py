@@ -55,8 +55,8 @@ QWEN3_0_6B = QWEN3 | {
     "vocab_size": 151936,
     "max_position_embeddings": 40960,
 }
-# Groups of 32 and 64 divide its rows.
-QUANTIZABLE = QWEN3 | {"hidden_size": 128, "head_dim": 32, "intermediate_size": 192}
+# Groups of 32 and 64 divide its rows. Its heads are those of QWEN3, so that attention is compiled only once.
+QUANTIZABLE = QWEN3 | {"hidden_size": 128, "intermediate_size": 192}
 QWEN2 = QWEN3 | {"model_type": "qwen2"}
 WINDOW = {"sliding_window": 24}
 EXPERTS = {"model_type": "qwen3_moe", "num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 64}

@@ -70,7 +70,8 @@ void add_prompt_flags(CLI::App& command, Options& options) {
 }
 
 void add_loading_flags(CLI::App& command, Options& options) {
-  add_text(command, "--device", options.device, "cuda, cuda:N, vulkan, vulkan:N, cpu or check; by default TEGULA_DEVICE, or the best");
+  add_text(command, "--device", options.device,
+           "cuda, cuda:N, vulkan, vulkan:N, cpu or check; by default TEGULA_DEVICE, or the best");
   command.add_option("--quantize", options.quantize_bits, "Round the weights to this many bits as they are loaded")
       ->check(CLI::IsMember({4, 8}));
 }

@@ -40,6 +40,7 @@ class Headline:
 HEADLINES = [
     Headline("Kernels as users write them", "Triton", "general"),
     Headline("The same, without the one where Triton is very slow", "Triton", "general", "^(?!tf32 matmul, B KxN)"),
+    Headline("The library's matmul, on shapes that it was not tuned for", "cuBLAS", "shapes"),
     Headline("The library's matmul, on the shapes that its choice of tiles was fitted to", "cuBLAS", "gemm"),
     Headline(
         "The library's attention, on scores that never move the running maximum", "cuDNN", "attention", "^(?!.*q x 8)"
@@ -51,8 +52,8 @@ HEADLINES = [
     Headline("Softmax and norms on rows of 131,072", "A device copy", "memory", "131072"),
     Headline("Add, softmax, matmul and attention", "The same with no checks or masks", "safety"),
     Headline("Add, softmax and matmul", "The same through Tile IR", "tileir", "^(?!attention)", is_in_readme=False),
-    Headline("Decoding Qwen3 0.6B to 32B, at a context of 512", "A pure read of the weights", "decode", "at 512"),
-    Headline("The same, at a context of 8,192", "A pure read of the weights", "decode", "at 8192"),
+    Headline("Decoding Qwen3 0.6B to 32B, at a context of 512", "A pure read of the weights and cache", "decode", "at 512"),
+    Headline("The same, at a context of 8,192", "A pure read of the weights and cache", "decode", "at 8192"),
     Headline("Decoding over a paged cache, in bf16 and fp8", "FlashInfer", "paged", "^decode(?!.*reads)"),
     Headline("Prefill of Qwen3-4B", "`transformers`", "prefill", is_in_readme=False),
     Headline("The slowest spelling of a computation", "The fastest", "spellings", is_in_readme=False),
@@ -95,10 +96,11 @@ def headlines(runs: list[Run], only_readme: bool) -> str:
         figures = [
             str(len(ratios)),
             f"{statistics.geometric_mean(ratios):.2f}",
+            f"{statistics.median(ratios):.2f}",
             f"{min(ratios):.2f} to {max(ratios):.2f}",
         ]
         lines.append([headline.subject, headline.peer, run["device"].split()[1], run["version"], *figures])
-    return markdown(["What", "Against", "GPU", "Version", "Cases", "Ratio", "Range"], lines, texts=4)
+    return markdown(["What", "Against", "GPU", "Version", "Cases", "Ratio", "Median", "Range"], lines, texts=4)
 
 
 def rate(figure: float | None) -> str:

@@ -57,7 +57,7 @@ class Results(unittest.TestCase):
         self.assertEqual(self.add("safety"), "")
         self.assertNotIn("| unchecked twin |", self.page.read_text())
         self.assertIn("| a new case | copy | GB/s | 150 | 120 | 1.25 | 1.20 to 1.30 |", self.page.read_text())
-        self.assertIn("| 9.9 | 1 | 1.25 | 1.25 to 1.25 |", (self.root / "README.md").read_text())
+        self.assertIn("| 9.9 | 1 | 1.25 | 1.25 | 1.25 to 1.25 |", (self.root / "README.md").read_text())
         self.assertEqual(self.error_of("check"), "")
 
     def test_a_missing_peer_gets_no_ratio(self) -> None:

@@ -67,7 +67,7 @@ std::string describe_vulkan(int ordinal) {
   });
   const auto arithmetic = [&](DType dtype) {
     return text("{}: {} fma, {} subnormal numbers", dtype, has.controls(dtype).is_fused ? "native" : "emulated",
-                has.controls(dtype).keeps_subnormals ? "keeps" : "flushes");
+                has.controls(dtype).keeps_subnormals ? "keeps" : "may flush");
   };
   const std::array lines{
       text("{}, through {}{}", gpu.description(), gpu.driver(),

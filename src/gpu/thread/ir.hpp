@@ -35,8 +35,7 @@ enum class Code : std::uint8_t {
   load,         // address, condition, then the words to give where that fails; with `memory_order`, it has an effect
   load_shared,  // address
   /// Each 8 lanes give the addresses of one 8 x 8 matrix's rows; `is_transposed`. With `matrix`, all give that of its
-  /// A,
-  /// or with `index` 1 its B, whose rows are `count` bytes apart and run along K unless `is_transposed`.
+  /// A, or with `index` 1 its B, whose rows are `count` bytes apart and run along K unless `is_transposed`.
   load_matrices,
   mma,  // `matrix` on a warp's words of A and of B, `count` of the first, and then its accumulator
 

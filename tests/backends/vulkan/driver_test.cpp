@@ -181,7 +181,7 @@ TEST_P(VulkanDriver, ASecondProcessFindsThePipelineOnDiskAndEachIsToldOfFlushing
   for (int process = 0; process < 2; ++process) {
     const Child child({{"TEGULA_CACHE_DIR", cache.path()}});
     child.expect_pass();
-    EXPECT_EQ(child.output().find("takes subnormal") != std::string::npos,
+    EXPECT_EQ(child.output().find("may take subnormal") != std::string::npos,
               flushes_subnormals(device(), tg::DType::f32) || flushes_subnormals(device(), tg::DType::f64));
     for (const auto& entry : fs::directory_iterator(cache.path())) {
       struct stat status {};

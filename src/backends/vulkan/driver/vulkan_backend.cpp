@@ -20,14 +20,14 @@ constexpr std::size_t spill_bytes = std::size_t{64} << 20;
 void warn_of_subnormals(const Capabilities& device) {
   const bool flushes_f32 = !device.f32.keeps_subnormals, flushes_f64 = device.has_f64 && !device.f64.keeps_subnormals;
   if ((!flushes_f32 && !flushes_f64) || environment("TEGULA_VULKAN_QUIET").value_or("0") != "0") return;
-  std::fputs(
-      text("tegula: {}'s driver takes subnormal {} numbers for zero in arithmetic; TEGULA_VULKAN_QUIET=1 hides this\n",
-           device.name,
-           !flushes_f64  ? "f32"
-           : flushes_f32 ? "f32 and f64"
-                         : "f64")
-          .c_str(),
-      stderr);
+  std::fputs(text("tegula: {}'s driver may take subnormal {} numbers for zero in arithmetic; TEGULA_VULKAN_QUIET=1 "
+                  "hides this\n",
+                  device.name,
+                  !flushes_f64  ? "f32"
+                  : flushes_f32 ? "f32 and f64"
+                                : "f64")
+                 .c_str(),
+             stderr);
 }
 
 }  // namespace

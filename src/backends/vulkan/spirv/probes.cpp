@@ -48,7 +48,8 @@ void probe_floats(const Capabilities& device, DType dtype, FloatControls& contro
     return ir::read_element(dtype, &words[2 * (inputs.size() + result)]) == ir::float_bits(dtype, expected);
   };
   controls.is_fused = is(0, -step * step);
-  controls.keeps_subnormals = is(1, least / 2) && is(2, 1.25 * least);
+  // Without the execution mode any operation may flush. NVIDIA's driver keeps them in these two, but not in FMin.
+  controls.keeps_subnormals = controls.can_keep_subnormals && is(1, least / 2) && is(2, 1.25 * least);
   controls.orders_zeros = is(3, 0.0) && is(4, -0.0) && is(5, -0.0) && is(6, 0.0);
 }
 

@@ -24,7 +24,7 @@ constexpr int max_attempts = 4, max_throttled_attempts = 6;  // attempts that ma
 constexpr int64_t max_wait_seconds = 600;
 constexpr const char* hexadecimal_digits = "0123456789abcdef";
 
-[[noreturn]] void refuse_response(const Server& server, const std::string& path, const Response& response) {
+[[noreturn]] void refuse_response(const HubServer& server, const std::string& path, const Response& response) {
   const std::string url = server.endpoint + path;
   if (!response.failure.empty()) refuse_file(url, response.failure);
   const bool is_denied = response.status == 401 || response.status == 403;
@@ -37,7 +37,7 @@ constexpr const char* hexadecimal_digits = "0123456789abcdef";
 }
 
 /// Waits before the next attempt. False if there should be none.
-bool waits_to_retry(const Server& server, const Response& response, int attempt) {
+bool waits_to_retry(const HubServer& server, const Response& response, int attempt) {
   if (!response.is_worth_retrying()) return false;
   const auto asked = response.status >= 400 ? response.seconds_to_wait() : std::nullopt;
   if (!asked && response.status != 429) {
@@ -104,7 +104,7 @@ class Progress {
 };
 
 /// Extends `partial` to the whole file.
-void complete_partial(const Server& server, const RemoteFile& file, const fs::path& partial) {
+void complete_partial(const HubServer& server, const RemoteFile& file, const fs::path& partial) {
   const auto out = open_to_append(partial);
   auto done = static_cast<int64_t>(fs::file_size(partial));
   if (const auto room = fs::space(partial).available; done < file.size && std::cmp_greater(file.size - done, room)) {
@@ -131,7 +131,7 @@ void complete_partial(const Server& server, const RemoteFile& file, const fs::pa
 
 }  // namespace
 
-std::optional<RemoteFile> describe_remote(const Server& server, const std::string& path) {
+std::optional<RemoteFile> describe_remote(const HubServer& server, const std::string& path) {
   Response response = server.head(path);
   // A server that has not answered at all is most likely out of reach, and the user is waiting.
   for (int attempt = 1; (response.status != 0 || attempt < 2) && waits_to_retry(server, response, attempt); ++attempt) {
@@ -155,7 +155,7 @@ std::optional<RemoteFile> describe_remote(const Server& server, const std::strin
   return file;
 }
 
-void download(const Server& server, const RemoteFile& file, const fs::path& blob, const fs::path& lock) {
+void download(const HubServer& server, const RemoteFile& file, const fs::path& blob, const fs::path& lock) {
   const auto held = open_to_append(lock);
   if (flock(fileno(held.get()), LOCK_EX | LOCK_NB) != 0) {
     if (errno == EWOULDBLOCK) std::cerr << joined("waiting for another process that holds ", lock.string(), '\n');

@@ -16,10 +16,10 @@ struct RemoteFile {
 };
 
 /// Nothing if the server has no such file.
-std::optional<RemoteFile> describe_remote(const Server& server, const std::string& path);
+std::optional<RemoteFile> describe_remote(const HubServer& server, const std::string& path);
 
 /// Makes `blob`, unless another process does so first, while holding `lock` as huggingface_hub would.
-void download(const Server& server, const RemoteFile& file, const std::filesystem::path& blob,
+void download(const HubServer& server, const RemoteFile& file, const std::filesystem::path& blob,
               const std::filesystem::path& lock);
 
 }  // namespace tegula::llm

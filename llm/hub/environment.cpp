@@ -70,8 +70,8 @@ std::filesystem::path hub_cache() {
   return expanded(variable_or("HF_HUB_CACHE", variable_or("HUGGINGFACE_HUB_CACHE", hub_home() + "/hub")));
 }
 
-Server configured_server() {
-  Server server{variable_or("HF_ENDPOINT", "https://huggingface.co"), configured_token()};
+HubServer configured_server() {
+  HubServer server{variable_or("HF_ENDPOINT", "https://huggingface.co"), configured_token()};
   if (!server.endpoint.starts_with("https://") && !server.endpoint.starts_with("http://")) {
     throw Error("HF_ENDPOINT is " + excerpt(server.endpoint) + ", but must begin with https:// or http://");
   }

@@ -10,7 +10,7 @@
 namespace tegula::llm {
 
 std::filesystem::path hub_cache();
-Server configured_server();
+HubServer configured_server();
 /// The name of the variable that forbids downloading, if one does.
 std::optional<std::string> offline_variable();
 

@@ -28,7 +28,7 @@ void* curl_symbol(const char* name) {
 #define TEGULA_CURL(function) reinterpret_cast<decltype(&curl_##function)>(curl_symbol("curl_" #function))
 
 struct Transfer {
-  const Server::OnData& on_data;
+  const HubServer::OnData& on_data;
   Response response;
   std::string redirect;
   std::exception_ptr error;  // which must not pass through libcurl
@@ -59,7 +59,8 @@ std::size_t receive_body(char* data, std::size_t, std::size_t size, Transfer* tr
   }
 }
 
-Transfer request_once(const Server& server, const std::string& url, int64_t offset, const Server::OnData& on_data) {
+Transfer request_once(const HubServer& server, const std::string& url, int64_t offset,
+                      const HubServer::OnData& on_data) {
   const std::shared_ptr<CURL> curl(TEGULA_CURL(easy_init)(), TEGULA_CURL(easy_cleanup));
   if (!curl) throw Error("libcurl cannot start");
   const auto set = [&](CURLoption option, auto value) { TEGULA_CURL(easy_setopt)(curl.get(), option, value); };
@@ -107,7 +108,7 @@ Transfer request_once(const Server& server, const std::string& url, int64_t offs
 }
 
 // Redirects are followed here, since which credentials libcurl keeps across one depends on its version.
-Response request(const Server& server, const std::string& path, int64_t offset, const Server::OnData& on_data) {
+Response request(const HubServer& server, const std::string& path, int64_t offset, const HubServer::OnData& on_data) {
   std::string url = server.endpoint + path;
   std::map<std::string, std::string> kept;
   for (int hop = 0; hop <= max_redirects; ++hop) {
@@ -151,9 +152,9 @@ std::optional<int64_t> Response::seconds_to_wait() const {
   return std::max<int64_t>(then - (sent < 0 ? std::time(nullptr) : sent), 0);
 }
 
-Response Server::head(const std::string& path) const { return request(*this, path, 0, {}); }
+Response HubServer::head(const std::string& path) const { return request(*this, path, 0, {}); }
 
-Response Server::get(const std::string& path, int64_t offset, const OnData& on_data) const {
+Response HubServer::get(const std::string& path, int64_t offset, const OnData& on_data) const {
   return request(*this, path, offset, on_data);
 }
 

@@ -21,7 +21,7 @@ struct Response {
   std::optional<int64_t> seconds_to_wait() const;
 };
 
-struct Server {
+struct HubServer {
   std::string endpoint;  // without a final slash
   std::string token;     // sent only to the endpoint's own scheme, host and port
   long patience_seconds = 30, head_patience_seconds = 30;

@@ -89,7 +89,7 @@ void publish(const fs::path& file, const std::function<void(const fs::path&)>& m
 
 /// Completes `snapshot`, or if it has no commit or the hub no longer has that one, downloads `wanted`.
 fs::path download_snapshot(const std::string& name, const std::string& wanted, Snapshot snapshot, Needs needs) {
-  const Server server = configured_server();
+  const HubServer server = configured_server();
   const auto describe = [&](const std::string& revision, const std::string& file) {
     return describe_remote(server, '/' + name + "/resolve/" + revision + '/' + file);
   };

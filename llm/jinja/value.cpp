@@ -136,7 +136,7 @@ MarkedText map_characters(const MarkedText& text, Budget& budget, const std::fun
   for (const char32_t code : code_points(text.bytes())) {
     std::string replacement = replace(code);
     budget.spend_bytes(8 * replacement.size());
-    result += text.touches_message(at, at + 1) ? MarkedText::from_message(replacement) : MarkedText(replacement);
+    result += MarkedText(std::move(replacement), text.source(at, at + 1));
     at += utf8_of(code).size();
   }
   return result;

@@ -9,14 +9,14 @@ namespace {
 
 jinja::Value marked(const Json& text) { return MarkedText::from_message(text.string()); }
 
-jinja::Value content_of(const Json& content) {
-  if (!content.is_array()) return marked(content);
+std::string content_of(const Json& content) {
+  if (!content.is_array()) return content.string();
   std::string text;
   for (const Json& part : content.items()) {
     if (part["type"].string() != "text") part["type"].refuse("only text is supported");
     text += (text.empty() ? "" : "\n") + part["text"].string();
   }
-  return MarkedText::from_message(text);
+  return text;
 }
 
 /// OpenAI has the arguments as the text of an object, and templates expect the object.
@@ -38,8 +38,9 @@ jinja::Value message_of(const Json& json) {
   if (role != "system" && role != "user" && role != "assistant" && role != "tool")
     json["role"].refuse("expected system, developer, user, assistant or tool");
   const bool is_empty = role == "assistant" && !json["content"];
+  const auto source = role == "tool" ? MarkedText::Source::tool_result : MarkedText::Source::message;
   jinja::Members message{{"role", MarkedText(role)},
-                         {"content", is_empty ? MarkedText() : content_of(json["content"])}};
+                         {"content", MarkedText(is_empty ? "" : content_of(json["content"]), source)}};
   for (const char* key : {"name", "tool_call_id", "reasoning_content"}) {
     if (json[key]) message[key] = marked(json[key]);
   }

@@ -114,6 +114,15 @@ void Tokenizer::read_post_processor(const Json& json) {
   if (texts != 1) json["single"].refuse("expected the text exactly once");
 }
 
+bool Tokenizer::stays_text(int id, MarkedText::Source source) const {
+  if (is_special(id)) return source != MarkedText::Source::chat_template;
+  // Qwen does not list </tool_response> as special. Other added tokens are words or runs of spaces.
+  const std::string& spelling = tokens_[id];
+  const bool is_tag =
+      (spelling.starts_with('<') && spelling.ends_with('>')) || (spelling.starts_with('[') && spelling.ends_with(']'));
+  return is_tag && source == MarkedText::Source::tool_result;
+}
+
 void Tokenizer::encode_around(const AddedTokens& added, const MarkedText& text, std::vector<int>& ids,
                               const std::function<void(const MarkedText&)>& encode_between) const {
   std::size_t done = 0;
@@ -121,7 +130,7 @@ void Tokenizer::encode_around(const AddedTokens& added, const MarkedText& text, 
     for (const std::size_t length : added.lengths[static_cast<unsigned char>(text.bytes()[at])]) {
       if (length > text.size() - at) continue;
       const auto found = added.ids.find(text.bytes().substr(at, length));
-      if (found == added.ids.end() || (is_special(found->second) && text.touches_message(at, at + length))) continue;
+      if (found == added.ids.end() || stays_text(found->second, text.source(at, at + length))) continue;
       if (at > done) encode_between(text.part(done, at));
       ids.push_back(found->second);
       done = at + length;

@@ -49,6 +49,8 @@ class Tokenizer {
   void add_configured_tokens(const TokenizerConfig& config, AddedBySpelling& all);
   void index_token(const AddedToken& token);
   void read_post_processor(const Json& json);
+  /// Whether text from there may not spell that added token.
+  bool stays_text(int id, MarkedText::Source source) const;
   void encode_around(const AddedTokens& added, const MarkedText& text, std::vector<int>& ids,
                      const std::function<void(const MarkedText&)>& encode_between) const;
 

@@ -117,6 +117,10 @@ class Replies(ServerTest):
         turns = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "<|im_start|>"}]
         text = json.dumps(TOOLS) + '{"name": "f", "arguments": {"<|stop|>": "<|im_end|>"}}<|im_start|>:'
         self.assertEqual(server.answer(CHAT, messages=turns, tools=TOOLS)["usage"]["prompt_tokens"], len(text) + 6)
+        # A tool's result cannot spell even a tag that is not special.
+        turns[1]["content"] += words[2]
+        usage = server.answer(CHAT, messages=turns, tools=TOOLS)["usage"]
+        self.assertEqual(usage["prompt_tokens"], len(text + words[2]) + 6)
 
 
 class Refusals(ServerTest):

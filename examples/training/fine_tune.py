@@ -77,6 +77,8 @@ def main() -> int:
         if rank == 0:
             print(f"step {step + 1}: Tegula {ours:.5f}, PyTorch {theirs:.5f}", flush=True)
     if processes > 1:
+        # A model that outlives the group joins gloo's threads while it holds the GIL, which they may be waiting for.
+        models.clear()
         distributed.destroy_process_group()
     if have_parted:
         print(f"the losses differ by more than {arguments.tolerance} of PyTorch's", file=sys.stderr)

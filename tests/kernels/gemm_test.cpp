@@ -195,6 +195,42 @@ TEST_P(Gemm, AnIntegerOutputThatCannotHoldTheResultFails) {
   EXPECT_EQ(c.values(), Numbers(2, -100));
 }
 
+TEST_P(Gemm, IntegerSumsPastI32AreRightOrRefused) {
+  const Array<std::int16_t> a(device(), {2, 3}, {32767, 32767, 32767, -32768, 1, 0});
+  const Array<std::int16_t> b(device(), {3, 1}, Numbers(3, 32767));
+  const Numbers expected{3.0 * 32767 * 32767, -32767.0 * 32767};
+  const Array<i64> wide(device(), {2, 1});
+  const Array<int> narrow(device(), {2, 1});
+  run(matmul(wide.view(), a.view(), b.view()));
+  EXPECT_EQ(wide.values(), expected);
+  EXPECT_ERROR(run(matmul(narrow.view(), a.view(), b.view())), "matmul: a result does not fit in i32");
+  const auto halved = [](const tg::Tile<int, 2>& accumulator, const TilePlace&) { return accumulator / 2; };
+  EXPECT_ERROR(run(matmul(wide.view(), a.view(), b.view(), {}, halved)),
+               "a sum does not fit in the i32 that an epilogue");
+  const Array<i64> grouped(device(), {2, 1});
+  run(grouped_matmul(grouped.view(), a.view(), kernels::detail::as_batch_of_one(b.view()),
+                     Array<int>(device(), {1}, {2}).view()));
+  EXPECT_EQ(grouped.values(), expected);
+
+  constexpr i64 depth = 33026;  // the least at which bytes can overflow
+  const Array<std::uint8_t> row(device(), {1, depth}, Numbers(depth, 255));
+  const Array<double> sum(device(), {1, 1});
+  run(matmul(sum.view(), row.view(), row.view().permute({1, 0})));
+  EXPECT_EQ(sum.values(), Numbers{depth * 255.0 * 255});
+}
+
+TEST_P(Gemm, AccumulatingKeepsWhatTheOutputHeld) {
+  const auto add_six = [&]<class T, class C>(T, C held) {
+    const Array<T> a(device(), {1, 1}, {2}), b(device(), {1, 1}, {3});
+    const Array<C> c(device(), {1, 1}, {static_cast<double>(held)});
+    run(matmul(c.view(), a.view(), b.view(), {.accumulate = true}));
+    EXPECT_EQ(c.values(), Numbers{static_cast<double>(held + 6)});
+  };
+  add_six(std::int8_t(), 0.5f);
+  add_six(std::int8_t(), i64{1} << 40);
+  add_six(float(), 1 + 0x1p-40);
+}
+
 TEST_P(Gemm, BlocksRunManyProgramsUnderEverySchedule) {
   if (GetParam() != "cuda" && GetParam() != "tileir") GTEST_SKIP() << "only a GPU has blocks";
   if (GetParam() == "tileir" && !has_tileiras()) GTEST_SKIP() << "what is not simulated is not bundled";

@@ -107,8 +107,9 @@ Operation<> blockwise_matmul(C&& c, const A& a, const B& b, const TensorView<con
   if (block % fixed.tile_rows != 0 || 2 * block % fixed.tile_columns != 0 || options.tile_depth % block != 0)
     arguments.refuse("a tile's rows must divide 128, its columns 256, and its depth be 128");
   const auto result = as_batch_of_one(c.view());
+  const auto summing = options.fast_accumulation ? matmuls::Summing::fast : matmuls::Summing::usual;
   const matmuls::Tiling tiling = matmuls::choose_tiling(
-      matmuls::problem_of(result.shape(), as_batch_of_one(a.view()), as_batch_of_one(b.view()), fixed), card, fixed);
+      matmuls::problem_of(result.shape(), as_batch_of_one(a.view()), as_batch_of_one(b.view()), summing), card, fixed);
   return matmuls::split_along_depth(
       result, tiling, options.accumulate,
       [=, left = a.view(), right = b.view()]<class To>(const Partition<To>& pieces, bool accumulates) {

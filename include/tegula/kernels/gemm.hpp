@@ -42,6 +42,24 @@ inline void check_matmul(const std::string& name, const Shape& c, const Shape& a
 template <class T>
 inline constexpr bool is_fp8 = sizeof(T) == 1 && !std::is_arithmetic_v<T>;
 
+template <class A>
+inline constexpr Summing quickest = is_fp8<A> ? Summing::fast : Summing::usual;
+
+/// Integers are summed in 64 bits where i32 could overflow. Those of 32 bits wrap in an output of their own type.
+template <class C, class A>
+inline constexpr Summing widest = is_integer<A> && sizeof(A) < 8 && (sizeof(A) < 4 || !std::is_same_v<A, C>)
+                                      ? Summing::wide
+                                      : Summing::usual;
+
+template <class C, class A, class B>
+Summing summing_of(std::int64_t depth, const MatmulOptions& options) {
+  if constexpr (widest<C, A> == Summing::wide) {
+    const auto magnitude = []<class T>(T) { return std::max<double>(highest<T>, -static_cast<double>(lowest<T>)); };
+    if (static_cast<double>(depth) * magnitude(A()) * magnitude(B()) > highest<int>) return Summing::wide;
+  }
+  return options.fast_accumulation ? quickest<A> : Summing::usual;
+}
+
 template <class T>
 TensorView<T> as_batch(TensorView<T> matrices) {
   return matrices.rank() == 3 ? matrices : as_batch_of_one(matrices);
@@ -73,8 +91,7 @@ int axis_to_align(const Card& card, const TensorView<const T>& x, const TensorVi
 }
 
 template <class A, class B>
-Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorView<const B>& b,
-                   const MatmulOptions& options) {
+Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorView<const B>& b, Summing summing) {
   const auto is_pipelined = [](int axis, int depth_axis) {
     return axis == depth_axis || (axis != 0 && sizeof(A) == 2);
   };
@@ -82,11 +99,11 @@ Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorVie
           c[1],
           c[2],
           a.extent(2),
-          sizeof(A),
-          is_for_tensor_cores<A>,
+          static_cast<int>(summing == Summing::wide ? 8 : sizeof(A)),
+          is_for_tensor_cores<A> && summing != Summing::wide,
           is_pipelined(aligned_axis(a), 2) && is_pipelined(aligned_axis(b), 1),
           b.strides()[1] != 1,
-          is_fp8<A> && !options.fast_accumulation};
+          is_fp8<A> && summing != Summing::fast};
 }
 
 /// Runs `whole(pieces)` on `c`. With several splits it runs `part(pieces)` on a temporary, and then sums that. Each
@@ -143,12 +160,15 @@ Operation<> multiply(TypeList<Extras...> extras, TensorView<C> c, const TensorVi
       return multiply<Epilogue>(extras, c, a, copy, options, arguments...);
     });
   }
-  static const std::array whole_kernels{Kernel{"matmul", &multiply_tiles<C, A, B, false, Epilogue, Extras...>},
-                                        Kernel{"matmul", &multiply_tiles<C, A, B, is_fp8<A>, Epilogue, Extras...>}};
-  static const std::array parts_kernels{Kernel{"matmul_parts", &multiply_parts<A, B, false>},
-                                        Kernel{"matmul_parts", &multiply_parts<A, B, is_fp8<A>>}};
-  const std::size_t form = options.fast_accumulation ? 1 : 0;
-  const Tiling tiling = choose_tiling(problem_of(c.shape(), a, b, options), card, options);
+  static const std::array whole_kernels{Kernel{"matmul", &multiply_tiles<C, A, B, Summing::usual, Epilogue, Extras...>},
+                                        Kernel{"matmul", &multiply_tiles<C, A, B, quickest<A>, Epilogue, Extras...>},
+                                        Kernel{"matmul", &multiply_tiles<C, A, B, widest<C, A>, Epilogue, Extras...>}};
+  static const std::array parts_kernels{Kernel{"matmul_parts", &multiply_parts<A, B, Summing::usual>},
+                                        Kernel{"matmul_parts", &multiply_parts<A, B, quickest<A>>}};
+  const Summing summing = summing_of<C, A, B>(a.extent(2), options);
+  const auto form = static_cast<std::size_t>(summing);
+  Tiling tiling = choose_tiling(problem_of(c.shape(), a, b, summing), card, options);
+  if (summing == Summing::wide) tiling.splits = 1;
   return split_along_depth<Acc, Epilogue>(
       extras, c, tiling, options.accumulate,
       [&](const Partition<C>& pieces) {
@@ -163,20 +183,23 @@ template <class Epilogue, class C, class A, class B, class... Extras, class... A
 Launch
 grouped_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& a, const TensorView<const B>& b,
                const TensorView<const std::int32_t>& ends, MatmulOptions options, const Arguments&... arguments) {
-  static const std::array kernels{Kernel{"grouped_matmul", &multiply_groups<C, A, B, false, Epilogue, Extras...>},
-                                  Kernel{"grouped_matmul", &multiply_groups<C, A, B, is_fp8<A>, Epilogue, Extras...>}};
-  const auto& kernel = kernels[options.fast_accumulation ? 1 : 0];
+  static const std::array kernels{
+      Kernel{"grouped_matmul", &multiply_groups<C, A, B, Summing::usual, Epilogue, Extras...>},
+      Kernel{"grouped_matmul", &multiply_groups<C, A, B, quickest<A>, Epilogue, Extras...>},
+      Kernel{"grouped_matmul", &multiply_groups<C, A, B, widest<C, A>, Epilogue, Extras...>}};
   const Shape groups = ends.shape();
   check_matmul("grouped_matmul", c.shape(), a.shape(), b.shape(), options, &groups);
+  const Summing summing = summing_of<C, A, B>(a.extent(1), options);
+  const auto& kernel = kernels[static_cast<std::size_t>(summing)];
   const Card card = card_of(c.device(), options.launch);
   // A whole tile is multiplied for each of its groups, and its result stays in registers beside the accumulator.
   if (options.tile_rows == 0) options.tile_rows = c.extent(0) <= 128 * groups[0] ? 64 : 128;
-  const bool may_be_wide = card.has_wgmma && !card.is_tile_ir;
+  const bool may_be_wide = card.has_wgmma && !card.is_tile_ir && summing != Summing::wide;
   if (options.tile_columns == 0 &&
       (!may_be_wide || sizeof(C) > 2 || (is_fp8<A> && !options.fast_accumulation) || options.accumulate))
     options.tile_columns = may_be_wide ? 128 : 64;
   options.splits = 1;
-  const Tiling tiling = choose_tiling(problem_of(as_batch(c).shape(), as_batch(a), b, options), card, options);
+  const Tiling tiling = choose_tiling(problem_of(as_batch(c).shape(), as_batch(a), b, summing), card, options);
   return kernel(as_batch(c).partition({1, tiling.rows, tiling.columns}), as_batch(a), b, ends, tiling.depth,
                 std::bit_width(static_cast<std::uint64_t>(groups[0] - 1)), options.accumulate, arguments...)
       .with(options.launch.value_or(LaunchOptions()));

@@ -53,6 +53,12 @@ struct ExtrasOf {
   template <class Result, class Values, class Place, class... Extras>
   static TypeList<std::remove_cvref_t<Extras>...> deduce(Result (Function::*)(Values, Place, Extras...) const);
   using type = decltype(deduce(&Function::operator()));
+
+  template <class Result, class Values, class... Rest>
+  static std::remove_cvref_t<Values> first_of(Result (Function::*)(Values, Rest...) const);
+  /// Whether its tile is a matrix of T.
+  template <class T>
+  static constexpr bool takes = std::is_same_v<decltype(first_of(&Function::operator())), Tile<T, 2>>;
 };
 
 /// An argument for one of those parameters, in a form that an operation can keep.

@@ -6,8 +6,17 @@
 
 namespace tegula::kernels::detail::matmuls {
 
+enum class Summing : std::uint8_t {
+  usual,
+  fast,  // by approximate::mma
+  wide,  // integers, in 64 bits
+};
+
+template <class A, Summing How>
+using Sum = std::conditional_t<How == Summing::wide, std::int64_t, Accumulator<A>>;
+
 /// The operands of one program's output tile.
-template <class A, class B, bool IsFast>
+template <class A, class B, Summing How>
 struct Operands {
   template <class C>
   Operands(const Out<C, 3>& c, const In<A, 3>& a, const In<B, 3>& b, int depth)
@@ -17,11 +26,15 @@ struct Operands {
         column(c.index(2)) {}
 
   /// Accumulates over the tiles from `begin` up to `end` along K.
-  Tile<Accumulator<A>, 2> accumulate_tiles(const Integer& batch, const Integer& begin, const Integer& end) const {
-    auto accumulator = zeros<Accumulator<A>>({as.tile_extent(1), bs.tile_extent(2)});
+  Tile<Sum<A, How>, 2> accumulate_tiles(const Integer& batch, const Integer& begin, const Integer& end) const {
+    auto accumulator = zeros<Sum<A, How>>({as.tile_extent(1), bs.tile_extent(2)});
     for (auto k : range(begin, end)) {
       const auto multiply = [&](const auto& a, const auto& b) {
-        return IsFast ? approximate::mma(a, b, accumulator) : mma(a, b, accumulator);
+        if constexpr (How == Summing::wide) {
+          return mma(cast<Sum<A, How>>(a), cast<Sum<A, How>>(b), accumulator);
+        } else {
+          return How == Summing::fast ? approximate::mma(a, b, accumulator) : mma(a, b, accumulator);
+        }
       };
       accumulator = multiply(as_matrix(as.load(minimum(batch, as.tiles(0) - 1), row, k)),
                              as_matrix(bs.load(minimum(batch, bs.tiles(0) - 1), k, column)));
@@ -34,18 +47,41 @@ struct Operands {
   Integer row, column;
 };
 
+/// The type in which a result is added to an output, without rounding what that held.
+template <class Result, class C>
+using Total = std::conditional_t<
+    std::is_same_v<Result, C> || (is_integer<Result> == is_integer<C> && sizeof(Result) > sizeof(C)), Result,
+    std::conditional_t<is_integer<Result> && is_integer<C>, std::conditional_t<sizeof(C) == sizeof(Result), Result, C>,
+                       std::conditional_t<is_integer<C> || sizeof(C) == 8, double, float>>>;
+
 /// An integer result fails the operation if C cannot hold it, unless `is_kept` says that it is dropped.
 template <class Epilogue, class C, class Acc, class Mask, class... Extras>
-auto apply_epilogue_where(const Mask& is_kept, const Out<C, 3>& c, const Integer& batch,
-                          const Tile<Acc, 2>& accumulator, bool accumulate, const Extras&... extras) {
-  auto result = Epilogue()(accumulator, TilePlace{batch, c.index(1), c.index(2), accumulator.shape()}, extras...);
-  using Result = typename decltype(result)::value_type;
-  if (accumulate) result += cast<Result>(as_matrix(c.load()));
-  if constexpr (is_integer<Result> && is_integer<C> && sizeof(C) < sizeof(Result)) {
-    return result_as<C>("matmul", where(as_matrix(c.valid()) & is_kept, result, 0));
-  } else {
-    return cast<C>(result);
-  }
+Tile<C, 2> apply_epilogue_where(const Mask& is_kept, const Out<C, 3>& c, const Integer& batch,
+                                const Tile<Acc, 2>& accumulator, bool accumulate, const Extras&... extras) {
+  const TilePlace place{batch, c.index(1), c.index(2), accumulator.shape()};
+  const auto where_kept = [&](const auto& tile) { return where(as_matrix(c.valid()) & is_kept, tile, 0); };
+  const auto as_output = [&]<class Result>(const Tile<Result, 2>& result) {
+    if constexpr (is_integer<Result> && is_integer<C> && sizeof(C) < sizeof(Result)) {
+      return result_as<C>("matmul", where_kept(result));
+    } else {
+      return cast<C>(result);
+    }
+  };
+  const auto result = [&] {
+    if constexpr (!std::is_same_v<Acc, std::int64_t> || ExtrasOf<Epilogue>::template takes<Acc>) {
+      return Epilogue()(accumulator, place, extras...);
+    } else if constexpr (std::is_same_v<Epilogue, Unchanged<int>>) {
+      return accumulator;
+    } else {
+      const auto sums = where_kept(accumulator);
+      assert_that(sums == cast<Acc>(cast<int>(sums)),
+                  "matmul: a sum does not fit in the i32 that an epilogue or scales take; leave those out, and use an "
+                  "output of i64 or of floats");
+      return Epilogue()(cast<int>(sums), place, extras...);
+    }
+  }();
+  using Sum = Total<typename decltype(result)::value_type, C>;
+  return accumulate ? as_output(cast<Sum>(result) + cast<Sum>(as_matrix(c.load()))) : as_output(result);
 }
 
 template <class Epilogue, class... Arguments>
@@ -53,18 +89,18 @@ auto apply_epilogue(const Arguments&... arguments) {
   return apply_epilogue_where<Epilogue>(true, arguments...);
 }
 
-template <class C, class A, class B, bool IsFast, class Epilogue, class... Extras>
+template <class C, class A, class B, Summing How, class Epilogue, class... Extras>
 void multiply_tiles(Out<C, 3> c, In<A, 3> a, In<B, 3> b, Const<int> depth, Const<bool> accumulate, Extras... extras) {
-  const Operands<A, B, IsFast> operands(c, a, b, depth);
+  const Operands<A, B, How> operands(c, a, b, depth);
   const auto accumulator = operands.accumulate_tiles(c.index(0), 0, operands.as.tiles(2));
   c.store(expand_dims(apply_epilogue<Epilogue>(c, c.index(0), accumulator, accumulate, extras...), 0));
 }
 
 /// Split-K. `parts` has `splits` matrices for each matrix of the batch. Each accumulates its own range of K.
-template <class A, class B, bool IsFast>
+template <class A, class B, Summing How>
 void multiply_parts(Out<Accumulator<A>, 3> parts, In<A, 3> a, In<B, 3> b, Const<int> depth,
                     Scalar<std::int64_t> splits) {
-  const Operands<A, B, IsFast> operands(parts, a, b, depth);
+  const Operands<A, B, How> operands(parts, a, b, depth);
   const Integer iterations = operands.as.tiles(2), split = parts.index(0) % splits;
   const auto accumulator = operands.accumulate_tiles(parts.index(0) / splits, split * iterations / splits,
                                                      (split + 1) * iterations / splits);
@@ -81,10 +117,10 @@ void add_parts(Out<C, 3> c, In<Acc, 3> parts, Const<int> splits, Const<bool> acc
 
 /// A tile of rows takes one matmul for each group that has a row in it. `search_steps` steps of a binary search must be
 /// enough for all the groups.
-template <class C, class A, class B, bool IsFast, class Epilogue, class... Extras>
+template <class C, class A, class B, Summing How, class Epilogue, class... Extras>
 void multiply_groups(Out<C, 3> c, In<A, 3> a, In<B, 3> b, In<std::int32_t, 1> ends, Const<int> depth,
                      Const<int> search_steps, Const<bool> accumulate, Extras... extras) {
-  const Operands<A, B, IsFast> operands(c, a, b, depth);
+  const Operands<A, B, How> operands(c, a, b, depth);
   const Integer groups = ends.extent(0), top = c.index(1) * c.tile_extent(1), bottom = top + c.tile_extent(1);
   const auto end_of = [&](const Integer& group) {
     return where(group < 0, 0, Integer(item(ends.tiled({1}).load(minimum(maximum(group, 0), groups - 1)))));

@@ -93,6 +93,17 @@ Value OpWriter::loop(i64 count, Value first, const std::function<Value(OpWriter&
   return append(std::move(counted), type(first));
 }
 
+Value OpWriter::branch(Value condition, const Arm& then, const Arm& otherwise) {
+  Op choice = op(OpCode::branch, {condition});
+  for (const Arm& arm : {then, otherwise}) {
+    OpWriter inside(function_, where);
+    const Value result = arm(inside);
+    choice.regions.push_back({{}, std::move(inside.ops), {result}});
+  }
+  const Type result = type(choice.regions[0].yields[0]);
+  return append(std::move(choice), result);
+}
+
 Value OpWriter::convert(OpCode code, Value value, const Type& result) {
   return type(value) == result ? value : append(op(code, {value}), result);
 }

@@ -38,6 +38,9 @@ class OpWriter {
   Value concatenate(Value first, Value second, int axis);
   /// Runs `body`, which takes the index and the carried value and gives the next, `count` times.
   Value loop(i64 count, Value first, const std::function<Value(OpWriter&, Value, Value)>& body);
+  using Arm = std::function<Value(OpWriter&)>;
+  /// Runs one of the arms, and gives its value.
+  Value branch(Value condition, const Arm& then, const Arm& otherwise);
 
  private:
   Value convert(OpCode code, Value value, const Type& result);

@@ -10,7 +10,10 @@ namespace tegula::detail::passes {
 /// An operation for which it holds is left as it is.
 using IsNative = std::function<bool(const ir::Op&)>;
 
-// These two go before widen_narrow_floats.
+// These three go before widen_narrow_floats.
+/// Each mma_scaled with e8m0 scales tests them, and multiplies a block at a time if a number would leave bf16's normal
+/// range. On a GPU the test and the branch triple a matmul loop's instructions.
+void expand_extreme_scales(ir::Function& function);
 /// Each mma_scaled becomes an mma of bf16, which holds a factor times its scale exactly within its normal range.
 void expand_scaled_matmuls(ir::Function& function, const IsNative& is_native = {});
 /// Each pack and unpack becomes shifts. They need an e2m1 to be held as a byte.

@@ -28,6 +28,7 @@ ir::Function optimise(ir::Function function) {
 void lower_for_cpu(ir::Function& function, bool multiplies_bf16) {
   fold_counts(function);
   remove_dead_code(function);
+  expand_extreme_scales(function);
   expand_scaled_matmuls(function);
   expand_packing(function);
   widen_matmul_operands(function, multiplies_bf16);

@@ -218,6 +218,32 @@ TEST_P(LowPrecision, AScaledProductScalesEachBlock) {
   check_block_product<tg::e2m1, tg::e8m0>(device(), run, 16, {1, 1, 8}, 7);
 }
 
+TEST_P(LowPrecision, AScaledProductTakesAnyScales) {
+  if (GetParam() != "check" && GetParam() != "cpu") GTEST_SKIP() << "a GPU holds scaled numbers in bf16";
+  // Each pair of these meets, and in most tiles a scaled number is outside bf16's range.
+  const Numbers powers{0x1p-127, 0x1p-120, 0x1p-111, 0x1p-110, 1, 0x1p112, 0x1p113, 0x1p127};
+  const auto check = [&]<class T>(T, double x, double y, i64 block_of_a) {
+    const i64 count = std::ssize(powers);
+    Numbers first(2 * count, 0x1p-127), second(2 * count, 0x1p127), numbers(count * 64), expected;
+    for (i64 row = 0; row < count; ++row) {
+      first[2 * row + block_of_a] = second[block_of_a * count + row] = powers[row];
+      numbers[row * 64 + block_of_a * 32 + row] = x;
+      for (const double power : powers) expected.push_back(static_cast<float>(x * y * powers[row] * power));
+    }
+    const Array<T> a(device(), {1, count, 64}, numbers), b(device(), {1, 64, count}, Numbers(64 * count, y));
+    const Array<tg::e8m0> a_scales(device(), {1, count, 2}, first), b_scales(device(), {1, 2, count}, second);
+    const Array<float> c(device(), {1, count, count}, Numbers(count * count, 0));
+    const Tolerance subnormal{0, 0x1p-126};
+    run(block_product<T, tg::e8m0>(c.partition({1, 2, 4}), a.view(), a_scales.view(), b.view(), b_scales.view(), 64, 2),
+        subnormal);
+    EXPECT_TRUE(agree(c.values(), expected, subnormal)) << x << " times " << y;
+  };
+  check(tg::e2m1(), 0.5, -6, 0);
+  check(tg::e4m3(), 448, 0x1p-9, 1);
+  check(tg::e5m2(), 0x1p-16, 57344, 0);
+  check(tg::e5m2(), -57344, 0x1p-16, 1);
+}
+
 TEST(LowPrecisionErrors, ScalesMustCutTheInnerAxisIntoTheFormatsBlocks) {
   const tg::Device device = tg::Device::check();
   const Array<float> c(device, {1, 8, 8});

@@ -25,9 +25,10 @@ class Collector final : public Responder {
 std::string settings_of(const Options& options, const LocalModel& model) {
   const auto shown = [](const auto&... flags) { return (joined(flags ? joined(*flags) : "", ' ') + ...); };
   const GenerationFlags& flags = options.generation;
-  std::string text = joined(options.model, ' ', model.context, ' ', options.quantize_bits, ' ',
-                            shown(options.thinks, flags.max_tokens, flags.temperature, flags.top_k, flags.top_p,
-                                  flags.min_p, flags.repetition_penalty));
+  std::string text =
+      joined(options.model, ' ', options.served_name.value_or(""), ' ', model.context, ' ', options.quantize_bits, ' ',
+             shown(options.thinks, flags.max_tokens, flags.temperature, flags.top_k, flags.top_p, flags.min_p,
+                   flags.repetition_penalty));
   for (const std::string& name : flags.ignored) text += ' ' + name;
   return text;
 }
@@ -49,6 +50,7 @@ int batch_command(const Options& options) {
   const ServedModel served = model.served(options);
   const std::vector<BatchItem> items = read_batch(options.input, settings_of(options, model));
   BatchResults results(options.output);
+  results.refuse_others_than(items);
   std::vector<const BatchItem*> left;
   int64_t failures = 0;
   for (const BatchItem& item : items) {

@@ -46,10 +46,10 @@ void read_item(const std::string& line, BatchItem& item) {
 }  // namespace
 
 std::vector<BatchItem> read_batch(const std::string& file, const std::string& settings) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> opened(std::fopen(file == "-" ? "/dev/stdin" : file.c_str(), "rb"),
+  const std::unique_ptr<FILE, int (*)(FILE*)> opened(file == "-" ? nullptr : std::fopen(file.c_str(), "rb"),
                                                      std::fclose);
-  if (!opened) refuse_file(file, "cannot open it: ", std::strerror(errno));
-  TextReader reader(fileno(opened.get()), file);
+  if (!opened && file != "-") refuse_file(file, "cannot open it: ", std::strerror(errno));
+  TextReader reader(opened ? fileno(opened.get()) : STDIN_FILENO, file);
   std::vector<BatchItem> items;
   std::set<std::string> names;
   for (int64_t number = 1; const std::optional<std::string> line = reader.line(); ++number) {
@@ -68,29 +68,45 @@ std::vector<BatchItem> read_batch(const std::string& file, const std::string& se
   return items;
 }
 
-BatchResults::BatchResults(const std::filesystem::path& file)
-    : file_(file), descriptor_(open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666)) {
+BatchResults::BatchResults(const std::filesystem::path& file) : file_(file) {
+  if (file == "-") throw Error("--output must be a file, from which an interrupted batch can go on");
+  descriptor_ = open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666);
   if (descriptor_ < 0) refuse_file(file, "cannot write it: ", std::strerror(errno));
   try {
     if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
       refuse_file(file, "another process is writing it");
-    const MappedFile mapped(file);
-    std::string_view rest = mapped.bytes();
-    for (std::size_t end = 0, number = 1; (end = rest.find('\n')) != rest.npos; rest.remove_prefix(end + 1), ++number) {
-      if (rest.find_first_not_of(" \t\r") == end) continue;
-      const Json result = Json::parse(rest.substr(0, end), joined(file.string(), ", line ", number));
-      earlier_[result["custom_id"].string()] = {result["id"].string(),
-                                                result["response"]["status_code"].integer(100, 599)};
-    }
-    constexpr std::string_view opening = R"({"id":"batch_req_)";
-    if (!rest.starts_with(opening) && !opening.starts_with(rest))
-      refuse_file(file, "it does not hold the results of a batch; name another file");
-    if (ftruncate(descriptor_, static_cast<off_t>(mapped.bytes().size() - rest.size())) != 0)
-      refuse_file(file, "cannot write it: ", std::strerror(errno));
+    read_earlier();
   } catch (...) {
     close(descriptor_);
     throw;
   }
+}
+
+void BatchResults::read_earlier() {
+  const MappedFile mapped(file_);
+  std::string_view rest = mapped.bytes();
+  if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
+  std::size_t number = 1;
+  for (std::size_t end = 0; (end = rest.find('\n')) != rest.npos; rest.remove_prefix(end + 1), ++number)
+    note_earlier(rest.substr(0, end), number);
+  if (rest.empty()) return;
+  try {
+    note_earlier(rest, number);
+  } catch (const Error&) {
+    constexpr std::string_view opening = R"({"id":"batch_req_)";
+    if (!rest.starts_with(opening) && !opening.starts_with(rest))
+      refuse_file(file_, "it does not hold the results of a batch; name another file");
+    if (ftruncate(descriptor_, static_cast<off_t>(mapped.bytes().size() - rest.size())) != 0)
+      refuse_file(file_, "cannot write it: ", std::strerror(errno));
+    return;
+  }
+  append("\n");  // which an editor has left out
+}
+
+void BatchResults::note_earlier(std::string_view line, std::size_t number) {
+  if (line.find_first_not_of(" \t\r") == line.npos) return;
+  const Json result = Json::parse_outline(line, joined(file_.string(), ", line ", number));
+  earlier_[result["custom_id"].string()] = {result["id"].string(), result["response"]["status_code"].integer(100, 599)};
 }
 
 BatchResults::~BatchResults() { close(descriptor_); }
@@ -105,6 +121,16 @@ std::optional<int> BatchResults::earlier_status(const BatchItem& item) const {
   return found->second.second;
 }
 
+void BatchResults::refuse_others_than(const std::vector<BatchItem>& items) const {
+  std::set<std::string_view> names;
+  for (const BatchItem& item : items) names.insert(item.custom_id);
+  for (const auto& [name, result] : earlier_) {
+    if (!names.contains(name))
+      refuse_file(file_, "its result for ", excerpt(name),
+                  " has no request in the input; remove that line, or name another file");
+  }
+}
+
 void BatchResults::add(const BatchItem& item, const Answer& answer) {
   const std::string response = json_object(
       {{"status_code", std::to_string(answer.status)}, {"request_id", json_string(item.id)}, {"body", answer.body}});
@@ -113,7 +139,11 @@ void BatchResults::add(const BatchItem& item, const Answer& answer) {
                                         {"response", response},
                                         {"error", "null"}}) +
                            '\n';
-  for (std::string_view rest = line; !rest.empty();) {
+  append(line);
+}
+
+void BatchResults::append(std::string_view text) {
+  for (std::string_view rest = text; !rest.empty();) {
     const ssize_t written = write(descriptor_, rest.data(), rest.size());
     if (written < 0) refuse_file(file_, "cannot write it: ", std::strerror(errno));
     rest.remove_prefix(written);

@@ -31,11 +31,17 @@ class BatchResults {
 
   /// The HTTP status of the item's earlier result, if it has one. It throws if that answered another request.
   std::optional<int> earlier_status(const BatchItem& item) const;
+  /// Throws if an earlier result belongs to none of them, as when its line has been mended or has moved.
+  void refuse_others_than(const std::vector<BatchItem>& items) const;
   void add(const BatchItem& item, const Answer& answer);
 
  private:
+  void read_earlier();
+  void note_earlier(std::string_view line, std::size_t number);
+  void append(std::string_view text);
+
   std::filesystem::path file_;
-  int descriptor_;
+  int descriptor_ = -1;
   std::map<std::string, std::pair<std::string, int>> earlier_;  // ids and statuses, by custom_id
 };
 

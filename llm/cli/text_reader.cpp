@@ -43,15 +43,18 @@ std::string TextReader::rest() {
 }
 
 std::optional<std::string> TextReader::line() {
+  ++lines_;
   std::size_t searched = 0, end = 0;
   while ((end = text_.find('\n', searched)) == std::string::npos) {
     searched = text_.size();
-    if (!read_more() && text_.size() == searched) return text_.empty() ? std::nullopt : std::optional(rest());
+    if (read_more() || text_.size() > searched) continue;
+    if (text_.empty()) return std::nullopt;
+    text_ += '\n';
   }
   std::string found = text_.substr(0, end);
   text_.erase(0, end + 1);
   if (found.ends_with('\r')) found.pop_back();
-  check_utf8(found, "a line of " + name_);
+  check_utf8(found, joined("line ", lines_, " of ", name_));
   return found;
 }
 

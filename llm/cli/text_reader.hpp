@@ -28,6 +28,7 @@ class TextReader {
   std::string name_;
   TextDecoder decoder_;
   std::string text_;
+  int64_t lines_ = 0;
   bool has_ended_ = false;
 };
 

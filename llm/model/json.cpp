@@ -40,10 +40,10 @@ Json Json::read_if_present(const std::filesystem::path& file) {
   return is_present(file) ? read(file) : parse("{}", file);
 }
 
-Json Json::parse(std::string_view text, const std::filesystem::path& source, int most_values) {
-  check_limits(text, source, most_values);
+template <class Parse>
+Json Json::of(const std::filesystem::path& source, const Parse& parse) {
   try {
-    const auto document = std::make_shared<const Document>(Document{source, nlohmann::json::parse(text)});
+    const auto document = std::make_shared<const Document>(Document{source, parse()});
     if (!document->root.is_object()) refuse_file(source, "its JSON is not an object");
     return {document, &document->root, ""};
   } catch (const nlohmann::json::exception& error) {
@@ -51,6 +51,22 @@ Json Json::parse(std::string_view text, const std::filesystem::path& source, int
     cause.remove_prefix(cause.find(' ') + 1);  // the library's number for it
     refuse_file(source, "it is not valid JSON: ", cause.substr(0, cause.find("; last read")).substr(0, 200));
   }
+}
+
+Json Json::parse(std::string_view text, const std::filesystem::path& source, int most_values) {
+  check_limits(text, source, most_values);
+  return of(source, [&] { return nlohmann::json::parse(text); });
+}
+
+Json Json::parse_outline(std::string_view text, const std::filesystem::path& source) {
+  constexpr int most_events = 4096;
+  int events = 0;
+  const auto keeps = [&](int depth, nlohmann::json::parse_event_t /*event*/, nlohmann::json& /*value*/) {
+    if (depth > max_depth) refuse_file(source, "its JSON nests deeper than ", max_depth, " levels");
+    if (depth <= 2 && ++events > most_events) refuse_file(source, "its JSON has too many members");
+    return depth <= 2;
+  };
+  return of(source, [&] { return nlohmann::json::parse(text, keeps); });
 }
 
 Json Json::member(const std::string& key, const nlohmann::json* value) const {

@@ -27,6 +27,8 @@ class Json {
   /// A file that is absent reads as an empty object.
   static Json read_if_present(const std::filesystem::path& file);
   static Json parse(std::string_view text, const std::filesystem::path& source, int most_values = max_values);
+  /// Keeps only the members and their own members, so the rest may have any size.
+  static Json parse_outline(std::string_view text, const std::filesystem::path& source);
 
   /// A member that is absent reads as null, as does any member of null.
   Json operator[](const std::string& key) const;
@@ -57,6 +59,8 @@ class Json {
   struct Document;
   Json(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string place)
       : document_(std::move(document)), value_(value), place_(std::move(place)) {}
+  template <class Parse>
+  static Json of(const std::filesystem::path& source, const Parse& parse);
   Json member(const std::string& key, const nlohmann::json* value) const;
   std::string description() const;
 

@@ -45,6 +45,8 @@ class Completion {
     if (has_failed_) return false;
     Choice& choice = choices_[index];
     ++choice.tokens;
+    // OpenAI's client counts the logprobs of a choice's first chunk twice, so that has none.
+    if (job_.is_streamed && is_chat() && !choice.has_begun) responder_->stream(chunk(index), false);
     if (std::ranges::count(job_.generation.end_ids, token.id) > 0) return false;
     if (job_.top_logprobs) {
       choice.unsent.tokens.push_back(token);
@@ -54,7 +56,7 @@ class Completion {
         return fail({400, joined("the answer has over ", max_held_candidates, " logprobs; stream it")}), false;
     }
     std::string_view bytes = model_.tokenizer.bytes_of(token.id);
-    if (model_.tokenizer.is_special(token.id) && bytes != tool_marker(job_.tool_format))
+    if (model_.tokenizer.is_special(token.id) && !(is_chat() && choice.parser.is_marker(bytes)))
       choice.stops.add_special(std::exchange(bytes, {}));
     if (is_chat() && choice.tokens == 1 && model_.tokenizer.strips_first_space() && bytes.starts_with(' '))
       bytes.remove_prefix(1);
@@ -255,7 +257,7 @@ std::vector<Request> requests_for(const ServedModel& model, Job job, std::shared
                           .on_token = [=](const Token& token) { return completion->on_token(index, token); },
                           .is_cancelled = [=] { return completion->is_cancelled(); },
                           .on_end = [=](const Generation& result) { completion->on_end(index, result); }});
-      requests.back().sampling.seed += reply;
+      requests.back().sampling.seed += index;
     }
   }
   return requests;

@@ -1,6 +1,7 @@
 #include "server/conversation.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "jinja/printing.hpp"
 
@@ -81,6 +82,42 @@ jinja::Members template_variables(const Json& request, const jinja::Members& giv
   std::ranges::for_each(request["tools"].items(), check_tool);
   if (offers_tools) variables["tools"] = given.get("tools");
   return variables;
+}
+
+/// Templates trim and escape text, so it renders the conversation with a label in place of each, and looks for those.
+void refuse_omitted(const Json& request, jinja::Members variables, const ChatTemplate& chat_template,
+                    bool omits_calls) {
+  const char* cause = "this model's chat template would leave it out of this conversation";
+  constexpr std::string_view opening = "tegula0label";
+  constexpr int first_number = 10'000'000;  // so that all have one length
+  const std::vector<Json> given = request["messages"].items();
+  jinja::Items messages = variables.get("messages").items();
+  std::map<std::string, Json> missing;
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    jinja::Members message = messages[i].members();
+    const bool has_calls = message.contains("tool_calls");
+    if (has_calls && omits_calls) given[i]["tool_calls"].refuse(cause);
+    const auto label = [&](const char* key) {
+      if (!message.contains(key) || message.get(key).text().size() == 0) return;
+      const std::string text = joined(opening, first_number + missing.size());
+      missing.emplace(text, given[i][key]);
+      message[key] = MarkedText::from_message(text);
+    };
+    // Clients send back the words that came with a call, and repeat a function's name in its result.
+    if (!has_calls) label("content");
+    if (given[i]["role"].string() != "tool") label("name");
+    messages[i] = std::move(message);
+  }
+  variables["messages"] = std::move(messages);
+  std::string text;
+  try {
+    text = chat_template.render(variables).bytes();
+  } catch (const Error&) {
+    return;  // it reads the texts themselves, and has taken the real ones
+  }
+  for (std::size_t at = 0; (at = text.find(opening, at)) != std::string::npos; ++at)
+    missing.erase(text.substr(at, opening.size() + 8));
+  if (!missing.empty()) missing.begin()->second.refuse(cause);
 }
 
 }  // namespace tegula::llm

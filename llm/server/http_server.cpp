@@ -99,6 +99,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void await_request() {
     state_ = State::reading;
     is_streaming_ = is_screened_ = false;
+    header_bytes_ = 0;
     parser_.emplace();
     parser_->header_limit(max_header_bytes);
     parser_->body_limit(max_body_bytes);
@@ -128,7 +129,10 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void parse() {
     while (state_ == State::reading && !received_.empty()) {
       error_code error;
-      received_.erase(0, parser_->put(asio::buffer(received_), error));
+      const std::size_t taken = parser_->put(asio::buffer(received_), error);
+      received_.erase(0, taken);
+      // Beast's limit is only on what it has yet to parse.
+      if (!is_screened_ && (header_bytes_ += taken) > max_header_bytes) error = http::error::header_limit;
       if (error == http::error::need_more) return;
       if (error == http::error::body_limit)
         return refuse({413, joined("the body is over the limit of ", max_body_bytes, " bytes")});
@@ -222,6 +226,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   asio::steady_timer timer_;
   State state_ = State::reading;
   std::atomic<bool> is_closed_ = false;
+  std::size_t header_bytes_ = 0;
   bool is_screened_ = false, is_streaming_ = false, keeps_alive_ = false, has_chunks_ = true;
   std::array<char, 16 << 10> buffer_{};
   std::string received_, unsent_, sending_;

@@ -115,20 +115,6 @@ GenerationConfig read_generation(const ServedModel& model, const Json& request, 
   return generation;
 }
 
-bool omits_system_message(const ChatTemplate& chat_template, std::optional<bool> thinks) try {
-  return !chat_template.shows({{"system", "Be brief."}, {"user", "Hello"}}, 0, thinks);
-} catch (const Error&) {
-  return false;  // the template will refuse such a request itself
-}
-
-void refuse_omitted(const ServedModel& model, const Json& message) {
-  const char* cause = "this model's chat template would leave it out";
-  const std::string& role = message["role"].string();
-  if (role == "tool" ? model.tools.omits_results : (role == "system" || role == "developer") && model.omits_system)
-    message["role"].refuse(cause);
-  if (model.tools.omits_calls && !message["tool_calls"].items().empty()) message["tool_calls"].refuse(cause);
-}
-
 void read_chat(const ServedModel& model, const Json& request, std::string_view body, Job& job) {
   if (!model.chat_template) throw ApiError(400, model.template_fault + "; use /v1/completions", "", "messages");
   const bool offers_tools = !request["tools"].items().empty() && request["tool_choice"].string_or("auto") == "auto";
@@ -142,10 +128,10 @@ void read_chat(const ServedModel& model, const Json& request, std::string_view b
     count.refuse("it needs logprobs to be true");
 
   jinja::Members variables = template_variables(request, jinja::from_json(body).members(), offers_tools);
-  for (const Json& message : request["messages"].items()) refuse_omitted(model, message);
   if (model.thinks && !variables.contains("enable_thinking")) variables["enable_thinking"] = *model.thinks;
   if (request["reasoning_effort"]) variables["enable_thinking"] = false;
   const MarkedText text = model.chat_template->render(variables);
+  refuse_omitted(request, variables, *model.chat_template, model.tools.omits_calls);
   const std::size_t end = text.bytes().find_last_not_of('\n') + 1;
   job.is_thinking =
       std::string_view(text.bytes()).substr(0, end).ends_with("<think>") && !text.touches_message(end - 1, end);
@@ -191,7 +177,6 @@ void ServedModel::read_template(const std::filesystem::path& folder) try {
   if (!found.shows({{"user", "Hello"}}, 0, thinks)) throw Error("the chat template leaves out the user's message");
   end_of_turn = found.end_of_turn(tokenizer, thinks);
   tools = tool_support_of(found);
-  omits_system = omits_system_message(found, thinks);
   chat_template = found;
   template_folder = folder / "";
 } catch (const Error& error) {

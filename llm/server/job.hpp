@@ -22,7 +22,6 @@ struct ServedModel {
   std::string template_fault = "the model has no chat template";
   std::optional<int> end_of_turn = {};
   ToolSupport tools = {};
-  bool omits_system = false;
 };
 
 enum class Route { chat, completion };

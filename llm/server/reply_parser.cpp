@@ -10,6 +10,11 @@ namespace {
 constexpr std::string_view think_begin = "<think>", think_end = "</think>", call_end = "</tool_call>";
 constexpr const char* spaces = " \t\r\n";
 
+/// What begins a call, if anything does.
+std::string_view tool_marker(ToolFormat format) {
+  return format == ToolFormat::tagged ? "<tool_call>" : format == ToolFormat::listed ? "[TOOL_CALLS]" : "";
+}
+
 /// How much of the text's end is the start of `marker`.
 std::size_t overlap(std::string_view text, std::string_view marker) {
   std::size_t length = std::min(text.size(), marker.size());
@@ -77,10 +82,6 @@ void StopFilter::add_special(std::string_view spelling) {
   is_special_.resize(held_.size(), true);
 }
 
-std::string_view tool_marker(ToolFormat format) {
-  return format == ToolFormat::tagged ? "<tool_call>" : format == ToolFormat::listed ? "[TOOL_CALLS]" : "";
-}
-
 ToolSupport tool_support_of(const ChatTemplate& chat_template) try {
   const jinja::Value probe = jinja::from_json(R"({
     "tools": [{"type": "function", "function": {"name": "offered", "description": "",
@@ -91,7 +92,7 @@ ToolSupport tool_support_of(const ChatTemplate& chat_template) try {
                  {"role": "tool", "tool_call_id": "123456789", "content": "answered"}]})");
   const std::string text = chat_template.render(probe.members()).bytes();
   const auto lacks = [&](const char* word) { return text.find(word) == std::string::npos; };
-  return {lacks("offered") ? ToolFormat::none : format_of_call(text), lacks("called"), lacks("answered")};
+  return {lacks("offered") ? ToolFormat::none : format_of_call(text), lacks("called")};
 } catch (const Error&) {
   return {};
 }
@@ -101,6 +102,11 @@ ReplyParts ReplyParser::push(const std::string& text, bool is_last) {
   ReplyParts parts;
   while (advance(parts, is_last)) continue;
   return parts;
+}
+
+bool ReplyParser::is_marker(std::string_view text) const {
+  return text == think_begin || text == think_end || text == tool_marker(format_) ||
+         (format_ == ToolFormat::tagged && text == call_end);
 }
 
 /// Returns whether it has reached another state.

@@ -34,12 +34,10 @@ enum class ToolFormat {
 
 struct ToolSupport {
   ToolFormat format = ToolFormat::none;  // also if the template leaves out the tools that are offered
-  bool omits_calls = false, omits_results = false;
+  bool omits_calls = false;
 };
 /// By how the template writes an earlier call and its result.
 ToolSupport tool_support_of(const ChatTemplate& chat_template);
-/// What begins a call, if anything does.
-std::string_view tool_marker(ToolFormat format);
 
 struct ToolCall {
   std::string name, arguments;
@@ -59,6 +57,8 @@ class ReplyParser {
   /// What is now certain. However a text is divided among calls, the parts add up to the same. A call that is not
   /// well formed is content.
   ReplyParts push(const std::string& text, bool is_last);
+  /// Whether that text begins or ends reasoning or a call. It must be pushed even if it is a special token.
+  bool is_marker(std::string_view text) const;
 
  private:
   enum class State { start, reasoning, answer, content, call };

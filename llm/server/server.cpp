@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include <atomic>
+#include <charconv>
 #include <ctime>
 
 #include "server/completion.hpp"
@@ -106,7 +107,11 @@ class Routes {
                                            {"owned_by", R"("tegula-llm")"},
                                            {"max_model_len", std::to_string(model_.context)}});
     if (path == "/v1/models") return Answer{200, json_object({{"object", R"("list")"}, {"data", json_array({model})}})};
-    for (std::size_t at = 0; (at = path.find("%2F", at)) != std::string::npos;) path.replace(at, 3, "/");
+    for (std::size_t at = 0; (at = path.find('%', at)) != std::string::npos && at + 3 <= path.size(); ++at) {
+      unsigned char byte = 0;
+      if (std::from_chars(&path[at + 1], &path[at + 3], byte, 16).ptr == &path[at + 3])
+        path.replace(at, 3, 1, static_cast<char>(byte));
+    }
     if (path != "/v1/models/" + model_.name) throw ApiError(404, "no such model is served", "model_not_found", "model");
     return Answer{200, model};
   }

@@ -66,10 +66,27 @@ class Batch(ToyTest):
         self.assertTrue(self.results.read_text().startswith(earlier))
         self.assertEqual([each["body"]["choices"][0]["text"] for each in self.responses().values()], [":" * 60] * 100)
 
+    def test_results_are_kept_as_an_editor_saves_them_whatever_their_size(self) -> None:
+        self.write({"prompt": ":"}, {"prompt": "x:"})
+        self.output(llm(*self.command))
+        first = json.loads(self.results.read_text().splitlines()[0])
+        first["response"]["body"] = {"many": [0] * 5_000_000}
+        self.results.write_text(json.dumps(first), "utf-8-sig")
+        self.assertIn("has 1 of the 2 results", llm(*self.command).stderr)
+        kept, added = self.results.read_text("utf-8-sig").splitlines()
+        self.assertTrue(kept == json.dumps(first))
+        self.assertNotEqual(json.loads(added)["custom_id"], first["custom_id"])
+
     def test_results_of_other_requests_and_other_files_are_kept_and_refused(self) -> None:
         self.write({"prompt": ":"})
         self.output(llm(*self.command))
         self.assert_refused(llm(*self.command, "--temperature", 1), "line-1", "another request")
+        self.assert_refused(llm(*self.command, "--served-name", "other"), "line-1", "another request")
+        self.write("", {"prompt": ":"})
+        self.assert_refused(llm(*self.command), "line-1", "no request")
+        self.assert_refused(llm(*self.command[:-1], "-"), "must be a file")
+        self.input.write_bytes(b'{"prompt": ":"}\n{"prompt": "\xe9:"}')
+        self.assert_refused(llm(*self.command), "line 2 of")
         self.write({"prompt": "x:"})
         self.assert_refused(llm(*self.command), "line-1", "another request")
         self.assert_refused(llm(*self.command[:-1], self.input), "name another file")

@@ -73,12 +73,27 @@ class Replies(ServerTest):
         sampled = texts(temperature=1, top_k=2, seed=5, n=3, max_tokens=40)
         self.assertEqual((len(set(sampled)), set("".join(sampled))), (3, set("ab")))
         self.assertEqual(texts(temperature=1, top_k=2, seed=6, max_tokens=40), sampled[1:2])
+        self.assertEqual(texts(prompt=[":"] * 3, temperature=1, top_k=2, seed=5, max_tokens=40), sampled)
 
         (choice,) = server.answer(COMPLETE, prompt=":", max_tokens=2, logprobs=2, logit_bias={"99": 1})["choices"]
         shares = [math.exp(-i * math.sqrt(toy.HIDDEN) / 16) for i in range(3)]
         self.assertEqual((choice["logprobs"]["tokens"], choice["finish_reason"]), (["c", "c"], "length"))
         for letter, share in zip("abc", shares, strict=True):
             self.assertAlmostEqual(choice["logprobs"]["top_logprobs"][1][letter], math.log(share / sum(shares)), 3)
+
+    def test_a_stream_opens_each_choice_with_no_logprobs(self) -> None:
+        chunks = self.serve(self.model(ABC)).chunks(CHAT, messages=user("x"), n=2, logprobs=True, max_tokens=3)
+        for index in (0, 1):
+            own = [choice for chunk in chunks for choice in chunk["choices"] if choice["index"] == index]
+            self.assertEqual([len(choice["logprobs"]["content"]) for choice in own], [0, 1, 1, 1, 0])
+
+    def test_reasoning_is_set_apart_though_its_tags_are_special(self) -> None:
+        model, tokenizer = self.model(saying(toy.THINK, *b"so", toy.THOUGHT, *b"Hi", END)), toy.tokenizer()
+        for token in tokenizer["added_tokens"]:
+            token["special"] = True
+        (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+        message = self.serve(model).answer(CHAT, messages=user("x"))["choices"][0]["message"]
+        self.assertEqual((message["reasoning_content"], message["content"]), ("so", "Hi"))
 
     def test_a_stop_string_may_spell_a_special_token(self) -> None:
         server = self.serve(self.model(saying(*b"a", toy.START, *b"bc", END)))
@@ -171,12 +186,22 @@ class Refusals(ServerTest):
         server = self.serve(model)
         call = {"id": "1", "function": {"name": "f", "arguments": "{}"}}
         for param, fields in (
-            ("messages[0].role", {"messages": [{"role": "developer", "content": "s"}, *user("x")]}),
-            ("messages[1].role", {"messages": [*user("x"), {"role": "tool", "content": "y"}]}),
+            ("messages[0].content", {"messages": [{"role": "developer", "content": "s"}, *user("x")]}),
+            ("messages[1].content", {"messages": [*user("x"), {"role": "tool", "content": "y"}]}),
+            ("messages[0].name", {"messages": [{"role": "user", "content": "x", "name": "a"}]}),
             ("messages[1].tool_calls", {"messages": [*user("x"), {"role": "assistant", "tool_calls": [call]}]}),
             ("reasoning_effort", {"messages": user("x"), "reasoning_effort": "none"}),
         ):
             self.assertEqual(self.assert_error(server.ask(CHAT, fields), 400, "chat template")["param"], param)
+        # As Mistral's does, this one drops a message in some conversations only.
+        (model / "chat_template.jinja").write_text(
+            "{% for m in messages if m.role != 'system' or messages[-1].role == 'user' %}{{ m.content }}{% endfor %}:"
+        )
+        server = self.serve(model)
+        system, result = {"role": "system", "content": "x"}, {"role": "tool", "name": "f", "content": "x"}
+        for messages in ([system, *user("x")], [*user("x"), result]):
+            self.assertEqual(server.ask(CHAT, {"messages": messages})[0], 200)
+        self.assert_error(server.ask(CHAT, {"messages": [system, *user("x"), result]}), 400, "messages[0].content")
         server = self.serve(self.model(name="usual"))
         server.answer(CHAT, messages=[{"role": "system", "content": "s"}, *user("x")], reasoning_effort="none")
 
@@ -209,6 +234,7 @@ class Refusals(ServerTest):
             (head(CHAT, "Content-Length: 4194305"), 413),
             (head(CHAT, "Transfer-Encoding: chunked") + b"400001\r\n", 413),
             (head(CHAT, "Long: " + "x" * 20000), 431),
+            (head(CHAT, *(f"Field{i}: " + "x" * 1000 for i in range(20))), 431),
             (head(CHAT, "Content-Length: -1"), 400),
             (head(CHAT, "Content-Length: 2", "Expect: 100-continue"), 100),
         ):

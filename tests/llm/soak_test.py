@@ -37,7 +37,10 @@ def text_of(answers: list[dict]) -> str:
 
 class Soak(ToyTest):
     def test_no_reply_is_lost_or_mixed_and_nothing_leaks(self) -> None:
-        model, kinds = self.model(toy.random_weights()), kinds_of_request()
+        # Only a second layer's keys depend on the tokens before them, and so show a page with the wrong prefix.
+        weights, kinds = toy.random_weights(), kinds_of_request()
+        weights |= {name.replace(".0.", ".1."): tensor for name, tensor in weights.items()}
+        model = self.model(weights, num_hidden_layers=2)
         with Server(model, "--cache-tokens", 512, "--step-tokens", 100) as server:
             alone = [text_of([server.answer(path, **body)]) for path, body in kinds]
             self.assertGreater(len(set(alone)), 0.8 * len(kinds))

@@ -222,6 +222,13 @@ class TensorView : public detail::TensorBase<T> {
   explicit TensorView(detail::TensorData data) : Base(std::move(data)) {}
 };
 
+/// Whether two tensors or views have a byte in common. It is exact, but gives true for strides so tangled that a few
+/// milliseconds do not settle it.
+template <class A, class B>
+bool may_share_memory(const detail::TensorBase<A>& a, const detail::TensorBase<B>& b) {
+  return detail::TensorAccess::data(a).may_overlap(detail::TensorAccess::data(b));
+}
+
 /// An output split into disjoint pieces: the argument for an `Out` parameter.
 template <class T>
 class Partition {

@@ -13,7 +13,7 @@ class GradientsFixture : public LibraryTest {
     /// With these, the batch is 1 and the sequences are packed.
     Numbers query_starts{}, key_starts{};
     Numbers sinks{};
-    double spread = 2;
+    double spread = 2, key_spread = 2, dout_spread = 1;
   };
 
   template <class T, class... Function>
@@ -34,9 +34,9 @@ class GradientsFixture : public LibraryTest {
       return Array<T>(device(), shape_of(heads, rows, size), numbers);
     };
     const auto q = input(n.heads, n.queries, n.size, n.query_starts, 1, n.spread);
-    const auto k = input(n.shared_heads, n.keys, n.size, n.key_starts, 2, 2);
+    const auto k = input(n.shared_heads, n.keys, n.size, n.key_starts, 2, n.key_spread);
     const auto v = input(n.shared_heads, n.keys, n.value_size, n.key_starts, 3, 1);
-    const auto dout = input(n.heads, n.queries, n.value_size, n.query_starts, 4, 1);
+    const auto dout = input(n.heads, n.queries, n.value_size, n.query_starts, 4, n.dout_spread);
     const Array<T> out(device(), dout.view().shape()), dq(device(), q.view().shape());
     const Array<T> dk(device(), k.view().shape()), dv(device(), v.view().shape());
     const Array<float> lse(device(), kernels::detail::without_last(q.view().shape())), dsinks(device(), {n.heads});
@@ -107,6 +107,12 @@ TEST_P(AttentionGradients, HeadsMayBeWideOrOfF32) {
 TEST_P(AttentionGradients, PackedSequencesMayBeEmptyAndHaveWindowsCapsAndSinks) {
   expect_gradients<tg::bf16>({1, 2, 1, 170, 300, 32, 32, {1, 4, 4, 150, 160, 168}, {2, 9, 20, 290, 290, 293}, {0.5, 3}},
                              {.causal = true, .window = 70, .soft_cap = 3});
+}
+
+TEST_P(AttentionGradients, OfTheScoresMayBeBelowF16sRange) {
+  // In the second, a large scale makes dq and dk normal numbers all the same.
+  expect_gradients<tg::f16>({1, 2, 1, 200, 150, 16, 16, {1, 2, 199}, {0, 1, 150}, {}, 1, 1, 2e-3}, {.atomic_dq = true});
+  expect_gradients<tg::f16>({1, 1, 1, 20, 300, 16, 16, {}, {}, {}, 1e-3, 1e-3, 2e-3}, {.scale = 3e5f});
 }
 
 TEST_P(AttentionGradients, ScoresMayLieFarBelowOrAboveAHighCap) {

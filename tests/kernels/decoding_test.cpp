@@ -190,6 +190,14 @@ TEST_P(LibraryDecoding, MatvecTakesEitherLayoutAndSplitsLongRows) {
   EXPECT_EQ(y.values(), Numbers(2, 0));
 }
 
+TEST_P(LibraryDecoding, BlockSparseMatmulSumsIntegersPastI32) {
+  const Array<std::int16_t> blocks(device(), {1, 1, 4}, Numbers(4, 30000)), b(device(), {4, 1}, Numbers(4, 30000));
+  const Array<i64> c(device(), {1, 1});
+  run(kernels::block_sparse_matmul(c.view(), blocks.view(), Array<int>(device(), {1}, Numbers{0}).view(),
+                                   Array<int>(device(), {2}, {0, 1}).view(), b.view()));
+  EXPECT_EQ(c.values(), Numbers{3.6e9});
+}
+
 TEST_P(LibraryDecoding, BlockSparseMatmulMatchesTheDenseOne) {
   for (const auto& [height, width] : {std::pair<i64, i64>{64, 32}, {3, 5}}) {
     // Three rows of blocks, of which the second is empty and the last ragged, as the last column is.

@@ -219,6 +219,23 @@ TEST_P(Gemm, IntegerSumsPastI32AreRightOrRefused) {
   EXPECT_EQ(sum.values(), Numbers{depth * 255.0 * 255});
 }
 
+TEST_P(Gemm, AResultThatAnIntegerCannotHoldIsRefusedUnlessItHasTheOperandsType) {
+  // Of three equal terms.
+  const auto product = [&]<class T, class C>(T left, T right, C held, bool accumulate = false) {
+    const Array<T> a(device(), {1, 3}, Numbers(3, static_cast<double>(left)));
+    const Array<T> b(device(), {3, 1}, Numbers(3, static_cast<double>(right)));
+    const Array<C> c(device(), {1, 1}, {static_cast<double>(held)});
+    run(matmul(c.view(), a.view(), b.view(), {.accumulate = accumulate}));
+    return c.values()[0];
+  };
+  EXPECT_ERROR(product(std::int8_t{127}, std::int8_t{127}, 2147483000, true), "does not fit in i32");
+  EXPECT_ERROR(product(std::int8_t{1}, std::int8_t{-1}, 0U), "does not fit in u32");
+  EXPECT_ERROR(product(10.0f, 10.0f, std::int8_t()), "does not fit in i8");
+  EXPECT_ERROR(product(2'000'000'000, 2'000'000'000, 0.0), "does not fit in i64");
+  EXPECT_EQ(product(1 << 30, 1 << 30, 0.0), 0x3p60);
+  EXPECT_EQ(product(1U << 30, 1U, 1U << 31, true), 0x1p30);
+}
+
 TEST_P(Gemm, AccumulatingKeepsWhatTheOutputHeld) {
   const auto add_six = [&]<class T, class C>(T, C held) {
     const Array<T> a(device(), {1, 1}, {2}), b(device(), {1, 1}, {3});

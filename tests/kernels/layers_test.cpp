@@ -58,18 +58,36 @@ TEST_P(Layers, ExpertsTakeTheirTokensInGroupsAndMayGetNone) {
 
 TEST_P(Layers, AFewTokensGoStraightToTheirExperts) { expect_experts(device(), run, 2, 17, 2, 24, 10, false); }
 
+TEST_P(Layers, AnExpertsResultMayPassF16sRangeUntilItIsWeighted) {
+  const auto filled = [&](const tg::Shape& shape, double value) {
+    return Array<tg::f16>(device(), shape, Numbers(size_of(shape), value));
+  };
+  const auto y = filled({2, 1}, 0), gate = filled({1, 1, 1}, 128);
+  run(kernels::apply_experts(y.view(), filled({2, 1}, 1).view(), Array<int>(device(), {2, 1}, {0, 0}).view(),
+                             Array<float>(device(), {2, 1}, {0.125, 0.125}).view(), gate.view(), gate.view(),
+                             filled({1, 1, 1}, 8).view()));
+  EXPECT_EQ(y.values(), Numbers(2, 16384));
+}
+
+TEST_P(Layers, RoutingKeepsF64sPrecision) {
+  const Array<int> chosen(device(), {1, 1});
+  const Array<float> weights(device(), {1, 1});
+  run(kernels::route_experts(chosen.view(), weights.view(), Array<double>(device(), {1, 3}, {1, 1 + 1e-9, 0}).view()));
+  EXPECT_EQ(chosen.values(), Numbers{1});
+}
+
 template <class T>
 void expect_delta_rule(tg::Device device, void (*run)(const tg::Operation<>&), i64 tokens, i64 size, i64 value_size,
-                       bool normalize) {
+                       bool normalize, double key_spread = 30, double value_spread = 1) {
   constexpr i64 heads = 2;
-  const double spread = normalize ? 30 : 1.5 / std::sqrt(size);
+  const double spread = normalize ? key_spread : 1.5 / std::sqrt(size);
   // Nearly equal keys make the chunk's triangle as hard to invert as it gets.
   Numbers numbers = random_numbers(tokens * size, 2, -spread, spread);
   for (i64 i = size; i < std::min<i64>(tokens, 40) * size; ++i) numbers[i] = numbers[i % size] + numbers[i] / 16;
   Numbers logs = random_numbers(heads * tokens, 4, -0.05, 0);
   logs[tokens + 2] = -infinity, logs[tokens - 2] = -1e30;
   const auto q = random_array<T>(device, {1, 1, tokens, size}, 1, -spread, spread);
-  const auto v = random_array<T>(device, {1, heads, tokens, value_size}, 3);
+  const auto v = random_array<T>(device, {1, heads, tokens, value_size}, 3, -value_spread, value_spread);
   const Array<T> k(device, q.view().shape(), numbers), out(device, v.view().shape());
   const Array<float> g(device, {1, heads, tokens}, logs),
       beta = random_array<float>(device, {1, heads, tokens}, 5, 0.3, 1);
@@ -104,6 +122,16 @@ TEST_P(Layers, TheDeltaRuleGoesOnFromItsStateByChunksOrBySteps) {
   expect_delta_rule<tg::bf16>(device(), run, 75, 128, 72, true);
   expect_delta_rule<tg::bf16>(device(), run, 3, 24, 40, true);
   if (GetParam() == "check" || GetParam() == "cuda") expect_delta_rule<float>(device(), run, 150, 20, 12, false);
+}
+
+TEST_P(Layers, TheDeltaRuleInF16TakesAnyKeysAndRefusesAHugeState) {
+  expect_delta_rule<tg::f16>(device(), run, 12, 16, 8, true, 1e4, 1e-3);
+  expect_delta_rule<tg::f16>(device(), run, 12, 16, 8, true, 1e-4, 1e3);
+  const Array<tg::f16> x(device(), {1, 1, 9, 1}, Numbers(9, 1)), out(device(), {1, 1, 9, 1});
+  const Array<float> state(device(), {1, 1, 1, 1}, {1e5}), zeros(device(), {1, 1, 9}, Numbers(9, 0));
+  EXPECT_ERROR(run(kernels::gated_delta_rule(out.view(), state.view(), x.view(), x.view(), x.view(), zeros.view(),
+                                             zeros.view())),
+               "too large for f16");
 }
 
 TEST_P(Layers, ACausalConvolutionGoesOnFromItsState) {

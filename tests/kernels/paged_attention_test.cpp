@@ -139,6 +139,9 @@ TEST(PagedArguments, ABadPageLengthOrSlotIsNamed) {
   // No query's window reaches that page.
   problem.attend(out, q, {.window = 24}).sync();
   EXPECT_EQ(out.values(), expected);
+  const Array<int> starts(device, {3}, {0, 0, 2});
+  problem.lengths[1] = 1;
+  EXPECT_ERROR(problem.attend(out, q, {.query_starts = starts.view()}).sync(), "more queries than keys");
   problem.lengths[0] = 49;
   EXPECT_ERROR(problem.attend(out, q, {.window = 24}).sync(), "paged_attention: a length is negative, or more than");
   for (const double slot : {-2, 96}) {

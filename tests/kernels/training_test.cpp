@@ -81,6 +81,9 @@ TEST_P(Training, NormGradientsTakeRowsOfAnyLengthAndMagnitude) {
   expect_norm_gradients<float, true>(device(), run, {1, 1e30, 1e-30, 0, 1e-3}, 70, 1e-5, 1000);
   if (GetParam() == "nvrtc") return;
   expect_norm_gradients<float, true>(device(), run, {1, 1e25}, 8200, 1e-5, 3);
+  // Rows that are constant once rounded, and a row whose variance underflows.
+  for (const i64 width : {41, 1000}) expect_norm_gradients<float, true>(device(), run, {3, 7, 0.1}, width, 1e-5, 1e12);
+  expect_norm_gradients<float, false>(device(), run, {1e-27}, 41, 1e-6);
 }
 
 TEST_P(Training, ActivationGradientsNeitherOverflowNorCancel) {
@@ -208,6 +211,22 @@ TEST_P(Training, LinearCrossEntropyWorksInChunks) {
   EXPECT_TRUE(agree(alone.values(), exact.losses, {1e-5}));
   EXPECT_TRUE(agree_in_scale(dx.values(), tabulate(rows * width, of_x), 0x1p-7));
   EXPECT_TRUE(agree_in_scale(dweight.values(), tabulate(classes * width, of_weight), 0x1p-7));
+  EXPECT_ERROR(kernels::linear_cross_entropy(losses.view(), x.view(), dweight.view(), dloss.view(), x.view(),
+                                             weight.view(), labels.view()),
+               "dx overlaps another argument");
+}
+
+TEST_P(Training, LinearCrossEntropyKeepsGradientsBelowF16sRange) {
+  constexpr i64 classes = 512;
+  constexpr double share = 0x1p-20;
+  const Array<tg::f16> x(device(), {2, 1}, {1, 1}), weight(device(), {classes, 1}, Numbers(classes, 1));
+  const Array<float> losses(device(), {2}), dloss(device(), {1}, {share}), dx(device(), {2, 1});
+  const Array<float> dweight(device(), {classes, 1});
+  run(kernels::linear_cross_entropy(losses.view(), dx.view(), dweight.view(), dloss.view(), x.view(), weight.view(),
+                                    Array<int>(device(), {2}, {0, 1}).view(), {.chunk_rows = 1}));
+  EXPECT_TRUE(agree(dx.values(), {0, 0}, {0, share / 1000}));
+  const auto of_weight = [&](i64 i) { return share * (2.0 / classes - (i < 2 ? 1 : 0)); };
+  EXPECT_TRUE(agree(dweight.values(), tabulate(classes, of_weight), {1e-3}));
 }
 
 TEST_P(Training, AnEmbeddingsGradientSumsRepeatedIds) {

@@ -32,6 +32,7 @@ struct TensorData {
   /// The size, refused if a host vector could not hold that many elements.
   std::size_t host_size() const;
   bool is_contiguous() const;
+  bool may_overlap(const TensorData& other) const;
   /// As NumPy prints it. It waits for the values.
   std::string describe() const;
 

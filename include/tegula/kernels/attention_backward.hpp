@@ -67,11 +67,12 @@ Operation<> propagate(TypeList<Extras...>, const std::array<TensorView<T>, 3>& g
                                           ? for_keys(first_parts).then(for_keys(of_values))
                                           : Operation<>(for_keys(first_parts | of_values));
   if (options.atomic_dq) {
-    return ops::fill(dq_sums, 0)
-        .then(keys_and_values)
-        .then(kernel_for<scale_query_gradients<T>>("attention_scale_dq")(
-            TensorView<T>(gradients[0]).partition({1, 1, 2048 / tile_covering(depth, 256), depth}), dq_sums,
-            inputs.scale()));
+    const auto& kernel = kernel_for<scale_query_gradients<T>>("attention_scale_dq");
+    const auto scale_sums = [&](auto is_ragged) {
+      const Shape tile{1, 1, 2048 / tile_covering(depth, 256), depth};
+      return kernel(sequences.cut(gradients[0], tile, is_ragged), dq_sums, inputs.scale(), sequences.layout);
+    };
+    return ops::fill(dq_sums, 0).then(keys_and_values).then(sequences.launch(scale_sums));
   }
   const GradientTile tile = tile_for(true);
   const auto& kernel = kernel_for<query_gradients<T, Score, Extras...>>("attention_dq");
@@ -80,6 +81,22 @@ Operation<> propagate(TypeList<Extras...>, const std::array<TensorView<T>, 3>& g
                        shifts, deltas, tile.walked, size, has_mask(1, tile.walked), values...);
   };
   return keys_and_values.then(sequences.launch(for_queries).with(options.launch.value_or(usual)));
+}
+
+/// The operation that `use` makes from the inputs, with what a Gain needs in place of the sinks. The programs that take
+/// a Gain do not read those.
+template <class Use>
+Operation<> with_magnitudes(const TensorView<const f16>& dout, const Inputs<f16>& inputs, Use use) {
+  return with_temporary<float>(dout.device(), {2}, [=](TensorView<float> greatest) {
+    const auto measure = [&](std::int64_t which, const TensorView<const f16>& x) {
+      return kernel_for<measure_program>("attention_measure")(greatest.slice(0, which, which + 1), x,
+                                                              tile_covering(x.extent(3), 256))
+          .grid({x.extent(0), x.extent(1), count_tiles(x.extent(2), measured_rows)});
+    };
+    Inputs<f16> measured = inputs;
+    measured.options.sinks = greatest;
+    return ops::fill(greatest, 0).then(measure(0, dout)).then(measure(1, inputs.v)).then(use(measured));
+  });
 }
 
 template <class T, class Score, class... Extras, class... Values>
@@ -97,6 +114,9 @@ Operation<> backward_of(TypeList<Extras...> extras, TensorView<T> dq, TensorView
   if (options.sinks_gradient && !options.sinks) arguments.refuse("sinks_gradient needs sinks");
   if (options.sinks_gradient)
     arguments.need_shape("sinks_gradient", options.sinks_gradient->shape(), {q.extent(1)}, "as sinks is");
+  arguments.need_apart("dq", dq, dk, dv);
+  if (options.sinks_gradient)
+    arguments.need_apart("sinks_gradient", *options.sinks_gradient, dq, dk, dv, dout, q, k, v);
 
   const Inputs<T> given = inputs_of(q, k, v, options);
   const Layout layout = given.sequences.layout;
@@ -117,8 +137,14 @@ Operation<> backward_of(TypeList<Extras...> extras, TensorView<T> dq, TensorView
       work = work.then(kernel_for<sink_gradients>("attention_dsinks")(dsinks->partition({1}), *inputs.options.sinks,
                                                                       shifts, deltas, starts, layout));
     }
-    return work.then(
-        propagate<Score>(extras, gradients, heads_first(dout, layout), shifts, deltas, dq_sums, inputs, values...));
+    const auto rest = [=](const Inputs<T>& with) {
+      return propagate<Score>(extras, gradients, heads_first(dout, layout), shifts, deltas, dq_sums, with, values...);
+    };
+    if constexpr (std::is_same_v<T, f16>) {
+      return work.then(with_magnitudes(heads_first(dout, layout), inputs, rest));
+    } else {
+      return work.then(rest(inputs));
+    }
   };
   return given.checked([=](const Inputs<T>& inputs) {
     return with_temporaries<float, float, float>(dout.device(), statistics, statistics,

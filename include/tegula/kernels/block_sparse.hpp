@@ -16,10 +16,18 @@ void block_sparse_program(Out<C, 2> c, In<T, 3> blocks, In<I, 1> block_columns, 
   const auto end = cast<std::int64_t>(row_starts.gather(c.index(0) + 1));
   assert_that((first >= 0) & (first <= end) & (end <= blocks.extent(0)),
               "block_sparse_matmul: row_starts must not fall, and must lie from 0 to the number of blocks");
-  auto accumulator = zeros<Accumulator<T>>(c.tile_shape());
+  using Sum = std::conditional_t<is_integer<T>, std::int64_t, Accumulator<T>>;
+  auto accumulator = zeros<Sum>(c.tile_shape());
   for (auto n : range(maximum(first, 0), minimum(end, blocks.extent(0)))) {
     const auto k = cast<std::int64_t>(block_columns.gather(n));
-    accumulator = mma(reshape(as.load(n, 0, 0), {rows, depth}), bs.load(k, c.index(1)), accumulator);
+    const auto left = reshape(as.load(n, 0, 0), {rows, depth}), right = bs.load(k, c.index(1));
+    if constexpr (!is_integer<T>) {
+      accumulator = mma(left, right, accumulator);
+    } else if constexpr (sizeof(T) == 1) {
+      accumulator += cast<Sum>(mma(left, right));  // one block's sums fit in i32
+    } else {
+      accumulator = mma(cast<Sum>(left), cast<Sum>(right), accumulator);
+    }
   }
   c.store(result_as<C>("block_sparse_matmul", accumulator));
 }
@@ -49,7 +57,7 @@ Operation<> block_sparse_matmul(C&& c, const Blocks& blocks, const Columns& bloc
   arguments.need_shape("block_columns", block_columns.shape(), {blocks.extent(0)}, "an element for each block");
   arguments.need_shape("row_starts", row_starts.shape(), {count_tiles(c.extent(0), rows) + 1},
                        "an element for each row of blocks in c, and one more");
-  const std::int64_t columns = tile_covering(b.extent(1), sizeof(T) <= 2 ? 256 : 64);
+  const std::int64_t columns = tile_covering(b.extent(1), sizeof(T) <= 2 && !is_integer<T> ? 256 : 64);
   return kernel_for<block_sparse_program<ElementOf<C>, T, ElementOf<Starts>>>("block_sparse_matmul")(
       c.view().partition({rows, columns}), blocks, block_columns, row_starts, b, depth);
 }

@@ -46,7 +46,7 @@ void multiply_program(Out<C, 3> c, In<A, 2> a, In<B, 2> b, In<float, 2> a_scales
     }
   }
   const auto total = parts == 1 ? totals[0] : concatenate(totals[0], totals[1], 1);
-  c.store(cast<C>(accumulates ? total + cast<float>(as_matrix(c.load())) : total));
+  c.store(matmuls::with_held(c, total, accumulates));
 }
 
 template <class Q, class X>

@@ -124,6 +124,24 @@ void logits_to_gradients_program(Out<R, 3> losses, Out<T, 3> logits, In<R, 3> dl
   rows.store_gradient(tiles, row_max, log_total, dlosses.load_like(losses, 0));
 }
 
+/// Most of a softmax's gradient is far below f16's least number. So the weights are scaled by a power of two that
+/// brings the greatest near f16's greatest, and `inverse` gets what undoes that. It is one program.
+inline void amplify_program(Out<float, 1> amplified, Out<float, 1> inverse, In<float, 1> dlosses) {
+  constexpr float target = 0x1p14f;
+  const auto tiles = dlosses.tiled({row_chunk}, 0);
+  Scalar<float> greatest = 0x1p-100f;
+  for (auto k : range(tiles.tiles(0))) greatest = maximum(greatest, greatest_finite(tiles.load(k)));
+  const auto gain = inverse_power_of_two(greatest) * target;
+  for (auto k : range(tiles.tiles(0))) amplified.tiled({row_chunk}).store(tiles.load(k) * gain, k);
+  inverse.store(1 / gain);
+}
+
+struct Attenuate {
+  Tile<float, 2> operator()(const Tile<float, 2>& sums, const TilePlace&, const In<float, 1>& factor) const {
+    return sums * item(factor.tiled({1}).load(0));
+  }
+};
+
 inline Shape logits_tile(const Shape& shape) {
   const std::int64_t columns =
       tile_covering(std::max<std::int64_t>(shape[2], 1), shape[2] > 8 * row_chunk ? 2 * row_chunk : row_chunk);
@@ -229,6 +247,7 @@ template <detail::WritableFloats Losses, detail::ReadableFloats X, detail::Reada
           detail::ReadableIntegers Labels>
 Operation<> linear_cross_entropy(Losses&& losses, const X& x, const Weight& weight, const Labels& labels,
                                  const CrossEntropyOptions& options = {}) {
+  detail::Arguments("linear_cross_entropy").need_apart("losses", losses, x, weight, labels);
   const auto use = [each = losses.view(), classes = labels.view(), options](
                        const TensorView<detail::ElementOf<X>>& logits, std::int64_t begin, std::int64_t end) {
     return cross_entropy(TensorView<detail::ElementOf<Losses>>(each).slice(0, begin, end), logits,
@@ -249,21 +268,37 @@ Operation<> linear_cross_entropy(Losses&& losses, DX&& dx, DWeight&& dweight, co
   const Arguments arguments("linear_cross_entropy");
   arguments.need_shape("dx", dx.shape(), x.shape(), "as x is");
   arguments.need_shape("dweight", dweight.shape(), weight.shape(), "as the weight is");
-  const std::tuple views(losses.view(), dx.view(), dweight.view(),
-                         broadcast_view(arguments, "dlosses", dlosses.view(), labels.shape()), x.view(), weight.view(),
-                         labels.view());
-  const auto use = [views, ignored = options.ignore_index](TensorView<T> logits, std::int64_t begin, std::int64_t end) {
-    auto [each, dinputs, dmatrix, weights, inputs, matrix, classes] = views;
-    const auto own = [&](auto vector) { return as_batch_of_one(as_column(vector.slice(0, begin, end))); };
-    const Shape tile = logits_tile({1, end - begin, logits.extent(1)});
-    return kernel_for<logits_to_gradients_program<Real<T>, T, ElementOf<Labels>>>("logits_to_gradients")(
-               own(each).partition({1, tile[1], 1}), as_batch_of_one(logits).partition({1, tile[1], whole}),
-               own(weights), own(classes), ignored, tile[2])
-        .then(matmul(dinputs.slice(0, begin, end), logits, matrix))
-        .then(matmul(dmatrix, logits.permute({1, 0}), inputs.slice(0, begin, end), {.accumulate = begin > 0}));
+  arguments.need_apart("losses", losses, dx, dweight, dlosses, x, weight, labels);
+  arguments.need_apart("dx", dx, dweight, dlosses, x, weight, labels);
+  arguments.need_apart("dweight", dweight, dlosses, x, weight, labels);
+  const std::tuple views(losses.view(), dx.view(), dweight.view(), x.view(), weight.view(), labels.view());
+  const auto* kernel = &kernel_for<logits_to_gradients_program<Real<T>, T, ElementOf<Labels>>>("logits_to_gradients");
+  const auto with_weights = [views, kernel, options](TensorView<const Real<T>> weights, const auto&... epilogue) {
+    const auto use = [=](TensorView<T> logits, std::int64_t begin, std::int64_t end) {
+      auto [each, dinputs, dmatrix, inputs, matrix, classes] = views;
+      const auto own = [&](auto vector) { return as_batch_of_one(as_column(vector.slice(0, begin, end))); };
+      const Shape tile = logits_tile({1, end - begin, logits.extent(1)});
+      return (*kernel)(own(each).partition({1, tile[1], 1}), as_batch_of_one(logits).partition({1, tile[1], whole}),
+                       own(weights), own(classes), options.ignore_index, tile[2])
+          .then(matmul(dinputs.slice(0, begin, end), logits, matrix, {}, epilogue...))
+          .then(matmul(dmatrix, logits.permute({1, 0}), inputs.slice(0, begin, end), {.accumulate = begin > 0},
+                       epilogue...));
+    };
+    return for_chunks_of_logits(std::get<0>(views).shape(), std::get<3>(views), std::get<4>(views),
+                                std::get<5>(views).shape(), options, use);
   };
-  const Operation<> work = for_chunks_of_logits(losses.shape(), x.view(), weight.view(), labels.shape(), options, use);
-  return x.extent(0) > 0 ? work : ops::fill(dweight, 0);
+  const auto weights = broadcast_view(arguments, "dlosses", dlosses.view(), labels.shape());
+  const Operation<> work = with_weights(weights);  // which also checks the shapes
+  if (x.extent(0) == 0) return ops::fill(dweight, 0);
+  if constexpr (std::is_same_v<T, f16>) {
+    return with_temporaries<float, float>(x.device(), labels.shape(), {1},
+                                          [=](TensorView<float> amplified, TensorView<float> inverse) {
+                                            return kernel_for<amplify_program>("amplify_dlosses")(
+                                                       amplified.partition({whole}), inverse.partition({1}), weights)
+                                                .then(with_weights(amplified, Attenuate(), inverse));
+                                          });
+  }
+  return work;
 }
 
 }  // namespace tegula::kernels

@@ -96,6 +96,16 @@ void prepare_chunk(Out<T, 5> solve, Out<T, 5> mix, Out<float, 5> factors, In<T, 
   solve.store(cast<T>(inverse * tegula::transpose(strengths)));
 }
 
+template <class T>
+Tile<T, 2> as_operand(const Tile<float, 2>& x) {
+  const auto rounded = cast<T>(x);
+  if constexpr (std::is_same_v<T, f16>) {
+    assert_that(isfinite(rounded) | !isfinite(x),
+                "gated_delta_rule: the state, or what is written to it, is too large for f16; use bf16");
+  }
+  return rounded;
+}
+
 /// Each program carries some columns of one head's state through all the chunks, in registers. Everything is
 /// transposed, so that each matmul's computed operand is its left one.
 template <class T>
@@ -118,11 +128,17 @@ void walk_chunks(Out<T, 4> out, Out<float, 4> state, In<T, 4> q, In<T, 4> k, In<
     const auto keys = rows_of(k);
     const auto values =
         tegula::transpose(as_matrix(v.tiled({1, 1, chunk, columns}, 0).load(batch, head, c, out.index(3))));
-    const auto rounded = cast<T>(memory);
+    const auto rounded = as_operand<T>(memory);
     const auto missed = cast<float>(values) - mma(rounded, tegula::transpose(keys)) * factor(of_recall);
     const auto recalled = mma(rounded, tegula::transpose(rows_of(q)));
-    const auto writes = mma(cast<T>(missed), square_of(solve));
-    memory = mma(cast<T>(writes * factor(of_write)), keys, memory * factor(of_state, 1));
+    const auto writes = mma(as_operand<T>(missed), square_of(solve));
+    if constexpr (std::is_same_v<T, f16>) {
+      // A key's norm may be far from 1, so its inverse could take the writes out of range.
+      const auto scaled_keys = cast<T>(cast<float>(keys) * tegula::transpose(factor(of_write)));
+      memory = mma(as_operand<T>(writes), scaled_keys, memory * factor(of_state, 1));
+    } else {
+      memory = mma(cast<T>(writes * factor(of_write)), keys, memory * factor(of_state, 1));
+    }
     results.store(tegula::transpose(cast<T>(mma(cast<T>(writes), square_of(mix), recalled * factor(of_query)))), 0, 0,
                   c, 0);
   }

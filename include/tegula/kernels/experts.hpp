@@ -24,12 +24,12 @@ inline constexpr std::int64_t max_experts = 1024, max_choices = 64;
 template <class X>
 void route_program(Out<std::int32_t, 2> chosen, Out<float, 2> weights, In<X, 2> logits, Const<std::int64_t> width,
                    Const<bool> normalize) {
-  const auto rows = cast<float>(logits.tiled({chosen.tile_extent(0), width}).load(chosen.index(0), 0));
+  const auto rows = cast<Real<X>>(logits.tiled({chosen.tile_extent(0), width}).load(chosen.index(0), 0));
   const auto [best, which] = tegula::topk(rows, chosen.tile_extent(1), 1);
   const auto top = tegula::max(best, 1, keepdims);
   const auto shares = exp(best - top);
   chosen.store(cast<std::int32_t>(which));
-  weights.store(shares / tegula::sum(normalize ? shares : exp(rows - top), 1, keepdims));
+  weights.store(cast<float>(shares / tegula::sum(normalize ? shares : exp(rows - top), 1, keepdims)));
 }
 
 /// A chunk of slots' experts, and which of the slots exist. A bad expert is reported, and then counts as expert 0.
@@ -91,8 +91,12 @@ void grouped_up_program(Out<T, 2> hidden, In<T, 2> x, In<int, 1> tokens, In<T, 3
   hidden.store(swiglu<T>(gates, ups));
 }
 
+/// Of an expert's results, which may pass f16's range until they are weighted.
 template <class T>
-void grouped_down_program(Out<T, 2> results, In<T, 2> hidden, In<T, 3> down, Const<int> depth) {
+using Unweighted = std::conditional_t<std::is_same_v<T, f16>, float, T>;
+
+template <class T>
+void grouped_down_program(Out<Unweighted<T>, 2> results, In<T, 2> hidden, In<T, 3> down, Const<int> depth) {
   const auto lefts = hidden.tiled({results.tile_extent(0), depth}, 0);
   const auto rights = down.tiled({1, results.tile_extent(1), depth}, 0);
   auto total = zeros<float>(results.tile_shape());
@@ -100,11 +104,11 @@ void grouped_down_program(Out<T, 2> results, In<T, 2> hidden, In<T, 3> down, Con
     total = mma(lefts.load_at(results.offset(0), k),
                 tegula::transpose(as_matrix(rights.load_at(results.segment().index, results.offset(1), k))), total);
   }
-  results.store(cast<T>(total));
+  results.store(cast<Unweighted<T>>(total));
 }
 
 template <class T>
-void combine_program(Out<T, 2> y, In<T, 2> results, In<int, 2> rows, In<float, 2> weights,
+void combine_program(Out<T, 2> y, In<Unweighted<T>, 2> results, In<int, 2> rows, In<float, 2> weights,
                      Const<std::int64_t> choices) {
   auto total = zeros<float>(y.tile_shape());
   for (std::int64_t choice = 0; choice < choices; ++choice) {
@@ -187,8 +191,8 @@ struct Layer {
     return with_temporaries<int, int>(x.device(), table, table, run);
   }
 
-  Operation<> in_groups(TensorView<T> hidden, TensorView<T> results, TensorView<int> tokens, TensorView<int> rows,
-                        TensorView<int> starts) {
+  Operation<> in_groups(TensorView<T> hidden, TensorView<Unweighted<T>> results, TensorView<int> tokens,
+                        TensorView<int> rows, TensorView<int> starts) {
     const matmuls::Card card = matmuls::card_of(x.device(), {});
     const std::int64_t usual_rows = count_tiles(chosen.size(), gate.extent(0));
     const bool is_fast = card.has_wgmma && !card.is_tile_ir && sizeof(T) == 2;
@@ -269,8 +273,9 @@ Operation<> apply_experts(Y&& y, const X& x, const TensorView<const std::int32_t
   const Shape hidden{slots, gate.extent(1)};
   if (x.extent(0) == 1 || 4 * slots <= count)
     return with_temporary<T>(x.device(), hidden, [layer](TensorView<T> rows) { return Layer(layer).directly(rows); });
-  return with_temporaries<T, T, int, int, int>(x.device(), hidden, {slots, x.extent(1)}, {slots}, {slots}, {count + 1},
-                                               [layer](auto... each) { return Layer(layer).in_groups(each...); });
+  return with_temporaries<T, experts::Unweighted<T>, int, int, int>(
+      x.device(), hidden, {slots, x.extent(1)}, {slots}, {slots}, {count + 1},
+      [layer](auto... each) { return Layer(layer).in_groups(each...); });
 }
 
 /// The whole layer: `route_experts` on x @ router' in f32, for an [experts, width] router, and then `apply_experts`.

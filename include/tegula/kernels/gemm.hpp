@@ -45,16 +45,19 @@ inline constexpr bool is_fp8 = sizeof(T) == 1 && !std::is_arithmetic_v<T>;
 template <class A>
 inline constexpr Summing quickest = is_fp8<A> ? Summing::fast : Summing::usual;
 
-/// Integers are summed in 64 bits where i32 could overflow. Those of 32 bits wrap in an output of their own type.
 template <class C, class A>
-inline constexpr Summing widest = is_integer<A> && sizeof(A) < 8 && (sizeof(A) < 4 || !std::is_same_v<A, C>)
-                                      ? Summing::wide
-                                      : Summing::usual;
+inline constexpr bool wraps = is_integer<A> && sizeof(A) >= 4 && std::is_same_v<A, C>;
+
+/// Other integers are summed in 64 bits where i32 could overflow.
+template <class C, class A>
+inline constexpr Summing widest = is_integer<A> && !wraps<C, A> ? Summing::wide : Summing::usual;
 
 template <class C, class A, class B>
 Summing summing_of(std::int64_t depth, const MatmulOptions& options) {
   if constexpr (widest<C, A> == Summing::wide) {
-    const auto magnitude = []<class T>(T) { return std::max<double>(highest<T>, -static_cast<double>(lowest<T>)); };
+    const auto magnitude = []<class T>(T) {
+      return std::max(static_cast<double>(highest<T>), -static_cast<double>(lowest<T>));
+    };
     if (static_cast<double>(depth) * magnitude(A()) * magnitude(B()) > highest<int>) return Summing::wide;
   }
   return options.fast_accumulation ? quickest<A> : Summing::usual;
@@ -224,6 +227,10 @@ inline TensorView<const float> one_scale_each(const TensorView<const float>& sca
 template <class Operand>
 using AccumulatorOf = Accumulator<typename Operand::value_type>;
 
+template <class Output, class Operand>
+using NoEpilogue = std::conditional_t<wraps<ElementOf<Output>, ElementOf<Operand>>, Wrapped<ElementOf<Output>>,
+                                      Unchanged<AccumulatorOf<Operand>>>;
+
 }  // namespace detail::matmuls
 
 /// c = epilogue(a @ b), with `epilogue(Tile<Acc, 2> accumulator, TilePlace place, extras...)` applied to each tile.
@@ -241,7 +248,7 @@ Operation<> matmul(Output&& c, const A& a, const B& b, const MatmulOptions& opti
 /// batch of 1, is broadcast over c's batch.
 template <detail::Writable Output, detail::Readable A, detail::Readable B>
 Operation<> matmul(Output&& c, const A& a, const B& b, const MatmulOptions& options = {}) {
-  return matmul(c, a, b, options, detail::matmuls::Unchanged<detail::matmuls::AccumulatorOf<A>>());
+  return matmul(c, a, b, options, detail::matmuls::NoEpilogue<Output, A>());
 }
 
 /// c = (a @ b) * a_scales * b_scales, as for 8-bit operands. `a_scales` has a scale for each row of a, and `b_scales`
@@ -270,7 +277,7 @@ Operation<> grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<
 template <detail::Writable Output, detail::Readable A, detail::Readable B>
 Operation<> grouped_matmul(Output&& c, const A& a, const B& b, const TensorView<const std::int32_t>& ends,
                            const MatmulOptions& options = {}) {
-  return grouped_matmul(c, a, b, ends, options, detail::matmuls::Unchanged<detail::matmuls::AccumulatorOf<A>>());
+  return grouped_matmul(c, a, b, ends, options, detail::matmuls::NoEpilogue<Output, A>());
 }
 
 }  // namespace tegula::kernels

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <optional>
+#include <tegula/kernels/detail/exact.hpp>
 #include <tegula/kernels/detail/tiling.hpp>
 
 namespace tegula::kernels {
@@ -123,15 +124,6 @@ RowMoments<R> moments_of(const RowPasses<R, Y, Load>& rows, const Scalar<std::in
     is_trusted &= (least_deviation * least_deviation <= squares * share) | (squares == 0);
   }
   return {mean, rsqrt(radicand), !is_trusted};
-}
-
-/// The power of two that brings a magnitude nearest to the range from 1 to 2, among those that are normal numbers.
-template <class R>
-Tile<R, 3> inverse_power_of_two(const Tile<R, 3>& magnitude) {
-  using Bits = std::conditional_t<sizeof(R) == 4, std::int32_t, std::int64_t>;
-  constexpr R least = std::numeric_limits<R>::min();
-  const auto exponent = bitcast<Bits>(minimum(maximum(magnitude, least), 1 / least)) & std::bit_cast<Bits>(highest<R>);
-  return 1 / bitcast<R>(exponent);
 }
 
 /// The slow path, for any finite values. Each suspect row is scaled exactly to a magnitude of about 1, and its mean is

@@ -53,12 +53,13 @@ void norm_backward_program(Out<DX, 3> dx, Out<R, 4> partials, In<DY, 3> dy, In<X
       if (held) return visit(*held, 0);
       for (auto k : range(results.tiles(2))) visit(load(k), k);
     };
-    const auto mean_of = [&](const auto& term) {
-      if (held) return tegula::sum(term(*held), 2, keepdims) * share_of_row;
+    const auto sum_of = [&](const auto& term) {
+      if (held) return tegula::sum(term(*held), 2, keepdims);
       auto total = zeros<double>({1, 1, 1});
       each_chunk([&](Chunk chunk, Index) { total += cast<double>(tegula::sum(term(chunk), 2, keepdims)); });
-      return cast<R>(total) * share_of_row;
+      return cast<R>(total);
     };
+    const auto mean_of = [&](const auto& term) { return sum_of(term) * share_of_row; };
 
     const auto none = zeros<R>({1, 1, 1});
     auto unit = none + 1, mean = none, correction = none, variance = none, along = none;
@@ -69,8 +70,9 @@ void norm_backward_program(Out<DX, 3> dx, Out<R, 4> partials, In<DY, 3> dy, In<X
     };
     const auto measure = [&](bool is_careful) {
       if (IsCentred) mean = mean_of([&](Chunk chunk) { return chunk.x * unit; });
-      // The mean's rounding error would show where the mean dwarfs the deviations.
-      if (IsCentred && is_careful) correction = mean_of(deviation);
+      // The mean's rounding error would show where the mean dwarfs the deviations. Only a division leaves a constant
+      // row with none.
+      if (IsCentred && is_careful) correction = sum_of(deviation) / cast<R>(weight.extent(0));
       variance = mean_of([&](Chunk chunk) { return deviation(chunk) * deviation(chunk); });
       along = mean_of([&](Chunk chunk) { return deviation(chunk) * chunk.weighted; });
     };
@@ -83,7 +85,8 @@ void norm_backward_program(Out<DX, 3> dx, Out<R, 4> partials, In<DY, 3> dy, In<X
       measure(true);
     });
     // In a constant row, epsilon alone sets the scale, and may have underflowed with the unit.
-    const auto inverse = where((variance == 0) & (epsilon > 0), 0, rsqrt(variance + epsilon * unit * unit));
+    const auto radicand = variance + epsilon * unit * unit;
+    const auto inverse = where((radicand == 0) & (epsilon > 0), 0, rsqrt(radicand));
     const auto scale = where(variance == 0, rsqrt(epsilon), inverse * unit);
     const auto pull = along * inverse * inverse;
     each_chunk([&](Chunk chunk, Index k) {
@@ -110,6 +113,8 @@ Operation<> norm_backward(const char* function, TensorView<DX> output, TensorVie
   arguments.need_shape("dx", output.shape(), input.shape(), "as x is");
   arguments.need_shape("dy", above.shape(), input.shape(), "as x is");
   (arguments.need_shape("a parameter's gradient", sums.shape(), weight.shape(), "as the weight is"), ...);
+  (arguments.need_apart("a parameter's gradient", sums, output), ...);
+  if constexpr (count == 2) arguments.need_apart("dweight", sums...);
   if (input.size() == 0) return sequence({ops::fill(sums, 0)...});
   const auto views = with_three_axes(arguments, 1, output, above, input);
   const Shape shape = std::get<0>(views).shape();

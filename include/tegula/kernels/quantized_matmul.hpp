@@ -99,7 +99,7 @@ void multiply_program(Out<C, 3> c, In<T, 2> a, In<Stored, 2> weights, In<Scale, 
   auto total = accumulate(c.tile_shape(), c.index(1), c.index(2), c.index(0), c.extent(0), a, weights, scales, zeros,
                           depth, group, is_packed, is_reordered, has_zeros);
   if (has_tensor_scale) total *= value_of(tensor_scale);
-  c.store(cast<C>(accumulates ? total + cast<float>(as_matrix(c.load())) : total));
+  c.store(matmuls::with_held(c, total, accumulates));
 }
 
 /// The weights are the MMA's left operand, from registers, so the activations' rows may be as few as 8. With few rows

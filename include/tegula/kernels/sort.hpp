@@ -207,6 +207,7 @@ Operation<> first_in_order(const Arguments& arguments, TensorView<T> best, Tenso
   arguments.need_shape("positions", from.shape(), best.shape(), "as values is");
   if (input.extent(-1) > longest_sorted_row)
     arguments.refuse("a row has " + std::to_string(input.extent(-1)) + " elements, but the limit is 2^31 - 1");
+  arguments.need_apart("values", best, from);
   if (best.size() == 0) return {};
   const auto views = with_three_axes(arguments, 1, best, from, input);
   auto [values, positions, x] = views;

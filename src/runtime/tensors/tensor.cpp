@@ -35,6 +35,11 @@ Footprint footprint_of(const TensorData& tensor) {
   return {reinterpret_cast<std::uintptr_t>(address_of(tensor)), size_of(tensor.dtype), tensor.shape, tensor.strides};
 }
 
+bool TensorData::may_overlap(const TensorData& other) const {
+  if (size() == 0 || other.size() == 0) return false;
+  return overlap(footprint_of(*this), footprint_of(other)) != Overlap::no;
+}
+
 i64 span_of(const TensorData& tensor) {
   if (tensor.size() == 0) return 0;
   i64 span = 1;

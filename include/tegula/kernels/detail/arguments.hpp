@@ -52,6 +52,12 @@ class Arguments {
     if (shape.rank() < least || shape.rank() > most)
       refuse(describe(name, shape) + ", but must be " + std::string(axes));
   }
+  /// A launch checks its own arguments. This is for those that meet in no launch.
+  template <class Output, class... Others>
+  void need_apart(std::string_view name, const Output& output, const Others&... others) const {
+    if ((may_share_memory(output, others) || ...))
+      refuse(std::string(name) + " overlaps another argument; give it memory of its own");
+  }
 
   static std::string describe(std::string_view name, const Shape& shape) {
     return std::string(name) + " is " + to_string(shape);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tegula/kernels/detail/attention_program.hpp>
+#include <tegula/kernels/detail/exact.hpp>
 
 namespace tegula::kernels::detail::flash {
 
@@ -49,6 +50,34 @@ inline void sink_gradients(Out<float, 1> dsinks, In<float, 1> sinks, In<float, 3
   dsinks.store(tegula::sum(total));
 }
 
+inline constexpr std::int64_t measured_rows = 32;
+
+/// Raises `greatest` to the greatest finite magnitude in x. A program takes some rows of one head.
+inline void measure_program(Atomic<float, 1> greatest, In<f16, 4> x, Const<std::int64_t> size) {
+  const auto rows = x.tiled({1, 1, measured_rows, size}, 0).load(program_id(0), program_id(1), program_id(2), 0);
+  greatest.max(0, greatest_finite(cast<float>(rows)));
+}
+
+/// The scores' gradients shrink with the number of keys, and would underflow f16. So they are multiplied by a power of
+/// two that brings a bound on them near 2^13. Other types need none.
+template <class T>
+class Gain {
+ public:
+  /// `greatest` has the greatest magnitudes in dout and in v.
+  Gain(const In<float, 1>& greatest, std::int64_t size) {
+    if constexpr (std::is_same_v<T, f16>) {
+      const auto bound = greatest.gather(0) * greatest.gather(1) * static_cast<float>(size);
+      factor_.emplace(clip(inverse_power_of_two(bound) * 0x1p11f, 1, 0x1p60f));
+    }
+  }
+
+  Tile<T, 2> applied(const Tile<float, 2>& x) const { return cast<T>(factor_ ? x * *factor_ : x); }
+  Tile<float, 2> undone(const Tile<float, 2>& x) const { return factor_ ? x * (1 / *factor_) : x; }
+
+ private:
+  std::optional<Scalar<float>> factor_;
+};
+
 /// The weights of a tile of q @ k', and from them the gradients of its scaled scores.
 struct Weights {
   /// `function` is the user's, in the orientation of `products`.
@@ -89,7 +118,7 @@ struct Weights {
 
 /// Each program owns a tile of one head's queries, and walks the keys that they see.
 template <class T, class Score, class... Extras>
-void query_gradients(Out<T, 4> dq, In<T, 4> q, In<T, 4> k, In<T, 4> v, In<float, 1> /*sinks*/,
+void query_gradients(Out<T, 4> dq, In<T, 4> q, In<T, 4> k, In<T, 4> v, In<float, 1> greatest,
                      In<std::int32_t, 1> query_starts, In<std::int32_t, 1> key_starts, In<std::int32_t, 2> pages,
                      Const<Layout> layout, Const<std::int64_t> page_size, Const<bool> causal,
                      Const<std::int64_t> window, Const<float> soft_cap, Const<bool> /*has_sinks*/, Scalar<float> scale,
@@ -104,6 +133,7 @@ void query_gradients(Out<T, 4> dq, In<T, 4> q, In<T, 4> k, In<T, 4> v, In<float,
   const auto above = sequence.near_queries(dout, head, first, {queries, size});
   const auto shift = tegula::transpose(sequence.per_query(shifts, head, first, queries));
   const auto delta = tegula::transpose(sequence.per_query(deltas, head, first, queries));
+  const Gain<T> gain(greatest, size);
   auto total = zeros<float>({queries, depth});
   for (auto j : range(sequence.first_key(first) / block.value(),
                       ceil_divide(sequence.end_of_keys(first + (queries - 1)), block.value()))) {
@@ -119,9 +149,9 @@ void query_gradients(Out<T, 4> dq, In<T, 4> q, In<T, 4> k, In<T, 4> v, In<float,
       return value_and_derivative([&](const Tile<float, 2>& x) { return Score()(x, at, extras...); }, scores);
     };
     const Weights weights = Weights::of<T, Score>(products, shift, scale, soft_cap, is_seen, function);
-    total = mma(cast<T>(weights.dscores(dweights, delta)), keys, total);
+    total = mma(gain.applied(weights.dscores(dweights, delta)), keys, total);
   }
-  dq.store(reshape(cast<T>(total * scale), dq.tile_shape()));
+  dq.store(reshape(cast<T>(gain.undone(total) * scale), dq.tile_shape()));
 }
 
 /// Which gradients a launch of `key_gradients` computes, as bits.
@@ -131,7 +161,7 @@ inline constexpr unsigned of_keys = 1, of_values = 2, of_queries = 4;
 /// scores are keys by queries, so that both the weights and their gradients are left operands as they lie.
 template <class T, class Score, class... Extras>
 void key_gradients(Out<T, 4> dk, Out<T, 4> dv, Atomic<float, 4> dq, In<T, 4> q, In<T, 4> k, In<T, 4> v,
-                   In<float, 1> /*sinks*/, In<std::int32_t, 1> query_starts, In<std::int32_t, 1> key_starts,
+                   In<float, 1> greatest, In<std::int32_t, 1> query_starts, In<std::int32_t, 1> key_starts,
                    In<std::int32_t, 2> pages, Const<Layout> layout, Const<std::int64_t> page_size, Const<bool> causal,
                    Const<std::int64_t> window, Const<float> soft_cap, Const<bool> /*has_sinks*/, Scalar<float> scale,
                    In<T, 4> dout, In<float, 3> shifts, In<float, 3> deltas, Const<std::int64_t> block,
@@ -149,6 +179,7 @@ void key_gradients(Out<T, 4> dk, Out<T, 4> dv, Atomic<float, 4> dq, In<T, 4> q, 
                     : sequence.near_keys(x, shared_head, key, {count, width});
   };
   const auto keys = load(k, depth), values = load(v, size);
+  const Gain<T> gain(greatest, size);
   auto key_total = zeros<float>({count, depth}), value_total = zeros<float>({count, size});
   for (auto head : range(shared_head * group, (shared_head + 1) * group)) {
     for (auto i : range(sequence.first_query(key) / block.value(),
@@ -174,22 +205,24 @@ void key_gradients(Out<T, 4> dk, Out<T, 4> dv, Atomic<float, 4> dq, In<T, 4> q, 
                                                     soft_cap, is_seen, function);
       if (wants_dv) value_total = mma(cast<T>(weights.values), above, value_total);
       if (!wants_dk) continue;
-      const auto dscores = cast<T>(weights.dscores(dweights, sequence.per_query(deltas, head, first, block)));
+      const auto dscores = gain.applied(weights.dscores(dweights, sequence.per_query(deltas, head, first, block)));
       key_total = mma(dscores, query, key_total);
       if (!wants_dq) continue;
       const auto row = first + iota({block, 1}, 0), element = iota({1, depth}, 1);
       const Integer end = layout == Layout::dense ? dq.extent(2) : sequence.queries.length;
       dq.add(indices(sequence.queries.batch, head, sequence.queries.begin + row, element),
-             mma(tegula::transpose(dscores), keys), (row < end) & (element < dq.extent(3)));
+             gain.undone(mma(tegula::transpose(dscores), keys)), (row < end) & (element < dq.extent(3)));
     }
   }
-  if (wants_dk) dk.store(reshape(cast<T>(key_total * scale), dk.tile_shape()));
+  if (wants_dk) dk.store(reshape(cast<T>(gain.undone(key_total) * scale), dk.tile_shape()));
   if (wants_dv) dv.store(reshape(cast<T>(value_total), dv.tile_shape()));
 }
 
 template <class T>
-void scale_query_gradients(Out<T, 4> dq, In<float, 4> sums, Scalar<float> scale) {
-  dq.store(cast<T>(sums.load_like(dq) * scale));
+void scale_query_gradients(Out<T, 4> dq, In<float, 4> sums, Scalar<float> scale, Const<Layout> layout) {
+  const auto own = layout == Layout::dense ? sums.load_like(dq)
+                                           : sums.tiled(dq.tile_shape(), 0).load_at(0, dq.index(1), dq.offset(2), 0);
+  dq.store(cast<T>(own * scale));
 }
 
 }  // namespace tegula::kernels::detail::flash

@@ -1,6 +1,7 @@
 // Sums that are rounded once, and conversions that fail where an integer output cannot hold the result.
 #pragma once
 
+#include <bit>
 #include <tegula/kernels/detail/tiling.hpp>
 #include <utility>
 
@@ -65,6 +66,21 @@ Unrounded<double, Rank> in_doubles(const Tile<T, Rank>& x) {
   } else {
     return {cast<double>(x), zeros<double>(x.shape())};
   }
+}
+
+/// The power of two that brings a magnitude nearest to the range from 1 to 2, among those that are normal numbers.
+template <class R, int Rank>
+Tile<R, Rank> inverse_power_of_two(const Tile<R, Rank>& magnitude) {
+  using Bits = std::conditional_t<sizeof(R) == 4, std::int32_t, std::int64_t>;
+  constexpr R least = std::numeric_limits<R>::min();
+  const auto exponent = bitcast<Bits>(minimum(maximum(magnitude, least), 1 / least)) & std::bit_cast<Bits>(highest<R>);
+  return 1 / bitcast<R>(exponent);
+}
+
+/// The greatest magnitude among the finite elements.
+template <int Rank>
+Scalar<float> greatest_finite(const Tile<float, Rank>& x) {
+  return tegula::max(where(isfinite(x), abs(x), 0));
 }
 
 template <class Y>

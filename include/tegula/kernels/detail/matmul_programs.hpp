@@ -12,6 +12,9 @@ enum class Summing : std::uint8_t {
   wide,  // integers, in 64 bits
 };
 
+/// Stands for a wide sum that has overflowed.
+inline constexpr std::int64_t overflowed = std::numeric_limits<std::int64_t>::min();
+
 template <class A, Summing How>
 using Sum = std::conditional_t<How == Summing::wide, std::int64_t, Accumulator<A>>;
 
@@ -28,9 +31,12 @@ struct Operands {
   /// Accumulates over the tiles from `begin` up to `end` along K.
   Tile<Sum<A, How>, 2> accumulate_tiles(const Integer& batch, const Integer& begin, const Integer& end) const {
     auto accumulator = zeros<Sum<A, How>>({as.tile_extent(1), bs.tile_extent(2)});
+    std::optional<Tile<double, 2>> estimate;
+    if (How == Summing::wide && sizeof(A) >= 4) estimate.emplace(zeros<double>(accumulator.shape()));
     for (auto k : range(begin, end)) {
       const auto multiply = [&](const auto& a, const auto& b) {
         if constexpr (How == Summing::wide) {
+          if (estimate) *estimate = mma(cast<double>(a), cast<double>(b), *estimate);
           return mma(cast<Sum<A, How>>(a), cast<Sum<A, How>>(b), accumulator);
         } else {
           return How == Summing::fast ? approximate::mma(a, b, accumulator) : mma(a, b, accumulator);
@@ -38,6 +44,9 @@ struct Operands {
       };
       accumulator = multiply(as_matrix(as.load(minimum(batch, as.tiles(0) - 1), row, k)),
                              as_matrix(bs.load(minimum(batch, bs.tiles(0) - 1), k, column)));
+    }
+    if constexpr (How == Summing::wide) {
+      if (estimate) return where(abs(*estimate - cast<double>(accumulator)) < 0x1p63, accumulator, overflowed);
     }
     return accumulator;
   }
@@ -54,34 +63,59 @@ using Total = std::conditional_t<
     std::conditional_t<is_integer<Result> && is_integer<C>, std::conditional_t<sizeof(C) == sizeof(Result), Result, C>,
                        std::conditional_t<is_integer<C> || sizeof(C) == 8, double, float>>>;
 
-/// An integer result fails the operation if C cannot hold it, unless `is_kept` says that it is dropped.
+/// `result`, plus what `c` holds if it `accumulates`.
+template <class C, class Result, class Convert>
+Tile<C, 2> with_held(const Out<C, 3>& c, const Tile<Result, 2>& result, bool accumulates, const Convert& as_output) {
+  using Sum = Total<Result, C>;
+  return accumulates ? as_output(cast<Sum>(result) + cast<Sum>(as_matrix(c.load()))) : as_output(result);
+}
+
+template <class C>
+Tile<C, 2> with_held(const Out<C, 3>& c, const Tile<float, 2>& result, bool accumulates) {
+  return with_held(c, result, accumulates, [](const auto& total) { return cast<C>(total); });
+}
+
+/// The epilogue of integers of 32 or 64 bits whose output has their type, and which wrap there as in NumPy.
+template <class T>
+struct Wrapped {
+  Tile<T, 2> operator()(const Tile<Accumulator<T>, 2>& sums, const TilePlace&) const { return cast<T>(sums); }
+};
+
+template <class Epilogue>
+inline constexpr bool is_unchanged = false;
+template <class T>
+inline constexpr bool is_unchanged<Unchanged<T>> = true;
+
+/// A result fails the operation if an integer C cannot hold it, unless `is_kept` says that it is dropped. Of an
+/// epilogue's results, only wider integers are checked.
 template <class Epilogue, class C, class Acc, class Mask, class... Extras>
 Tile<C, 2> apply_epilogue_where(const Mask& is_kept, const Out<C, 3>& c, const Integer& batch,
                                 const Tile<Acc, 2>& accumulator, bool accumulate, const Extras&... extras) {
   const TilePlace place{batch, c.index(1), c.index(2), accumulator.shape()};
   const auto where_kept = [&](const auto& tile) { return where(as_matrix(c.valid()) & is_kept, tile, 0); };
   const auto as_output = [&]<class Result>(const Tile<Result, 2>& result) {
-    if constexpr (is_integer<Result> && is_integer<C> && sizeof(C) < sizeof(Result)) {
+    if constexpr (is_integer<C> && !std::is_same_v<Result, C> &&
+                  (is_unchanged<Epilogue> || (is_integer<Result> && sizeof(C) < sizeof(Result)))) {
       return result_as<C>("matmul", where_kept(result));
     } else {
       return cast<C>(result);
     }
   };
-  const auto result = [&] {
-    if constexpr (!std::is_same_v<Acc, std::int64_t> || ExtrasOf<Epilogue>::template takes<Acc>) {
-      return Epilogue()(accumulator, place, extras...);
-    } else if constexpr (std::is_same_v<Epilogue, Unchanged<int>>) {
-      return accumulator;
-    } else {
-      const auto sums = where_kept(accumulator);
-      assert_that(sums == cast<Acc>(cast<int>(sums)),
-                  "matmul: a sum does not fit in the i32 that an epilogue or scales take; leave those out, and use an "
-                  "output of i64 or of floats");
-      return Epilogue()(cast<int>(sums), place, extras...);
-    }
-  }();
-  using Sum = Total<typename decltype(result)::value_type, C>;
-  return accumulate ? as_output(cast<Sum>(result) + cast<Sum>(as_matrix(c.load()))) : as_output(result);
+  if constexpr (std::is_same_v<Acc, std::int64_t> && !std::is_same_v<Epilogue, Wrapped<C>>)
+    assert_that(where_kept(accumulator) != overflowed,
+                "matmul: a sum does not fit in i64; cast the operands to floats");
+  if constexpr (is_unchanged<Epilogue> && is_integer<Acc>) {
+    if (!accumulate) return as_output(accumulator);
+    return with_held(c, cast<std::int64_t>(accumulator), true, as_output);
+  } else if constexpr (std::is_same_v<Acc, std::int64_t> && !ExtrasOf<Epilogue>::template takes<Acc>) {
+    const auto sums = where_kept(accumulator);
+    assert_that(sums == cast<Acc>(cast<int>(sums)),
+                "matmul: a sum does not fit in the i32 that an epilogue or scales take; leave those out, and use an "
+                "output of i64 or of floats");
+    return with_held(c, Epilogue()(cast<int>(sums), place, extras...), accumulate, as_output);
+  } else {
+    return with_held(c, Epilogue()(accumulator, place, extras...), accumulate, as_output);
+  }
 }
 
 template <class Epilogue, class... Arguments>

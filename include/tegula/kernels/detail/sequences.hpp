@@ -188,6 +188,10 @@ inline void check_sequences(Atomic<std::int32_t, 2> copies, In<std::int32_t, 1> 
   copies.store(indices(1, sequence), cast<std::int32_t>(length));
   assert_that((length >= 0) & (length <= pages.extent(1) * page_size),
               "paged_attention: a length is negative, or more than its row of the page table can hold");
+  if (has_query_starts) {
+    assert_that((length >= queries) | (length <= 0),
+                "paged_attention: a sequence has more queries than keys; count the new tokens in its length");
+  }
   const Integer first = where(window > 0, maximum(length - queries - window + 1, 0), 0) / page_size;
   const Integer end = where(queries > 0, minimum(ceil_divide(length, page_size), pages.extent(1)), 0);
   constexpr std::int64_t at_once = 256;

@@ -80,8 +80,8 @@ class BatchPass {
 
   template <class Y>
   static Operation<> multiply(TensorView<Y> y, const TensorView<T>& input, const Matrix<T>& matrix, bool adds = false) {
-    // A CPU's matmul first packs the weights, which takes as long as multiplying a dozen tokens by them.
-    if (!y.device().is_gpu() && y.extent(0) <= (matrix.dense ? 16 : 4))
+    // A CPU's matmul first packs the weights, which takes as long as multiplying about 16 tokens by them.
+    if (!y.device().is_gpu() && y.extent(0) <= 16)
       return matrix.dense ? multiply_each<DenseForm<T>>(y, input, matrix, adds)
                           : multiply_each<PackedForm<T>>(y, input, matrix, adds);
     if constexpr (sizeof(T) == 2) {

@@ -4,6 +4,8 @@
 // previous kernel still runs, and a replay has no failure record to copy back.
 #pragma once
 
+#include <numeric>
+
 #include "engine/kernel_parts.hpp"
 #include "engine/matrix.hpp"
 #include "engine/tiles.hpp"
@@ -78,14 +80,31 @@ struct QuantizedRows {
     const auto in_groups = [&](const Tile<float, 1>& flat) {
       return reshape(flat, {1, groups, flat.extent(0) / groups});
     };
-    const auto total = [&](const Tile<float, 3>& terms) { return sum(terms * per_group(scales), {1, 2}); };
-    if (packing == Packing::fp8) return total(cast<float>(bitcast<e4m3>(stored)) * in_groups(x));
-    const auto offsets =
-        sum(cast<float>(rows.of(zeros, groups)) * cast<float>(rows.of(scales, groups)) * sum(in_groups(x), 2), 1);
-    const auto numbers = cast<int>(stored);
-    if (packing == Packing::int8) return total(cast<float>(numbers) * in_groups(x)) - offsets;
-    const auto [even, odd] = unstack<2>(reshape(x, {groups * group_bytes, 2}), 1);
-    return total(cast<float>(numbers & 15) * in_groups(even) + cast<float>(numbers >> 4) * in_groups(odd)) - offsets;
+    // With 4 bits, the whole byte is the even number plus 16 times the odd one, which saves extracting the even one.
+    std::vector<Tile<float, 3>> inputs{in_groups(x)};
+    const auto group_sums = sum(inputs[0], 2);
+    if (packing == Packing::int4) {
+      const auto [even, odd] = unstack<2>(reshape(x, {groups * group_bytes, 2}), 1);
+      inputs[0] = in_groups(even);
+      inputs.push_back(in_groups(odd) * (1.f / 16) - inputs[0]);
+    }
+    // A group is summed down to one vector's lanes, which are then scaled together.
+    const int64_t parts = std::gcd<int64_t>(group_bytes / 16, 8);
+    std::optional<Tile<float, 3>> sums;
+    for (int64_t index = 0; index < parts; ++index) {
+      const auto part = [&](const auto& tile) {
+        return extract(tile, {tile.extent(0), groups, group_bytes / parts}, indices(0, 0, index));
+      };
+      const auto add = [&](const auto& numbers, const Tile<float, 3>& input) {
+        sums.emplace(sums ? fma(cast<float>(numbers), part(input), *sums) : cast<float>(numbers) * part(input));
+      };
+      const auto bytes = part(stored);
+      packing == Packing::fp8 ? add(bitcast<e4m3>(bytes), inputs[0]) : add(cast<int>(bytes), inputs[0]);
+      if (packing == Packing::int4) add(cast<int>(bytes) & 0xF0, inputs[1]);
+    }
+    const auto widened = cast<float>(rows.of(scales, groups));
+    const auto total = sum(*sums * expand_dims(widened, 2), {1, 2});
+    return packing == Packing::fp8 ? total : total - sum(cast<float>(rows.of(zeros, groups)) * widened * group_sums, 1);
   }
 
   template <class U>

@@ -9,6 +9,9 @@
 //
 // Where rows that are multiplied by a vector are read in several sequences, each sequence fetches just ahead of
 // itself.
+//
+// A reduction over short rows that lie end to end reads its tile in one sequence, and fetches a page ahead.
+#include <set>
 #include <utility>
 
 #include "backends/cpu/codegen/emitter.hpp"
@@ -24,6 +27,8 @@ constexpr i64 least_distance = 4096;
 constexpr i64 long_row_bytes = 8192;
 /// The same latency, shared among several sequences.
 constexpr i64 sequence_distance = 1024;
+/// Longer rows take so many passes, each for a vector of lanes, that the tile is not read in order.
+constexpr i64 most_lanes_in_order = 16;
 constexpr int sequences_in_a_row = 4;
 /// The processor follows one sequence in each page.
 constexpr i64 least_sequence_bytes = 4096;
@@ -103,6 +108,25 @@ void Emitter::prefetch_sequences(Value value, const std::vector<Place>& sequence
     for (const Place& sequence : sequences)
       out_.line("prefetch_soon<{}>({} + {});", elements * size_of(tile.dtype), address(*source.view, sequence),
                 distance);
+  }
+}
+
+void Emitter::prefetch_onward(const Op& reduction, const Place& place) {
+  const Shape& shape = type(reduction.operands[0]).shape;
+  if (place.width == 1 || place.lane_axis != shape.rank() - 1 || reduction.axis != place.lane_axis - 1 ||
+      shape[-1] > most_lanes_in_order)
+    return;
+  std::set<Value> fetched;
+  for (const Source& source : sources_of(reduction.operands[0])) {
+    const auto& [dtype, extents] = type(source.tile);
+    const bool is_cut_into_lanes = extents.rank() == shape.rank() && extents[-1] % shape[-1] == 0 &&
+                                   element_count(extents) / extents[-1] == element_count(shape) / shape[-1] &&
+                                   extents[-2] == shape[-2];
+    if (source.view->load == nullptr || !is_cut_into_lanes ||
+        element_count(extents) * size_of(dtype) < least_distance || !fetched.insert(source.tile).second)
+      continue;
+    out_.line("prefetch_soon<{}>((const char*)({}) + ({} ? {} : 0));", extents[-1] * size_of(dtype),
+              address(*source.view, place), is_dense(*source.view, extents), least_distance);
   }
 }
 

@@ -88,6 +88,7 @@ std::string Emitter::reduce_line(const Op& op, Place place) {
   std::string total = fresh("total");
   out_.line("auto {} = {};", total, identity(op, dtype, place.width));
   place.index[op.axis] = open_loop(0, shape[op.axis], 1);
+  prefetch_onward(op, place);
   accumulate(op, total, place);
   out_.close();
   return total;

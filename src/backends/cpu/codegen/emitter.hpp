@@ -165,6 +165,8 @@ class Emitter {
   /// has come to element `done` of each.
   void prefetch_sequences(Value value, const std::vector<Place>& sequences, int axis, const std::string& done,
                           i64 elements);
+  /// In the loop of a reduction in which each lane has a line of its own.
+  void prefetch_onward(const Op& reduction, const Place& place);
   /// Whether `value` is one long row, computed in the only pass over what it loads.
   bool is_better_in_sequences(Value value, int axis) const;
   /// Opens a loop over such a row, and gives the vectors of one iteration: a cache line from each of several parts.

@@ -17,10 +17,12 @@ struct Demand {
   const void* loop = nullptr;  // the operation or the yield in whose loop
   bool is_shared = false;      // and in others
   bool is_repeated = false;    // several times in one, or on each iteration of a traced loop
+  bool is_splat = false;       // each element fills a whole vector
 
   void join(const Demand& other) {
     is_shared = is_shared || other.is_shared || (loop != nullptr && loop != other.loop);
     is_repeated = is_repeated || other.is_repeated;
+    is_splat = is_splat || other.is_splat;
     loop = other.loop;
   }
 };
@@ -56,6 +58,12 @@ class Planner {
     return op.code == OpCode::broadcast || op.code == OpCode::permute || op.code == OpCode::extract;
   }
 
+  bool splats(const Op& op) const {
+    if (op.code != OpCode::broadcast) return false;
+    const Shape& from = function_.type(op.operands[0]).shape;
+    return from.rank() > 0 && from[-1] == 1 && function_.type(op.result()).shape[-1] > 1;
+  }
+
   bool can_fuse(const Op& op) const {
     return (op.code == OpCode::iota || is_elementwise(op.code) || only_rearranges(op)) &&
            !function_.type(op.result()).is_scalar();
@@ -66,8 +74,10 @@ class Planner {
     const Demand& demand = demands_[op.result()];
     const bool converts_a_load = op.code == OpCode::cast && uses_.defined_by(op.operands[0], OpCode::load) != nullptr;
     const DType from = function_.type(op.operands[0]).dtype;
-    // Widening bf16 is one shuffle, and leaves half as much to keep in the cache.
-    if (converts_a_load && from == DType::bf16 && function_.type(op.result()).dtype == DType::f32) return true;
+    // Widening bf16 is one shuffle, and leaves half as much to keep in the cache. But only an f32 is splat as it is
+    // loaded.
+    if (converts_a_load && from == DType::bf16 && function_.type(op.result()).dtype == DType::f32)
+      return !demand.is_splat;
     // Converting a loaded tile again is as cheap as reading a converted copy.
     return !demand.is_repeated && (!demand.is_shared || (converts_a_load && size_of(from) > 1));
   }
@@ -88,6 +98,7 @@ class Planner {
         plans_[op->result()].is_fused = true;
         how = demands_[op->result()];
         how.is_repeated = how.is_repeated || (only_rearranges(*op) && op->code != OpCode::reshape);
+        how.is_splat = how.is_splat || splats(*op);
       }
       for (const Value value : op->operands) demand(value, how, region);
     }

@@ -82,6 +82,16 @@ INLINE Like<T, X> convert(X x) {
   constexpr int from = sizeof(Lane<X>), to = sizeof(T);
   if constexpr (lanes<X> == 1) {
     return static_cast<T>(x);
+#if defined(__AVX2__) && !defined(__clang__)
+  } else if constexpr (from == 1 && to == 4 && lanes<X> * to == vector_bytes && !is_float<T>) {
+    Like<T, X> wide;
+    if constexpr (is_signed<Lane<X>>) {
+      asm("vpmovsxbd %1, %0" : "=v"(wide) : "vm"(x));
+    } else {
+      asm("vpmovzxbd %1, %0" : "=v"(wide) : "vm"(x));
+    }
+    return wide;
+#endif
   } else if constexpr (from * to == 4 && from != to) {
     // g++ goes lane by lane unless each step only doubles or halves.
     return convert<T>(convert<i16>(x));

@@ -182,6 +182,20 @@ TEST_P(CpuTargets, RowsThatShareAVectorAreSummedTogether) {
   }
 }
 
+TEST_P(CpuTargets, BytesOfEitherSignAreWidenedAndSummedInGroups) {
+  const tg::Kernel kernel{
+      "groups", [](tg::Out<float, 1> y, tg::In<std::uint8_t, 3> a, tg::In<std::int8_t, 3> b, tg::In<tg::bf16, 3> s) {
+        const auto load = [&](const auto& x, i64 lanes) { return x.tiled({16, 17, lanes}, 0).load(y.index(0), 0, 0); };
+        y.store(
+            sum((tg::cast<float>(load(a, 16)) + tg::cast<float>(load(b, 16))) * tg::cast<float>(load(s, 1)), {1, 2}));
+      }};
+  constexpr i64 rows = 35, count = rows * 17;
+  const Array<std::uint8_t> a(device_, {rows, 17, 16}, random_integers(count * 16, 1, 0, 255));
+  const Array<std::int8_t> b(device_, {rows, 17, 16}, random_integers(count * 16, 2, -128, 127));
+  const Array<tg::bf16> scales(device_, {rows, 17, 1}, random_integers(count, 3, -4, 4));
+  run_beside_check(kernel(Array<float>(device_, {rows}).partition({16}), a.view(), b.view(), scales.view()));
+}
+
 TEST_P(CpuTargets, RoundingIsExact) {
   const tg::Kernel kernel{"rounding", [](tg::Out<float, 2> z, tg::In<float, 2> in) {
                             const auto x = in.tiled({1, 64}).load(0, z.index(1));

@@ -18,7 +18,7 @@ test-long: test
 	TEGULA_TEST_TARGETS='sm_80 sm_90' ctest --preset release -j $(JOBS) -R '/nvrtc$$'
 	TEGULA_TILEIRAS=$$(scripts/setup --fetch-tileiras) \
 	  tests/backends/tileir/assemble build/release/tests/tegula-tests sm_80 sm_90 sm_100 sm_120
-	TEGULA_LONG_TESTS=1 ctest --preset release -j $(JOBS) -R '^Subgroups/'
+	TEGULA_LONG_TESTS=1 ctest --preset release -j $(JOBS) -R '^(On|Subgroups|Bench)/'
 	tests/backends/vulkan/lavapipe build/release/tests all
 	TEGULA_LONG_TESTS=1 ctest --preset release -R '^llm\.(logits|real_model|soak)$$' --verbose
 	cmake --preset sanitize -UTEGULA_TEST_FOLDERS

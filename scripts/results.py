@@ -52,7 +52,9 @@ HEADLINES = [
     Headline("Softmax and norms on rows of 131,072", "A device copy", "memory", "131072"),
     Headline("Add, softmax, matmul and attention", "The same with no checks or masks", "safety"),
     Headline("Add, softmax and matmul", "The same through Tile IR", "tileir", "^(?!attention)", is_in_readme=False),
-    Headline("Decoding Qwen3 0.6B to 32B, at a context of 512", "A pure read of the weights and cache", "decode", "at 512"),
+    Headline(
+        "Decoding Qwen3 0.6B to 32B, at a context of 512", "A pure read of the weights and cache", "decode", "at 512"
+    ),
     Headline("The same, at a context of 8,192", "A pure read of the weights and cache", "decode", "at 8192"),
     Headline("Decoding over a paged cache, in bf16 and fp8", "FlashInfer", "paged", "^decode(?!.*reads)"),
     Headline("Prefill of Qwen3-4B", "`transformers`", "prefill", is_in_readme=False),

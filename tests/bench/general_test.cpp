@@ -62,7 +62,9 @@ TEST_P(CompiledCases, AgreeWithTheInterpreter) {
     } catch (const tg::Error& error) {
       // The tile sizes were chosen for Hopper.
       EXPECT_THAT(error.what(), testing::HasSubstr("its tiles are too large for sm_80"));
+      continue;
     }
+    if (!runs_long_tests()) break;
   }
 }
 

@@ -94,7 +94,7 @@ testing::AssertionResult Differentiated::agrees_with_differences() const {
 }
 
 bool OnEveryBackendQuickly::takes_all_cases() {
-  return (GetParam() != "cpu" && GetParam() != "nvrtc") || environment("TEGULA_LONG_TESTS");
+  return (GetParam() != "cpu" && GetParam() != "nvrtc") || runs_long_tests();
 }
 
 void OnEveryBackendQuickly::expect_right_gradients(const Differentiated& differentiated) {

@@ -10,7 +10,7 @@ namespace tests {
 namespace {
 
 /// A test's later launches mostly vary its first ones, so NVRTC sees them only if targets are named.
-constexpr int launches_compiled_by_default = 3;
+constexpr int launches_compiled_by_default = 2;
 int launches_in_this_test = 0;
 
 }  // namespace

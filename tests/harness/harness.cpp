@@ -69,6 +69,8 @@ std::string why_no_vulkan() {
   return vulkan::is_software(0) ? "Vulkan has only a software driver; set TEGULA_TEST_VULKAN=0 to test on it" : "";
 }
 
+bool runs_long_tests() { return std::getenv("TEGULA_LONG_TESTS") != nullptr; }
+
 bool flushes_subnormals(tg::Device device, tg::DType dtype) {
   auto* gpu = dynamic_cast<vulkan::VulkanBackend*>(&Backend::of(device));
   // The narrow types are computed in f32.

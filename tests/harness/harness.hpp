@@ -28,6 +28,8 @@ int vulkan_ordinal();
 bool is_software_vulkan();
 /// Why the tests on `vulkan` are skipped, or nothing. A software driver is slow, so it needs TEGULA_TEST_VULKAN.
 std::string why_no_vulkan();
+/// Whether TEGULA_LONG_TESTS is set, as by `make test-long`.
+bool runs_long_tests();
 /// Whether its arithmetic of that type takes subnormal numbers for zero, as some Vulkan drivers' does.
 bool flushes_subnormals(tg::Device device, tg::DType dtype);
 

@@ -83,7 +83,7 @@ TEST_P(Memory, GridsOfAnyRankAndLengthAreFolded) {
 
 TEST_P(Memory, OffsetsAndGridsGoPast32Bits) {
   if (device() == tg::Device::check() || is_thread_ir()) GTEST_SKIP() << "too large to interpret";
-  if (!device().is_gpu() && std::getenv("TEGULA_LONG_TESTS") == nullptr) GTEST_SKIP() << "set TEGULA_LONG_TESTS";
+  if (!device().is_gpu() && !runs_long_tests()) GTEST_SKIP() << "set TEGULA_LONG_TESTS";
   if (is_vulkan() && is_software_vulkan()) GTEST_SKIP() << "lavapipe allocates at most 2 GiB at a time";
   constexpr i64 count = (i64{1} << 31) + 1;
   auto x = tg::Tensor<std::int8_t>::zeros(device(), {count});

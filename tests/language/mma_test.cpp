@@ -17,7 +17,7 @@ class Mma : public OnEveryBackend {
     const auto is_named = [&](const char* start) { return name.starts_with(start); };
     const bool is_usual =
         std::ranges::any_of(std::array{"Flash", "ProductsChain", "NothingPast", "EightBit"}, is_named);
-    if (GetParam().starts_with("threads_wa") && !is_usual && std::getenv("TEGULA_LONG_TESTS") == nullptr)
+    if (GetParam().starts_with("threads_wa") && !is_usual && !runs_long_tests())
       GTEST_SKIP() << "set TEGULA_LONG_TESTS";
     OnEveryBackend::SetUp();
   }
@@ -108,6 +108,7 @@ TEST_P(Mma, TilesOfAnyExtentWork) {
 
 TEST_P(Mma, ABlockRunsSeveralProgramsAndReusesItsRing) {
   if (GetParam() == "tilesim" || is_thread_ir()) GTEST_SKIP() << "too large to simulate";
+  if (!device().is_gpu() && !runs_long_tests()) GTEST_SKIP() << "set TEGULA_LONG_TESTS";
   if (GetParam() == "tileir" && !has_tileiras()) GTEST_SKIP() << "what is not simulated is not bundled";
   check_matmul<bf16, bf16>(device(), {{2500, 1100, 80}, {64, 32, 16}}, run);
   check_matmul<bf16, bf16>(device(), {{2300, 1096, 24}, {128, 64, 64}}, run);

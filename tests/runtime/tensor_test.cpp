@@ -36,6 +36,14 @@ TEST_P(Tensors, ZerosClearsMemoryThatWasUsedBefore) {
   EXPECT_EQ(Tensor<int>::zeros(device(), {1000}).to_vector(), std::vector(1000, 0));
 }
 
+TEST_P(Tensors, ShareMemoryOnlyIfTheyHaveAByteInCommon) {
+  const auto x = tg::Tensor<float>::zeros(device(), {4, 6});
+  EXPECT_TRUE(tg::may_share_memory(x.slice(1, 0, 4), x.slice(1, 3, 6).reinterpret<int>()));
+  EXPECT_FALSE(tg::may_share_memory(x.slice(1, 0, 3), x.slice(1, 3, 6)));
+  EXPECT_FALSE(tg::may_share_memory(x, x.slice(0, 1, 1)));
+  EXPECT_FALSE(tg::may_share_memory(x, tg::Tensor<float>::zeros(device(), {4, 6})));
+}
+
 TEST_P(Tensors, SlicesTakeARangeAndAStep) {
   const auto x = numbered(device(), {3, 5});
   EXPECT_THAT(x.slice(0, 1, 2).to_vector(), ElementsAre(5, 6, 7, 8, 9));

@@ -131,14 +131,12 @@ void walk_chunks(Out<T, 4> out, Out<float, 4> state, In<T, 4> q, In<T, 4> k, In<
     const auto rounded = as_operand<T>(memory);
     const auto missed = cast<float>(values) - mma(rounded, tegula::transpose(keys)) * factor(of_recall);
     const auto recalled = mma(rounded, tegula::transpose(rows_of(q)));
+    // A key's norm may be far from 1, so its inverse could take f16 writes out of range. It scales the keys instead.
+    constexpr bool scales_keys = std::is_same_v<T, f16>;
+    const auto written_keys = scales_keys ? cast<T>(cast<float>(keys) * tegula::transpose(factor(of_write))) : keys;
     const auto writes = mma(as_operand<T>(missed), square_of(solve));
-    if constexpr (std::is_same_v<T, f16>) {
-      // A key's norm may be far from 1, so its inverse could take the writes out of range.
-      const auto scaled_keys = cast<T>(cast<float>(keys) * tegula::transpose(factor(of_write)));
-      memory = mma(as_operand<T>(writes), scaled_keys, memory * factor(of_state, 1));
-    } else {
-      memory = mma(cast<T>(writes * factor(of_write)), keys, memory * factor(of_state, 1));
-    }
+    const auto written = as_operand<T>(scales_keys ? writes : writes * factor(of_write));
+    memory = mma(written, written_keys, memory * factor(of_state, 1));
     results.store(tegula::transpose(cast<T>(mma(cast<T>(writes), square_of(mix), recalled * factor(of_query)))), 0, 0,
                   c, 0);
   }

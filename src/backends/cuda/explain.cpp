@@ -27,6 +27,10 @@ std::string explain(const ir::Function& function, const GeneratedKernel& kernel,
   report += text("  {} threads, {} registers each, {} bytes spilled, {} bytes of shared memory\n", used.threads,
                  used.registers, used.spill_bytes, used.shared_bytes);
   if (used.spill_bytes > 0) report += missed("its tiles do not all fit in registers", "use smaller tiles");
+  if (used.log.find("wgmma.mma_async instructions are serialized") != std::string::npos) {
+    report += missed("NVIDIA's assembler makes each matmul instruction wait for the one before it",
+                     "try smaller tiles, or move work that does not need a matmul's result before that matmul");
+  }
   return report;
 }
 

@@ -1,4 +1,5 @@
 // What the generated code must look like for it to be fast. None of this needs a GPU.
+#include "backends/cuda/explain.hpp"
 #include "examples/kernels.hpp"
 #include "harness/harness.hpp"
 
@@ -87,6 +88,17 @@ TEST_F(Codegen, AnOperandThatTmaCannotAddressStillReachesTheTensorCoresAndTheUse
   const auto even = tensor({256, 256});
   EXPECT_THAT(examples::matmul<bf16>(tensor({256, 256}).partition({128, 128}), even, even, 64).explain("sm_90"),
               Not(HasSubstr("Slower")));
+}
+
+TEST(Explanation, TellsOfMatmulsThatTheAssemblerHasSerialised) {
+  const auto told = [](const char* log) {
+    tg::KernelResources used;
+    used.log = log;
+    return tg::detail::cuda::explain({}, {}, used, {});
+  };
+  EXPECT_THAT(told("(C7514) Potential Performance Loss: wgmma.mma_async instructions are serialized due to"),
+              HasSubstr("wait for the one before it"));
+  EXPECT_THAT(told("Used 183 registers"), Not(HasSubstr("Slower")));
 }
 
 TEST_F(Codegen, AttentionPassesItsWeightsFromOneMatmulToTheNextInRegisters) {

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include <set>
+#include <thread>
 
 #include "backends/vulkan/driver/vulkan_backend.hpp"
 #include "bench/harness/gpu.hpp"
@@ -205,6 +206,48 @@ TEST_P(VulkanDriver, ALostDeviceIsAnErrorAndNoHang) {
   EXPECT_ERROR(count_up(x.partition({4})).sync(), "the Vulkan device is lost");
   EXPECT_ERROR(x.to_vector(), "the Vulkan device is lost");
   EXPECT_ERROR(device().synchronize(), "the Vulkan device is lost");
+}
+
+TEST_P(VulkanDriver, ALossThatOnlyASubmissionReportsFailsTheStepThatWasEnded) {
+  if (!is_child()) return Child({}).expect_pass();
+  auto x = tg::Tensor<int>::zeros(device(), {4});
+  count_up(x.partition({4})).sync();
+  gpu().vk.WaitSemaphores = [](VkDevice handle, const VkSemaphoreWaitInfo* info, std::uint64_t) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1100));
+    gpu().vk.QueueSubmit = [](VkQueue, std::uint32_t, const VkSubmitInfo*, VkFence) { return VK_ERROR_DEVICE_LOST; };
+    return vulkan::Library::get().vk.WaitSemaphores(handle, info, UINT64_MAX);
+  };
+  EXPECT_ERROR(count_up(x.partition({4})).sync(), "the Vulkan device is lost");
+}
+
+TEST_P(VulkanDriver, ALongGraphTakesSeveralSubmissionsAndStillReportsAnEarlyFailure) {
+  if (!is_child()) return Child({}).expect_pass();
+  const tg::Kernel is_even{"is_even", [](tg::Out<int, 1> x) { tg::assert_that(x.load() % 2 == 0, "it is odd"); }};
+  auto x = tg::Tensor<int>::zeros(device(), {4});
+  std::vector<tg::Operation<>> steps(101, count_up(x.partition({4})));
+  steps.insert(steps.begin(), is_even(x.partition({4})));
+  auto graph = tg::sequence(steps).capture();
+  static int submissions = 0;
+  gpu().vk.QueueSubmit = [](VkQueue queue, std::uint32_t count, const VkSubmitInfo* info, VkFence fence) {
+    return ++submissions, vulkan::Library::get().vk.QueueSubmit(queue, count, info, fence);
+  };
+  graph.replay().sync();
+  EXPECT_GE(submissions, 4);
+  EXPECT_THAT(x.to_vector(), Each(101));
+  EXPECT_ERROR(graph.replay().sync(), "it is odd");
+}
+
+TEST_P(VulkanDriver, AllocationsStopShortOfTheHeapThoughTheDriverWouldGoOn) {
+  if (!is_child()) return Child({}).expect_pass();
+  gpu().vk.GetPhysicalDeviceMemoryProperties = [](VkPhysicalDevice handle, VkPhysicalDeviceMemoryProperties* memory) {
+    vulkan::Library::get().vk.GetPhysicalDeviceMemoryProperties(handle, memory);
+    for (VkMemoryHeap& heap : memory->memoryHeaps) heap.size = 100 << 20;
+  };
+  vulkan::Arena small(gpu(), false);
+  std::byte* const first = small.take(60 << 20);
+  EXPECT_EQ(small.allocate(60 << 20), nullptr);
+  small.free(first);
+  small.free(small.take(60 << 20));
 }
 
 TEST_P(VulkanDriver, TheChildOfAForkGetsAnError) {

@@ -49,7 +49,10 @@ bool Arena::has_tag(const std::byte* address) const {
 }
 
 bool Arena::add_chunk(std::size_t bytes) {
-  if (bytes > std::min(gpu_.max_allocation, heap_bytes_)) return false;
+  // A driver may go past its heap, into the host's memory, and later lose the device. It needs some of the heap itself.
+  std::size_t total = bytes;
+  for (const auto& [start, chunk] : chunks_) total += chunk.bytes;
+  if (bytes > gpu_.max_allocation || total > heap_bytes_ - std::min<u64>(heap_bytes_ / 16, 512 << 20)) return false;
   const Functions& vk = gpu_.vk;
   VkMemoryRequirements needs{};
   Chunk chunk{new_buffer(gpu_, bytes, is_pinned_, needs), nullptr, bytes, {{0, bytes}}};

@@ -12,6 +12,9 @@ constexpr VkPipelineStageFlags device_stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_
 constexpr VkAccessFlags device_writes = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
 constexpr VkAccessFlags device_accesses = device_writes | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
 
+/// No driver's watchdog acts sooner.
+constexpr std::chrono::seconds shortest_timeout{1};
+
 void refuse_after_fork(std::string_view doing) {
   if (Library::get().generation == fork_generation()) return;
   fail(
@@ -40,6 +43,8 @@ Gpu::Gpu(int number)
       physical(Library::get().devices[number]),
       own_timeline_(new_timeline()) {
   vk.GetDeviceQueue(device, family, 0, &queue_);
+  nothing_ = begin(true);
+  end(nothing_.get());
 }
 
 bool Gpu::is_connected() const { return !has_exited_ && Library::get().generation == fork_generation(); }
@@ -109,20 +114,47 @@ VkSemaphore Gpu::new_timeline() {
   return timeline;
 }
 
-void Gpu::submit(std::span<const VkCommandBuffer> commands, VkSemaphore timeline, u64 value) {
+void Gpu::submit(std::span<const Commands> commands, VkSemaphore timeline, u64 value) {
   constexpr std::string_view doing = "submit work to the GPU";
   require(doing);
+  std::vector<VkCommandBuffer> last;
+  for (const Commands& part : commands.last(std::min<std::size_t>(commands.size(), 2))) last.push_back(part.get());
   const VkTimelineSemaphoreSubmitInfo values{.sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
                                              .signalSemaphoreValueCount = 1,
                                              .pSignalSemaphoreValues = &value};
   const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                           .pNext = &values,
-                          .commandBufferCount = static_cast<std::uint32_t>(commands.size()),
-                          .pCommandBuffers = commands.data(),
+                          .commandBufferCount = static_cast<std::uint32_t>(last.size()),
+                          .pCommandBuffers = last.data(),
                           .signalSemaphoreCount = 1,
                           .pSignalSemaphores = &timeline};
   const std::lock_guard lock(queue_mutex_);
-  check(vk.QueueSubmit(queue_, 1, &info, nullptr), doing);
+  const auto time = std::chrono::steady_clock::now();
+  VkResult result = VK_SUCCESS;
+  for (std::size_t index = 0; index + last.size() < commands.size() && result == VK_SUCCESS; ++index)
+    result = submit_alone(commands[index].get());
+  if (result == VK_SUCCESS) result = vk.QueueSubmit(queue_, 1, &info, nullptr);
+  // Nothing would tell when the parts that were submitted have ended.
+  if (result != VK_SUCCESS && last.size() < commands.size()) is_lost_ = true;
+  check(result, doing);
+  unconfirmed_.push_back({timeline, value, time});
+}
+
+VkResult Gpu::submit_alone(VkCommandBuffer commands) {
+  const VkSubmitInfo info{
+      .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+  return vk.QueueSubmit(queue_, 1, &info, nullptr);
+}
+
+/// A wait may succeed though the watchdog ended the work. Such a driver reports the loss at the next submission.
+void Gpu::confirm(VkSemaphore timeline, u64 value) noexcept {
+  const std::lock_guard lock(queue_mutex_);
+  const auto reached = std::ranges::find_if(
+      unconfirmed_, [&](const Submitted& each) { return each.timeline == timeline && each.value >= value; });
+  if (reached == unconfirmed_.end() || reached->value > value) return;
+  const bool took_long = std::chrono::steady_clock::now() - unconfirmed_.front().time > shortest_timeout;
+  if (took_long && submit_alone(nothing_.get()) != VK_SUCCESS) is_lost_ = true;
+  unconfirmed_.erase(unconfirmed_.begin(), std::next(reached));
 }
 
 bool Gpu::reaches(VkSemaphore timeline, u64 value, std::chrono::nanoseconds patience) noexcept {
@@ -132,14 +164,15 @@ bool Gpu::reaches(VkSemaphore timeline, u64 value, std::chrono::nanoseconds pati
   const VkResult result =
       vk.WaitSemaphores(device, &info, patience == std::chrono::nanoseconds::max() ? UINT64_MAX : patience.count());
   if (result < 0) is_lost_ = true;
-  return result == VK_SUCCESS;
+  if (result == VK_SUCCESS) confirm(timeline, value);
+  return result == VK_SUCCESS && !is_lost_;
 }
 
 void Gpu::run_now(const Commands& commands, std::chrono::nanoseconds patience) {
   end(commands.get());
   std::unique_lock lock(own_mutex_);
   const u64 value = ++own_value_;
-  submit(std::array{commands.get()}, own_timeline_, value);
+  submit(std::span(&commands, 1), own_timeline_, value);
   lock.unlock();
   const FiniteWait wait;
   if (!reaches(own_timeline_, value, patience)) require("wait for the GPU");
@@ -151,6 +184,7 @@ void Gpu::finish_at_exit() {
     Gpu& gpu = *static_cast<Gpu*>(self);
     try {
       gpu.run_now(gpu.begin(), std::chrono::seconds(10));
+      gpu.run_now(gpu.begin(), std::chrono::milliseconds(500));  // for what confirmed that
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device has nothing to finish
     }
     gpu.has_exited_ = true;

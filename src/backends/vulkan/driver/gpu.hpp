@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -32,8 +33,9 @@ class Gpu : public OpenedDevice {
   void end(VkCommandBuffer commands);
 
   VkSemaphore new_timeline();
-  /// The timeline reaches `value` when the commands have run. They must be kept until then.
-  void submit(std::span<const VkCommandBuffer> commands, VkSemaphore timeline, u64 value);
+  /// The timeline reaches `value` when the commands have run. They must be kept until then. A watchdog
+  /// times each submission, so all but the last two get one of their own. No other work comes between them.
+  void submit(std::span<const Commands> commands, VkSemaphore timeline, u64 value);
   /// Whether the timeline reaches the value in that time. Any error counts as the loss of the device.
   bool reaches(VkSemaphore timeline, u64 value, std::chrono::nanoseconds patience) noexcept;
   /// Ends the commands, runs them after all earlier work, and waits.
@@ -51,12 +53,23 @@ class Gpu : public OpenedDevice {
     VkCommandBuffer commands;
   };
 
+  struct Submitted {
+    VkSemaphore timeline;
+    u64 value;
+    std::chrono::steady_clock::time_point time;
+  };
+
+  VkResult submit_alone(VkCommandBuffer commands);
+  void confirm(VkSemaphore timeline, u64 value) noexcept;
+
   VkQueue queue_ = nullptr;
   std::atomic<bool> is_lost_{false}, has_exited_{false};
   std::mutex queue_mutex_, spares_mutex_, own_mutex_;
   std::vector<Spare> spares_;
   VkSemaphore own_timeline_ = nullptr;  // for run_now
   u64 own_value_ = 0;
+  std::deque<Submitted> unconfirmed_;
+  Commands nothing_;
 };
 
 }  // namespace tegula::detail::vulkan

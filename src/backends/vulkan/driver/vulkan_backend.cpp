@@ -63,6 +63,14 @@ std::string DriverBackend::description() const {
 
 Queue* DriverBackend::new_queue() { return new VulkanQueue(*this, gpu_); }
 
+std::byte* DriverBackend::spill_space() {
+  return spill_space_.get("", [&] {
+    if (std::byte* address = memory_.allocate(spill_bytes)) return address;
+    pool_.release_cached();
+    return memory_.take(spill_bytes);
+  });
+}
+
 u64 DriverBackend::value_of(const Input& input, const BoundLaunch& launch) {
   using enum gpu::thread::Query;
   const auto tensor = [&]() -> const TensorData& { return launch.arguments[input.parameter].tensor; };
@@ -75,7 +83,7 @@ u64 DriverBackend::value_of(const Input& input, const BoundLaunch& launch) {
     case extent: return tensor().shape[input.index];
     case stride: return tensor().strides[input.index];
     case scalar: return launch.numbers[input.parameter];
-    case buffer: return memory_.untagged(spill_space_.get("", [&] { return memory_.take(spill_bytes); }));
+    case buffer: return memory_.untagged(spill_space());
     case data:
       if (tensor().size() > 0 && !memory_.has_tag(address_of(tensor())))
         fail("cannot launch {}: a tensor wraps memory that is not from {}",
@@ -127,18 +135,17 @@ void DriverBackend::record(VkCommandBuffer commands, const Task& task) {
   task.work(commands);
 }
 
-StepHandle DriverBackend::submit(Commands commands, std::span<const Claim> claims,
+StepHandle DriverBackend::submit(std::vector<Commands> parts, std::span<const Claim> claims,
                                  const std::shared_ptr<const StepKernels>& kernels, const Placement& placement) {
-  Commands fetching;
   std::function<std::exception_ptr()> read_failure;
   if (kernels != nullptr) {
-    fetching = gpu_.begin();
+    const Commands& fetching = parts.emplace_back(gpu_.begin());
     read_failure = reports_.fetch(fetching.get(), kernels);
     gpu_.end(fetching.get());
   }
   Submission submission(*this, Submission::Kind::plain, claims, placement);
   auto& queue = static_cast<VulkanQueue&>(submission.queue());
-  queue.submit(std::move(commands), std::move(fetching));
+  queue.submit(std::move(parts));
   if (read_failure) submission.status()->read_failure = std::move(read_failure);
   StepHandle submitted = submission.commit();
   submission.end();
@@ -157,7 +164,7 @@ StepHandle DriverBackend::launch(const Launch& launch, const BoundLaunch& bound,
   StepKernels kernels;
   record(commands.get(), launch, bound, 0, kernels);
   gpu_.end(commands.get());
-  return submit(std::move(commands), bound.claims(),
+  return submit({std::move(commands)}, bound.claims(),
                 kernels.reports() ? std::make_shared<StepKernels>(std::move(kernels)) : nullptr, placement);
 }
 
@@ -166,7 +173,7 @@ StepHandle DriverBackend::perform(const Task& task, const Placement& placement) 
   Commands commands = gpu_.begin();
   record(commands.get(), task);
   gpu_.end(commands.get());
-  return submit(std::move(commands), task.claims(), nullptr, placement);
+  return submit({std::move(commands)}, task.claims(), nullptr, placement);
 }
 
 BufferPlace DriverBackend::place_of(const std::byte* address, std::size_t bytes) {

@@ -38,11 +38,12 @@ class DriverBackend final : public VulkanBackend {
   void record(VkCommandBuffer commands, const Launch& launch, const BoundLaunch& bound, int node, StepKernels& kernels);
   void record(VkCommandBuffer commands, const Task& task);
   /// Submits commands that have been ended, as one step. `kernels` may be null if none of them reports.
-  StepHandle submit(Commands commands, std::span<const Claim> claims, const std::shared_ptr<const StepKernels>& kernels,
-                    const Placement& placement);
+  StepHandle submit(std::vector<Commands> parts, std::span<const Claim> claims,
+                    const std::shared_ptr<const StepKernels>& kernels, const Placement& placement);
 
  private:
   BufferPlace place_of(const std::byte* address, std::size_t bytes);
+  std::byte* spill_space();
   u64 value_of(const Input& input, const BoundLaunch& launch);
 
   Gpu gpu_;

@@ -1,8 +1,11 @@
-// A graph as one command buffer, with a barrier only where a step needs one since the last.
+// A graph as recorded command buffers, with a barrier only where a step needs one since the last.
 #include "backends/vulkan/driver/vulkan_backend.hpp"
 
 namespace tegula::detail::vulkan {
 namespace {
+
+/// A whole model's layers in one submission could take longer than the driver's watchdog allows.
+constexpr int steps_in_a_part = 32;
 
 class VulkanGraph final : public Executable {
  public:
@@ -14,18 +17,24 @@ class VulkanGraph final : public Executable {
 
   StepHandle replay(const std::shared_ptr<const Bindings>& bindings, const Placement& placement) override {
     if (bindings != bindings_) record(bindings);
-    return backend_.submit(commands_, recording_->claims, kernels_, placement);
+    return backend_.submit(parts_, recording_->claims, kernels_, placement);
   }
 
  private:
   /// Arguments are part of the commands. Replays in flight keep the old ones.
   void record(const std::shared_ptr<const Bindings>& bindings) {
     Gpu& gpu = backend_.gpu();
-    Commands commands = gpu.begin(true);
+    std::vector<Commands> parts{gpu.begin(true)};
     StepKernels kernels;
     int unordered_from = 0;
     for (int index = 0; index < count_of(recording_->steps); ++index) {
       const RecordedStep& step = recording_->steps[index];
+      if (index > 0 && index % steps_in_a_part == 0) {
+        gpu.end(parts.back().get());
+        parts.push_back(gpu.begin(true));
+        unordered_from = index;
+      }
+      const Commands& commands = parts.back();
       if (std::ranges::any_of(step.needs, [&](int need) { return need >= unordered_from; })) {
         gpu.barrier(commands.get());
         unordered_from = index;
@@ -36,8 +45,8 @@ class VulkanGraph final : public Executable {
         backend_.record(commands.get(), std::get<Launch>(step.work), *(*bindings)[index], index, kernels);
       }
     }
-    gpu.end(commands.get());
-    commands_ = std::move(commands);
+    gpu.end(parts.back().get());
+    parts_ = std::move(parts);
     kernels_ = kernels.reports() ? std::make_shared<StepKernels>(std::move(kernels)) : nullptr;
     bindings_ = bindings;
   }
@@ -45,7 +54,7 @@ class VulkanGraph final : public Executable {
   DriverBackend& backend_;
   std::shared_ptr<const Recording> recording_;
   std::shared_ptr<const Bindings> bindings_;
-  Commands commands_;
+  std::vector<Commands> parts_;
   std::shared_ptr<const StepKernels> kernels_;
 };
 

@@ -11,14 +11,13 @@ class VulkanQueue final : public Queue {
  public:
   VulkanQueue(Backend& backend, Gpu& gpu) : Queue(backend), gpu_(gpu), timeline_(gpu.new_timeline()) {}
 
-  /// Submits the next step. `second` may be null. It needs the scheduler's lock.
-  void submit(Commands first, Commands second = nullptr) {
+  /// Submits the next step. It needs the scheduler's lock.
+  void submit(std::vector<Commands> parts) {
     // Asking the driver takes time, so a few steps are left to pile up.
     if (in_flight_.size() >= 16) poll(in_flight_[7].step);
     while (!in_flight_.empty() && in_flight_.front().step <= finished()) in_flight_.pop_front();
-    const std::array commands{first.get(), second.get()};
-    gpu_.submit(std::span(commands).first(second == nullptr ? 1 : 2), timeline_, issued() + 1);
-    in_flight_.push_back({issued() + 1, std::move(first), std::move(second)});
+    gpu_.submit(parts, timeline_, issued() + 1);
+    in_flight_.push_back({issued() + 1, std::move(parts)});
   }
 
   bool poll(u64 step) noexcept override { return is_over(step, {}); }
@@ -36,7 +35,7 @@ class VulkanQueue final : public Queue {
  private:
   struct Step {
     u64 step;
-    Commands first, second;
+    std::vector<Commands> parts;
   };
 
   bool is_over(u64 step, std::chrono::nanoseconds patience) {

@@ -1,7 +1,9 @@
 // Overloads that exist only to turn a call that matches nothing else into one line on what to write.
 #pragma once
 
+#include <array>
 #include <tegula/tile.hpp>
+#include <vector>
 
 namespace tegula {
 namespace detail {
@@ -14,6 +16,10 @@ struct AnyArgument {
 struct AnyTile {
   template <class T, int Rank>
   AnyTile(const Tile<T, Rank>&) {}
+  template <class T, int Rank, std::size_t Count>
+  AnyTile(const std::array<Tile<T, Rank>, Count>&) {}
+  template <class T, int Rank>
+  AnyTile(const std::vector<Tile<T, Rank>>&) {}
 };
 
 }  // namespace detail
@@ -27,8 +33,12 @@ struct AnyTile {
     return 0;                                                                                                     \
   }
 
+TEGULA_USAGE(argmax, "(x) or tg::argmax(x, axis), for one axis")
+TEGULA_USAGE(argmin, "(x) or tg::argmin(x, axis), for one axis")
 TEGULA_USAGE(broadcast_to, "(x, {extents...})")
 TEGULA_USAGE(cast, "<float>(x)")
+TEGULA_USAGE(concatenate, "(a, b, axis) or tg::concatenate({a, b, c}, axis)")
+TEGULA_USAGE(cumsum, "(x, axis, tg::reverse), where the last is optional")
 TEGULA_USAGE(expand_dims, "(x, axis)")
 TEGULA_USAGE(permute, "(x, {axes...})")
 TEGULA_USAGE(reduce, "(x, axis, identity, function), where the identity is optional")
@@ -40,14 +50,25 @@ TEGULA_USAGE(transpose, "(x), or for two of several axes tg::swapaxes")
 namespace qualified {
 
 TEGULA_USAGE(argsort, "(x, axis, tg::descending), where the last two are optional")
+TEGULA_USAGE(bincount, "(x, bins)")
 TEGULA_USAGE(clip, "(x, low, high), or for one bound tg::maximum or tg::minimum")
+TEGULA_USAGE(cumprod, "(x, axis, tg::reverse), where the last is optional")
 TEGULA_USAGE(extract_at, "(x, {extents...}, tg::indices(offsets...))")
+TEGULA_USAGE(flip, "(x, axis), once for each axis")
+TEGULA_USAGE(mean, "(x, axis, tg::keepdims), where the last two are optional")
 TEGULA_USAGE(repeat, "(x, count, axis)")
+TEGULA_USAGE(roll, "(x, shift, axis), once for each axis, with a number as the shift")
 TEGULA_USAGE(slice, "(x, axis, begin, end)")
 TEGULA_USAGE(sort, "(x, axis, tg::descending), where the last two are optional")
+TEGULA_USAGE(split, "<count>(x, axis)")
+TEGULA_USAGE(stack, "(a, b, axis) or tg::stack({a, b, c}, axis)")
+TEGULA_USAGE(stochastic_round, "<T>(x, bits), with uint32_t bits as from tg::random_bits")
+TEGULA_USAGE(take, "(x, index_tile, axis)")
 TEGULA_USAGE(take_along_axis, "(x, index_tile, axis)")
 TEGULA_USAGE(topk, "(x, k, axis, tg::ascending), where the last two are optional")
+TEGULA_USAGE(unstack, "<count>(x, axis)")
 TEGULA_USAGE(update_at, "(x, tile, tg::indices(offsets...)); for one value, use tg::where")
+TEGULA_USAGE(var, "(x, axis, tg::keepdims), where the last two are optional")
 
 }  // namespace qualified
 

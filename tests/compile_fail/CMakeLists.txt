@@ -51,7 +51,7 @@ expect_error(scaled_product_of_packed_bytes "packed bytes need tg::unpack first"
 expect_error(max_against_a_number "use tg::maximum or tg::minimum")
 expect_error(fraction_as_axis "tegula: an axis, position, count or seed must be an integer")
 expect_error(fraction_as_position "tegula: an axis, position, count or seed must be an integer")
-expect_error(list_as_location "no matching function for call to 'argmax")
+expect_error(list_as_location "tegula: these arguments do not fit argmax")
 expect_error(empty_list_of_axes "deleted function")
 expect_error(load_from_an_input "tegula: an In has no piece of its own. use load_like")
 expect_error(true_for_keepdims "pass tg::keepdims for true")

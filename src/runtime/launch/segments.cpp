@@ -77,9 +77,9 @@ void table_of_many(Out<i64, 2> table, In<i64, 1> offsets, In<int, 1> faults, Sca
 
 template <class Offset>
 Operation<> make_table(const Partition<i64>& table, const TensorData& data, i64 extent, i64 piece) {
-  static const Kernel of_few{"segment_table", &table_of_few<Offset>};
-  static const Kernel check{"segment_offsets", &check_offsets<Offset>};
-  static const Kernel of_many{"segment_table", &table_of_many};
+  static const Kernel of_few{"ragged partition", &table_of_few<Offset>};
+  static const Kernel check{"ragged partition", &check_offsets<Offset>};
+  static const Kernel of_many{"ragged partition", &table_of_many};
   const auto offsets = TensorAccess::make<TensorView<const Offset>>(data);
   const bool is_whole = piece == whole;
   const i64 tile = is_whole ? extent + 1 : piece;

@@ -74,9 +74,10 @@ struct Op {
   unsafe::Scope scope = unsafe::Scope::device;
   bool is_approximate = false;
   bool is_while = false;
-  // These two say what the kernel asked for. Passes act on them before any back end runs, and they are not printed.
+  // These three say what the kernel asked for. Passes act on them before any back end runs, and they are not printed.
   bool is_padding_stated = false;  // of a load or gather
   bool may_round_twice = false;    // of a cast whose result is then corrected
+  bool is_update = false;          // of a select that puts a part into a tile, and so is no mask of the kernel's
   std::string text;
   std::shared_ptr<const Extension> extension;
 

@@ -200,7 +200,11 @@ Variable update_at(Variable value, Variable part, std::span<const Operand> offse
     spread = is_aligned ? repeat_runs(build, spread, axis, count, line.length() / count)
                         : build.take(spread, position, axis);
   }
-  return build.declare(build.select(is_inside, spread, tile));
+  std::vector operands{is_inside, spread, tile};
+  build.align(operands);
+  ir::Op update = build.op(OpCode::select, std::move(operands));
+  update.is_update = true;
+  return build.declare(build.tracer().append(std::move(update), ir::Type(build.type(tile))));
 }
 
 Variable flip(Variable value, int axis, SourceLocation where) {

@@ -29,6 +29,8 @@ Value sigmoid_of(const Builder& build, Value x) {
 }
 
 Value constant_power(const Builder& build, Value base, u64 exponent) {
+  // It exists only where the base does.
+  if (exponent == 0) return build.cast(build.apply(OpCode::equal, {base, base}), build.type(base).dtype);
   Value power = build.broadcast(build.like(base, 1), build.type(base).shape);
   for (; exponent != 0; exponent >>= 1) {
     if ((exponent & 1) != 0) power = build.apply(OpCode::multiply, {power, base});

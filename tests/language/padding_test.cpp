@@ -111,6 +111,61 @@ TEST_P(Padding, ItIsFollowedThroughRearrangementsAndBranches) {
   EXPECT_EQ(number_of(half, input), -2);
 }
 
+Row first_eight(const X& x) { return x.tiled({8}).load(0); }
+Row later(const X& x) { return tg::slice(first_eight(x), 0, 1, 8); }
+Row earlier(const X& x) { return tg::slice(first_eight(x), 0, 0, -1); }
+
+TEST_P(Padding, WhatIsComputedFromShiftedSlicesExistsOnlyWhereBothDo) {
+  const Numbers input{-3, -1, -4, -2, -5};
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(later(x) - earlier(x))); }, input), -2);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::mean(later(x) - earlier(x))); }, input), -0.5);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum((later(x) + earlier(x)) * 0.5f)); }, input), -11);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(tg::maximum(later(x), earlier(x)))); }, input), -6);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(first_eight(x) + tg::flip(first_eight(x)))); }, input), -14);
+}
+
+TEST_P(Padding, ItOutlastsSlicesAndUpdatesOfAScan) {
+  const Numbers input{-3, -1, -4, -2, -5};
+  const auto sliced = [](Z z, X x) { z.store(tg::sum(tg::slice(tg::cumsum(first_eight(x), 0), 0, 1, 8))); };
+  const auto halved = [](Z z, X x) { z.store(tg::sum(tg::slice(tg::cumsum(first_eight(x), 0), 0, 4, 8))); };
+  const auto updated = [](Z z, X x) {
+    z.store(tg::sum(tg::update_at(tg::cumsum(first_eight(x), 0), tg::zeros<float>({1}), 0)));
+  };
+  const auto last = [](Z z, X x) { z.store(tg::sum(tg::slice(tg::cumsum(first_eight(x), 0), 0, 7, 8))); };
+  EXPECT_EQ(number_of(sliced, input), -37);
+  EXPECT_EQ(number_of(halved, input), -15);
+  EXPECT_EQ(number_of(updated, input), -37);
+  EXPECT_EQ(number_of(last, input), -15);
+}
+
+TEST_P(Padding, AMaskTakesAScansTotalFromPastTheEdgeOnlyIfItPicksOneElement) {
+  const Numbers input{-3, -1, -4, -2, -5};
+  static constexpr auto scanned = [](const X& x) { return tg::cumsum(first_eight(x), 0); };
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(tg::where(tg::iota(8) > 0, scanned(x), 0))); }, input), -37);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(tg::where(tg::iota(8) == 0, 0, scanned(x)))); }, input), -37);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(scanned(x) * tg::cast<float>(tg::iota(8) % 2 == 1))); }, input),
+            -14);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(tg::where(tg::iota(8) == 7, scanned(x), 0))); }, input), -15);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(tg::where(tg::iota(8) != 7, 0, scanned(x)))); }, input), -15);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(scanned(x) * tg::cast<float>(tg::iota(8) == 7))); }, input), -15);
+}
+
+TEST_P(Padding, AnUpdateAPowerOfZeroAndASingleElementAtAnOffsetKeepIt) {
+  const auto updated = [](Z z, X x) {
+    const auto part = tg::expand_dims(first_four(x), 0) * tg::expand_dims(first_four(x), 1);
+    z.store(tg::sum(tg::update_at(tg::ones<float>({8, 8}), part, tg::indices(0, 0))));
+  };
+  EXPECT_EQ(number_of(updated, {1, 1, 1}), 57);
+  const auto counted = [](Z z, X x) { z.store(tg::cast<float>(tg::sum(tg::pow(tg::cast<int>(first_four(x)), 0)))); };
+  EXPECT_EQ(number_of(counted, {4, 2, 5}), 3);
+  const auto running = [](Z z, X x) {
+    auto top = tg::full<float>({1}, -infinity);
+    for (auto k : tg::range(4)) top = tg::maximum(top, x.tiled({1}).load_at(k));
+    z.store(top);
+  };
+  EXPECT_EQ(number_of(running, {-4, -2, -5}), -2);
+}
+
 TEST_P(Padding, AGatherThatIsTurnedOffGivesNoElement) {
   const auto body = [](Z z, X x) { z.store(tg::max(x.gather(tg::iota(4), tg::iota(4) < x.extent(0)))); };
   EXPECT_EQ(number_of(body, {-3, -1, -2}), -1);
@@ -199,6 +254,14 @@ TEST(PaddingMasks, ThatCannotBeMadeRefuseTheLaunchesThatNeedThem) {
   EXPECT_NO_THROW(launch_on(last_tile, 8).sync());
   EXPECT_THAT(error_of([&] { launch_on(last_tile, 7).sync(); }),
               testing::AllOf(testing::StartsWith("padding_test.cpp:"), testing::HasSubstr("state a padding")));
+  // Replacing one element is no mask of the kernel's own.
+  const auto updated = [](Z z, X x) {
+    z.store(tg::max(tg::update_at(tg::sort(tg::flip(first_four(x))), tg::zeros<float>({1}), 0)));
+  };
+  const auto chosen = [](Z z, X x) {
+    z.store(tg::max(tg::where(tg::iota(4) == 1, 0, tg::sort(tg::flip(first_four(x))))));
+  };
+  for (const auto body : {+updated, +chosen}) EXPECT_ERROR(launch_on(body, 3).sync(), "state a padding");
 }
 
 }  // namespace

@@ -77,6 +77,7 @@ void Analysis::add(Gaps& gaps, const Gap& gap, DType dtype) {
   same->fill = merge(same->fill, gap.fill, dtype);
   same->tensors |= gap.tensors;
   same->is_scanned = same->is_scanned && gap.is_scanned;
+  same->is_shifted = same->is_shifted || gap.is_shifted;
   if (gap.joined_by) same->joined_by = gap.joined_by;
 }
 
@@ -106,7 +107,8 @@ Gaps Analysis::of_load(const Op& op) {
                                                                                         : Gap::Kind::edge;
   Gaps gaps;
   for (int axis = 0; axis < tile.rank(); ++axis) {
-    if (tile[axis] == 1) continue;
+    // A tile's index is checked, but an offset may lie outside.
+    if (tile[axis] == 1 && kind != Gap::Kind::offset) continue;
     const Fill fill = Fill::of(dtype, op.bits, kind != Gap::Kind::stated);
     gaps.push_back({masks.inside(op, axis), kind, fill, 1U << op.parameter, op.where});
   }
@@ -143,7 +145,9 @@ Gaps Analysis::of_rearrangement(const Op& op) {
   Gaps gaps;
   for (Gap gap : gaps_[op.operands[0]]) {
     const Mask before = std::exchange(gap.mask, masks.rearranged(gap.mask, op));
-    if (op.code == OpCode::extract && gap.is_scanned && gap.mask != before) continue;
+    const bool picks =
+        op.code == OpCode::extract && (masks.axes(before) & ~axes_above_one(function_.type(op.result()).shape)) != 0;
+    if (picks && gap.is_scanned) continue;
     if (from != to) gap.fill = gap.fill.constant == 0 ? Fill::of(to, 0) : Fill{.is_finite = !ir::is_float(to)};
     gap.fill.is_padding = gap.is_padding();
     add(gaps, gap, to);
@@ -176,10 +180,11 @@ Gaps Analysis::of_take(const Op& op) {
   const auto& [dtype, shape] = function_.type(op.result());
   const Op* broadcast = uses_.defined_by(op.operands[1], OpCode::broadcast);
   const Value position = broadcast != nullptr ? broadcast->operands[0] : op.operands[1];
-  const bool picks = shape[op.axis] < function_.type(op.operands[0]).shape[op.axis];
+  const bool picks = shape[op.axis] == 1;
   Gaps gaps;
   for (Gap gap : gaps_[op.operands[0]]) {
     const Mask before = std::exchange(gap.mask, masks.taken(gap.mask, op, position));
+    gap.is_shifted |= gap.kind == Gap::Kind::edge && gap.mask != before;
     if (!(picks && gap.is_scanned && gap.mask != before)) add(gaps, gap, dtype);
   }
   for (Gap gap : gaps_[op.operands[1]]) {

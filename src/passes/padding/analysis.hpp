@@ -29,6 +29,8 @@ struct Gap {
   std::optional<OpCode> joined_by{};
   /// It holds the running value of a scan, which the kernel may pick out.
   bool is_scanned = false;
+  /// A `take` has moved this edge, as in `x[1:] - x[:-1]`. Joining it to other data is then no step of a reduction.
+  bool is_shifted = false;
 
   bool is_padding() const { return kind <= Kind::gather; }
   /// A stencil reads these beside other data, where they stand for zeros.
@@ -87,7 +89,7 @@ class Analysis {
   Gaps of_elementwise(const ir::Op& op);
   Gaps join(const ir::Op& op, OpCode code, std::vector<Term> terms);
   std::vector<Gap> counterparts(const ir::Op& op, OpCode code, const std::vector<Term>& terms, int index, Gap gap);
-  Gaps choose(const std::vector<Term>& terms, ir::Value result);
+  Gaps choose(const std::vector<Term>& terms, ir::Value result, bool is_update = false);
   Gaps accumulate(const ir::Op& op, std::vector<Term>& terms);
   bool is_skipped_by(const ir::Op& op, const Gap& gap) const;
 

@@ -32,7 +32,8 @@ Gaps Analysis::of_elementwise(const ir::Op& op) {
   for (const ir::Value operand : op.operands) terms.push_back(term(operand));
   const DType dtype = dtype_of(op.result());
   const Gaps set_aside = accumulate(op, terms);
-  Gaps gaps = op.code == OpCode::select ? choose(terms, op.result()) : join(op, op.code, std::move(terms));
+  Gaps gaps =
+      op.code == OpCode::select ? choose(terms, op.result(), op.is_update) : join(op, op.code, std::move(terms));
   for (const Gap& gap : set_aside) add(gaps, gap, dtype);
   if (op.code == OpCode::cast && dtype_of(op.operands[0]) == DType::boolean && dtype != DType::e8m0)
     add(gaps, {masks.of(op.operands[0]), Gap::Kind::choice, Fill::of(dtype, 0)}, dtype);
@@ -42,9 +43,10 @@ Gaps Analysis::of_elementwise(const ir::Op& op) {
 /// Whether `op` is an accumulation that must leave out these elements of what it takes in.
 bool Analysis::is_skipped_by(const ir::Op& op, const Gap& gap) const {
   if (!may_be_missing(gap)) return false;
-  // A loop over shifted tiles is a stencil, unless it is the first step of a reduction.
+  // A sum over shifted tiles is a stencil, unless it is the first step of a reduction.
   const bool is_sum = adds(op.code) || op.code == OpCode::fma || ir::is_product(op.code);
-  return gap.kind == Gap::Kind::edge || reduced_.has(op.result()) || (gap.kind == Gap::Kind::gather && !is_sum);
+  return gap.kind == Gap::Kind::edge || reduced_.has(op.result()) ||
+         (!is_sum && (gap.kind == Gap::Kind::gather || op.code != OpCode::select));
 }
 
 /// Takes from `terms` the gaps that move from one iteration to the next, and gives what stands for them in the result.
@@ -105,7 +107,9 @@ Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Ter
     if (gap.is_border() && axes == 0 && (other.value < 0 || !uses_.constant(other.value))) return {};
     for (const Gap& beside : other.gaps) {
       const Axes shared = masks.axes(beside.mask) & axes;
-      if (beside.kind == Gap::Kind::choice && is_product && gap.is_scanned && shared != 0) return {};
+      if (beside.kind == Gap::Kind::choice && is_product && gap.is_scanned &&
+          masks.picks_one_position(beside.mask, axes))
+        return {};
       Gap both = gap;
       both.tensors |= beside.tensors;
       if (gap.is_border()) {
@@ -114,6 +118,7 @@ Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Ter
         if (!beside.is_border() || contains_mask(terms[index].gaps, beside)) continue;
       } else {
         if (!beside.marks_data() || masks.axes(beside.mask) != axes || beside.mask == gap.mask) continue;
+        if (gap.is_shifted || beside.is_shifted) continue;
         const bool goes_further = may_be_missing(gap) && !(beside.is_padding() && masks.implies(beside.mask, gap.mask));
         // Two tiles of one tensor are steps of a reduction that the host has unrolled.
         if (!combines || is_product || (beside.tensors & gap.tensors) == 0 ||
@@ -154,6 +159,7 @@ Gaps Analysis::join(const ir::Op& op, OpCode code, std::vector<Term> terms) {
           const Fill& beside = fills[1 - index];
           for (const Gap& data : other.gaps) {
             if (data.kind > Gap::Kind::stated || (masks.axes(data.mask) & masks.axes(gap.mask)) == 0) continue;
+            if (gap.is_shifted || data.is_shifted) continue;
             gap.fill.is_other_data = !beside.is_padding || beside.adds_no_padding(from);
             // Where the kernel has stated the other operand's padding, that is the sum's too.
             if (!beside.is_padding && !data.is_padding() && masks.implies(data.mask, gap.mask))
@@ -170,7 +176,7 @@ Gaps Analysis::join(const ir::Op& op, OpCode code, std::vector<Term> terms) {
 }
 
 /// For a `where`, or for one result of a branch. `terms` are the condition and the two choices.
-Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result) {
+Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result, bool is_update) {
   const DType dtype = dtype_of(result);
   const Mask condition = masks.of(terms[0].value);
   const std::array<Mask, 3> is_chosen{condition, condition, masks.negation(condition)};
@@ -201,11 +207,14 @@ Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result) {
       }
       gap.fill = apply(OpCode::select, dtype, dtype, fills);
       if (is_kernels_choice && gap.fill.is_padding) {
-        const bool picks = (masks.axes(condition) & axes) != 0;
-        // Where the compiler cannot tell which elements exist, a mask of the kernel's own is trusted.
-        if (picks && (gap.is_scanned || !masks[gap.mask].is_known)) continue;
+        if (gap.is_scanned && !is_update && masks.picks_one_position(is_chosen[index], axes)) continue;
+        // Where the compiler cannot tell which elements exist, a mask of the kernel's own is trusted. To replace one
+        // element is not to mask an edge.
+        const bool is_mask =
+            (masks.axes(condition) & axes) != 0 && !is_update && !masks.picks_one_position(is_chosen[3 - index], axes);
+        if (is_mask && !masks[gap.mask].is_known) continue;
         const bool is_exact =
-            (masks.axes(condition) & ~axes) == 0 || (varies_along(terms[3 - index].value) & axes) != 0;
+            is_update || (masks.axes(condition) & ~axes) == 0 || (varies_along(terms[3 - index].value) & axes) != 0;
         if (is_exact && !accumulations_.contains(result)) {
           gap.mask = masks.either(gap.mask, is_chosen[3 - index]);
           gap.fill = fills[index];

@@ -230,6 +230,25 @@ Mask Masks::combine(OpCode code, Mask a, Mask b) {
   return add(operation(code, shape, {std::min(a, b), std::max(a, b)}, {shape, shape}));
 }
 
+bool Masks::picks_one_position(Mask mask, Axes along) const {
+  const Formula& formula = formulas_[mask];
+  along &= axes(mask);
+  if (along == 0 || formula.kind != Kind::operation || formula.height > max_proof_height) return false;
+  if (formula.code == OpCode::equal) {
+    const auto counts_along = [&](const auto& term) {
+      return is_coordinate(term.first) && (along >> (coordinate(0) - term.first) & 1) != 0;
+    };
+    return std::ranges::any_of(formula.values, [&](ir::Value side) {
+      const std::optional<Linear>& form = forms_.of(side);
+      return form && std::ranges::any_of(form->terms, counts_along);
+    });
+  }
+  if (formula.code == OpCode::bit_and)
+    return picks_one_position(formula.parts[0], along) || picks_one_position(formula.parts[1], along);
+  const bool moves_axes = formula.code == OpCode::reshape || formula.code == OpCode::permute;
+  return moves_axes && picks_one_position(formula.parts[0], ~Axes{0});
+}
+
 std::vector<Mask> Masks::factors(Mask mask) {
   std::map<Axes, Mask> by_axes;
   std::vector<Mask> pending{mask}, found;

@@ -77,6 +77,8 @@ class Masks {
   /// These may fail to find a proof. With `given`, the first need hold only where that mask does.
   bool implies(Mask premise, Mask goal, std::optional<Mask> given = std::nullopt);
   bool is_false_only_at_the_end(Mask mask, int axis) const;
+  /// Along one of those axes, as `iota == 2` does.
+  bool picks_one_position(Mask mask, Axes along) const;
 
  private:
   Mask add(Formula formula, ir::Value origin = -1);

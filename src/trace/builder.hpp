@@ -54,6 +54,8 @@ class Builder {
   /// `position` is an i32 tile of the same rank, which broadcasts on the other axes. It is not checked.
   Value take(Value value, Value position, int axis) const;
   Value flip(Value value, int axis) const;
+  /// `value`, as a constant for `vjp`.
+  Value without_gradient(Value value) const;
   /// `mask`, turned off where `position` fails its obligation to lie below `count`.
   Value check_elements(Value position, Value count, Value mask, std::string subject) const;
   /// The launch fails with `message` if `condition` is ever false.

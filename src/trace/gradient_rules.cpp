@@ -18,14 +18,16 @@ Value stand_in_for_gradient(const Builder& build, Value result) {
   ir::Op position = build.op(OpCode::program_id);
   position.axis = 0;
   const Value unknown = build.cast(build.tracer().append(position, {DType::i64, {}}), build.type(result).dtype);
-  return with_mark(build, ir::GradientMark::Kind::stop, build.apply(OpCode::pow, {result, unknown}));
+  return build.without_gradient(build.apply(OpCode::pow, {result, unknown}));
 }
 
 }  // namespace
 
+Value Builder::without_gradient(Value value) const { return with_mark(*this, ir::GradientMark::Kind::stop, value); }
+
 Variable stop_gradient(Variable value, SourceLocation where) {
   const Builder build("stop_gradient", where);
-  return build.declare(with_mark(build, ir::GradientMark::Kind::stop, build.read(value)));
+  return build.declare(build.without_gradient(build.read(value)));
 }
 
 Variable with_rule(std::span<const Variable> arguments, const std::function<Variable(const Variable*)>& function,
@@ -63,7 +65,7 @@ Variable with_rule(std::span<const Variable> arguments, const std::function<Vari
       build.refuse(
           text("the function's argument {} is {}, but the rule gives a gradient of {}", index + 1, wanted, found));
   }
-  const Value result = with_mark(build, Kind::stop, computed);
+  const Value result = build.without_gradient(computed);
   std::vector operands{computed, result, seed};
   for (const std::vector<Value>* list : {&given, &gradients, &gradients})
     operands.insert(operands.end(), list->begin(), list->end());

@@ -14,6 +14,10 @@ Value sign_bit_of(const Builder& build, Value x) {
 }
 
 Value with_sign_of(const Builder& build, Value x, Value model) {
+  if (build.tracer().is_for_gradients()) {
+    const Value size = build.apply(OpCode::abs, {x});
+    return build.select(sign_bit_of(build, model), build.apply(OpCode::negate, {size}), size);
+  }
   const u64 sign = u64{1} << (8 * size_of(build.type(x).dtype) - 1);
   const Value bits = build.apply(OpCode::bit_or, {build.apply(OpCode::bit_and, build.bits_of(x), sign - 1),
                                                   build.apply(OpCode::bit_and, build.bits_of(model), sign)});

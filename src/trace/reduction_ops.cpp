@@ -1,4 +1,5 @@
 // Traces reductions and scans.
+#include <cmath>
 #include <numeric>
 
 #include "ir/evaluate.hpp"
@@ -50,6 +51,11 @@ Value in_order_of_bits(const Builder& build, Value bits) {
 Value extreme_number(const Builder& build, OpCode combiner, Value x, std::span<const int> axes) {
   const DType dtype = build.type(x).dtype, integer = dtype == DType::f64 ? DType::i64 : DType::i32;
   if (!ir::is_float(dtype)) return reduce_axes(build, combiner, x, axes);
+  if (build.tracer().is_for_gradients()) {
+    const Value numbers = build.select(build.is_nan(x), build.constant(dtype, ir::identity_of(combiner, dtype)), x);
+    return build.select(reduce_axes(build, OpCode::minimum, build.is_nan(x), axes), build.like(x, NAN),
+                        reduce_axes(build, combiner, numbers, axes));
+  }
   const Value keys = build.select(build.is_nan(x), build.constant(integer, ir::identity_of(combiner, integer)),
                                   in_order_of_bits(build, build.bitcast(x, integer)));
   return build.bitcast(in_order_of_bits(build, reduce_axes(build, combiner, keys, axes)), dtype);

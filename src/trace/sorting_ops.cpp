@@ -24,6 +24,7 @@ class Sorter {
     // These two have no sign in their top bit, and bf16 holds them exactly.
     const DType dtype = build.type(given_).dtype;
     x_ = dtype == DType::e2m1 || dtype == DType::e8m0 ? build.cast(given_, DType::bf16) : given_;
+    if (has_gradient()) x_ = build.without_gradient(x_);
     dtype_ = build.type(x_).dtype;
     bits_ = 8 * size_of(dtype_);
     top_ = u64{1} << (bits_ - 1);
@@ -31,10 +32,11 @@ class Sorter {
 
   i64 length() const { return shape_[axis_]; }
   bool is_operand(Value value) const { return value == given_; }
-  bool has_narrower_keys_without_positions() const { return bits_ + tag_bits() > 32; }
+  bool has_narrower_keys_without_positions() const { return bits_ + tag_bits() > 32 && !has_gradient(); }
 
   /// The first `count` values in order.
   Value sorted(i64 count) const {
+    if (has_gradient()) return first(count)[0];
     const DType word = word_for(bits_);
     if (!ir::is_float(dtype_)) {
       const u64 flips = descends_ ? low_ones(bits_) : 0;
@@ -79,11 +81,16 @@ class Sorter {
     const Value sign = ir::is_float(dtype_) ? apply(OpCode::shift_right, raw_bits(word), bits_ - 1) : -1;
     const Value packed =
         with_positions(apply(OpCode::bit_xor, ordered(word), flips), sign, count, key_of_zero() ^ flips);
+    if (has_gradient()) {
+      const Value places = position_in(packed);
+      return {build_.take(given_, places, axis_), places};
+    }
     const Value keys = apply(OpCode::bit_xor, apply(OpCode::shift_right, packed, tag_bits()), flips);
     return {from_ordered(keys, packed), position_in(packed)};
   }
 
  private:
+  bool has_gradient() const { return build_.tracer().is_for_gradients() && ir::is_float(build_.type(given_).dtype); }
   Value apply(OpCode code, Value value, u64 number) const {
     return code == OpCode::bit_xor && number == 0 ? value : build_.apply(code, value, number);
   }

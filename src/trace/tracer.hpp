@@ -33,7 +33,8 @@ class Tracer {
   ir::Function finish();
 
   Listener& listener() const { return listener_; }
-  /// Only then are a kernel's rules for `vjp` traced, so they cost its launches nothing.
+  /// Only then are a kernel's rules for `vjp` traced, so they cost its launches nothing. Functions that are fastest on
+  /// a float's bits are then spelled in arithmetic, which has a gradient.
   bool is_for_gradients() const { return is_for_gradients_; }
   ir::Function& function() { return function_; }
   ir::Type type(Value value) const { return function_.type(value); }

@@ -30,6 +30,16 @@ def shift_by_columns(x: Tensor, w: Tensor) -> Tensor:
     return w * e / e.sum(1, True)
 
 
+def running_products(x: Tensor, w: Tensor) -> Tensor:
+    return x.cumprod(1) * w + (1 / (w + 2)).flip(0).cumprod(0).flip(0) + (x * w).flip(1).cumprod(1).flip(1)
+
+
+def sorts(x: Tensor, w: Tensor) -> Tensor:
+    best = (x * w).sort(stable=True, dim=1, descending=True).values[:, :2].exp().sum(1, True)
+    values, places = x.sort(stable=True, dim=1)
+    return values * w + w.sort(stable=True, dim=0, descending=True).values * best * places
+
+
 def traced_offsets(x: Tensor, w: Tensor) -> Tensor:
     result = w.clone()
     result[:2, 1:4] = x[1:, 2:5] * w[1:2, 3:]
@@ -60,12 +70,16 @@ RULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "inverse_hyperbolic": lambda x, w: x.asinh() * (w + 3).acosh() + (x * w / 2).atanh(),
     "error_functions": lambda x, w: x.erf() * w.erfc(),
     "steps": lambda x, w: x * (w.floor() + w.ceil() + w.round() + x.sign()),
+    "signs": lambda x, w: (x * w).copysign(w - 0.1) + x * (3.3 * w).trunc(),
     "casts": lambda x, w: x * (3 * w).int() + (w > 0),
     "choices": lambda x, w: x.maximum(w) + 2 * x.minimum(w) + torch.where(x < w, x * w, x.abs()),
     "sums": lambda x, w: x.exp().sum(0, True) * (x / (w + 2)).sum(1, True) + (x * w).sum(),
     "extremes": lambda x, w: (x - 2).amax(1, True) * w + (w + 2).amin(0, True) * x,
     "extreme_of_all": lambda x, w: (x - 2).amax() * w + (w + 2).amin(),
     "products": lambda x, w: x.prod(1, True) + w.prod(0, True) * x,
+    "running_products": running_products,
+    "extreme_numbers": lambda x, w: (x - 2)[:, [0, 1, 3, 4, 5]].amax(1, True) * w + (w + 2).amin(),
+    "sorts": sorts,
     "softmax": lambda x, w: w * x.softmax(1),
     "shift_that_stays": lambda x, w: w * (x - x.amax(1, True)).exp(),
     "shift_by_columns": shift_by_columns,

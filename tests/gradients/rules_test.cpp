@@ -23,6 +23,7 @@ const std::vector<RuleCase>& rule_cases() {
       {"inverse_hyperbolic", [](X x, X w) { return tg::asinh(x) * tg::acosh(w + 3) + tg::atanh(x * w / 2); }},
       {"error_functions", [](X x, X w) { return tg::erf(x) * tg::erfc(w); }},
       {"steps", [](X x, X w) { return x * (tg::floor(w) + tg::ceil(w) + tg::rint(w) + tg::sign(x)); }},
+      {"signs", [](X x, X w) { return tg::copysign(x * w, w - 0.1) + x * tg::trunc(3.3 * w); }},
       {"casts", [](X x, X w) { return x * tg::cast<double>(tg::cast<int>(3 * w)) + tg::cast<double>(w > 0); }},
       {"choices",
        [](X x, X w) { return tg::maximum(x, w) + 2 * tg::minimum(x, w) + tg::where(x < w, x * w, tg::abs(x)); }},
@@ -30,6 +31,20 @@ const std::vector<RuleCase>& rule_cases() {
       {"extremes", [](X x, X w) { return tg::max(x - 2, 1, keep) * w + tg::min(w + 2, 0, keep) * x; }},
       {"extreme_of_all", [](X x, X w) { return tg::max(x - 2) * w + tg::min(w + 2); }},
       {"products", [](X x, X w) { return tg::prod(x, 1, keep) + tg::prod(w, 0, keep) * x; }},
+      {"running_products",
+       [](X x, X w) {
+         return tg::cumprod(x, 1) * w + tg::cumprod(1 / (w + 2), 0, tg::reverse) + tg::cumprod(x * w, 1, tg::reverse);
+       }},
+      {"extreme_numbers",
+       [](X x, X w) {
+         return tg::nanmax(tg::where(tg::iota(x.shape(), 1) == 2, NAN, x - 2), 1, keep) * w + tg::nanmin(w + 2);
+       }},
+      {"sorts",
+       [](X x, X w) {
+         const auto best = tg::sum(tg::exp(tg::topk(x * w, 2).values), 1, keep);
+         return tg::sort(x) * w + tg::sort(w, 0, tg::descending) * best * tg::cast<double>(tg::argsort(x));
+       },
+       false},
       {"softmax",
        [](X x, X w) {
          const auto e = tg::exp(x - tg::max(x, 1, keep));
@@ -140,6 +155,18 @@ TEST_P(GradientRules, NothingFlowsFromElementsThatAreNotChosenOrDoNotExist) {
       .sync();
   EXPECT_TRUE(agree(dx.values(), {-0.75, 0, 0.75 - 0.0625}, {1e-12}));
   EXPECT_TRUE(agree(dscale.values(), {6.5}, {1e-12}));
+}
+
+TEST_P(GradientRules, TheLargestValuesAtARaggedEdgeGetTheGradient) {
+  if (!takes_all_cases()) GTEST_SKIP() << "the interpreters take it";
+  const tg::Kernel best{"best", [](Output y, Input x) {
+                          const auto row = tg::cast<float>(x.tiled({1, 8}).load(0, 0));
+                          y.store(tg::cast<double>(tg::topk(row, 2).values + tg::slice(tg::sort(row), 1, 0, 2) * 4));
+                        }};
+  const Array<double> x(device(), {1, 5}, {-3, -1, -4, -2, -5});
+  const Numbers dy = quarters(2, 0);
+  EXPECT_TRUE(agree(Differentiated(best(blank(device(), {1, 2}).partition({1, 2}), x.view())).run(),
+                    {0, dy[0], 4 * dy[1], dy[1], 4 * dy[0]}));
 }
 
 TEST_P(GradientRules, ATieInALoopGoesToTheFirstIteration) {

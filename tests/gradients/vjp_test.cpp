@@ -149,10 +149,7 @@ TEST_F(Vjp, RefusesWhatHasNoRule) {
     z.store(value);
   });
   expect_refusal("makes a float from the bits of one", 1, [](Result z, Source in) {
-    z.store(tg::sort(in.load_like(z)));  //
-  });
-  expect_refusal("cumprod has no derivative", 1, [](Result z, Source in) {
-    z.store(tg::cumprod(in.load_like(z)));  //
+    z.store(tg::bitcast<float>(tg::bitcast<int>(in.load_like(z)) + 1));  //
   });
   expect_refusal("a scan with a function of its own has no derivative", 2, [](Result z, Source in) {
     const auto scale = in.gather(0);

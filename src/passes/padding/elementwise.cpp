@@ -25,6 +25,11 @@ std::optional<OpCode> combiner_for(OpCode code, DType dtype, int index) {
   }
 }
 
+/// A score so low that a softmax gives it no weight.
+bool hides(const Fill& fill, DType dtype) {
+  return fill.constant && ir::is_float(dtype) && ir::float_value(dtype, *fill.constant) <= -1e4;
+}
+
 }  // namespace
 
 Gaps Analysis::of_elementwise(const ir::Op& op) {
@@ -159,7 +164,7 @@ Gaps Analysis::join(const ir::Op& op, OpCode code, std::vector<Term> terms) {
           const Fill& beside = fills[1 - index];
           for (const Gap& data : other.gaps) {
             if (data.kind > Gap::Kind::stated || (masks.axes(data.mask) & masks.axes(gap.mask)) == 0) continue;
-            if (gap.is_shifted || data.is_shifted) continue;
+            if (gap.is_shifted || data.is_shifted || (masks.axes(gap.mask) & ~masks.axes(data.mask)) != 0) continue;
             gap.fill.is_other_data = !beside.is_padding || beside.adds_no_padding(from);
             // Where the kernel has stated the other operand's padding, that is the sum's too.
             if (!beside.is_padding && !data.is_padding() && masks.implies(data.mask, gap.mask))
@@ -173,6 +178,13 @@ Gaps Analysis::join(const ir::Op& op, OpCode code, std::vector<Term> terms) {
     }
   }
   return gaps;
+}
+
+/// Whether a condition that leaves out a gap's elements has a part that is about that gap alone.
+bool Analysis::is_mask_of(Mask condition, Mask gap) {
+  return std::ranges::any_of(masks.factors(condition), [&](Mask factor) {
+    return masks.implies(factor, gap) && ((masks.axes(factor) & ~masks.axes(gap)) == 0 || masks.implies(gap, factor));
+  });
 }
 
 /// For a `where`, or for one result of a branch. `terms` are the condition and the two choices.
@@ -205,6 +217,11 @@ Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result, bool is_
         covered.push_back(gap.mask);
         break;
       }
+      // But to put zeros above a diagonal is not to state a padding, though it may replace all that there is.
+      if (gap.kind == Gap::Kind::edge && index > 0 && fills[0].constant == (index == 1 ? 0 : 1) &&
+          !hides(fills[3 - index], dtype) && !is_mask_of(is_chosen[index], gap.mask)) {
+        fills[0].is_padding = true;
+      }
       gap.fill = apply(OpCode::select, dtype, dtype, fills);
       if (is_kernels_choice && gap.fill.is_padding) {
         if (gap.is_scanned && !is_update && masks.picks_one_position(is_chosen[index], axes)) continue;
@@ -213,8 +230,11 @@ Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result, bool is_
         const bool is_mask =
             (masks.axes(condition) & axes) != 0 && !is_update && !masks.picks_one_position(is_chosen[3 - index], axes);
         if (is_mask && !masks[gap.mask].is_known) continue;
-        const bool is_exact =
-            is_update || (masks.axes(condition) & ~axes) == 0 || (varies_along(terms[3 - index].value) & axes) != 0;
+        // In `where(flag, x, 0)`, the zero takes the shape of x, and so its edge.
+        const bool is_flag = masks.axes(condition) == 0 && gap.kind == Gap::Kind::edge && axes != 0 &&
+                             uses_.defined_by(result, OpCode::select) != nullptr;
+        const bool is_exact = is_update || (!is_flag && (masks.axes(condition) & ~axes) == 0) ||
+                              (varies_along(terms[3 - index].value) & axes) != 0;
         if (is_exact && !accumulations_.contains(result)) {
           gap.mask = masks.either(gap.mask, is_chosen[3 - index]);
           gap.fill = fills[index];

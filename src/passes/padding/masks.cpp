@@ -328,6 +328,18 @@ Mask Masks::concatenated(Mask first, Mask second, const ir::Op& op) {
   return add(std::move(formula));
 }
 
+Mask Masks::somewhere_along(Mask mask, int axis) {
+  const Formula formula = formulas_[mask];
+  const Shape shape = with_extent(formula.shape, axis, 1);
+  if (formula.kind == Kind::inequality) {
+    const i64 least_at = formula.linear.factor_of(coordinate(axis)) > 0 ? 0 : formula.shape[axis] - 1;
+    return inequality(formula.linear.with(coordinate(axis), Linear::number(least_at)), shape);
+  }
+  Formula reduced = operation(OpCode::reduce, shape, {mask}, {formula.shape});
+  reduced.axis = axis;
+  return add(std::move(reduced));
+}
+
 Mask Masks::swapped(Mask mask, int axis, int other_axis) {
   Formula formula = formulas_[mask];
   if (formula.shape.rank() == 0) return mask;

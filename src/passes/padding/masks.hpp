@@ -20,8 +20,8 @@ struct Formula {
   enum class Kind : std::uint8_t {
     inequality,  // linear <= 0
     value,       // the bool tile `values[0]`
-    operation,   // `op`, a comparison of `values`, a logical operation or rearrangement of `parts`, or a take
-    unknown,     // it cannot be computed where it is needed
+    operation,  // `op`, a comparison of `values`, a logical operation, rearrangement or reduction of `parts`, or a take
+    unknown,    // it cannot be computed where it is needed
   };
   Kind kind = Kind::inequality;
   /// It has extent 1 on each axis along which the mask is constant, and rank 0 if there is no other.
@@ -32,7 +32,7 @@ struct Formula {
   std::vector<Mask> parts;
   std::vector<Shape> part_shapes;  // to which the parts are broadcast first
   Shape order;                     // of a permutation
-  int axis = -1;                   // of a concatenation or take
+  int axis = -1;                   // of a concatenation, reduction or take
 
   int depth = 0;   // of the innermost loop or branch whose values it needs
   int height = 0;  // of the formula's tree
@@ -71,6 +71,8 @@ class Masks {
   /// The same for a `take`, whose positions are a broadcast of `position`.
   Mask taken(Mask mask, const ir::Op& op, ir::Value position);
   Mask concatenated(Mask first, Mask second, const ir::Op& op);
+  /// Where it holds for some element along that axis.
+  Mask somewhere_along(Mask mask, int axis);
   /// The same mask with two axes swapped, if it is made of inequalities. Otherwise an unknown one.
   Mask swapped(Mask mask, int axis, int other_axis);
 

@@ -45,6 +45,38 @@ void Analysis::neutralise(const ir::Op& op, int operand, OpCode combiner, const 
   repair(op, operand, gap, is_bitwise ? 0 : ir::identity_of(combiner, dtype_of(value)), gap.joined_by == combiner);
 }
 
+/// The lines along `axis` in which nothing exists, if the gaps that cross it differ between lines. A line that a gather
+/// has turned off, such as an empty row of a sparse matrix, still has a result.
+std::optional<Gap> Analysis::empty_lines(const Gaps& gaps, int axis) {
+  std::optional<Gap> empty;
+  for (const Gap& gap : gaps) {
+    if (!gap.is_padding() || gap.kind == Gap::Kind::gather || (masks.axes(gap.mask) >> axis & 1) == 0) continue;
+    const Gap so_far = empty.value_or(gap);
+    empty = {masks.both(so_far.mask, gap.mask),
+             std::min(so_far.kind, gap.kind),
+             {.is_padding = true},
+             so_far.tensors | gap.tensors,
+             gap.load};
+  }
+  if (!empty || masks.axes(empty->mask) == 1U << axis) return std::nullopt;
+  empty->mask = masks.somewhere_along(empty->mask, axis);
+  return empty;
+}
+
+/// What a reduction gives for such lines, once it is repaired.
+Fill Analysis::fill_of_empty_lines(const ir::Op& op) const {
+  const ir::Value tile = op.operands[0];
+  const DType dtype = dtype_of(tile);
+  const Fill identity = Fill::of(dtype, ir::identity_of(op.combiner, dtype), true);
+  std::optional<Fill> fill;
+  for (const Gap& gap : gaps_[tile]) {
+    if (!may_be_missing(gap) || (masks.axes(gap.mask) >> op.axis & 1) == 0) continue;
+    const Fill own = is_neutral(op.combiner, tile, gap.fill) ? gap.fill : identity;
+    fill = merge(fill.value_or(own), own, dtype);
+  }
+  return fill.value_or(identity);
+}
+
 void Analysis::visit_combination(const ir::Op& op) {
   const std::span<const ir::Value> tiles = ir::combined_tiles(op);
   const bool is_scan = op.code == OpCode::scan, has_function = !op.regions.empty();
@@ -75,6 +107,10 @@ void Analysis::visit_combination(const ir::Op& op) {
       gap.is_scanned = gap.is_scanned || is_crossed;
       if (gap.kind != Gap::Kind::choice || gap.fill.constant) add(gaps, gap, dtype);
     }
+    if (auto empty = is_scan ? std::nullopt : empty_lines(gaps_[tile], op.axis)) {
+      if (!has_function) empty->fill = fill_of_empty_lines(op);
+      add(gaps, *empty, dtype);
+    }
   }
   for (const ir::Value result : op.results) gaps_[result] = gaps;
 }
@@ -87,7 +123,14 @@ Gaps Analysis::of_product(const ir::Op& op) {
   for (const int side : {0, 1}) {
     const DType own = dtype_of(op.operands[side]);
     const int k_axis = rank - 1 - side, outer_axis = rank - 2 + side;
-    for (Gap gap : gaps_[op.operands[side]]) {
+    Gaps given = gaps_[op.operands[side]];
+    if (auto empty = empty_lines(given, k_axis)) {
+      empty->fill = Fill::of(own, 0, true);
+      if (std::ranges::any_of(given, [](const Gap& gap) { return gap.fill.is_other_data; }))
+        empty->fill = {std::nullopt, true, true, true};
+      given.push_back(*empty);
+    }
+    for (Gap gap : given) {
       const Axes axes = masks.axes(gap.mask);
       const bool moves = accumulation != accumulations_.end() && masks[gap.mask].depth >= accumulation->second.depth;
       const bool is_crossed = (axes >> k_axis & 1) != 0;

@@ -92,6 +92,8 @@ class Rewriter {
       value = compare(write, formula);
     } else if (formula.kind == Formula::Kind::value) {
       value = operands[0];
+    } else if (formula.code == OpCode::reduce) {
+      value = write.reduce(OpCode::maximum, operands[0], formula.axis);
     } else if (ir::is_elementwise(formula.code)) {
       value = write.apply(formula.code, operands);
     } else {

@@ -13,6 +13,8 @@ struct Remark {
   /// If a faster way was missed.
   std::string reason;
   std::string remedy;
+  /// Of matmuls that have one line and one subject.
+  int count = 1;
 };
 
 }  // namespace tegula::detail::gpu

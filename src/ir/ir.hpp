@@ -74,10 +74,11 @@ struct Op {
   unsafe::Scope scope = unsafe::Scope::device;
   bool is_approximate = false;
   bool is_while = false;
-  // These three say what the kernel asked for. Passes act on them before any back end runs, and they are not printed.
+  // These four say what the kernel asked for. Passes act on them before any back end runs, and they are not printed.
   bool is_padding_stated = false;  // of a load or gather
   bool may_round_twice = false;    // of a cast whose result is then corrected
   bool is_update = false;          // of a select that puts a part into a tile, and so is no mask of the kernel's
+  bool follows_order = false;      // of a take by a sort's positions, which exist only where their elements do
   std::string text;
   std::shared_ptr<const Extension> extension;
 

@@ -40,6 +40,7 @@ constexpr bool writes_memory(OpCode code) {
 constexpr bool is_rearrangement(OpCode code) { return code >= OpCode::broadcast && code <= OpCode::extract; }
 constexpr bool is_product(OpCode code) { return code == OpCode::mma || code == OpCode::mma_scaled; }
 constexpr bool is_packing(OpCode code) { return code == OpCode::pack || code == OpCode::unpack; }
+constexpr bool is_maths_function(OpCode code) { return code >= OpCode::pow && code <= OpCode::expm1; }
 constexpr bool is_comparison(OpCode code) { return code >= OpCode::equal && code <= OpCode::less_equal; }
 
 }  // namespace tegula::detail::ir

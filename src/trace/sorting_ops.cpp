@@ -73,9 +73,9 @@ class Sorter {
       // No word holds such a key and a position, so it sorts by the lower half and then by the upper.
       const Value keys = apply(OpCode::bit_xor, ordered(DType::u64), flips);
       const Value order = position_in(with_positions(apply(OpCode::bit_and, keys, UINT32_MAX), -1, length(), 0));
-      const Value upper = apply(OpCode::shift_right, build_.take(keys, order, axis_), 32);
-      const Value places = build_.take(order, position_in(with_positions(upper, -1, count, 0)), axis_);
-      return {build_.take(given_, places, axis_), places};
+      const Value upper = apply(OpCode::shift_right, in_order(keys, order), 32);
+      const Value places = in_order(order, position_in(with_positions(upper, -1, count, 0)));
+      return {in_order(given_, places), places};
     }
     const DType word = word_for(bits_ + tag_bits());
     const Value sign = ir::is_float(dtype_) ? apply(OpCode::shift_right, raw_bits(word), bits_ - 1) : -1;
@@ -83,7 +83,7 @@ class Sorter {
         with_positions(apply(OpCode::bit_xor, ordered(word), flips), sign, count, key_of_zero() ^ flips);
     if (has_gradient()) {
       const Value places = position_in(packed);
-      return {build_.take(given_, places, axis_), places};
+      return {in_order(given_, places), places};
     }
     const Value keys = apply(OpCode::bit_xor, apply(OpCode::shift_right, packed, tag_bits()), flips);
     return {from_ordered(keys, packed), position_in(packed)};
@@ -144,6 +144,14 @@ class Sorter {
   Value position_in(Value packed) const {
     const Value tag = apply(OpCode::bit_and, build_.cast(packed, DType::u32), low_ones(tag_bits()));
     return build_.cast(apply(OpCode::minimum, apply(OpCode::shift_right, tag, 1), length() - 1), DType::i32);
+  }
+
+  Value in_order(Value tile, Value places) const {
+    if (length() == 1) return tile;
+    ir::Op take = build_.op(OpCode::take, {tile, places});
+    take.axis = axis_;
+    take.follows_order = true;
+    return build_.tracer().append(std::move(take), {build_.type(tile).dtype, build_.type(places).shape});
   }
 
   /// `absent` is the key of the results that do not exist.

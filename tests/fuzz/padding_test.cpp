@@ -45,6 +45,10 @@ Matrix looped(X a, X b, int n) {
     result = n == 0 ? tg::maximum(result, b) : result * 0.5f + b * tg::cast<float>(k);
   return result;
 }
+Matrix recurrence(X a, X b, int n) {
+  const auto step = [](auto p, auto q, auto r, auto s) { return std::tuple{p * r, r * q + s}; };
+  return std::get<1>(tg::scan(std::tuple{tg::sign(a), b}, n, step, tg::reverse));
+}
 constexpr auto greater = [](auto p, auto q) { return tg::maximum(p, q); };
 constexpr auto keep = tg::keepdims;
 
@@ -87,7 +91,7 @@ const std::vector<Rule> tile_rules{
     RULE(where(place(a, n) % 2 == 0, a, a - b)),
     RULE(where(place(a, 0) >= place(a, 1), a, b* a)),
     RULE(where(place(a, 0) >= place(a, 1), a, n)),
-    RULE(where(program_id(0) == n, a, 2)),
+    RULE(where(program_id(0) >= n, a, 2)),
     RULE(where(place(a, n) == 1, 3, a)),
     RULE(cumsum(a, n)),
     RULE(cumsum(a, n, reverse)),
@@ -109,6 +113,9 @@ const std::vector<Rule> tile_rules{
     RULE(update_at(a, ones<float>({1, 2}), indices(1, n))),
     RULE(concatenate(part(a, n, 0, a.extent(n) - 1), part(a, n, 1, 0) - part(a, n, 0, 1), n)),
     RULE(where(place(a, 0) + n < place(a, 1), a, b)),
+    RULE(real(argsort(cast<double>(a), n))),
+    RULE(real(topk(cast<double>(a), a.extent(n), n).values)),
+    RULE(recurrence(a, a - b, n)),
     RULE(branched(a, a* b, n)),
     RULE(looped(a, b, n))};
 

@@ -43,8 +43,7 @@ const std::vector<RuleCase>& rule_cases() {
        [](X x, X w) {
          const auto best = tg::sum(tg::exp(tg::topk(x * w, 2).values), 1, keep);
          return tg::sort(x) * w + tg::sort(w, 0, tg::descending) * best * tg::cast<double>(tg::argsort(x));
-       },
-       false},
+       }},
       {"softmax",
        [](X x, X w) {
          const auto e = tg::exp(x - tg::max(x, 1, keep));

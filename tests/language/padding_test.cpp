@@ -171,6 +171,51 @@ TEST_P(Padding, AGatherThatIsTurnedOffGivesNoElement) {
   EXPECT_EQ(number_of(body, {-3, -1, -2}), -1);
 }
 
+TEST_P(Padding, APoolingLeavesOutWhatIsBeyondTheBorder) {
+  const Numbers input{-1, -2, -3, -4, -5, -6, -7};
+  const auto strided = [](Z z, X x) {
+    z.store(tg::maximum(tg::slice(first_eight(x), 0, 0, 8, 2), tg::slice(first_eight(x), 0, 1, 8, 2)));
+  };
+  EXPECT_EQ(result_of(strided, input, 4, 4), (Numbers{-1, -3, -5, -7}));
+  const auto centred = [](Z z, X x) {
+    z.store(tg::maximum(tg::maximum(x.tiled({8}).load_at(-1), first_eight(x)), x.tiled({8}).load_at(1)));
+  };
+  EXPECT_EQ(result_of(centred, input, 7, 8), (Numbers{-1, -1, -2, -3, -4, -5, -6}));
+  static constexpr auto unrolled = [](const X& x, float least) {
+    auto top = tg::full<float>({4}, least);
+    for (int offset = -2; offset <= 0; ++offset) top = tg::maximum(top, x.tiled({4}).load_at(offset));
+    return top;
+  };
+  EXPECT_EQ(result_of([](Z z, X x) { z.store(unrolled(x, -INFINITY)); }, input, 4, 4), (Numbers{-1, -1, -1, -2}));
+  EXPECT_EQ(result_of([](Z z, X x) { z.store(unrolled(x, 0)); }, input, 4, 4), (Numbers{0, 0, 0, 0}));
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(unrolled(x, -INFINITY))); }, {-3}), -9);
+}
+
+TEST_P(Padding, ABlockOrARowWithNoElementHasNoResult) {
+  const Numbers input{-3, -1, -4, -2, -5};
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::min(tg::max(tg::reshape(first_eight(x), {4, 2}), 1))); }, input), -5);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::mean(tg::sum(tg::reshape(first_eight(x), {4, 2}), 1))); }, input), -5);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(tg::where(tg::program_id(0) > 0, first_eight(x), 1))); }, input),
+            5);
+}
+
+TEST_P(Padding, WhatAMaskPutsInPlaceOfAMissingElementDoesNotCount) {
+  const auto body = [](Z z, X x) {
+    const auto left = x.tiled({4}).load_at(-3), right = x.tiled({4}).load_at(3);
+    z.store(tg::sum(tg::minimum(left, right)));
+  };
+  EXPECT_EQ(number_of(body, {1, 2, 3, 4}), 5);
+}
+
+TEST_P(Padding, ThePositionsOfSortedDoublesExistWhereTheirElementsDo) {
+  const auto body = [](Z z, X x) {
+    const auto wide = tg::cast<double>(first_eight(x));
+    z.store(
+        tg::cast<float>(tg::max(tg::take_along_axis(wide, tg::topk(wide, 2).indices)) + tg::mean(tg::argsort(wide))));
+  };
+  EXPECT_EQ(number_of(body, {-3, -1, -4, -2, -5}), 1);
+}
+
 TEST_P(Padding, AStatedPaddingCountsAndAStencilSeesZeros) {
   EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::max(x.tiled({4}, 0).load(0))); }, {-3, -1, -2}), 0);
   EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(x.tiled({4}, 5).load(0))); }, {3, 1, 2}), 11);
@@ -254,6 +299,14 @@ TEST(PaddingMasks, ThatCannotBeMadeRefuseTheLaunchesThatNeedThem) {
   EXPECT_NO_THROW(launch_on(last_tile, 8).sync());
   EXPECT_THAT(error_of([&] { launch_on(last_tile, 7).sync(); }),
               testing::AllOf(testing::StartsWith("padding_test.cpp:"), testing::HasSubstr("state a padding")));
+  // The last element of one member would be lost with the other's, which does not exist.
+  const auto uneven = [](Z z, X x) {
+    const auto next = tg::concatenate(tg::slice(first_four(x), 0, 1, 4), tg::zeros<float>({1}), 0);
+    const auto step = [](auto a, auto b, auto c, auto d) { return std::tuple{a * c, c * b + d}; };
+    z.store(tg::sum(std::get<1>(tg::scan(std::tuple{next, first_four(x)}, 0, step, tg::reverse))));
+  };
+  EXPECT_NO_THROW(launch_on(uneven, 4).sync());
+  EXPECT_ERROR(launch_on(uneven, 3).sync(), "beside elements of a longer tile");
   // Replacing one element is no mask of the kernel's own.
   const auto updated = [](Z z, X x) {
     z.store(tg::max(tg::update_at(tg::sort(tg::flip(first_four(x))), tg::zeros<float>({1}), 0)));

@@ -15,7 +15,8 @@ std::string list_remarks(std::vector<gpu::Remark> remarks) {
     return std::pair(std::string_view(remark.where.file), remark.where.line);
   });
   for (const gpu::Remark& remark : remarks) {
-    report += text("  {}: {}: {}\n", detail::describe(remark.where), remark.subject, remark.how);
+    report += text("  {}: {}{}: {}\n", detail::describe(remark.where), remark.subject,
+                   remark.count > 1 ? text(", {} times", remark.count) : "", remark.how);
     if (!remark.reason.empty()) report += missed(remark.reason, remark.remedy);
   }
   return report;

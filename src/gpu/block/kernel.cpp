@@ -12,9 +12,9 @@ namespace {
 std::string subject_of(const ir::Function& function, const ir::Op& op) {
   const auto type = [&](ir::Value value) { return ir::describe(function.type(value)); };
   if (op.code == OpCode::mma) return text("mma of {} and {}", type(op.operands[0]), type(op.operands[1]));
-  const ir::Value value = op.code == OpCode::scatter ? op.operands.back()
-                          : op.results.empty()       ? op.operands.front()
-                                                     : op.result();
+  const ir::Value value = op.code == OpCode::scatter                      ? op.operands.back()
+                          : op.results.empty() || op.code == OpCode::sort ? op.operands.front()
+                                                                          : op.result();
   const std::string name(op.code == OpCode::extended ? op.extension->describe() : ir::info(op.code).name);
   return text("{} of {}{}", name, type(value), op.parameter >= 0 ? text(", argument {}", op.parameter + 1) : "");
 }
@@ -81,6 +81,7 @@ void Kernel::remark(const ir::Function& function, const ir::Op& op, std::string 
   });
   if (same == remarks.end()) return remarks.push_back(std::move(added));
   if (added.reason.empty()) added.reason = same->reason, added.remedy = same->remedy;
+  if (op.code == OpCode::mma) added.count += same->count;
   *same = std::move(added);
 }
 

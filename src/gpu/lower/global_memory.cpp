@@ -333,9 +333,13 @@ void Lowering::explain_access(const ir::Op& op, int bytes) {
     return kernel.remark(function, op, describe_width(bytes),
                          "the tensor's rows are not contiguous, or do not start on multiples of 16 bytes",
                          "pad its rows to a multiple of 16 bytes");
+  if (ir::is_tile_access(op.code)) {
+    return kernel.remark(function, op, describe_width(bytes),
+                         "the tile's rows are not known to start on multiples of 16 bytes", "");
+  }
   kernel.remark(function, op, describe_width(bytes),
                 "neighbouring elements are not known to be neighbours in memory, from a multiple of 16 bytes",
-                "if they are, index the last axis by a multiple of a tg::Const plus tg::iota");
+                "if they are, index the last axis by tg::iota plus a multiple of a tg::Const, and by nothing more");
 }
 
 void Lowering::lower_indexed_access(const ir::Op& op) {

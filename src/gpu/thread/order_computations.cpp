@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "gpu/thread/ir.hpp"
+#include "ir/op_table.hpp"
 
 namespace tegula::detail::gpu::thread {
 namespace {
@@ -11,8 +12,7 @@ constexpr int most_unordered_calls = 32;
 constexpr std::size_t loads_in_flight = 16;
 
 bool is_exact_function(const Op& op) {
-  return op.code == Code::compute && !op.is_approximate && op.arithmetic >= OpCode::pow &&
-         op.arithmetic <= OpCode::expm1;
+  return op.code == Code::compute && !op.is_approximate && ir::is_maths_function(op.arithmetic);
 }
 
 bool can_move(const Op& op) { return is_pure(op.code) || (op.code == Code::load && op.is_constant && !has_effect(op)); }

@@ -183,6 +183,7 @@ Gaps Analysis::of_take(const Op& op) {
   const bool picks = shape[op.axis] == 1;
   Gaps gaps;
   for (Gap gap : gaps_[op.operands[0]]) {
+    if (op.follows_order && gap.is_padding() && (masks.axes(gap.mask) >> op.axis & 1) != 0) continue;
     const Mask before = std::exchange(gap.mask, masks.taken(gap.mask, op, position));
     gap.is_shifted |= gap.kind == Gap::Kind::edge && gap.mask != before;
     if (!(picks && gap.is_scanned && gap.mask != before)) add(gaps, gap, dtype);

@@ -90,6 +90,8 @@ class Analysis {
   Gaps join(const ir::Op& op, OpCode code, std::vector<Term> terms);
   std::vector<Gap> counterparts(const ir::Op& op, OpCode code, const std::vector<Term>& terms, int index, Gap gap);
   Gaps choose(const std::vector<Term>& terms, ir::Value result, bool is_update = false);
+  void pool(const ir::Op& op, std::vector<Term>& terms);
+  ir::Bits bound_in_chain(ir::Value value, OpCode code) const;
   bool is_mask_of(Mask condition, Mask gap);
   Gaps accumulate(const ir::Op& op, std::vector<Term>& terms);
   bool is_skipped_by(const ir::Op& op, const Gap& gap) const;
@@ -98,6 +100,7 @@ class Analysis {
   void visit_combination(const ir::Op& op);
   std::optional<Gap> empty_lines(const Gaps& gaps, int axis);
   Fill fill_of_empty_lines(const ir::Op& op) const;
+  bool goes_beyond(const Gaps& own, const Gap& gap, int axis);
   Gaps of_product(const ir::Op& op);
   Gaps of_sort(const ir::Op& op);
   void mask_counts(const ir::Op& op);

@@ -37,6 +37,7 @@ Gaps Analysis::of_elementwise(const ir::Op& op) {
   for (const ir::Value operand : op.operands) terms.push_back(term(operand));
   const DType dtype = dtype_of(op.result());
   const Gaps set_aside = accumulate(op, terms);
+  if (op.code == OpCode::minimum || op.code == OpCode::maximum) pool(op, terms);
   Gaps gaps =
       op.code == OpCode::select ? choose(terms, op.result(), op.is_update) : join(op, op.code, std::move(terms));
   for (const Gap& gap : set_aside) add(gaps, gap, dtype);
@@ -97,6 +98,46 @@ Gaps Analysis::accumulate(const ir::Op& op, std::vector<Term>& terms) {
   return set_aside;
 }
 
+/// The greatest of the constants in a chain of maximums, or the least in one of minimums.
+ir::Bits Analysis::bound_in_chain(ir::Value value, OpCode code) const {
+  constexpr int longest_chain = 1024;
+  const DType dtype = dtype_of(value);
+  ir::Bits bound = ir::identity_of(code, dtype);
+  std::vector links{value};
+  for (int index = 0; index < count_of(links) && index < longest_chain; ++index) {
+    if (const auto bits = uses_.constant(links[index])) {
+      bound = ir::evaluate(code, dtype, dtype, {bound, *bits});
+    } else if (const ir::Op* link = uses_.defined_by(links[index], code)) {
+      links.insert(links.end(), link->operands.begin(), link->operands.end());
+    }
+  }
+  return bound;
+}
+
+/// An extreme of shifted tiles of one tensor is a pooling. Zeros at its border would not be neutral, as in a sum.
+void Analysis::pool(const ir::Op& op, std::vector<Term>& terms) {
+  const DType dtype = dtype_of(op.result());
+  const std::vector<Term> given = terms;
+  for (const int index : {0, 1}) {
+    const Gaps& others = given[1 - index].gaps;
+    const auto is_left_out = [&](const Gap& gap) {
+      const auto is_neighbour = [&](const Gap& beside) {
+        const bool is_moved = gap.is_border() || gap.is_shifted || beside.is_border() || beside.is_shifted;
+        return is_moved && (beside.tensors & gap.tensors) != 0;
+      };
+      return may_be_missing(gap) && !contains_mask(others, gap) && std::ranges::any_of(others, is_neighbour);
+    };
+    if (std::ranges::none_of(given[index].gaps, is_left_out)) continue;
+    const Fill bound = Fill::of(dtype, bound_in_chain(given[index].value, op.code), true);
+    for (Gap& gap : terms[index].gaps) {
+      const bool is_replaced = is_left_out(gap);
+      if (is_replaced && gap.fill.constant != bound.constant) repair(op, index, gap, bound.constant.value());
+      gap.fill = is_replaced ? bound : merge(gap.fill, bound, dtype);
+      gap.fill.is_padding = gap.is_padding();
+    }
+  }
+}
+
 /// What one operand's gap becomes beside the other operands: itself, nothing, or the elements that two of them lack.
 Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Term>& terms, int index, Gap gap) {
   if (terms.size() > 1) gap.joined_by = std::nullopt;
@@ -147,35 +188,41 @@ Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Ter
 /// `code` is that of `op`, or an addition for a matmul and its accumulator.
 Gaps Analysis::join(const ir::Op& op, OpCode code, std::vector<Term> terms) {
   const DType to = dtype_of(op.result()), from = ir::is_product(op.code) ? to : dtype_of(op.operands.back());
-  Gaps gaps;
+  std::vector<std::pair<int, Gap>> joined;
   for (int index = 0; index < count_of(terms); ++index) {
     for (const Gap& own : terms[index].gaps) {
-      for (Gap gap : counterparts(op, code, terms, index, own)) {
-        if (terms.size() == 1 && code != OpCode::cast) gap.joined_by = std::nullopt;
-        if (masks[gap.mask].is_always_true) {
-          if (gap.kind != Gap::Kind::choice) add(gaps, gap, to);
-          continue;
-        }
-        std::vector<Fill> fills;
-        for (const Term& operand : terms) fills.push_back(fill_of(operand, gap.mask));
-        gap.fill = apply(code, from, to, fills);
-        if (gap.is_padding() && adds(code) && fills[index].adds_no_padding(from)) {
-          const Term& other = terms[1 - index];
-          const Fill& beside = fills[1 - index];
-          for (const Gap& data : other.gaps) {
-            if (data.kind > Gap::Kind::stated || (masks.axes(data.mask) & masks.axes(gap.mask)) == 0) continue;
-            if (gap.is_shifted || data.is_shifted || (masks.axes(gap.mask) & ~masks.axes(data.mask)) != 0) continue;
-            gap.fill.is_other_data = !beside.is_padding || beside.adds_no_padding(from);
-            // Where the kernel has stated the other operand's padding, that is the sum's too.
-            if (!beside.is_padding && !data.is_padding() && masks.implies(data.mask, gap.mask))
-              gap.fill.is_padding = false;
-          }
-        }
-        if (gap.is_padding() && !gap.fill.is_padding) gap.kind = Gap::Kind::stated;
-        if (!gap.is_padding() && (gap.fill.is_padding || !gap.fill.constant)) gap.fill = {};
-        if (gap.kind != Gap::Kind::choice || gap.fill.constant) add(gaps, gap, to);
+      for (const Gap& gap : counterparts(op, code, terms, index, own)) joined.emplace_back(index, gap);
+    }
+  }
+  Gaps gaps;
+  for (auto [index, gap] : joined) {
+    if (terms.size() == 1 && code != OpCode::cast) gap.joined_by = std::nullopt;
+    if (masks[gap.mask].is_always_true) {
+      if (gap.kind != Gap::Kind::choice) add(gaps, gap, to);
+      continue;
+    }
+    std::vector<Fill> fills;
+    for (const Term& operand : terms) fills.push_back(fill_of(operand, gap.mask));
+    // A repair may have replaced some of what an operand held there.
+    for (const Repair& made : repairs.contains(&op) ? std::span(repairs.at(&op)) : std::span<Repair>()) {
+      const int place = ir::is_product(op.code) ? made.operand - 2 : made.operand;
+      if (place >= 0) fills[place] = merge(fills[place], Fill::of(from, made.neutral), from);
+    }
+    gap.fill = apply(code, from, to, fills);
+    if (gap.is_padding() && adds(code) && fills[index].adds_no_padding(from)) {
+      const Term& other = terms[1 - index];
+      const Fill& beside = fills[1 - index];
+      for (const Gap& data : other.gaps) {
+        if (data.kind > Gap::Kind::stated || (masks.axes(data.mask) & masks.axes(gap.mask)) == 0) continue;
+        if (gap.is_shifted || data.is_shifted || (masks.axes(gap.mask) & ~masks.axes(data.mask)) != 0) continue;
+        gap.fill.is_other_data = !beside.is_padding || beside.adds_no_padding(from);
+        // Where the kernel has stated the other operand's padding, that is the sum's too.
+        if (!beside.is_padding && !data.is_padding() && masks.implies(data.mask, gap.mask)) gap.fill.is_padding = false;
       }
     }
+    if (gap.is_padding() && !gap.fill.is_padding) gap.kind = Gap::Kind::stated;
+    if (!gap.is_padding() && (gap.fill.is_padding || !gap.fill.constant)) gap.fill = {};
+    if (gap.kind != Gap::Kind::choice || gap.fill.constant) add(gaps, gap, to);
   }
   return gaps;
 }
@@ -183,7 +230,8 @@ Gaps Analysis::join(const ir::Op& op, OpCode code, std::vector<Term> terms) {
 /// Whether a condition that leaves out a gap's elements has a part that is about that gap alone.
 bool Analysis::is_mask_of(Mask condition, Mask gap) {
   return std::ranges::any_of(masks.factors(condition), [&](Mask factor) {
-    return masks.implies(factor, gap) && ((masks.axes(factor) & ~masks.axes(gap)) == 0 || masks.implies(gap, factor));
+    const Axes own = masks.axes(factor), axes = masks.axes(gap);
+    return masks.implies(factor, gap) && ((own != 0 && (own & ~axes) == 0) || axes == 0 || masks.implies(gap, factor));
   });
 }
 
@@ -198,6 +246,7 @@ Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result, bool is_
   };
   Gaps gaps;
   std::vector<Mask> covered;
+  const bool is_where = !is_update && uses_.defined_by(result, OpCode::select) != nullptr;
   for (int index = 0; index < 3; ++index) {
     for (Gap gap : terms[index].gaps) {
       const Axes axes = masks.axes(gap.mask);
@@ -218,7 +267,7 @@ Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result, bool is_
         break;
       }
       // But to put zeros above a diagonal is not to state a padding, though it may replace all that there is.
-      if (gap.kind == Gap::Kind::edge && index > 0 && fills[0].constant == (index == 1 ? 0 : 1) &&
+      if (is_where && gap.kind == Gap::Kind::edge && index > 0 && fills[0].constant == (index == 1 ? 0 : 1) &&
           !hides(fills[3 - index], dtype) && !is_mask_of(is_chosen[index], gap.mask)) {
         fills[0].is_padding = true;
       }
@@ -231,8 +280,7 @@ Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result, bool is_
             (masks.axes(condition) & axes) != 0 && !is_update && !masks.picks_one_position(is_chosen[3 - index], axes);
         if (is_mask && !masks[gap.mask].is_known) continue;
         // In `where(flag, x, 0)`, the zero takes the shape of x, and so its edge.
-        const bool is_flag = masks.axes(condition) == 0 && gap.kind == Gap::Kind::edge && axes != 0 &&
-                             uses_.defined_by(result, OpCode::select) != nullptr;
+        const bool is_flag = is_where && masks.axes(condition) == 0 && gap.kind == Gap::Kind::edge && axes != 0;
         const bool is_exact = is_update || (!is_flag && (masks.axes(condition) & ~axes) == 0) ||
                               (varies_along(terms[3 - index].value) & axes) != 0;
         if (is_exact && !accumulations_.contains(result)) {

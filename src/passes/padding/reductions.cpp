@@ -77,6 +77,16 @@ Fill Analysis::fill_of_empty_lines(const ir::Op& op) const {
   return fill.value_or(identity);
 }
 
+/// Whether a tile that was loaded along `axis` may have elements where another has this gap.
+bool Analysis::goes_beyond(const Gaps& own, const Gap& gap, int axis) {
+  std::optional<Mask> exists;
+  for (const Gap& each : own) {
+    if (each.is_padding() && (masks.axes(each.mask) >> axis & 1) != 0)
+      exists = masks.both(exists.value_or(each.mask), each.mask);
+  }
+  return exists && !contains_mask(own, gap) && !masks.implies(*exists, gap.mask);
+}
+
 void Analysis::visit_combination(const ir::Op& op) {
   const std::span<const ir::Value> tiles = ir::combined_tiles(op);
   const bool is_scan = op.code == OpCode::scan, has_function = !op.regions.empty();
@@ -89,7 +99,9 @@ void Analysis::visit_combination(const ir::Op& op) {
       // In a scan, what comes last affects nothing that exists.
       const bool is_harmless = is_scan && !is_picked && masks.is_false_only_at_the_end(gap.mask, op.axis);
       for (int index = 0; is_crossed && may_be_missing(gap) && !is_harmless && index < count_of(tiles); ++index) {
-        if (!has_function) {
+        if (tiles[index] != tile && goes_beyond(gaps_[tiles[index]], gap, op.axis)) {
+          repair(op, index, gap, is_scan ? 0 : uses_.constant(op.operands[count_of(tiles) + index]).value(), true);
+        } else if (!has_function) {
           neutralise(op, index, op.combiner, gap);
         } else if (is_scan) {
           repair(op, index, gap, 0);

@@ -90,6 +90,15 @@ TEST_F(Codegen, AnOperandThatTmaCannotAddressStillReachesTheTensorCoresAndTheUse
               Not(HasSubstr("Slower")));
 }
 
+TEST_F(Codegen, TheExplanationCountsTheMatmulsOfOneLine) {
+  const tg::Kernel cube{"cube", [](tg::Out<bf16, 2> z, tg::In<bf16, 2> x) {
+                          const auto a = x.load_like(z);
+                          z.store(tg::cast<bf16>(tg::mma(tg::cast<bf16>(tg::mma(a, a)), a)));
+                        }};
+  auto z = tensor({64, 64});
+  EXPECT_THAT(cube(z.partition({64, 64}), tensor({64, 64})).explain("sm_90"), HasSubstr("bf16[64, 64], 2 times: "));
+}
+
 TEST(Explanation, TellsOfMatmulsThatTheAssemblerHasSerialised) {
   const auto told = [](const char* log) {
     tg::KernelResources used;

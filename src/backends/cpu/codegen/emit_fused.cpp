@@ -118,7 +118,7 @@ std::string Emitter::compute(const Op& op, const Place& place) {
     return text("load_bf16<{}>({})", place.width, address(*view, place));
   }
   if (ir::is_elementwise(op.code)) {
-    if (op.code >= OpCode::pow && op.code <= OpCode::erf) work_ += maths_function_work;
+    if (ir::is_maths_function(op.code)) work_ += maths_function_work;
     std::vector<std::string> operands;
     for (const Value operand : op.operands) operands.push_back(at(operand, place));
     if ((op.code == OpCode::exp || op.code == OpCode::exp2) && op.is_approximate && dtype == DType::f32)

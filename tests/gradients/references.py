@@ -34,6 +34,13 @@ def running_products(x: Tensor, w: Tensor) -> Tensor:
     return x.cumprod(1) * w + (1 / (w + 2)).flip(0).cumprod(0).flip(0) + (x * w).flip(1).cumprod(1).flip(1)
 
 
+def recurrences(x: Tensor, w: Tensor) -> Tensor:
+    states = [w[:, 0]]
+    for step in range(1, 6):
+        states.append(x[:, step] * states[-1] + w[:, step])
+    return torch.stack(states, 1) * ((x + w.sum()).flip(0).cumsum(0).flip(0) - w.sum())
+
+
 def sorts(x: Tensor, w: Tensor) -> Tensor:
     best = (x * w).sort(stable=True, dim=1, descending=True).values[:, :2].exp().sum(1, True)
     values, places = x.sort(stable=True, dim=1)
@@ -78,6 +85,8 @@ RULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "extreme_of_all": lambda x, w: (x - 2).amax() * w + (w + 2).amin(),
     "products": lambda x, w: x.prod(1, True) + w.prod(0, True) * x,
     "running_products": running_products,
+    "recurrences": recurrences,
+    "own_reductions": lambda x, w: w * x.logsumexp(1, True) + x * w.logsumexp(0, True),
     "extreme_numbers": lambda x, w: (x - 2)[:, [0, 1, 3, 4, 5]].amax(1, True) * w + (w + 2).amin(),
     "sorts": sorts,
     "softmax": lambda x, w: w * x.softmax(1),

@@ -35,6 +35,18 @@ const std::vector<RuleCase>& rule_cases() {
        [](X x, X w) {
          return tg::cumprod(x, 1) * w + tg::cumprod(1 / (w + 2), 0, tg::reverse) + tg::cumprod(x * w, 1, tg::reverse);
        }},
+      {"recurrences",
+       [](X x, X w) {
+         const auto gain = tg::sum(w);
+         const auto step = [](auto a, auto b, auto c, auto d) { return std::tuple{a * c, c * b + d}; };
+         const auto with_gain = [&](auto a, auto b) { return a + b + gain; };
+         return std::get<1>(tg::scan(std::tuple{x, w}, 1, step)) * tg::scan(x, 0, with_gain, tg::reverse);
+       }},
+      {"own_reductions",
+       [](X x, X w) {
+         const auto add_logs = [](auto a, auto b) { return tg::log(tg::exp(a) + tg::exp(b)); };
+         return w * tg::reduce(x, 1, add_logs, keep) + x * tg::reduce(w, 0, -INFINITY, add_logs, keep);
+       }},
       {"extreme_numbers",
        [](X x, X w) {
          return tg::nanmax(tg::where(tg::iota(x.shape(), 1) == 2, NAN, x - 2), 1, keep) * w + tg::nanmin(w + 2);

@@ -151,10 +151,6 @@ TEST_F(Vjp, RefusesWhatHasNoRule) {
   expect_refusal("makes a float from the bits of one", 1, [](Result z, Source in) {
     z.store(tg::bitcast<float>(tg::bitcast<int>(in.load_like(z)) + 1));  //
   });
-  expect_refusal("a scan with a function of its own has no derivative", 2, [](Result z, Source in) {
-    const auto scale = in.gather(0);
-    z.store(tg::scan(tg::ones<float>({4}), 0, [&](auto a, auto b) { return a + b + scale; }));
-  });
   expect_refusal("mma_scaled has no derivative", 3, [](Result z, Source in) {
     const auto factor = tg::cast<tg::e4m3>(tg::broadcast_to(in.gather(0), {32, 32}));
     const auto scales = tg::cast<tg::e8m0>(tg::ones<float>({32, 1}));

@@ -99,6 +99,7 @@ void review_recomputation(Derivation& derivation, ir::Function& function) {
 }
 
 void add_steps(Derivation& derivation, Sweep main, const Request& request) {
+  expand_scans(main.function, request);
   cancel_shifts(main.function);
   locate_extremes(main.function);
   flatten_accesses(main);

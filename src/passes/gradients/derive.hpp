@@ -15,6 +15,13 @@ struct Request {
   std::vector<std::optional<DType>> given;  // by parameter: the type of an output's gradient, if it has one
   std::vector<Wanted> wanted;
   int multiprocessors = 0;
+
+  /// A bit for each parameter whose gradient is wanted.
+  std::uint32_t inputs() const {
+    std::uint32_t bits = 0;
+    for (const Wanted& each : wanted) bits |= each.parameters;
+    return bits;
+  }
 };
 
 /// What a derived kernel's parameter is bound to.

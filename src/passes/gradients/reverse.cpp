@@ -9,12 +9,6 @@ namespace {
 
 using Mark = ir::GradientMark::Kind;
 
-std::uint32_t inputs_of(const Request& request) {
-  std::uint32_t inputs = 0;
-  for (const Request::Wanted& wanted : request.wanted) inputs |= wanted.parameters;
-  return inputs;
-}
-
 bool share_a_loop(const Site& a, const Site& b) {
   return std::ranges::any_of(
       a.nest, [&](const Site::Enclosure& own) { return own.op->code == OpCode::loop && contains(b.nest, own); });
@@ -32,7 +26,7 @@ Reverser::Reverser(Sweep& sweep, const Request& request)
     : sweep_(sweep),
       request_(request),
       forward_(sweep),
-      activity_(forward_.function, inputs_of(request)),
+      activity_(forward_.function, request.inputs()),
       meets_padding_(may_meet_padding()),
       primal_([this](Writer& write, const Op& op) { return copy_specially(write, op); }) {}
 

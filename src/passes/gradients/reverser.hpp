@@ -54,7 +54,6 @@ class Reverser {
   std::optional<Value> of_linear_take(Writer& write, const Op& op, Value position, Value above) const;
   void pull_back_extreme(Scope& scope, const Op& op, Adjoint above) const;
   Adjoint of_product(Writer& write, const Op& op, Adjoint above) const;
-  Adjoint of_cumprod(Writer& write, const Op& op, Adjoint above) const;
   Adjoint of_mma(Writer& write, const Op& op, int operand, Adjoint above) const;
 
   Sweep& sweep_;

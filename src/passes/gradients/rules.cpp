@@ -5,7 +5,6 @@
 #include "ir/op_table.hpp"
 #include "passes/gradients/reverser.hpp"
 #include "support/shapes.hpp"
-#include "support/text.hpp"
 
 namespace tegula::detail::passes::gradients {
 namespace {
@@ -43,15 +42,11 @@ void Reverser::pull_back(Scope& scope, const Op& op, Adjoint above) {
         "this makes a float from the bits of one that needs a gradient, as bitcast and directed or stochastic rounding "
         "do; use arithmetic, or give it a rule with tg::custom_vjp");
   }
-  if (!op.regions.empty() || (op.code == OpCode::mma_scaled && std::ranges::any_of(op.operands, [&](Value operand) {
-                                return operand != op.operands[2] && activity_.varies(operand);
-                              }))) {
-    refuse_it(
-        text("{} has no derivative here; give it a rule with tg::custom_vjp",
-             op.regions.empty() ? "mma_scaled" : text("a {} with a function of its own", ir::info(op.code).name)));
-  }
-  if (op.code == OpCode::scan && op.combiner == OpCode::multiply)
-    return send(scope, op.operands[0], of_cumprod(write, op, above));
+  if (!op.regions.empty() || (op.code == OpCode::scan && op.combiner != OpCode::add))
+    refuse_it("a value from inside a custom_vjp reaches this from outside it; return that value, or compute it again");
+  const auto is_varying_factor = [&](Value operand) { return operand != op.operands[2] && activity_.varies(operand); };
+  if (op.code == OpCode::mma_scaled && std::ranges::any_of(op.operands, is_varying_factor))
+    refuse_it("mma_scaled has no derivative here; give it a rule with tg::custom_vjp");
   if (op.code == OpCode::reduce && op.combiner != OpCode::add && op.combiner != OpCode::multiply)
     return pull_back_extreme(scope, op, above);
 
@@ -248,29 +243,6 @@ Adjoint Reverser::of_product(Writer& write, const Op& op, Adjoint above) const {
   const Value zeros = write.cast(is_zero, DType::i32);
   const Value others = write.apply(OpCode::divide, {total(OpCode::multiply, factors), factors});
   return scaled(write, above, write.masked(write.apply(OpCode::equal, {total(OpCode::add, zeros), zeros}), others));
-}
-
-/// The product before an element, times the recurrence `s[i] = above[i] + x[i + 1] * s[i + 1]`, which is solved by
-/// doubling. Nothing is divided, so zeros need no case of their own.
-Adjoint Reverser::of_cumprod(Writer& write, const Op& op, Adjoint above) const {
-  const Value x = write.cast(primal_(op.operands[0]), write.type(above.value).dtype);
-  const Shape shape = write.type(x).shape;
-  const i64 length = shape[op.axis];
-  const Value position = write.positions(DType::i32, shape, op.axis);
-  const auto ahead_by = [&](Value value, i64 distance) {
-    const Value source = write.apply(OpCode::minimum, write.apply(OpCode::add, position, distance), length - 1);
-    return write.masked(write.apply(OpCode::less, position, length - distance), write.take(value, source, op.axis));
-  };
-  Value sums = above.value, factors = ahead_by(x, 1);
-  for (i64 distance = 1; distance < length; distance *= 2) {
-    sums = write.apply(OpCode::add, {sums, scaled(write, {ahead_by(sums, distance), true}, factors).value});
-    factors = write.apply(OpCode::multiply, {factors, ahead_by(factors, distance)});
-  }
-  const Value previous = write.apply(OpCode::maximum, write.apply(OpCode::subtract, position, 1), 0);
-  const Value before =
-      write.apply(OpCode::select, {write.broadcast(write.apply(OpCode::equal, position, 0), shape), ones_like(write, x),
-                                   write.take(primal_(op.result()), previous, op.axis)});
-  return scaled(write, {sums, true}, before);
 }
 
 /// The gradient is rounded to the operands' type, so that it too goes to the tensor cores.

@@ -50,7 +50,10 @@ struct Derivation {
 /// The type in which gradients of this type are computed.
 constexpr DType widened(DType dtype) { return ir::is_narrow(dtype) ? DType::f32 : dtype; }
 
-// These four take the forward kernel to its main sweep.
+// These five take the forward kernel to its main sweep.
+/// Spells out in element-wise operations each `cumprod`, and each reduce or scan with a function, that needs a
+/// gradient.
+void expand_scans(ir::Function& function, const Request& request);
 /// Stops the gradient at each maximum that the outputs do not depend on, as a softmax's. A loop that rescales its sums
 /// by a running maximum gets the gradient of one that knows the last maximum from the start.
 void cancel_shifts(ir::Function& function);

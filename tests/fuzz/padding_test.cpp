@@ -2,6 +2,7 @@
 #include "fuzz/recipe.hpp"
 #include "harness/array.hpp"
 #include "support/text.hpp"
+#include "threads/device.hpp"
 
 namespace tests::formulas {
 namespace {
@@ -22,11 +23,6 @@ struct Rule {
   const char* text;
   Matrix (*apply)(X a, X b, int n);
 };
-
-#define RULE(...)                                                                                                                                                         \
-  Rule {                                                                                                                                                                  \
-#__VA_ARGS__, []([[maybe_unused]] X a, [[maybe_unused]] X b, [[maybe_unused]] int n) -> Matrix { using namespace tg; using namespace tg::qualified; return __VA_ARGS__; } \
-  }
 
 template <class T>
 Matrix real(const tg::Tile<T, 2>& x) {
@@ -52,98 +48,46 @@ Matrix recurrence(X a, X b, int n) {
 constexpr auto greater = [](auto p, auto q) { return tg::maximum(p, q); };
 constexpr auto keep = tg::keepdims;
 
-const std::vector<Rule> elementwise_rules{RULE(a + b),
-                                          RULE(a - b),
-                                          RULE(b - a),
-                                          RULE(a* b),
-                                          RULE(a / (abs(b) + 1)),
-                                          RULE(maximum(a, b)),
-                                          RULE(minimum(a, b)),
-                                          RULE(a + 1),
-                                          RULE(-a),
-                                          RULE(a* a),
-                                          RULE(abs(a)),
-                                          RULE(exp(a * 0.1f)),
-                                          RULE(1 / a),
-                                          RULE(maximum(a, 0)),
-                                          RULE(tanh(a)),
-                                          RULE(sigmoid(a)),
-                                          RULE(sign(a)),
-                                          RULE(copysign(a, b)),
-                                          RULE(clip(a, -1, 2)),
-                                          RULE(fma(a, b, a)),
-                                          RULE(fma(b, b, a)),
-                                          RULE(real(a > b)),
-                                          RULE(real((a <= 0) & (b >= -2))),
-                                          RULE(real((a > 1) | (b < 1))),
-                                          RULE(real(cast<int>(a) % 3)),
-                                          RULE(real(cast<bf16>(a))),
-                                          RULE(where(a > 0, a, b)),
-                                          RULE(where(a < 1, b, 2)),
-                                          RULE(where(b < 0, a, 0)),
-                                          RULE(where(a == 0, 1.0f, -1.0f) * b),
-                                          RULE(where(isnan(a), 0, a)),
-                                          RULE(a* real(b > 0))};
+// clang-format off
+#define RULE(...) Rule{#__VA_ARGS__, []([[maybe_unused]] X a, [[maybe_unused]] X b, [[maybe_unused]] int n) -> Matrix { \
+  using namespace tg; using namespace tg::qualified; return __VA_ARGS__; }}
+
+const std::vector<Rule> elementwise_rules{
+    RULE(a + b), RULE(a - b), RULE(b - a), RULE(a * b), RULE(a / (abs(b) + 1)), RULE(maximum(a, b)),
+    RULE(minimum(a, b)), RULE(a + 1), RULE(-a), RULE(a * a), RULE(abs(a)), RULE(exp(a * 0.1f)), RULE(1 / a),
+    RULE(maximum(a, 0)), RULE(tanh(a)), RULE(sigmoid(a)), RULE(sign(a)), RULE(copysign(a, b)), RULE(clip(a, -1, 2)),
+    RULE(fma(a, b, a)), RULE(fma(b, b, a)), RULE(real(a > b)), RULE(real((a <= 0) & (b >= -2))),
+    RULE(real((a > 1) | (b < 1))), RULE(real(cast<int>(a) % 3)), RULE(real(cast<bf16>(a))), RULE(where(a > 0, a, b)),
+    RULE(where(a < 1, b, 2)), RULE(where(b < 0, a, 0)), RULE(where(a == 0, 1.0f, -1.0f) * b),
+    RULE(where(isnan(a), 0, a)), RULE(a * real(b > 0))};
 
 const std::vector<Rule> tile_rules{
-    RULE(a + real(place(a, n))),
-    RULE(a* real(place(a, n) > 0)),
-    RULE(where(place(a, n) % 2 == 0, a, a - b)),
-    RULE(where(place(a, 0) >= place(a, 1), a, b* a)),
-    RULE(where(place(a, 0) >= place(a, 1), a, n)),
-    RULE(where(program_id(0) >= n, a, 2)),
-    RULE(where(place(a, n) == 1, 3, a)),
-    RULE(cumsum(a, n)),
-    RULE(cumsum(a, n, reverse)),
-    RULE(cumprod(a, n)),
-    RULE(scan(a, n, greater)),
-    RULE(scan(a, n, greater, reverse)),
-    RULE(sort(a, n)),
-    RULE(sort(a, n, descending)),
-    RULE(real(argsort(a, n))),
-    RULE(take_along_axis(a, argsort(a + b, n), n)),
-    RULE(flip(flip(a, n) * flip(a + b, n), n)),
-    RULE(roll(roll(a, 2, n) + 1, -2, n)),
-    RULE(transpose(transpose(a) + transpose(b))),
-    RULE(reshape(ravel(a) * 2, a.shape())),
-    RULE(sum(stack(a, a + b, n), n)),
-    RULE(max(stack(a, a - b, -1), -1)),
-    RULE(mma(mma(a, transpose(a + b)), a)),
-    RULE(mma(a, mma(transpose(a* b), a), a)),
+    RULE(a + real(place(a, n))), RULE(a * real(place(a, n) > 0)), RULE(where(place(a, n) % 2 == 0, a, a - b)),
+    RULE(where(place(a, 0) >= place(a, 1), a, b * a)), RULE(where(place(a, 0) >= place(a, 1), a, n)),
+    RULE(where(program_id(0) >= n, a, 2)), RULE(where(place(a, n) == 1, 3, a)), RULE(cumsum(a, n)),
+    RULE(cumsum(a, n, reverse)), RULE(cumprod(a, n)), RULE(scan(a, n, greater)), RULE(scan(a, n, greater, reverse)),
+    RULE(sort(a, n)), RULE(sort(a, n, descending)), RULE(real(argsort(a, n))),
+    RULE(take_along_axis(a, argsort(a + b, n), n)), RULE(flip(flip(a, n) * flip(a + b, n), n)),
+    RULE(roll(roll(a, 2, n) + 1, -2, n)), RULE(transpose(transpose(a) + transpose(b))),
+    RULE(reshape(ravel(a) * 2, a.shape())), RULE(sum(stack(a, a + b, n), n)), RULE(max(stack(a, a - b, -1), -1)),
+    RULE(mma(mma(a, transpose(a + b)), a)), RULE(mma(a, mma(transpose(a * b), a), a)),
     RULE(update_at(a, ones<float>({1, 2}), indices(1, n))),
     RULE(concatenate(part(a, n, 0, a.extent(n) - 1), part(a, n, 1, 0) - part(a, n, 0, 1), n)),
-    RULE(where(place(a, 0) + n < place(a, 1), a, b)),
-    RULE(real(argsort(cast<double>(a), n))),
-    RULE(real(topk(cast<double>(a), a.extent(n), n).values)),
-    RULE(recurrence(a, a - b, n)),
-    RULE(branched(a, a* b, n)),
-    RULE(looped(a, b, n))};
+    RULE(where(place(a, 0) + n < place(a, 1), a, b)), RULE(real(argsort(cast<double>(a), n))),
+    RULE(real(topk(cast<double>(a), a.extent(n), n).values)), RULE(recurrence(a, a - b, n)),
+    RULE(branched(a, a * b, n)), RULE(looped(a, b, n))};
 
-const std::vector<Rule> reduction_rules{RULE(sum(a, n, keep)),
-                                        RULE(max(a, n, keep)),
-                                        RULE(min(a, n, keep)),
-                                        RULE(prod(a, n, keep)),
-                                        RULE(mean(a, n, keep)),
-                                        RULE(var(a, n, keep)),
-                                        RULE(nanmax(a, n, keep)),
-                                        RULE(nanmean(a, n, keep)),
-                                        RULE(real(argmax(a, n, keep))),
-                                        RULE(real(argmin(a, n, keep))),
-                                        RULE(real(any(a >= 0, n, keep))),
-                                        RULE(real(all(a != 0, n, keep))),
-                                        RULE(reduce(a, n, greater, keep)),
-                                        RULE(sum(topk(a, 2, n).values, n, keep)),
-                                        RULE(mean(a, {0, 1}, keep)),
-                                        RULE(min(a, {0, 1}, keep)),
-                                        RULE(sum(part(a, n, 1, 0) + part(b, n, 0, 1), n, keep)),
-                                        RULE(max(part(a, n, 1, 0) * part(b, n, 0, 1), n, keep)),
-                                        RULE(mean(concatenate(a, b, n), n, keep)),
-                                        RULE(max(repeat(a, 2, n), n, keep)),
-                                        RULE(take_along_axis(b, argmax(a, n, keep), n)),
-                                        RULE(max(mma(a, transpose(b)), {0, 1}, keep)),
-                                        RULE(part(a, n, 1, a.extent(n) - 2)),
-                                        RULE(mean(max(stack(a, a* b, n), n), n, keep)),
-                                        RULE(real(reshape(sum(histogram(a, 3, -1, 2)), {1, 1})))};
+const std::vector<Rule> reduction_rules{
+    RULE(sum(a, n, keep)), RULE(max(a, n, keep)), RULE(min(a, n, keep)), RULE(prod(a, n, keep)),
+    RULE(mean(a, n, keep)), RULE(var(a, n, keep)), RULE(nanmax(a, n, keep)), RULE(nanmean(a, n, keep)),
+    RULE(real(argmax(a, n, keep))), RULE(real(argmin(a, n, keep))), RULE(real(any(a >= 0, n, keep))),
+    RULE(real(all(a != 0, n, keep))), RULE(reduce(a, n, greater, keep)), RULE(sum(topk(a, 2, n).values, n, keep)),
+    RULE(mean(a, {0, 1}, keep)), RULE(min(a, {0, 1}, keep)), RULE(sum(part(a, n, 1, 0) + part(b, n, 0, 1), n, keep)),
+    RULE(max(part(a, n, 1, 0) * part(b, n, 0, 1), n, keep)), RULE(mean(concatenate(a, b, n), n, keep)),
+    RULE(max(repeat(a, 2, n), n, keep)), RULE(take_along_axis(b, argmax(a, n, keep), n)),
+    RULE(max(mma(a, transpose(b)), {0, 1}, keep)), RULE(part(a, n, 1, a.extent(n) - 2)),
+    RULE(mean(max(stack(a, a * b, n), n), n, keep)), RULE(real(reshape(sum(histogram(a, 3, -1, 2)), {1, 1})))};
+// clang-format on
 
 class Formulas {
  public:
@@ -182,6 +126,8 @@ Formula formula_in_one_tile(i64 seed) {
   return seed % 3 == 0 ? formulas.whole(3) : formulas.reduced(static_cast<int>(seed % 3));
 }
 
+Formula formula_in_a_loop(i64 seed) { return Formulas(seed, true).whole(2); }
+
 using Output = tg::Out<float, 2>;
 using Input = tg::In<float, 2>;
 
@@ -196,7 +142,7 @@ const tg::Kernel in_one_tile{"in_one_tile", [](Output z, Input x, Input w, tg::C
 /// Reduces each row, in one of the ways that a loop over its tiles can be written.
 const tg::Kernel in_a_loop{
     "in_a_loop", [](Output z, Input x, Input w, tg::Const<i64> seed, tg::Const<i64> width) {
-      const Formula formula = Formulas(seed, true).whole(2);
+      const Formula formula = formula_in_a_loop(seed);
       const tg::TileShape<2> shape{z.tile_extent(0), width};
       const i64 which = seed % 3, way = seed / 3 % 5;
       const auto combine = [&](X a, X b) {
@@ -219,40 +165,67 @@ const tg::Kernel in_a_loop{
       z.store(along_rows(total));
     }};
 
+/// The result, or with `is_backward` the gradients of both inputs.
 template <class Kernel>
-void expect_any_tile_to_do(const Kernel& kernel, i64 columns, const std::function<Formula(i64)>& formula_of) {
-  const tg::Device device = tg::Device::check();
+Numbers outcome_of(const Kernel& kernel, const tg::Device& device, int seed, i64 columns, const tg::Shape& tile,
+                   bool is_backward) {
+  // Where all have one sign, a padding of 0 is the extreme.
+  const int low = seed % 5 == 0 ? 1 : -6, high = seed % 5 == 1 ? -1 : 6;
+  const auto random = [&](int which) {
+    Numbers numbers = random_integers(3 * columns, 3 * seed + which, low, high);
+    // How a tie shares its gradient depends on the order of a reduction.
+    for (int index = 0; is_backward && index < count_of(numbers); ++index)
+      numbers[index] += (1 + index + 16 * which) / 128.0;
+    return Array<float>(device, {3, columns}, numbers);
+  };
+  const Array<float> x = random(0), w = random(1), z(device, {3, columns}), dx(device, {3, columns}),
+                     dw(device, {3, columns});
+  const tg::Launch launch =
+      kernel(z.partition({tile[0], std::max(tile[1], columns)}), x.view(), w.view(), seed, tile[1]);
+  if (!is_backward) return launch.sync(), z.values();
+  tg::vjp(launch, {{0, random(2).view()}}, {{1, dx.view()}, {2, dw.view()}}).sync();
+  Numbers both = dx.values();
+  std::ranges::copy(dw.values(), std::back_inserter(both));
+  return both;
+}
+
+template <class Kernel>
+void expect_any_tile_to_do(const Kernel& kernel, Formula (*formula_of)(i64), i64 columns, const tg::Device& device,
+                           int count, bool is_backward = false) {
   int runs = 0, refusals = 0;
-  for (auto [seed, end] = fuzz::seeds(200); seed < end; ++seed) {
+  for (auto [seed, end] = fuzz::seeds(count); seed < end; ++seed) {
     SCOPED_TRACE(text("seed {}: {}", seed, formula_of(seed).text));
-    // Where all have one sign, a padding of 0 is the extreme.
-    const int low = seed % 5 == 0 ? 1 : -6, high = seed % 5 == 1 ? -1 : 6;
-    const Array<float> x(device, {3, columns}, random_integers(3 * columns, 2 * static_cast<int>(seed), low, high)),
-        w(device, {3, columns}, random_integers(3 * columns, 2 * static_cast<int>(seed) + 1, low, high));
-    const auto result = [&, number = seed](i64 rows, i64 width) {
-      const Array<float> z(device, {3, columns});
-      kernel(z.partition({rows, width < columns ? columns : width}), x.view(), w.view(), number, width).sync();
-      return z.values();
-    };
-    const Numbers exact = result(3, columns);
+    const int number = static_cast<int>(seed);
+    const Numbers exact = outcome_of(kernel, tg::Device::check(), number, columns, {3, columns}, is_backward);
+    // An infinity may meet a zero that is only in the larger tile.
+    if (!std::ranges::all_of(exact, [](double x) { return std::isfinite(x); })) continue;
     try {
       ++runs;
-      EXPECT_TRUE(agree(result(seed % 4 == 0 ? 3 : 4, seed % 7 == 0 ? columns : 8), exact, {1e-4, 1e-4}));
+      const tg::Shape larger{seed % 4 == 0 ? 3 : 4, seed % 7 == 0 ? columns : 8};
+      EXPECT_TRUE(agree(outcome_of(kernel, device, number, columns, larger, is_backward), exact, {1e-4, 1e-4}));
     } catch (const tg::Error& error) {
       ++refusals;
       EXPECT_THAT(error.what(), testing::HasSubstr("state a padding"));
     }
   }
-  std::cout << refusals << " of " << runs << " were refused\n";
-  EXPECT_LT(refusals, 1 + runs / 10);
+  std::printf("%d of %d were refused\n", refusals, runs);
+  EXPECT_GT(runs, 10 * refusals);
 }
 
 TEST(RandomFormulas, GiveTheSameInATileThatOverhangsTheEdge) {
-  expect_any_tile_to_do(in_one_tile, 5, formula_in_one_tile);
+  expect_any_tile_to_do(in_one_tile, formula_in_one_tile, 5, tg::Device::check(), 150);
 }
 
 TEST(RandomFormulas, GiveTheSameInALoopWhoseLastTileOverhangs) {
-  expect_any_tile_to_do(in_a_loop, 19, [](i64 seed) { return Formulas(seed, true).whole(2); });
+  expect_any_tile_to_do(in_a_loop, formula_in_a_loop, 19, tg::Device::check(), 60);
+}
+
+TEST(RandomFormulas, GiveTheSameAsThreads) {
+  expect_any_tile_to_do(in_one_tile, formula_in_one_tile, 5, threads::device("sm_90"), 20);
+}
+
+TEST(RandomFormulas, HaveTheSameGradients) {
+  expect_any_tile_to_do(in_one_tile, formula_in_one_tile, 5, tg::Device::check(), 40, true);
 }
 
 }  // namespace

@@ -190,9 +190,12 @@ template <class To = void, class T, int Rank>
 auto zeros_like(const Tile<T, Rank>& x, SourceLocation where = here()) {
   return full_like<To>(x, 0, where);
 }
+/// It ends where `x` does, so its sum counts the elements that exist.
 template <class To = void, class T, int Rank>
 auto ones_like(const Tile<T, Rank>& x, SourceLocation where = here()) {
-  return full_like<To>(x, 1, where);
+  using Result = std::conditional_t<std::is_void_v<To>, T, To>;
+  return detail::adopt<Result, Rank>(
+      detail::trace::with_edge_of(detail::variable_of(x), detail::variable_of(full_like<To>(x, 1, where)), where));
 }
 
 /// `begin`, `begin + step` and so on, up to but without `end`. They fix the tile's extent, so they are host numbers.

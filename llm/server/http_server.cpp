@@ -132,7 +132,8 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
       const std::size_t taken = parser_->put(asio::buffer(received_), error);
       received_.erase(0, taken);
       // Beast's limit is only on what it has yet to parse.
-      if (!is_screened_ && (header_bytes_ += taken) > max_header_bytes) error = http::error::header_limit;
+      if (!is_screened_) header_bytes_ += taken;
+      if (header_bytes_ > max_header_bytes) error = http::error::header_limit;
       if (error == http::error::need_more) return;
       if (error == http::error::body_limit)
         return refuse({413, joined("the body is over the limit of ", max_body_bytes, " bytes")});

@@ -134,7 +134,7 @@ void replace_ops(Function& function, const std::function<std::optional<Value>(co
     OpWriter write(function, op.where);
     const std::optional<Value> result = replace(op, write);
     if (!result) return;
-    replacements[op.result()] = *result;
+    if (*result != op.result()) replacements[op.result()] = *result;
     substitutes[&op] = std::move(write.ops);
   });
   if (substitutes.empty()) return;

@@ -53,7 +53,7 @@ class OpWriter {
 void combine_only(Function& function, Op& combination, Value counts);
 
 /// Offers each operation to `replace`, which either writes others and returns the new result, or returns nothing.
-/// The operations keep their addresses until it has seen them all.
+/// What it writes may take over the results. The operations keep their addresses until it has seen them all.
 void replace_ops(Function& function, const std::function<std::optional<Value>(const Op&, OpWriter&)>& replace);
 
 }  // namespace tegula::detail::ir

@@ -3,6 +3,7 @@
 
 #include "ir/verifier.hpp"
 #include "passes/expand.hpp"
+#include "passes/guard_identities.hpp"
 #include "passes/hoist_checks.hpp"
 #include "passes/liveness.hpp"
 #include "passes/place_checks.hpp"
@@ -18,6 +19,7 @@ void finish_trace(ir::Function& function) { round_once(function); }
 
 ir::Function optimise(ir::Function function) {
   simplify(function);
+  guard_identities(function);
   place_checks(function);
   hoist_checks(function);
   remove_dead_code(function);

@@ -103,6 +103,13 @@ Variable full(DType dtype, const Shape& shape, const Operand& value, SourceLocat
   return build.declare(build.broadcast(build.read(value, dtype), shape));
 }
 
+/// Both choices are the tile. The condition only says where it exists.
+Variable with_edge_of(Variable model, Variable tile, SourceLocation where) {
+  const Builder build("ones_like", where);
+  const Value value = build.read(tile);
+  return build.declare(build.select(build.is_nan(build.widened(build.read(model))), value, value));
+}
+
 Variable iota(DType dtype, const Shape& shape, int axis, SourceLocation where) {
   const Builder build("iota", where);
   const Value positions = build.iota(dtype, shape, build.resolve_axis(axis, shape.rank()));

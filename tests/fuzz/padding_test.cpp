@@ -59,7 +59,7 @@ const std::vector<Rule> elementwise_rules{
     RULE(fma(a, b, a)), RULE(fma(b, b, a)), RULE(real(a > b)), RULE(real((a <= 0) & (b >= -2))),
     RULE(real((a > 1) | (b < 1))), RULE(real(cast<int>(a) % 3)), RULE(real(cast<bf16>(a))), RULE(where(a > 0, a, b)),
     RULE(where(a < 1, b, 2)), RULE(where(b < 0, a, 0)), RULE(where(a == 0, 1.0f, -1.0f) * b),
-    RULE(where(isnan(a), 0, a)), RULE(a * real(b > 0))};
+    RULE(where(isnan(a), 0, a)), RULE(a * real(b > 0)), RULE(ones_like(a)), RULE(where(a > b, a, b))};
 
 const std::vector<Rule> tile_rules{
     RULE(a + real(place(a, n))), RULE(a * real(place(a, n) > 0)), RULE(where(place(a, n) % 2 == 0, a, a - b)),
@@ -75,7 +75,7 @@ const std::vector<Rule> tile_rules{
     RULE(concatenate(part(a, n, 0, a.extent(n) - 1), part(a, n, 1, 0) - part(a, n, 0, 1), n)),
     RULE(where(place(a, 0) + n < place(a, 1), a, b)), RULE(real(argsort(cast<double>(a), n))),
     RULE(real(topk(cast<double>(a), a.extent(n), n).values)), RULE(recurrence(a, a - b, n)),
-    RULE(branched(a, a * b, n)), RULE(looped(a, b, n))};
+    RULE(where(place(a, n) * 7 % 5 > 1, a, 0)), RULE(branched(a, a * b, n)), RULE(looped(a, b, n))};
 
 const std::vector<Rule> reduction_rules{
     RULE(sum(a, n, keep)), RULE(max(a, n, keep)), RULE(min(a, n, keep)), RULE(prod(a, n, keep)),
@@ -144,7 +144,7 @@ const tg::Kernel in_a_loop{
     "in_a_loop", [](Output z, Input x, Input w, tg::Const<i64> seed, tg::Const<i64> width) {
       const Formula formula = formula_in_a_loop(seed);
       const tg::TileShape<2> shape{z.tile_extent(0), width};
-      const i64 which = seed % 3, way = seed / 3 % 5;
+      const i64 which = seed % 3, way = seed / 3 % 7;
       const auto combine = [&](X a, X b) {
         return which == 0 ? a + b : which == 1 ? tg::maximum(b, a) : tg::minimum(a, b);
       };
@@ -159,7 +159,12 @@ const tg::Kernel in_a_loop{
       const float identity = which == 0 ? 0 : which == 1 ? -INFINITY : INFINITY;
       Matrix total = way == 3 ? terms(0) : tg::full<float>({shape[0], way == 0 ? 1 : shape[1]}, identity);
       for (auto k : tg::range(way == 3 ? 1 : 0, xs.tiles(1))) {
-        const auto step = [&] { total = combine(total, way == 0 ? along_rows(terms(k)) : terms(k)); };
+        const auto step = [&] {
+          const Matrix term = terms(k), one = tg::ones<float>(shape);
+          if (way == 5) total = combine(combine(combine(total, one), term), -one * 2);
+          if (way == 6) total = tg::where(term > 0, combine(total, one), combine(total, term * 2));
+          if (way < 5) total = combine(total, way == 0 ? along_rows(term) : term);
+        };
         way == 4 ? tg::when(k >= tg::program_id(0), step) : step();
       }
       z.store(along_rows(total));

@@ -96,6 +96,84 @@ TEST_P(Padding, AnAccumulatorKeepsItsValueWhereATileHasNoElement) {
   EXPECT_EQ(number_of(sum_of_exp, Numbers(6, 0)), 6);
 }
 
+/// Walks x in tiles of four, and sums what `step` has accumulated.
+template <class Step>
+void accumulate(Z& z, const X& x, float first, Step step) {
+  auto total = tg::full<float>({4}, first);
+  for (auto k : tg::range(x.tiled({4}).tiles(0))) total = step(total, x.tiled({4}).load(k));
+  z.store(tg::sum(total));
+}
+#define ACCUMULATED(first, step) \
+  number_of([](Z z, X x) { accumulate(z, x, first, [](const Row& s, const Row& v) { return step; }); }, {1, 2, 3, 4, 5})
+
+TEST_P(Padding, EveryStepOfAnAccumulationLeavesItOut) {
+  EXPECT_EQ(ACCUMULATED(0, s + v + 1), 20);
+  EXPECT_EQ(ACCUMULATED(0, s + 1 + v), 20);
+  EXPECT_EQ(ACCUMULATED(0, 2 + s - 1 + v * v - 3), 45);
+  EXPECT_EQ(ACCUMULATED(0, s + v + tg::max(v)), 36);
+  EXPECT_EQ(ACCUMULATED(0, tg::fma(v, v, s + 1) + 1), 65);
+  EXPECT_EQ(ACCUMULATED(0, tg::where(v < 3, s + 1, s + 2)), 8);
+  EXPECT_EQ(ACCUMULATED(0, tg::where(v < 3, s + v + 1, s - 2 - v)), -13);
+  EXPECT_EQ(ACCUMULATED(1, s * v * 0.5f), 5.75);
+  EXPECT_EQ(ACCUMULATED(1, s / 2 * v), 5.75);
+  EXPECT_EQ(ACCUMULATED(0, s + tg::ones_like(v)), 5);
+  // A rescaling is of what came before, wherever the new tile ends.
+  EXPECT_EQ(ACCUMULATED(0, s * 0.5f + v), 10);
+  EXPECT_EQ(ACCUMULATED(0, (s + v) * 0.5f), 5);
+}
+#undef ACCUMULATED
+
+TEST_P(Padding, AnAccumulatorThatFollowsAnotherLeavesOutTheSameElements) {
+  const auto log_sum_exp = [](Z z, X x) {
+    auto top = tg::full<float>({4}, -infinity), total = tg::zeros<float>({4});
+    for (auto k : tg::range(x.tiled({4}).tiles(0))) {
+      const Row row = x.tiled({4}).load(k), next = tg::maximum(top, row);
+      total = total * tg::exp(top - next) + tg::exp(row - next);
+      top = next;
+    }
+    z.store(tg::max(top) + tg::log(tg::sum(total * tg::exp(top - tg::max(top)))));
+  };
+  for (const int count : {3, 4, 6}) EXPECT_NEAR(number_of(log_sum_exp, Numbers(count, -2)), std::log(count) - 2, 1e-5);
+  const auto welford = [](Z z, X x) {
+    auto count = tg::zeros<float>({4}), mean = count, squares = count;
+    for (auto k : tg::range(x.tiled({4}).tiles(0))) {
+      const Row row = x.tiled({4}).load(k), delta = row - mean;
+      count += tg::ones_like(row);
+      mean += delta / count;
+      squares += delta * (row - mean);
+    }
+    const auto apart = mean - tg::sum(mean * count) / tg::sum(count);
+    z.store(tg::sum(squares + count * apart * apart) / tg::sum(count));
+  };
+  EXPECT_NEAR(number_of(welford, {1, 2, 3, 4, 5}), 2, 1e-5);
+  EXPECT_NEAR(number_of(welford, {7, 10, 13}), 6, 1e-5);
+}
+
+tg::Scalar<float> log_add_exp(const tg::Scalar<float>& a, const tg::Scalar<float>& b) {
+  return tg::maximum(a, b) + tg::log1p(tg::exp(-tg::abs(a - b)));
+}
+
+TEST_P(Padding, AReductionsFunctionNeedNotCombineTwoIdentities) {
+  const auto ragged = [](Z z, X x) { z.store(tg::reduce(x.tiled({8}).load(0), 0, -infinity, log_add_exp)); };
+  const auto odd = [](Z z, X x) { z.store(tg::reduce(x.tiled({5}).load(0), 0, -infinity, log_add_exp)); };
+  for (const auto body : {+ragged, +odd}) {
+    EXPECT_NEAR(number_of(body, Numbers(5, 1)), 1 + std::log(5), 1e-5);
+    const Array<float> x(device(), {5}, Numbers(5, 1)), z(device(), {1}), dz(device(), {1}, {1}), dx(device(), {5});
+    tg::vjp(tg::Kernel("rows", body)(z.partition({1}), x.view()), {{0, dz.view()}}, {{1, dx.view()}}).sync();
+    EXPECT_TRUE(agree(dx.values(), Numbers(5, 0.2), {1e-5}));
+  }
+}
+
+TEST_P(Padding, ADropoutAndAOneHotChoiceKeepTheEdge) {
+  const Numbers input{1, 2, 3, 4, 5};
+  const auto one_hot = [](Z z, X x) { z.store(tg::mean(tg::where(tg::iota(8) == 4, x.tiled({8}).load(0), 0))); };
+  const auto dropped = [](Z z, X x) {
+    z.store(tg::mean(tg::where(tg::iota(8) * 7 % 5 > 1, x.tiled({8}).load(0) * 2, 0)));
+  };
+  EXPECT_EQ(number_of(one_hot, input), 1);
+  EXPECT_EQ(number_of(dropped, input), 4);
+}
+
 TEST_P(Padding, ItIsFollowedThroughRearrangementsAndBranches) {
   const auto reshaped = [](Z z, X x) { z.store(tg::max(tg::transpose(tg::reshape(x.tiled({8}).load(0), {2, 4})))); };
   const auto joined = [](Z z, X x) { z.store(tg::max(tg::concatenate(first_four(x), x.tiled({4}).load(1), 0))); };
@@ -181,14 +259,54 @@ TEST_P(Padding, APoolingLeavesOutWhatIsBeyondTheBorder) {
     z.store(tg::maximum(tg::maximum(x.tiled({8}).load_at(-1), first_eight(x)), x.tiled({8}).load_at(1)));
   };
   EXPECT_EQ(result_of(centred, input, 7, 8), (Numbers{-1, -1, -2, -3, -4, -5, -6}));
-  static constexpr auto unrolled = [](const X& x, float least) {
+  static constexpr auto unrolled = [](const X& x, float least, int first = -2) {
     auto top = tg::full<float>({4}, least);
-    for (int offset = -2; offset <= 0; ++offset) top = tg::maximum(top, x.tiled({4}).load_at(offset));
+    for (int step = 0; step < 3; ++step) top = tg::maximum(top, x.tiled({4}).load_at(first + step));
     return top;
   };
   EXPECT_EQ(result_of([](Z z, X x) { z.store(unrolled(x, -INFINITY)); }, input, 4, 4), (Numbers{-1, -1, -1, -2}));
   EXPECT_EQ(result_of([](Z z, X x) { z.store(unrolled(x, 0)); }, input, 4, 4), (Numbers{0, 0, 0, 0}));
-  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(unrolled(x, -INFINITY))); }, {-3}), -9);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(unrolled(x, -INFINITY, 0))); }, {-3, -1}), -2);
+}
+
+TEST_P(Padding, SoDoesAPoolingThatCompares) {
+  const Numbers input{-3, -1, -4, -5};
+  static constexpr auto step = [](Row& top, Row& at, const X& x, const auto& offset) {
+    const Row row = x.tiled({4}).load_at(offset);
+    at = tg::where(row > top, tg::cast<float>(tg::iota(4) + offset), at);
+    top = tg::where(row > top, row, top);
+  };
+  const auto looped = [](Z z, X x) {
+    Row top = tg::full<float>({4}, -infinity), at = tg::zeros<float>({4});
+    for (auto offset : tg::range(-1, 2)) step(top, at, x, offset);
+    z.store(tg::concatenate(top, at, 0));
+  };
+  const auto unrolled = [](Z z, X x) {
+    Row top = tg::full<float>({4}, -infinity), at = tg::zeros<float>({4});
+    for (int offset = -1; offset < 2; ++offset) step(top, at, x, offset);
+    z.store(tg::concatenate(top, at, 0));
+  };
+  for (const auto body : {+looped, +unrolled})
+    EXPECT_EQ(result_of(body, input, 8, 8), (Numbers{-1, -1, -1, -4, 1, 1, 1, 2}));
+  const auto two_tiles = [](Z z, X x) {
+    const Row a = first_four(x), b = x.tiled({4}).load(1);
+    z.store(tg::max(tg::where(a <= b, a, b)));
+  };
+  EXPECT_EQ(number_of(two_tiles, {1, 2, 9, 4, 5}), 9);
+}
+
+TEST_P(Padding, TilesAtOffsetsThatDoNotOverlapAreStepsOfAReduction) {
+  const auto unrolled = [](Z z, X x) {
+    auto total = tg::zeros<float>({4});
+    for (int at = 0; at < 12; at += 4) total += tg::exp(x.tiled({4}).load_at(at));
+    z.store(tg::sum(total));
+  };
+  for (const int count : {3, 5, 12}) EXPECT_EQ(number_of(unrolled, Numbers(count, 0)), count);
+}
+
+TEST_P(Padding, AnIndexThatDoesNotExistIsNotChecked) {
+  const auto from_one = [](Z z, X x) { z.store(x.gather(tg::cast<int>(x.load_like(z)) - 1)); };
+  EXPECT_EQ(result_of(from_one, {3, 1, 2}, 3, 4), (Numbers{2, 3, 1}));
 }
 
 TEST_P(Padding, ABlockOrARowWithNoElementHasNoResult) {
@@ -307,6 +425,14 @@ TEST(PaddingMasks, ThatCannotBeMadeRefuseTheLaunchesThatNeedThem) {
   };
   EXPECT_NO_THROW(launch_on(uneven, 4).sync());
   EXPECT_ERROR(launch_on(uneven, 3).sync(), "beside elements of a longer tile");
+  // A convolution may keep its input's size, or be a full one.
+  static constexpr auto smoothed = [](const X& x) { return x.tiled({4}).load_at(-1) + x.tiled({4}).load_at(1); };
+  const auto stencil = [](Z z, X x) { z.store(tg::sum(smoothed(x))); };
+  const auto cut = [](Z z, X x) { z.store(tg::sum(tg::where(x.tiled({4}).valid(0), smoothed(x), 0))); };
+  const auto residual = [](Z z, X x) { z.store(tg::max(tg::abs(smoothed(x) - first_four(x)))); };
+  EXPECT_ERROR(launch_on(stencil, 3).sync(), "results past the tensor's end");
+  EXPECT_NO_THROW(launch_on(stencil, 4).sync());
+  for (const auto body : {+cut, +residual}) EXPECT_NO_THROW(launch_on(body, 3).sync());
   // Replacing one element is no mask of the kernel's own.
   const auto updated = [](Z z, X x) {
     z.store(tg::max(tg::update_at(tg::sort(tg::flip(first_four(x))), tg::zeros<float>({1}), 0)));

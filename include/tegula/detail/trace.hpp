@@ -145,6 +145,7 @@ Variable cast_rounded(DType dtype, Variable value, Rounding rounding, SourceLoca
 Variable stochastic_round(DType dtype, Variable value, Variable random_bits, SourceLocation where);
 Variable convert(OpCode cast_or_bitcast, DType dtype, Variable value, SourceLocation where);
 Variable full(DType dtype, const Shape& shape, const Operand& value, SourceLocation where);
+Variable with_edge_of(Variable model, Variable tile, SourceLocation where);
 Variable iota(DType dtype, const Shape& shape, int axis, SourceLocation where);
 Variable arange(DType dtype, Literal begin, Literal end, Literal step, SourceLocation where);
 Variable reshape(Variable value, const Shape& shape, SourceLocation where);

@@ -288,7 +288,7 @@ Operation<> linear_cross_entropy(Losses&& losses, DX&& dx, DWeight&& dweight, co
                                 std::get<5>(views).shape(), options, use);
   };
   const auto weights = broadcast_view(arguments, "dlosses", dlosses.view(), labels.shape());
-  const Operation<> work = with_weights(weights);  // which also checks the shapes
+  Operation<> work = with_weights(weights);  // which also checks the shapes
   if (x.extent(0) == 0) return ops::fill(dweight, 0);
   if constexpr (std::is_same_v<T, f16>) {
     return with_temporaries<float, float>(x.device(), labels.shape(), {1},

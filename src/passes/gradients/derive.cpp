@@ -6,6 +6,7 @@
 #include "ir/op_table.hpp"
 #include "ir/printer.hpp"
 #include "passes/gradients/sweep.hpp"
+#include "passes/guard_identities.hpp"
 #include "passes/liveness.hpp"
 #include "passes/place_checks.hpp"
 #include "passes/simplify.hpp"
@@ -20,6 +21,7 @@ ir::Function optimised_in_place(ir::Function function) {
   if (const auto unsafe = ir::first_unsafe(function))
     refuse(function, *unsafe, "it uses tg::unsafe here, and nothing says what that reads or writes; use a safe kernel");
   simplify(function);
+  guard_identities(function);
   place_checks(function);
   remove_dead_code(function);
   return function;

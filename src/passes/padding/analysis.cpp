@@ -9,9 +9,6 @@ namespace {
 using ir::Op;
 using ir::Value;
 
-/// Past this many in one tile, the known ones are lumped together as unknown.
-constexpr int max_gaps = 32;
-
 }  // namespace
 
 Analysis::Analysis(const ir::Function& function, const ir::Uses& uses, const LaunchSizes* launch)
@@ -24,7 +21,8 @@ Analysis::Analysis(const ir::Function& function, const ir::Uses& uses, const Lau
                              [](const Op& op) {
                                return contains(std::array{OpCode::extract, OpCode::take, OpCode::select}, op.code);
                              })),
-      gaps_(function.types.size()) {
+      gaps_(function.types.size()),
+      skips_(function.types.size()) {
   visit(function.body, 0);
 }
 
@@ -36,10 +34,11 @@ void Analysis::visit(const ir::Region& region, int depth) {
       gaps_[op.result()] = of_elementwise(op);
     } else if (ir::is_rearrangement(op.code) || ir::is_packing(op.code)) {
       gaps_[op.result()] = of_rearrangement(op);
+      if (op.code == OpCode::broadcast) skips_[op.result()] = skips_[op.operands[0]];
     } else if (ir::is_product(op.code)) {
       gaps_[op.result()] = of_product(op);
     } else if (ir::is_indexed_access(op.code)) {
-      if (ir::writes_memory(op.code)) mask_writes(op);
+      ir::writes_memory(op.code) ? mask_writes(op) : mask_reads(op);
       if (!op.results.empty()) gaps_[op.result()] = of_indexed_access(op);
     }
     switch (op.code) {
@@ -78,6 +77,7 @@ void Analysis::add(Gaps& gaps, const Gap& gap, DType dtype) {
   same->tensors |= gap.tensors;
   same->is_scanned = same->is_scanned && gap.is_scanned;
   same->is_shifted = same->is_shifted || gap.is_shifted;
+  same->is_tail = same->is_tail && gap.is_tail;
   if (gap.joined_by) same->joined_by = gap.joined_by;
 }
 
@@ -111,6 +111,7 @@ Gaps Analysis::of_load(const Op& op) {
     if (tile[axis] == 1 && kind != Gap::Kind::offset) continue;
     const Fill fill = Fill::of(dtype, op.bits, kind != Gap::Kind::stated);
     gaps.push_back({masks.inside(op, axis), kind, fill, 1U << op.parameter, op.where});
+    if (kind == Gap::Kind::offset) gaps.back().tap = &op, gaps.back().tap_axis = axis;
   }
   return gaps;
 }

@@ -31,6 +31,11 @@ struct Gap {
   bool is_scanned = false;
   /// A `take` has moved this edge, as in `x[1:] - x[:-1]`. Joining it to other data is then no step of a reduction.
   bool is_shifted = false;
+  /// The results of a stencil that lie past its tensor's end. They may or may not be meant to exist.
+  bool is_tail = false;
+  /// For a load at an offset: that load, and the axis along which this is its border.
+  const ir::Op* tap = nullptr;
+  int tap_axis = -1;
 
   bool is_padding() const { return kind <= Kind::gather; }
   /// A stencil reads these beside other data, where they stand for zeros.
@@ -39,10 +44,17 @@ struct Gap {
 };
 using Gaps = std::vector<Gap>;
 
+/// Past this many in one tile, the known ones are lumped together as unknown.
+constexpr int max_gaps = 32;
+
 inline bool contains_mask(const Gaps& gaps, const Gap& like) {
   return std::ranges::any_of(
       gaps, [&](const Gap& gap) { return gap.mask == like.mask && gap.is_padding() == like.is_padding(); });
 }
+
+inline bool adds(OpCode code) { return code == OpCode::add || code == OpCode::subtract; }
+/// The combiner whose identity, as operand `index` of `code`, leaves the other operand as it is.
+std::optional<OpCode> combiner_for(OpCode code, DType dtype, int index);
 
 /// An operand of an operation must hold `neutral` wherever `mask` is false. A scan's function must skip those instead.
 struct Repair {
@@ -51,6 +63,8 @@ struct Repair {
   ir::Bits neutral = 0;
   SourceLocation load;
   bool is_ambiguous = false;
+  bool is_of_tail = false;
+  ir::Value earlier = -1;  // a tile whose elements it must hold there instead
 };
 
 class Analysis {
@@ -66,6 +80,12 @@ class Analysis {
   struct Term {
     ir::Value value;
     Gaps gaps;
+  };
+
+  /// The elements that an accumulation has left out in this iteration. A `where` has no combiner.
+  struct Skip {
+    Gap gap;
+    std::optional<OpCode> combiner;
   };
 
   // analysis.cpp
@@ -90,11 +110,25 @@ class Analysis {
   Gaps join(const ir::Op& op, OpCode code, std::vector<Term> terms);
   std::vector<Gap> counterparts(const ir::Op& op, OpCode code, const std::vector<Term>& terms, int index, Gap gap);
   Gaps choose(const std::vector<Term>& terms, ir::Value result, bool is_update = false);
-  void pool(const ir::Op& op, std::vector<Term>& terms);
-  ir::Bits bound_in_chain(ir::Value value, OpCode code) const;
   bool is_mask_of(Mask condition, Mask gap);
+
+  // accumulators.cpp
   Gaps accumulate(const ir::Op& op, std::vector<Term>& terms);
   bool is_skipped_by(const ir::Op& op, const Gap& gap) const;
+  bool moves_along(ir::Value value, Axes axes, int depth) const;
+  void leave_out(const ir::Op& op, int index, const Gap& gap);
+  void undo_earlier_steps(const ir::Op& op, std::optional<OpCode> combiner, const Gap& gap);
+  void follow_earlier_steps(const ir::Op& op, int index, std::optional<OpCode> combiner);
+  void note_skip(ir::Value value, const Skip& skip);
+
+  // stencils.cpp
+  std::optional<i128> distance_between(const Gap& gap, const Gap& beside) const;
+  bool are_steps_of_one_walk(const Gap& gap, const Gap& beside) const;
+  Gaps tails_of_stencil(const std::vector<Term>& terms);
+  void pool(const ir::Op& op, std::vector<Term>& terms);
+  ir::Bits bound_in_chain(ir::Value value, OpCode code) const;
+  bool is_pooling_by_comparison(const ir::Op& op) const;
+  Gaps pool_by_comparison(const ir::Op& op);
 
   // reductions.cpp
   void visit_combination(const ir::Op& op);
@@ -105,6 +139,7 @@ class Analysis {
   Gaps of_sort(const ir::Op& op);
   void mask_counts(const ir::Op& op);
   void mask_check(const ir::Op& op);
+  void mask_reads(const ir::Op& op);
   void mask_writes(const ir::Op& op);
   void mask_gradients(const ir::Op& rule);
   bool is_neutral(OpCode combiner, ir::Value value, const Fill& fill) const;
@@ -116,6 +151,7 @@ class Analysis {
   std::unordered_map<ir::Value, Accumulation> accumulations_;
   Slice reduced_, picked_;  // what leads to a reduction, and to an `extract`, `take` or `where`
   std::vector<Gaps> gaps_;
+  std::vector<std::vector<Skip>> skips_;  // by each value that is computed from an accumulator's new one
   std::unordered_map<ir::Value, std::vector<Mask>> given_up_;  // by a loop's argument
   std::size_t visits_ = 0;
 };

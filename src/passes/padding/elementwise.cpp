@@ -1,5 +1,5 @@
-// Which elements exist in the result of an element-wise operation. Mostly those that exist in every operand, but an
-// accumulator keeps its value where a tile has no element, and a stencil's border counts as zeros.
+// Which elements exist in the result of an element-wise operation. Mostly those that exist in every operand, but see
+// accumulators.cpp and stencils.cpp.
 #include "ir/evaluate.hpp"
 #include "ir/op_table.hpp"
 #include "passes/padding/analysis.hpp"
@@ -7,9 +7,13 @@
 namespace tegula::detail::passes::padding {
 namespace {
 
-bool adds(OpCode code) { return code == OpCode::add || code == OpCode::subtract; }
+/// A score so low that a softmax gives it no weight.
+bool hides(const Fill& fill, DType dtype) {
+  return fill.constant && ir::is_float(dtype) && ir::float_value(dtype, *fill.constant) <= -1e4;
+}
 
-/// The combiner whose identity, as operand `index` of `code`, leaves the other operand as it is.
+}  // namespace
+
 std::optional<OpCode> combiner_for(OpCode code, DType dtype, int index) {
   switch (code) {
     case OpCode::add:
@@ -25,117 +29,24 @@ std::optional<OpCode> combiner_for(OpCode code, DType dtype, int index) {
   }
 }
 
-/// A score so low that a softmax gives it no weight.
-bool hides(const Fill& fill, DType dtype) {
-  return fill.constant && ir::is_float(dtype) && ir::float_value(dtype, *fill.constant) <= -1e4;
-}
-
-}  // namespace
-
 Gaps Analysis::of_elementwise(const ir::Op& op) {
   std::vector<Term> terms;
   for (const ir::Value operand : op.operands) terms.push_back(term(operand));
   const DType dtype = dtype_of(op.result());
   const Gaps set_aside = accumulate(op, terms);
-  if (op.code == OpCode::minimum || op.code == OpCode::maximum) pool(op, terms);
-  Gaps gaps =
-      op.code == OpCode::select ? choose(terms, op.result(), op.is_update) : join(op, op.code, std::move(terms));
+  Gaps gaps;
+  if (op.code == OpCode::select) {
+    gaps = is_pooling_by_comparison(op) ? pool_by_comparison(op) : choose(terms, op.result(), op.is_update);
+  } else {
+    const Gaps tails = tails_of_stencil(terms);
+    if (op.code == OpCode::minimum || op.code == OpCode::maximum) pool(op, terms);
+    gaps = join(op, op.code, std::move(terms));
+    for (const Gap& gap : tails) add(gaps, gap, dtype);
+  }
   for (const Gap& gap : set_aside) add(gaps, gap, dtype);
   if (op.code == OpCode::cast && dtype_of(op.operands[0]) == DType::boolean && dtype != DType::e8m0)
     add(gaps, {masks.of(op.operands[0]), Gap::Kind::choice, Fill::of(dtype, 0)}, dtype);
   return gaps;
-}
-
-/// Whether `op` is an accumulation that must leave out these elements of what it takes in.
-bool Analysis::is_skipped_by(const ir::Op& op, const Gap& gap) const {
-  if (!may_be_missing(gap)) return false;
-  // A sum over shifted tiles is a stencil, unless it is the first step of a reduction.
-  const bool is_sum = adds(op.code) || op.code == OpCode::fma || ir::is_product(op.code);
-  return gap.kind == Gap::Kind::edge || reduced_.has(op.result()) ||
-         (!is_sum && (gap.kind == Gap::Kind::gather || op.code != OpCode::select));
-}
-
-/// Takes from `terms` the gaps that move from one iteration to the next, and gives what stands for them in the result.
-Gaps Analysis::accumulate(const ir::Op& op, std::vector<Term>& terms) {
-  const auto found = accumulations_.find(op.result());
-  if (found == accumulations_.end()) return {};
-  const auto [old, depth] = found->second;
-  const DType dtype = dtype_of(op.result());
-  const bool is_select = op.code == OpCode::select, is_fma = op.code == OpCode::fma;
-  const std::vector<Term> given = terms;
-  Gaps set_aside;
-  for (int index = 0; index < count_of(terms); ++index) {
-    const bool is_factor = is_fma && index < 2;
-    const auto combiner = !is_fma                 ? combiner_for(op.code, dtype, index)
-                          : is_factor && old != 2 ? OpCode::multiply
-                                                  : OpCode::add;
-    if (index == old || (!combiner && !is_select)) continue;
-    for (const Gap& gap : given[index].gaps) {
-      if (masks[gap.mask].depth < depth || gap.kind > Gap::Kind::stated) continue;
-      std::erase_if(terms[index].gaps, [&](const Gap& other) { return other.mask == gap.mask; });
-      const Shape shape = masks[gap.mask].shape;
-      add(set_aside, {masks.throughout(shape), Gap::Kind::accumulated, {}, gap.tensors}, dtype);
-
-      const ir::Bits keeps_old = old == 1 ? 1 : 0;
-      if (is_skipped_by(op, gap) && is_select) {
-        if (fill_of(given[0], gap.mask).constant != keeps_old) repair(op, 0, gap, keeps_old);
-      } else if (is_skipped_by(op, gap)) {
-        const bool vanishes =
-            is_factor && old == 2 && gap.fill.is_finite && fill_of(given[1 - index], gap.mask).is_zero(dtype);
-        if (!vanishes) neutralise(op, index, combiner.value(), gap);
-      }
-
-      // The accumulator may have started as a tile with gaps, which this one now fills in part.
-      std::erase_if(terms[old].gaps, [&, own_depth = depth](Gap own) {
-        if (!may_be_missing(own) || (masks.axes(own.mask) & masks.axes(gap.mask)) == 0) return false;
-        if (masks.implies(gap.mask, own.mask)) return false;
-        own.fill = {std::nullopt, own.fill.is_finite, true, combiner == OpCode::add && own.fill.adds_no_padding(dtype)};
-        add(set_aside, forgotten(own, op.result(), own_depth), dtype);
-        return true;
-      });
-    }
-  }
-  return set_aside;
-}
-
-/// The greatest of the constants in a chain of maximums, or the least in one of minimums.
-ir::Bits Analysis::bound_in_chain(ir::Value value, OpCode code) const {
-  constexpr int longest_chain = 1024;
-  const DType dtype = dtype_of(value);
-  ir::Bits bound = ir::identity_of(code, dtype);
-  std::vector links{value};
-  for (int index = 0; index < count_of(links) && index < longest_chain; ++index) {
-    if (const auto bits = uses_.constant(links[index])) {
-      bound = ir::evaluate(code, dtype, dtype, {bound, *bits});
-    } else if (const ir::Op* link = uses_.defined_by(links[index], code)) {
-      links.insert(links.end(), link->operands.begin(), link->operands.end());
-    }
-  }
-  return bound;
-}
-
-/// An extreme of shifted tiles of one tensor is a pooling. Zeros at its border would not be neutral, as in a sum.
-void Analysis::pool(const ir::Op& op, std::vector<Term>& terms) {
-  const DType dtype = dtype_of(op.result());
-  const std::vector<Term> given = terms;
-  for (const int index : {0, 1}) {
-    const Gaps& others = given[1 - index].gaps;
-    const auto is_left_out = [&](const Gap& gap) {
-      const auto is_neighbour = [&](const Gap& beside) {
-        const bool is_moved = gap.is_border() || gap.is_shifted || beside.is_border() || beside.is_shifted;
-        return is_moved && (beside.tensors & gap.tensors) != 0;
-      };
-      return may_be_missing(gap) && !contains_mask(others, gap) && std::ranges::any_of(others, is_neighbour);
-    };
-    if (std::ranges::none_of(given[index].gaps, is_left_out)) continue;
-    const Fill bound = Fill::of(dtype, bound_in_chain(given[index].value, op.code), true);
-    for (Gap& gap : terms[index].gaps) {
-      const bool is_replaced = is_left_out(gap);
-      if (is_replaced && gap.fill.constant != bound.constant) repair(op, index, gap, bound.constant.value());
-      gap.fill = is_replaced ? bound : merge(gap.fill, bound, dtype);
-      gap.fill.is_padding = gap.is_padding();
-    }
-  }
 }
 
 /// What one operand's gap becomes beside the other operands: itself, nothing, or the elements that two of them lack.
@@ -161,7 +72,11 @@ Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Ter
       if (gap.is_border()) {
         if (shared == 0 || (gap.kind == Gap::Kind::gather && is_product)) continue;
         if (beside.marks_data() && !(beside.kind == Gap::Kind::stated && beside.mask == gap.mask)) return {};
-        if (!beside.is_border() || contains_mask(terms[index].gaps, beside)) continue;
+        if (!beside.is_border() || gap.is_tail || beside.is_tail || contains_mask(terms[index].gaps, beside)) continue;
+        if (code == OpCode::add && !ir::is_product(op.code) && reduced_.has(op.result()) && may_be_missing(gap) &&
+            are_steps_of_one_walk(gap, beside)) {
+          neutralise(op, index, code, gap);
+        }
       } else {
         if (!beside.marks_data() || masks.axes(beside.mask) != axes || beside.mask == gap.mask) continue;
         if (gap.is_shifted || beside.is_shifted) continue;
@@ -206,7 +121,8 @@ Gaps Analysis::join(const ir::Op& op, OpCode code, std::vector<Term> terms) {
     // A repair may have replaced some of what an operand held there.
     for (const Repair& made : repairs.contains(&op) ? std::span(repairs.at(&op)) : std::span<Repair>()) {
       const int place = ir::is_product(op.code) ? made.operand - 2 : made.operand;
-      if (place >= 0) fills[place] = merge(fills[place], Fill::of(from, made.neutral), from);
+      const Fill put = made.earlier >= 0 ? fill_of(term(made.earlier), gap.mask) : Fill::of(from, made.neutral);
+      if (place >= 0) fills[place] = merge(fills[place], put, from);
     }
     gap.fill = apply(code, from, to, fills);
     if (gap.is_padding() && adds(code) && fills[index].adds_no_padding(from)) {
@@ -280,8 +196,10 @@ Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result, bool is_
             (masks.axes(condition) & axes) != 0 && !is_update && !masks.picks_one_position(is_chosen[3 - index], axes);
         if (is_mask && !masks[gap.mask].is_known) continue;
         // In `where(flag, x, 0)`, the zero takes the shape of x, and so its edge.
-        const bool is_flag = is_where && masks.axes(condition) == 0 && gap.kind == Gap::Kind::edge && axes != 0;
-        const bool is_exact = is_update || (!is_flag && (masks.axes(condition) & ~axes) == 0) ||
+        // So it does in a dropout, or under any other condition that sets no bound on positions.
+        const bool keeps_edge =
+            is_where && gap.kind == Gap::Kind::edge && axes != 0 && !masks.bounds_positions(condition);
+        const bool is_exact = is_update || (!keeps_edge && (masks.axes(condition) & ~axes) == 0) ||
                               (varies_along(terms[3 - index].value) & axes) != 0;
         if (is_exact && !accumulations_.contains(result)) {
           gap.mask = masks.either(gap.mask, is_chosen[3 - index]);

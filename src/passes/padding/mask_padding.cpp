@@ -23,6 +23,12 @@ std::string_view describe_taker(const ir::Op& op) {
   return op.code == OpCode::reduce ? "reduction" : ir::name_for_users(op.code);
 }
 
+std::string_view describe_doubt(const padding::Repair& repair) {
+  if (repair.is_of_tail) return "the stencil has results past the tensor's end, which may or may not be meant to count";
+  return repair.is_ambiguous ? "it stands beside elements of a longer tile, which may or may not be meant to count"
+                             : "the compiler cannot tell which elements exist there";
+}
+
 }  // namespace
 
 PaddingMasks::PaddingMasks(const ir::Function& function) : function_(function), uses_(function) {
@@ -57,9 +63,7 @@ PaddingMasks::Need PaddingMasks::need_of(LaunchSizes launch) const {
       fail_at(op.where,
               "cannot launch {}: with these sizes, padding from the load at {} may reach this {}, and {}; state a "
               "padding in that load, or choose the elements with tg::where and `valid`",
-              quote(function_.name), describe(repair.load), describe_taker(op),
-              repair.is_ambiguous ? "it stands beside elements of a longer tile, which may or may not be meant to count"
-                                  : "the compiler cannot tell which elements exist there");
+              quote(function_.name), describe(repair.load), describe_taker(op), describe_doubt(repair));
     }
   });
   return {!analysis->repairs.empty(), launch.known_scalars};

@@ -50,6 +50,12 @@ Formula operation(OpCode code, const Shape& shape, std::vector<Mask> parts, std:
   return formula;
 }
 
+bool has_coordinate(const Linear& form, Axes along) {
+  return std::ranges::any_of(form.terms, [&](const auto& term) {
+    return is_coordinate(term.first) && (along >> (coordinate(0) - term.first) & 1) != 0;
+  });
+}
+
 bool is_logical(OpCode code) { return code == OpCode::bit_and || code == OpCode::bit_or; }
 
 }  // namespace
@@ -179,12 +185,22 @@ Mask Masks::inequality(const Linear& linear, const Shape& tile) {
   return add(std::move(formula));
 }
 
+Linear Masks::element_of(const ir::Op& load, int axis) const {
+  if (load.operands.empty()) return Linear::of(coordinate(axis));
+  const i64 unit = load.addressing == Addressing::element ? 1 : function_.type(load.result()).shape[axis];
+  return Linear::of(coordinate(axis)) + forms_.of(load.operands[axis]).value() * unit;
+}
+
 Mask Masks::inside(const ir::Op& load, int axis) {
+  const Mask mask = before_the_end(load, axis, 0);
+  if (load.addressing != Addressing::element) return mask;
+  return both(mask, inequality(element_of(load, axis) * -1, function_.type(load.result()).shape));
+}
+
+Mask Masks::before_the_end(const ir::Op& load, int axis, i128 shift) {
   const Shape& tile = function_.type(load.result()).shape;
   const bool is_by_element = load.addressing == Addressing::element;
-  Linear element = Linear::of(coordinate(axis));
-  if (!load.operands.empty())
-    element = element + forms_.of(load.operands[axis]).value() * (is_by_element ? 1 : tile[axis]);
+  const Linear element = element_of(load, axis) + Linear::number(shift);
   const auto below = [&](const Linear& index, const Linear& end) {
     return inequality(index - end + Linear::number(1), tile);
   };
@@ -196,7 +212,7 @@ Mask Masks::inside(const ir::Op& load, int axis) {
   Mask mask = below(element + Linear::of(position_in_grid(axis)) * piece,
                     Linear::of(is_ragged ? piece_length(tensor, axis) : tensor_extent(tensor, axis)));
   if (piece > 0 && (is_by_element || piece % tile[axis] != 0)) mask = both(mask, below(element, Linear::number(piece)));
-  return is_by_element ? both(mask, below(Linear::number(-1), element)) : mask;
+  return mask;
 }
 
 Mask Masks::throughout(const Shape& shape) {
@@ -235,18 +251,26 @@ bool Masks::picks_one_position(Mask mask, Axes along) const {
   along &= axes(mask);
   if (along == 0 || formula.kind != Kind::operation || formula.height > max_proof_height) return false;
   if (formula.code == OpCode::equal) {
-    const auto counts_along = [&](const auto& term) {
-      return is_coordinate(term.first) && (along >> (coordinate(0) - term.first) & 1) != 0;
-    };
     return std::ranges::any_of(formula.values, [&](ir::Value side) {
       const std::optional<Linear>& form = forms_.of(side);
-      return form && std::ranges::any_of(form->terms, counts_along);
+      return form && has_coordinate(*form, along);
     });
   }
   if (formula.code == OpCode::bit_and)
     return picks_one_position(formula.parts[0], along) || picks_one_position(formula.parts[1], along);
   const bool moves_axes = formula.code == OpCode::reshape || formula.code == OpCode::permute;
   return moves_axes && picks_one_position(formula.parts[0], ~Axes{0});
+}
+
+bool Masks::bounds_positions(Mask mask) const {
+  const Formula& formula = formulas_[mask];
+  if (axes(mask) == 0) return false;
+  if (formula.kind == Kind::inequality || formula.height > max_proof_height) return true;
+  const auto is_position = [&](ir::Value side) {
+    return forms_.of(side) && has_coordinate(*forms_.of(side), ~Axes{0});
+  };
+  if (formula.code == OpCode::less_equal) return std::ranges::any_of(formula.values, is_position);
+  return std::ranges::any_of(formula.parts, [&](Mask part) { return bounds_positions(part); });
 }
 
 std::vector<Mask> Masks::factors(Mask mask) {

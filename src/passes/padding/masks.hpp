@@ -55,6 +55,8 @@ class Masks {
   Mask of(ir::Value condition) const { return of_values_[condition]; }
   /// Where a load's elements lie inside its tensor and its piece, along one axis.
   Mask inside(const ir::Op& load, int axis);
+  /// Where they would lie before the end of both, if the load began `shift` elements later.
+  Mask before_the_end(const ir::Op& load, int axis, i128 shift);
   /// True everywhere, but counted as varying along the axes of `shape`.
   Mask throughout(const Shape& shape);
   /// A mask of which only the shape is known. There is one for each `origin` and shape.
@@ -81,9 +83,12 @@ class Masks {
   bool is_false_only_at_the_end(Mask mask, int axis) const;
   /// Along one of those axes, as `iota == 2` does.
   bool picks_one_position(Mask mask, Axes along) const;
+  /// As `iota < length` does.
+  bool bounds_positions(Mask mask) const;
 
  private:
   Mask add(Formula formula, ir::Value origin = -1);
+  Linear element_of(const ir::Op& load, int axis) const;
   Mask combine(OpCode code, Mask a, Mask b);
   Mask derive(const ir::Op& op);
   Mask compare(const ir::Op& op);

@@ -25,6 +25,13 @@ bool is_never_negative(const ir::Function& function, const ir::Uses& uses, ir::V
   }
 }
 
+/// The verifier wants an access's mask to come straight from the checks of its indices, so the first of those takes a
+/// repair. With no check, the access does.
+const ir::Op& first_check_of(const ir::Op& access, ir::Value mask, const ir::Uses& uses) {
+  const ir::Op* check = uses.defined_by(mask, OpCode::check_elements);
+  return check == nullptr ? access : first_check_of(*check, check->operands[2], uses);
+}
+
 }  // namespace
 
 bool Analysis::is_neutral(OpCode combiner, ir::Value value, const Fill& fill) const {
@@ -35,7 +42,7 @@ bool Analysis::is_neutral(OpCode combiner, ir::Value value, const Fill& fill) co
 }
 
 void Analysis::repair(const ir::Op& op, int operand, const Gap& gap, ir::Bits neutral, bool is_ambiguous) {
-  repairs[&op].push_back({operand, gap.mask, neutral, gap.load, is_ambiguous});
+  repairs[&op].push_back({operand, gap.mask, neutral, gap.load, is_ambiguous || gap.is_tail, gap.is_tail});
 }
 
 void Analysis::neutralise(const ir::Op& op, int operand, OpCode combiner, const Gap& gap) {
@@ -50,7 +57,8 @@ void Analysis::neutralise(const ir::Op& op, int operand, OpCode combiner, const 
 std::optional<Gap> Analysis::empty_lines(const Gaps& gaps, int axis) {
   std::optional<Gap> empty;
   for (const Gap& gap : gaps) {
-    if (!gap.is_padding() || gap.kind == Gap::Kind::gather || (masks.axes(gap.mask) >> axis & 1) == 0) continue;
+    if (!gap.is_padding() || gap.kind == Gap::Kind::gather || gap.is_tail || (masks.axes(gap.mask) >> axis & 1) == 0)
+      continue;
     const Gap so_far = empty.value_or(gap);
     empty = {masks.both(so_far.mask, gap.mask),
              std::min(so_far.kind, gap.kind),
@@ -209,18 +217,27 @@ void Analysis::mask_check(const ir::Op& op) {
   }
 }
 
+/// An index that does not exist must not fail a gather's check, as it would in `table.gather(ids - 1)`.
+void Analysis::mask_reads(const ir::Op& op) {
+  const ir::IndexedOperands indexed = ir::indexed_operands(function_, op);
+  const ir::Op& check = first_check_of(op, indexed.mask, uses_);
+  for (const ir::Value index : indexed.indices) {
+    for (const Gap& gap : gaps_[index]) {
+      const bool is_negative = gap.fill.constant > ir::Bits{INT32_MAX};
+      if (&check != &op && is_negative && may_be_missing(gap) && masks[gap.mask].is_known &&
+          fill_of(term(indexed.mask), gap.mask).constant != 0)
+        repair(check, 2, gap, 0);
+    }
+  }
+}
+
 /// A scatter or atomic leaves out an element whose index does not exist, and an atomic one whose operand does not.
 void Analysis::mask_writes(const ir::Op& op) {
   const ir::IndexedOperands indexed = ir::indexed_operands(function_, op);
   const bool combines = op.code == OpCode::atomic && ir::combiner_of(op.atomic);
   const bool adds =
       combines && contains(std::array{AtomicKind::add, AtomicKind::bit_or, AtomicKind::bit_xor}, op.atomic);
-  // The verifier wants the mask to come straight from the checks of the indices, so the first of those gets the repair.
-  const ir::Op* taker = &op;
-  for (const ir::Op* check = uses_.defined_by(indexed.mask, OpCode::check_elements); check != nullptr;
-       check = uses_.defined_by(check->operands[2], OpCode::check_elements)) {
-    taker = check;
-  }
+  const ir::Op* taker = &first_check_of(op, indexed.mask, uses_);
   for (int index = 0; index < count_of(op.operands); ++index) {
     if (index > count_of(indexed.indices) && !combines) break;
     for (const Gap& gap : gaps_[op.operands[index]]) {
@@ -237,7 +254,7 @@ void Analysis::mask_gradients(const ir::Op& rule) {
   const int count = count_of(rule.operands);
   for (int operand = count - count_of(ir::Rule(rule).masked_gradients); operand < count; ++operand) {
     for (const Gap& gap : gaps_[rule.operands[operand]]) {
-      if (may_be_missing(gap)) repair(rule, operand, gap, 0);
+      if (may_be_missing(gap) && !gap.is_tail) repair(rule, operand, gap, 0);
     }
   }
 }

@@ -42,15 +42,16 @@ class Rewriter {
   /// Gives the last mask that it applied, if any.
   Value apply_repairs(ir::OpWriter& write, Op& op, const std::vector<Repair>& repairs) {
     const bool has_no_identity = op.code == OpCode::scan && !op.regions.empty();
-    std::map<std::pair<int, ir::Bits>, std::vector<Mask>> by_operand;
+    std::map<std::tuple<int, ir::Bits, Value>, std::vector<Mask>> by_operand;
     for (const Repair& repair : repairs) {
       if (!analysis_.masks[repair.mask].is_known) continue;
-      std::vector<Mask>& masks = by_operand[{has_no_identity ? 0 : repair.operand, repair.neutral}];
+      std::vector<Mask>& masks = by_operand[{has_no_identity ? 0 : repair.operand, repair.neutral, repair.earlier}];
       if (!contains(masks, repair.mask)) masks.push_back(repair.mask);
     }
     Value exists = -1;
     for (const auto& [target, masks] : by_operand) {
-      const Value operand = op.operands[target.first];
+      const auto [index, bits, earlier] = target;
+      const Value operand = op.operands[index];
       const auto [dtype, shape] = result.type(operand);
       exists = -1;
       for (const Mask mask : masks) {
@@ -61,8 +62,8 @@ class Rewriter {
         ir::combine_only(result, op, exists);
         break;
       }
-      const Value neutral = write.broadcast(write.constant(dtype, target.second), shape);
-      op.operands[target.first] = write.apply(OpCode::select, {exists, operand, neutral});
+      const Value neutral = earlier >= 0 ? earlier : write.broadcast(write.constant(dtype, bits), shape);
+      op.operands[index] = write.apply(OpCode::select, {exists, operand, neutral});
     }
     return exists;
   }

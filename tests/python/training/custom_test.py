@@ -16,19 +16,19 @@ ROOT = Path(__file__).parents[3]
 SOURCE = """
 #include "factor.hpp"
 const tg::Kernel mix{"mix", [](tg::Out<float, 1> y, tg::Out<int, 1> signs, tg::In<float, 1> a, tg::Scalar<float> shift,
-                               tg::In<float, 1> b, tg::Const<int> times, tg::Const<bool> scans) {
+                               tg::In<float, 1> b, tg::Const<int> times, tg::Const<bool> nudges) {
   const auto product = a.load_like(y) * tg::tanh(b.load_like(y) + shift) * float(factor * times);
-  y.store(scans ? tg::cumprod(product, 0) : product);
+  y.store(nudges ? tg::bitcast<float>(tg::bitcast<int>(product) + 1) : product);
   signs.store(tg::cast<int>(product > 0));
 }};
 tg::Launch mixed(tg::TensorView<float> y, tg::TensorView<int> signs, tg::TensorView<const float> a, float shift,
-                 const tg::TensorView<const float>& b, std::int8_t times, bool scans) {
-  return mix(y.partition({4}), signs.partition({4}), a, shift, b, times, scans);
+                 const tg::TensorView<const float>& b, std::int8_t times, bool nudges) {
+  return mix(y.partition({4}), signs.partition({4}), a, shift, b, times, nudges);
 }
 """
 
 
-def allocate(a: Tensor, shift: float, b: Tensor, times: int = 1, scans: bool = False) -> tuple[Tensor, Tensor]:
+def allocate(a: Tensor, shift: float, b: Tensor, times: int = 1, nudges: bool = False) -> tuple[Tensor, Tensor]:
     return a.new_empty(a.shape), a.new_empty(a.shape, dtype=torch.int32)
 
 
@@ -79,14 +79,14 @@ def test_bad_arguments_and_a_missing_rule_are_named(mix):
         mix(a, 0.5, a.double())
     with pytest.raises(tegula.Error, match="times is 128, but its C.. type holds from -128 to 127"):
         mix(a, 0.5, a, 128)
-    y, _ = mix(a, 0.5, a, scans=True)
+    y, _ = mix(a, 0.5, a, nudges=True)
     with pytest.raises(tegula.Error, match=r"mix\.cpp:6: "):
         y.sum().backward()
 
 
 def test_a_result_that_python_fills_from_an_input_has_no_gradient(mix, file):
     @custom_op("tests::filled", file, function="mixed")
-    def filled(a: Tensor, shift: float, b: Tensor, times: int, scans: bool) -> tuple[Tensor, Tensor]:
+    def filled(a: Tensor, shift: float, b: Tensor, times: int, nudges: bool) -> tuple[Tensor, Tensor]:
         return a.clone(), a.int()
 
     with pytest.raises(NotImplementedError, match="computes a result from an input"):

@@ -1,0 +1,141 @@
+// Shifted tiles of one tensor that are joined element by element. In a sum, the border counts as zeros. In a pooling,
+// it is left out.
+#include "ir/evaluate.hpp"
+#include "passes/padding/analysis.hpp"
+
+namespace tegula::detail::passes::padding {
+namespace {
+
+bool are_neighbours(const Gap& gap, const Gap& beside) {
+  const bool is_moved = gap.is_border() || gap.is_shifted || beside.is_border() || beside.is_shifted;
+  return is_moved && (beside.tensors & gap.tensors) != 0;
+}
+
+/// The extreme of two of its operands that `op` gives, as `maximum(a, b)` and `where(a > b, a, b)` do.
+std::optional<OpCode> extreme_given_by(const ir::Op& op, const ir::Uses& uses) {
+  if (op.code == OpCode::minimum || op.code == OpCode::maximum) return op.code;
+  const ir::Op* test = op.code == OpCode::select ? uses.definition(op.operands[0]) : nullptr;
+  if (test == nullptr || (test->code != OpCode::less && test->code != OpCode::less_equal)) return std::nullopt;
+  if (test->operands == std::vector{op.operands[1], op.operands[2]}) return OpCode::minimum;
+  if (test->operands == std::vector{op.operands[2], op.operands[1]}) return OpCode::maximum;
+  return std::nullopt;
+}
+
+}  // namespace
+
+/// How many elements lie between the starts of two loads at offsets, if that is a constant.
+std::optional<i128> Analysis::distance_between(const Gap& gap, const Gap& beside) const {
+  if (gap.tap == nullptr || beside.tap == nullptr) return std::nullopt;
+  if (gap.tap->parameter != beside.tap->parameter || gap.tap_axis != beside.tap_axis) return std::nullopt;
+  const Linear difference = masks.forms().of(gap.tap->operands[gap.tap_axis]).value() -
+                            masks.forms().of(beside.tap->operands[gap.tap_axis]).value();
+  if (!difference.terms.empty() || difference.constant == 0) return std::nullopt;
+  return std::max(difference.constant, -difference.constant);
+}
+
+bool Analysis::are_steps_of_one_walk(const Gap& gap, const Gap& beside) const {
+  const std::optional<i128> distance = distance_between(gap, beside);
+  return distance && *distance % function_.type(gap.tap->result()).shape[gap.tap_axis] == 0 &&
+         masks.forms().of(gap.tap->operands[gap.tap_axis]).value().constant >= 0;
+}
+
+/// A tap that looks back still has data past the tensor's end. Those results belong to a full convolution, but not to
+/// one that keeps the tensor's size.
+Gaps Analysis::tails_of_stencil(const std::vector<Term>& terms) {
+  Gaps tails;
+  for (const Term& own : terms) {
+    for (const Gap& gap : own.gaps) {
+      if (gap.tap == nullptr || masks.axes(gap.mask) != 1U << gap.tap_axis) continue;
+      const i128 shift = masks.forms().of(gap.tap->operands[gap.tap_axis]).value().constant;
+      const auto overlaps = [&](const Gap& beside) { return distance_between(gap, beside).has_value(); };
+      const auto has_tap = [&](const Term& other) {
+        return &other != &own && std::ranges::any_of(other.gaps, overlaps);
+      };
+      const auto has_edge = [&](const Term& other) {
+        return std::ranges::any_of(other.gaps, [&](const Gap& beside) {
+          return beside.marks_data() && (masks.axes(beside.mask) & masks.axes(gap.mask)) != 0;
+        });
+      };
+      if (shift >= 0 || std::ranges::none_of(terms, has_tap) || std::ranges::any_of(terms, has_edge)) continue;
+      Gap tail{
+          masks.before_the_end(*gap.tap, gap.tap_axis, -shift), gap.kind, {.is_padding = true}, gap.tensors, gap.load};
+      tail.is_tail = true;
+      if (may_be_missing(tail)) tails.push_back(tail);
+    }
+  }
+  return tails;
+}
+
+/// The greatest of the constants in a chain of maximums, or the least in one of minimums.
+ir::Bits Analysis::bound_in_chain(ir::Value value, OpCode code) const {
+  constexpr int longest_chain = 1024;
+  const DType dtype = dtype_of(value);
+  ir::Bits bound = ir::identity_of(code, dtype);
+  std::vector links{value};
+  for (int index = 0; index < count_of(links) && index < longest_chain; ++index) {
+    if (const auto bits = uses_.constant(links[index])) {
+      bound = ir::evaluate(code, dtype, dtype, {bound, *bits});
+    } else if (const ir::Op* link = uses_.definition(links[index]); link && extreme_given_by(*link, uses_) == code) {
+      links.insert(links.end(), link->operands.end() - 2, link->operands.end());
+    }
+  }
+  return bound;
+}
+
+/// An extreme of shifted tiles of one tensor is a pooling. Zeros at its border would not be neutral, as in a sum.
+void Analysis::pool(const ir::Op& op, std::vector<Term>& terms) {
+  const DType dtype = dtype_of(op.result());
+  const std::vector<Term> given = terms;
+  for (const int index : {0, 1}) {
+    const Gaps& others = given[1 - index].gaps;
+    const auto is_left_out = [&](const Gap& gap) {
+      return may_be_missing(gap) && !gap.is_tail && !contains_mask(others, gap) &&
+             std::ranges::any_of(others, [&](const Gap& beside) { return are_neighbours(gap, beside); });
+    };
+    if (std::ranges::none_of(given[index].gaps, is_left_out)) continue;
+    const Fill bound = Fill::of(dtype, bound_in_chain(given[index].value, op.code), true);
+    for (Gap& gap : terms[index].gaps) {
+      if (gap.is_tail) continue;
+      const bool is_replaced = is_left_out(gap);
+      if (is_replaced && gap.fill.constant != bound.constant) repair(op, index, gap, bound.constant.value());
+      gap.fill = is_replaced ? bound : merge(gap.fill, bound, dtype);
+      gap.fill.is_padding = gap.is_padding();
+    }
+  }
+}
+
+/// Whether a select takes the extreme of two tiles of one tensor that end in different places.
+bool Analysis::is_pooling_by_comparison(const ir::Op& op) const {
+  if (accumulations_.contains(op.result()) || !extreme_given_by(op, uses_)) return false;
+  const auto goes_beside = [&](const Gaps& own, const Gaps& others) {
+    return std::ranges::any_of(own, [&](const Gap& gap) {
+      return gap.is_padding() && !contains_mask(others, gap) && std::ranges::any_of(others, [&](const Gap& beside) {
+               return (gap.tensors & beside.tensors) != 0 && masks.axes(gap.mask) == masks.axes(beside.mask);
+             });
+    });
+  };
+  const Gaps &first = gaps_[op.operands[1]], &second = gaps_[op.operands[2]];
+  return goes_beside(first, second) || goes_beside(second, first);
+}
+
+/// The comparison gets the same repairs as the select, since it may also choose the extreme's position.
+Gaps Analysis::pool_by_comparison(const ir::Op& op) {
+  const ir::Op& test = *uses_.definition(op.operands[0]);
+  ir::Op extreme = op;
+  extreme.code = extreme_given_by(op, uses_).value();
+  extreme.operands = test.operands;
+  std::vector terms{term(test.operands[0]), term(test.operands[1])};
+  const Gaps tails = tails_of_stencil(terms);
+  pool(extreme, terms);
+  Gaps gaps = join(extreme, extreme.code, std::move(terms));
+  for (const Gap& gap : tails) add(gaps, gap, dtype_of(op.result()));
+  const auto made = repairs.extract(&extreme);
+  for (Repair repair : made ? made.mapped() : std::vector<Repair>()) {
+    repairs[&test].push_back(repair);
+    repair.operand = test.operands[repair.operand] == op.operands[1] ? 1 : 2;
+    repairs[&op].push_back(repair);
+  }
+  return gaps;
+}
+
+}  // namespace tegula::detail::passes::padding

@@ -1,4 +1,4 @@
-// Every pass on the tile IR, in order. The GPU compiler goes on from `optimise` with those in gpu/compile.cpp.
+// Every pass on the tile IR, in order. The GPU compiler goes on from `settle_checks`, in gpu/compile.cpp.
 #include "passes/pipeline.hpp"
 
 #include "ir/verifier.hpp"
@@ -20,6 +20,11 @@ void finish_trace(ir::Function& function) { round_once(function); }
 ir::Function optimise(ir::Function function) {
   simplify(function);
   guard_identities(function);
+  remove_dead_code(function);
+  return function;
+}
+
+ir::Function settle_checks(ir::Function function) {
   place_checks(function);
   hoist_checks(function);
   remove_dead_code(function);

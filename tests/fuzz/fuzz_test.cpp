@@ -19,22 +19,25 @@ using testing::AssertionResult;
 SUITE_ON_EVERY_BACKEND(RandomKernels);
 
 /// No folding, no proofs and no hoisting: every check is made where it was written.
-ir::Function without_proofs(ir::Function function) { return function; }
+ir::Function unchanged(ir::Function function) { return function; }
+constexpr passes::Pipeline without_proofs{unchanged, unchanged};
 
 /// Claims that the last check left open cannot fail.
-ir::Function with_a_wrong_proof(ir::Function function) {
-  function = passes::optimise(std::move(function));
+ir::Function settle_wrongly(ir::Function function) {
+  function = passes::settle_checks(std::move(function));
   const auto is_open = [](const ir::Check& check) { return check.place >= ir::CheckPlace::launch; };
   const auto victim = std::find_if(function.checks.rbegin(), function.checks.rend(), is_open);
   if (victim != function.checks.rend()) victim->place = ir::CheckPlace::proved;
   passes::remove_dead_code(function);
   return function;
 }
+constexpr passes::Pipeline with_a_wrong_proof{.after_masks = settle_wrongly};
 
 /// One kernel with one set of arguments.
 class Trial {
  public:
-  Trial(i64 seed, tg::Device device, passes::Pipeline pipeline) : recipe_(seed), arguments_(recipe_.parameters.size()) {
+  Trial(i64 seed, tg::Device device, passes::Pipeline pipeline = {})
+      : recipe_(seed), arguments_(recipe_.parameters.size()) {
     Dice dice(~seed);
     Shape grid;
     for (int axis = 0; axis < recipe_.pieces[0].rank(); ++axis)
@@ -191,7 +194,7 @@ TEST(Proofs, NeverChangeWhatARandomKernelDoes) {
   Tally tally;
   for (auto [seed, end] = seeds(150); seed < end && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    EXPECT_TRUE(behave_alike({seed, check, passes::optimise}, {seed, check, without_proofs}, tally));
+    EXPECT_TRUE(behave_alike({seed, check}, {seed, check, without_proofs}, tally));
   }
   report(tally);
 }
@@ -214,7 +217,7 @@ TEST_P(RandomKernels, AgreeWithTheInterpreter) {
   Tally tally;
   for (auto [seed, end] = seeds(GetParam() == "cuda" || is_tile_ir() || is_vulkan() ? 40 : 8); seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    const Trial trial(seed, device(), passes::optimise);
+    const Trial trial(seed, device());
     EXPECT_TRUE(behave_alike(trial, {seed, tg::Device::check(), without_proofs}, tally));
     if (GetParam() != "nvrtc") continue;
     try {
@@ -232,7 +235,7 @@ TEST(RandomKernelsAsThreads, AgreeWithTheInterpreterAndReachEveryLowering) {
   threads::lowerings_reached().clear();
   for (auto [seed, end] = seeds(200); seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    const Trial trial(seed, threads::device(seed % 4 == 0 ? "sm_80" : "sm_90"), passes::optimise);
+    const Trial trial(seed, threads::device(seed % 4 == 0 ? "sm_80" : "sm_90"));
     EXPECT_TRUE(behave_alike(trial, {seed, tg::Device::check(), without_proofs}, tally));
   }
   report(tally);
@@ -249,7 +252,7 @@ TEST(RandomKernelsAsThreads, AgreeWithTheInterpreterInSubgroupsOf32And64) {
   Tally tally;
   for (auto [seed, end] = seeds(40); seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    const Trial trial(seed, threads::device(seed % 2 == 0 ? "wave32" : "wave64"), passes::optimise);
+    const Trial trial(seed, threads::device(seed % 2 == 0 ? "wave32" : "wave64"));
     EXPECT_TRUE(behave_alike(trial, {seed, tg::Device::check(), without_proofs}, tally));
   }
   report(tally);
@@ -263,10 +266,10 @@ TEST(RandomKernelsAsThreads, HaveTheInterpretersGradientsOrAreRefusedWithAReason
     const i64 seed = first_seed_of_floats + number;
     if (Recipe(seed).is_matmul) continue;  // its result goes through integers
     try {
-      const Numbers expected = Trial(seed, tg::Device::check(), passes::optimise).gradients();
+      const Numbers expected = Trial(seed, tg::Device::check()).gradients();
       if (std::ranges::count(expected, 0) == std::ssize(expected)) continue;
       ++with_slopes;
-      EXPECT_TRUE(agree(Trial(seed, threads::device("sm_90"), passes::optimise).gradients(), expected, {1e-4, 1e-4}));
+      EXPECT_TRUE(agree(Trial(seed, threads::device("sm_90")).gradients(), expected, {1e-4, 1e-4}));
     } catch (const tg::Error& error) {
       EXPECT_THAT(error.what(), testing::AnyOf(is_refused_for_a_check(),
                                                testing::ContainsRegex("^[^ ]*: cannot differentiate|out of range")));
@@ -281,7 +284,7 @@ TEST(ChainedRandomKernels, CompileForAGpu) {
   const auto target = cuda::Target::named("sm_90");
   for (auto [seed, end] = seeds(4); seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    Trial trial(seed, tg::Device::check(), passes::optimise);
+    Trial trial(seed, tg::Device::check());
     const std::uint32_t late_inputs = trial.put_in_a_chain(seed);
     try {
       PreparedLaunch prepared = prepare(trial.launch());
@@ -299,7 +302,7 @@ TEST(ChainedRandomKernels, AgreeWithTheInterpreterOnAGpu) {
   Tally tally;
   for (auto [seed, end] = seeds(40); seed < end; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    Trial trial(seed, tg::Device::cuda(), passes::optimise);
+    Trial trial(seed, tg::Device::cuda());
     trial.put_in_a_chain(seed);
     EXPECT_TRUE(behave_alike(trial, {seed, tg::Device::check(), without_proofs}, tally));
   }

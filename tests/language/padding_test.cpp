@@ -123,6 +123,34 @@ TEST_P(Padding, EveryStepOfAnAccumulationLeavesItOut) {
 }
 #undef ACCUMULATED
 
+TEST_P(Padding, AStepThatAddsAnotherTileKeepsAllOfIt) {
+  const auto after = [](Z z, X x) {
+    accumulate(z, x, 0, [&](const Row& s, const Row& v) { return s + v + first_four(x); });
+  };
+  const auto before = [](Z z, X x) {
+    accumulate(z, x, 0, [&](const Row& s, const Row& v) { return s + first_four(x) + v; });
+  };
+  for (const auto body : {+after, +before}) EXPECT_EQ(number_of(body, {1, 2, 3, 4, 5}), 35);
+}
+
+TEST_P(Padding, ItsMasksLeaveBoundsChecksInForce) {
+  // Where both taps are missing, the pooling gives the least int, which the clips seem to rule out.
+  const auto pooled = [](Z z, X x) {
+    const auto tap = [&](int at) { return tg::clip(tg::cast<int>(x.tiled({4}).load_at(at)), 0, 3); };
+    z.store(tg::take(tg::cast<float>(tg::iota(4)) * 10, tg::maximum(tap(0), tap(1)), 0));
+  };
+  EXPECT_EQ(result_of(pooled, {2, 1}, 2, 4), (Numbers{20, 10}));
+  // A check that is hoisted ends the loop by a `minimum`, which is no pooling.
+  const auto between = [](Z z, X x) {
+    const auto bound = [&](int at) { return tg::item(tg::cast<int>(x.tiled({1}).load_at(at))); };
+    auto top = tg::full<float>({4}, -infinity);
+    for (auto k : tg::range(bound(0), bound(1))) top = tg::maximum(top, -x.tiled({4}).load(k));
+    z.store(tg::max(top));
+  };
+  EXPECT_EQ(number_of(between, {1, 2, 3, 4, 5}), -5);
+  EXPECT_ERROR(number_of(between, {1, 3, 3, 4, 5}), "tile index 2 is out of range");
+}
+
 TEST_P(Padding, AnAccumulatorThatFollowsAnotherLeavesOutTheSameElements) {
   const auto log_sum_exp = [](Z z, X x) {
     auto top = tg::full<float>({4}, -infinity), total = tg::zeros<float>({4});

@@ -45,8 +45,9 @@ void StandIn::get_ready(const PreparedLaunch& launch) {
   lock.unlock();
   // Other sizes may need masks that these do not, or the reverse.
   for (const TracedKernel* kernel : launch.kernel->variants()) {
-    for (const Specialization& specialization : {likely, cautious, general_specialization(function, cautious)})
-      add(*kernel, specialization);
+    likely.checks = cautious.checks = kernel->launch_checks().remaining({launch.grid, launch.arguments});
+    const Specialization general = general_specialization(kernel->function(), cautious);
+    for (const Specialization& specialization : {likely, cautious, general}) add(*kernel, specialization);
   }
 }
 

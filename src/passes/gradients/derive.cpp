@@ -6,22 +6,23 @@
 #include "ir/op_table.hpp"
 #include "ir/printer.hpp"
 #include "passes/gradients/sweep.hpp"
-#include "passes/guard_identities.hpp"
 #include "passes/liveness.hpp"
+#include "passes/pipeline.hpp"
 #include "passes/place_checks.hpp"
-#include "passes/simplify.hpp"
 #include "support/shapes.hpp"
 #include "support/text.hpp"
 
 namespace tegula::detail::passes::gradients {
 namespace {
 
-/// As `optimise`, but its loops keep their own bounds.
-ir::Function optimised_in_place(ir::Function function) {
+ir::Function refuse_if_unsafe(ir::Function function) {
   if (const auto unsafe = ir::first_unsafe(function))
     refuse(function, *unsafe, "it uses tg::unsafe here, and nothing says what that reads or writes; use a safe kernel");
-  simplify(function);
-  guard_identities(function);
+  return function;
+}
+
+/// As `settle_checks`, but nothing is hoisted, so that loops keep their own bounds.
+ir::Function with_checks_placed(ir::Function function) {
   place_checks(function);
   remove_dead_code(function);
   return function;
@@ -122,16 +123,18 @@ void add_steps(Derivation& derivation, Sweep main, const Request& request) {
 }  // namespace
 
 Forward::Forward(ir::Function traced)
-    : function_(optimised_in_place(std::move(traced))),
-      masks_(function_),
-      steering_scalars_(find_steering_scalars(function_)) {}
+    : masks_(optimise(refuse_if_unsafe(std::move(traced)))),
+      function_(with_checks_placed(masks_.unmasked())),
+      steering_scalars_(find_steering_scalars(function_)) {
+  if (const auto& masked = masks_.masked()) masked_ = with_checks_placed(*masked);
+}
 
 Plan Forward::derive(const Request& request) const {
   Derivation derivation = start_derivation(function_, request);
   if (element_count(request.sizes.grid) > 0) {
     // The gradient is that of the code that runs, masks and all. With the masks, it is right for any Scalars.
     const PaddingMasks::Need need = masks_.need_of(request.sizes);
-    const ir::Function& forward = need.is_needed || need.scalars != 0 ? masks_.masked().value() : function_;
+    const ir::Function& forward = need.is_needed || need.scalars != 0 ? masked_.value() : function_;
     add_steps(derivation, start_sweep(forward, request), request);
   }
   Plan& plan = derivation.plan;

@@ -72,8 +72,9 @@ class Forward {
   Plan derive(const Request& request) const;
 
  private:
-  ir::Function function_;
   PaddingMasks masks_;
+  ir::Function function_;
+  std::optional<ir::Function> masked_;
   std::uint32_t steering_scalars_;
 };
 

@@ -23,8 +23,9 @@ bool Analysis::is_skipped_by(const ir::Op& op, const Gap& gap) const {
   return !adds(op.code) && op.code != OpCode::fma && !ir::is_product(op.code);
 }
 
-/// Whether `value` comes from a load that has its own end along those axes in each iteration.
-bool Analysis::moves_along(ir::Value value, Axes axes, int depth) const {
+/// Whether `value` comes from a load that has its own end along those axes. With a `depth`, that end must move in a
+/// loop so deep.
+bool Analysis::has_own_end(ir::Value value, Axes axes, int depth) const {
   return std::ranges::any_of(gaps_[value], [&](const Gap& gap) {
     return gap.kind <= Gap::Kind::stated && masks[gap.mask].depth >= depth && (masks.axes(gap.mask) & axes) == axes;
   });
@@ -47,7 +48,7 @@ void Analysis::leave_out(const ir::Op& op, int index, const Gap& gap) {
 /// `s + 1 + x` is `s + (1 + x)`, so the steps just before `op` must leave out what it does. So must those in an arm of
 /// a `where`, which has no `combiner`. A step of another kind, such as a rescaling, applies to every element.
 void Analysis::undo_earlier_steps(const ir::Op& op, std::optional<OpCode> combiner, const Gap& gap) {
-  const auto [old, depth] = accumulations_.at(op.result());
+  const int old = accumulations_.at(op.result()).operand;
   ir::Value before = op.operands[old];
   while (accumulations_.contains(before) && uses_.users(before).size() == 1) {
     const ir::Op& step = *uses_.definition(before);
@@ -55,7 +56,7 @@ void Analysis::undo_earlier_steps(const ir::Op& op, std::optional<OpCode> combin
     if (!ir::is_elementwise(step.code) || step.code == OpCode::select || step.operands.size() < 2) break;
     bool is_part = dtype_of(step.operands[kept]) == dtype_of(before);
     for (int index = 0; is_part && index < count_of(step.operands); ++index) {
-      is_part = index == kept || (!moves_along(step.operands[index], masks.axes(gap.mask), depth) &&
+      is_part = index == kept || (!has_own_end(step.operands[index], masks.axes(gap.mask)) &&
                                   (!combiner || combiner_in_step(step, dtype_of(before), index, kept) == combiner));
     }
     if (!is_part) break;
@@ -72,7 +73,8 @@ void Analysis::follow_earlier_steps(const ir::Op& op, int index, std::optional<O
   const ir::Value operand = op.operands[index];
   for (const int source : {index, old}) {
     for (const Skip& skip : std::vector(skips_[op.operands[source]])) {
-      if (masks[skip.gap.mask].depth < depth || moves_along(operand, masks.axes(skip.gap.mask), depth)) continue;
+      if (masks[skip.gap.mask].depth < depth) continue;
+      if (has_own_end(operand, masks.axes(skip.gap.mask), source == old ? 0 : depth)) continue;
       if (source == old && (!combiner || skip.combiner != combiner)) continue;
       Gap gap = skip.gap;
       gap.fill = fill_of(term(operand), gap.mask);

@@ -115,7 +115,7 @@ class Analysis {
   // accumulators.cpp
   Gaps accumulate(const ir::Op& op, std::vector<Term>& terms);
   bool is_skipped_by(const ir::Op& op, const Gap& gap) const;
-  bool moves_along(ir::Value value, Axes axes, int depth) const;
+  bool has_own_end(ir::Value value, Axes axes, int depth = 0) const;
   void leave_out(const ir::Op& op, int index, const Gap& gap);
   void undo_earlier_steps(const ir::Op& op, std::optional<OpCode> combiner, const Gap& gap);
   void follow_earlier_steps(const ir::Op& op, int index, std::optional<OpCode> combiner);

@@ -31,19 +31,19 @@ std::string_view describe_doubt(const padding::Repair& repair) {
 
 }  // namespace
 
-PaddingMasks::PaddingMasks(const ir::Function& function) : function_(function), uses_(function) {
-  if (!has_unstated_padding(function)) return;
-  const padding::Analysis analysis(function, uses_, nullptr);
+PaddingMasks::PaddingMasks(ir::Function function) : function_(std::move(function)), uses_(function_) {
+  if (!has_unstated_padding(function_)) return;
+  const padding::Analysis analysis(function_, uses_, nullptr);
   if (analysis.repairs.empty()) return;
-  masked_ = padding::rewrite(function, uses_, analysis);
+  masked_ = padding::rewrite(function_, uses_, analysis);
   verify_after_passes(*masked_);
   for (const auto& [op, repairs] : analysis.repairs) {
     const auto is_known = [&](const padding::Repair& repair) { return analysis.masks[repair.mask].is_known; };
     if (!std::ranges::all_of(repairs, is_known)) beyond_repair_.push_back(op);
   }
-  scalars_in_masks_ = scalars_in(backward_slice(function, [&](const ir::Op& op) {
-    return ir::is_comparison(op.code) && !function.type(op.result()).is_scalar() &&
-           ir::is_integer(function.type(op.operands[0]).dtype);
+  scalars_in_masks_ = scalars_in(backward_slice(function_, [&](const ir::Op& op) {
+    return ir::is_comparison(op.code) && !function_.type(op.result()).is_scalar() &&
+           ir::is_integer(function_.type(op.operands[0]).dtype);
   }));
 }
 

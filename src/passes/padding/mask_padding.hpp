@@ -8,10 +8,13 @@ namespace tegula::detail::passes {
 
 class PaddingMasks {
  public:
-  /// It points into the function, which is optimised.
-  explicit PaddingMasks(const ir::Function& function);
+  /// The function is optimised, and its checks are not yet placed.
+  explicit PaddingMasks(ir::Function function);
+  PaddingMasks(const PaddingMasks&) = delete;
+  PaddingMasks& operator=(const PaddingMasks&) = delete;
 
-  /// The function with every mask that some launch may need, if there are any. It has the same checks.
+  const ir::Function& unmasked() const { return function_; }
+  /// The function with every mask that some launch may need, if there are any.
   const std::optional<ir::Function>& masked() const { return masked_; }
 
   struct Need {
@@ -22,7 +25,7 @@ class PaddingMasks {
   Need need_of(LaunchSizes launch) const;
 
  private:
-  const ir::Function& function_;
+  ir::Function function_;
   ir::Uses uses_;
   std::optional<ir::Function> masked_;
   std::vector<const ir::Op*> beyond_repair_;

@@ -13,6 +13,12 @@ std::uint32_t scalars_in_checks(const ir::Function& function) {
   return passes::scalars_in(passes::backward_slice(function, is_root));
 }
 
+trace::Trace finished_trace(const ir::Function& signature, KernelBody body) {
+  trace::Trace trace = body.call != nullptr ? trace::trace_kernel(signature, body) : trace::Trace{signature, {}};
+  passes::finish_trace(trace.function);
+  return trace;
+}
+
 }  // namespace
 
 std::shared_ptr<KernelState> define_kernel(std::string name, std::vector<ParameterType> parameters, KernelBody body,
@@ -25,14 +31,13 @@ std::shared_ptr<KernelState> define_kernel(std::string name, std::vector<Paramet
   return std::make_shared<KernelState>(std::move(signature), body);
 }
 
-TracedKernel::Source::Source(const ir::Function& declared, KernelBody kernel_body)
+TracedKernel::Source::Source(const ir::Function& declared, KernelBody kernel_body, passes::Pipeline pipeline)
     : signature(declared),
       body(kernel_body),
-      trace(body.call != nullptr ? trace::trace_kernel(signature, body) : trace::Trace{signature, {}}),
+      trace(finished_trace(signature, body)),
       watch(trace.transcript),
-      first_unsafe(ir::first_unsafe(trace.function)) {
-  passes::finish_trace(trace.function);
-}
+      first_unsafe(ir::first_unsafe(trace.function)),
+      padding(pipeline.before_masks(trace.function)) {}
 
 TracedKernel::TracedKernel(const std::shared_ptr<Source>& source, ir::Function function)
     : source_(source),
@@ -43,17 +48,18 @@ TracedKernel::TracedKernel(const std::shared_ptr<Source>& source, ir::Function f
 }
 
 TracedKernel::TracedKernel(const std::shared_ptr<Source>& source, passes::Pipeline pipeline)
-    : TracedKernel(source, pipeline(source->trace.function)) {
-  padding_.emplace(function_);
-  if (const auto& masked = padding_->masked()) masked_.reset(new TracedKernel(source, *masked));
+    : TracedKernel(source, pipeline.after_masks(source->padding.unmasked())) {
+  if (const auto& masked = source->padding.masked())
+    masked_.reset(new TracedKernel(source, pipeline.after_masks(*masked)));
 }
 
 TracedKernel::TracedKernel(const ir::Function& signature, KernelBody body, passes::Pipeline pipeline)
-    : TracedKernel(std::make_shared<Source>(signature, body), pipeline) {}
+    : TracedKernel(std::make_shared<Source>(signature, body, pipeline), pipeline) {}
 
 TracedKernel::Choice TracedKernel::variant_for(const passes::LaunchSizes& sizes) const {
-  const auto [is_needed, scalars] = padding_.value().need_of(sizes);
-  return {is_needed ? masked_.get() : this, scalars | checked_scalars_};
+  const auto [is_needed, scalars] = source_->padding.need_of(sizes);
+  const TracedKernel* chosen = is_needed ? masked_.get() : this;
+  return {chosen, scalars | chosen->checked_scalars_};
 }
 
 void TracedKernel::retrace() const {

@@ -36,7 +36,7 @@ class TracedKernel {
   Choice variant_for(const passes::LaunchSizes& sizes) const;
   /// This one and its sibling, if it has one.
   const std::vector<const TracedKernel*>& variants() const { return source_->variants; }
-  bool is_masked() const { return !padding_; }
+  bool is_masked() const { return this != variants().front(); }
 
   /// Runs the kernel's C++ again, and throws an Error if it does something else, as when a global has changed.
   void retrace() const;
@@ -54,12 +54,13 @@ class TracedKernel {
  private:
   /// What the variants share.
   struct Source {
-    Source(const ir::Function& declared, KernelBody kernel_body);
+    Source(const ir::Function& declared, KernelBody kernel_body, passes::Pipeline pipeline);
     ir::Function signature;
     KernelBody body;
     trace::Trace trace;
     GlobalWatch watch;
     std::optional<SourceLocation> first_unsafe;
+    passes::PaddingMasks padding;
     std::vector<const TracedKernel*> variants;
   };
   TracedKernel(const std::shared_ptr<Source>& source, ir::Function function);
@@ -69,7 +70,6 @@ class TracedKernel {
   ir::Function function_;
   passes::LaunchChecks launch_checks_;
   std::uint32_t checked_scalars_;
-  std::optional<passes::PaddingMasks> padding_;
   std::unique_ptr<const TracedKernel> masked_;
   mutable OnceMap<std::shared_ptr<const void>> built_;
 };
@@ -77,7 +77,7 @@ class TracedKernel {
 class KernelState {
  public:
   /// With an empty `body`, the kernel has been derived from another, and `signature` has its operations too.
-  KernelState(ir::Function signature, KernelBody body, passes::Pipeline pipeline = passes::optimise)
+  KernelState(ir::Function signature, KernelBody body, passes::Pipeline pipeline = {})
       : signature_(std::move(signature)), body_(body), pipeline_(pipeline) {}
 
   /// The name and parameters, without Const values or piece shapes.

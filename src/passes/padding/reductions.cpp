@@ -27,9 +27,9 @@ bool is_never_negative(const ir::Function& function, const ir::Uses& uses, ir::V
 
 /// The verifier wants an access's mask to come straight from the checks of its indices, so the first of those takes a
 /// repair. With no check, the access does.
-const ir::Op& first_check_of(const ir::Op& access, ir::Value mask, const ir::Uses& uses) {
+const ir::Op* first_check_of(const ir::Op* access, ir::Value mask, const ir::Uses& uses) {
   const ir::Op* check = uses.defined_by(mask, OpCode::check_elements);
-  return check == nullptr ? access : first_check_of(*check, check->operands[2], uses);
+  return check == nullptr ? access : first_check_of(check, check->operands[2], uses);
 }
 
 }  // namespace
@@ -220,7 +220,7 @@ void Analysis::mask_check(const ir::Op& op) {
 /// An index that does not exist must not fail a gather's check, as it would in `table.gather(ids - 1)`.
 void Analysis::mask_reads(const ir::Op& op) {
   const ir::IndexedOperands indexed = ir::indexed_operands(function_, op);
-  const ir::Op& check = first_check_of(op, indexed.mask, uses_);
+  const ir::Op& check = *first_check_of(&op, indexed.mask, uses_);
   for (const ir::Value index : indexed.indices) {
     for (const Gap& gap : gaps_[index]) {
       const bool is_negative = gap.fill.constant > ir::Bits{INT32_MAX};
@@ -237,7 +237,7 @@ void Analysis::mask_writes(const ir::Op& op) {
   const bool combines = op.code == OpCode::atomic && ir::combiner_of(op.atomic);
   const bool adds =
       combines && contains(std::array{AtomicKind::add, AtomicKind::bit_or, AtomicKind::bit_xor}, op.atomic);
-  const ir::Op* taker = &first_check_of(op, indexed.mask, uses_);
+  const ir::Op* taker = first_check_of(&op, indexed.mask, uses_);
   for (int index = 0; index < count_of(op.operands); ++index) {
     if (index > count_of(indexed.indices) && !combines) break;
     for (const Gap& gap : gaps_[op.operands[index]]) {

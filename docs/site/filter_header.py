@@ -34,6 +34,8 @@ text = re.sub(r"(?m)^template <.*, class = Axes<Rank>>\n.*\n", "", text)
 text = re.sub(r"(?m)^(class \w+)<T, Rank, std::integer_sequence<int, Each\.\.\.>>", r"\1", text)
 text = re.sub(r"(?m)^(template <class T, int Rank), int\.\.\. Each>$", r"\1>", text)
 
+text = re.sub(r"(?m)^  TEGULA_NO_METHOD\(.*\n", "", text)  # they only give compile errors
+
 # Members that take any arguments exist only to give a helpful compile error.
 text = re.sub(
     r"(?m)^(?=  template <class\.\.\. Arguments>\n.*const Arguments&\.\.\.( arguments)?\) const \{$)",

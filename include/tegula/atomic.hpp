@@ -82,6 +82,11 @@ class Atomic : public detail::TensorParameter<T, Rank> {
     trace::scatter({&tensor, dtype_of<T>, position.operands, mask_operand(mask), unsafe::Order::relaxed},
                    operand_of_type<T>(value), where);
   }
+  /// Calling this is a compile error, which says what to use instead.
+  template <class Value>
+  void store(const Value& value) const {
+    scatter(value);
+  }
   template <class... Arguments>
   void scatter(const Arguments&...) const {
     static_assert(detail::never<Arguments...>, "tegula: write to an Atomic with store(index, value)");

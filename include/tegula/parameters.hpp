@@ -150,6 +150,13 @@ class TensorParameter : Unassignable {
   TEGULA_NOT_A_TILE(*)
   TEGULA_NOT_A_TILE(/)
 #undef TEGULA_NOT_A_TILE
+  /// Calling this is a compile error, which says what to use instead.
+  template <class Value>
+  void operator+=(const Value&) const {
+    static_assert(never<Value>,
+                  "tegula: a tensor has no +=; write output.store(output.load() + value), or for an Atomic add(index, "
+                  "value)");
+  }
 
  private:
   template <class Other>
@@ -224,6 +231,11 @@ class In : public detail::ReadableParameter<T, Rank> {
     static_assert(detail::never<T, Arguments...>,
                   "tegula: an In has no piece of its own; use load_like(output) or tiled(shape).load(index...) for a "
                   "tile, or gather(index) for elements");
+  }
+  template <class... Arguments>
+  Tile<T, Rank> load_at(const Arguments&...) const {
+    static_assert(detail::never<T, Arguments...>,
+                  "tegula: load_at needs a tile's shape; write tiled(shape).load_at(offset...)");
   }
   template <class... Arguments>
   void store(const Arguments&...) const {

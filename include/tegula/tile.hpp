@@ -1,6 +1,7 @@
 // The values that a kernel computes with, and their operators.
 #pragma once
 
+#include <initializer_list>
 #include <tegula/detail/operands.hpp>
 #include <tuple>
 
@@ -31,6 +32,18 @@ namespace tegula {
 #define TEGULA_EQUAL(other)                                                                     \
   friend auto operator==(detail::Located<const Tile> tile, detail::Comparand<T, other> right) { \
     return right.template equals<Rank>(detail::operand(tile.value), tile.where);                \
+  }
+
+// NumPy's and PyTorch's methods, which are functions here.
+#define TEGULA_NO_METHOD(name, instead)                                                            \
+  template <class Unused = void>                                                                   \
+  Tile name(std::initializer_list<std::int64_t>) const {                                           \
+    return name<Unused>();                                                                         \
+  }                                                                                                \
+  template <class Unused = void, class... Arguments>                                               \
+  Tile name(const Arguments&...) const {                                                           \
+    static_assert(detail::never<Unused>, "tegula: " #name " is not a method; write tg::" instead); \
+    return *this;                                                                                  \
   }
 
 /// An array with `Rank` axes, held by one program. Operators work on each element and broadcast as in NumPy.
@@ -101,6 +114,14 @@ class Tile {
   Tile operator()(const Indices&... index) const {
     return (*this)[std::tie(index...)];
   }
+  TEGULA_NO_METHOD(astype, "cast<T>(x)")
+  TEGULA_NO_METHOD(to, "cast<T>(x)")
+  TEGULA_NO_METHOD(max, "max(x, axis)")
+  TEGULA_NO_METHOD(mean, "mean(x, axis)")
+  TEGULA_NO_METHOD(min, "min(x, axis)")
+  TEGULA_NO_METHOD(sum, "sum(x, axis)")
+  TEGULA_NO_METHOD(reshape, "reshape(x, {extents...})")
+  TEGULA_NO_METHOD(transpose, "transpose(x)")
 
   TEGULA_OPERATOR_WITH_ASSIGNMENT(+, add, numbers)
   TEGULA_OPERATOR_WITH_ASSIGNMENT(-, subtract, numbers)
@@ -147,6 +168,7 @@ class Tile {
   detail::trace::Variable variable_;
 };
 
+#undef TEGULA_NO_METHOD
 #undef TEGULA_EQUAL
 #undef TEGULA_OPERATOR_WITH_ASSIGNMENT
 #undef TEGULA_OPERATOR

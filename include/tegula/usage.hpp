@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <tegula/parameters.hpp>
 #include <tegula/tile.hpp>
 #include <vector>
 
@@ -20,6 +21,10 @@ struct AnyTile {
   AnyTile(const std::array<Tile<T, Rank>, Count>&) {}
   template <class T, int Rank>
   AnyTile(const std::vector<Tile<T, Rank>>&) {}
+};
+struct AnyTensor {
+  template <class T, int Rank>
+  AnyTensor(const TensorParameter<T, Rank>&) {}
 };
 
 }  // namespace detail
@@ -40,6 +45,9 @@ TEGULA_USAGE(cast, "<float>(x)")
 TEGULA_USAGE(concatenate, "(a, b, axis) or tg::concatenate({a, b, c}, axis)")
 TEGULA_USAGE(cumsum, "(x, axis, tg::reverse), where the last is optional")
 TEGULA_USAGE(expand_dims, "(x, axis)")
+TEGULA_USAGE(maximum, "(a, b), or for two bounds tg::clip")
+TEGULA_USAGE(minimum, "(a, b), or for two bounds tg::clip")
+TEGULA_USAGE(mma, "(a, b) or tg::mma(a, b, accumulator), where all are tiles")
 TEGULA_USAGE(permute, "(x, {axes...})")
 TEGULA_USAGE(reduce, "(x, axis, identity, function), where the identity is optional")
 TEGULA_USAGE(reshape, "(x, {extents...})")
@@ -73,6 +81,42 @@ TEGULA_USAGE(var, "(x, axis, tg::keepdims), where the last two are optional")
 }  // namespace qualified
 
 #undef TEGULA_USAGE
+
+// For the functions that a first kernel is likeliest to call on a parameter.
+#define TEGULA_TAKES_A_TILE(name)                                                                                  \
+  template <class Unused = void>                                                                                   \
+  auto name(detail::AnyTensor, detail::AnyArgument = {}, detail::AnyArgument = {}) {                               \
+    static_assert(detail::never<Unused>, "tegula: " #name " takes a tile; load one, as with x.load_like(output)"); \
+    return 0;                                                                                                      \
+  }
+
+TEGULA_TAKES_A_TILE(abs)
+TEGULA_TAKES_A_TILE(argmax)
+TEGULA_TAKES_A_TILE(cast)
+TEGULA_TAKES_A_TILE(cumsum)
+TEGULA_TAKES_A_TILE(exp)
+TEGULA_TAKES_A_TILE(log)
+TEGULA_TAKES_A_TILE(max)
+TEGULA_TAKES_A_TILE(maximum)
+TEGULA_TAKES_A_TILE(min)
+TEGULA_TAKES_A_TILE(minimum)
+TEGULA_TAKES_A_TILE(mma)
+TEGULA_TAKES_A_TILE(sqrt)
+TEGULA_TAKES_A_TILE(sum)
+TEGULA_TAKES_A_TILE(tanh)
+TEGULA_TAKES_A_TILE(transpose)
+
+namespace qualified {
+
+TEGULA_TAKES_A_TILE(mean)
+TEGULA_TAKES_A_TILE(sigmoid)
+TEGULA_TAKES_A_TILE(sort)
+TEGULA_TAKES_A_TILE(topk)
+TEGULA_TAKES_A_TILE(zeros_like)
+
+}  // namespace qualified
+
+#undef TEGULA_TAKES_A_TILE
 
 #define TEGULA_MAKER_USAGE(name, arguments)                                                                    \
   template <std::size_t Rank>                                                                                  \

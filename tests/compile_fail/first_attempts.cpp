@@ -53,5 +53,16 @@ void attempts(tg::Out<float, 1> z, tg::In<float, 1> x, tg::Atomic<float, 1> a) {
   z.store(tg::update_at(v, 1.0f, 2));                               // says: do not fit update_at
   z.store(tg::cast(v));                                             // says: do not fit cast
   z.store(tg::transpose(m, 0, 1));                                  // says: do not fit transpose
+  z.store(v.sum());                                                 // says: sum is not a method
+  z.store(v.reshape({4}));                                          // says: reshape is not a method
+  z.store(v.astype<float>());                                       // says: write tg::cast
+  z.store(tg::sum(x, 0));                                           // says: sum takes a tile
+  z.store(tg::cast<float>(x));                                      // says: cast takes a tile
+  z.store(tg::zeros_like(z));                                       // says: zeros_like takes a tile
+  z.store(tg::maximum(v, 0, 1));                                    // says: do not fit maximum
+  z.store(tg::mma(m, m, 0.0f));                                     // says: do not fit mma
+  z.store(x.load_at(0));                                            // says: write tiled(shape).load_at
+  z += v;                                                           // says: a tensor has no +=
+  a.store(v);                                                       // says: store(index, value)
 #endif
 }

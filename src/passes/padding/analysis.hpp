@@ -127,6 +127,7 @@ class Analysis {
   Gaps tails_of_stencil(const std::vector<Term>& terms);
   void pool(const ir::Op& op, std::vector<Term>& terms);
   ir::Bits bound_in_chain(ir::Value value, OpCode code) const;
+  Gaps join_with_stencils(const ir::Op& op, std::vector<Term> terms);
   bool is_pooling_by_comparison(const ir::Op& op) const;
   Gaps pool_by_comparison(const ir::Op& op);
 

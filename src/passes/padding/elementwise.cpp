@@ -34,15 +34,9 @@ Gaps Analysis::of_elementwise(const ir::Op& op) {
   for (const ir::Value operand : op.operands) terms.push_back(term(operand));
   const DType dtype = dtype_of(op.result());
   const Gaps set_aside = accumulate(op, terms);
-  Gaps gaps;
-  if (op.code == OpCode::select) {
-    gaps = is_pooling_by_comparison(op) ? pool_by_comparison(op) : choose(terms, op.result(), op.is_update);
-  } else {
-    const Gaps tails = tails_of_stencil(terms);
-    if (op.code == OpCode::minimum || op.code == OpCode::maximum) pool(op, terms);
-    gaps = join(op, op.code, std::move(terms));
-    for (const Gap& gap : tails) add(gaps, gap, dtype);
-  }
+  Gaps gaps = op.code != OpCode::select      ? join_with_stencils(op, std::move(terms))
+              : is_pooling_by_comparison(op) ? pool_by_comparison(op)
+                                             : choose(terms, op.result(), op.is_update);
   for (const Gap& gap : set_aside) add(gaps, gap, dtype);
   if (op.code == OpCode::cast && dtype_of(op.operands[0]) == DType::boolean && dtype != DType::e8m0)
     add(gaps, {masks.of(op.operands[0]), Gap::Kind::choice, Fill::of(dtype, 0)}, dtype);

@@ -104,6 +104,15 @@ void Analysis::pool(const ir::Op& op, std::vector<Term>& terms) {
   }
 }
 
+/// As `join`, for operands that may be the taps of a stencil or a pooling.
+Gaps Analysis::join_with_stencils(const ir::Op& op, std::vector<Term> terms) {
+  const Gaps tails = tails_of_stencil(terms);
+  if (op.code == OpCode::minimum || op.code == OpCode::maximum) pool(op, terms);
+  Gaps gaps = join(op, op.code, std::move(terms));
+  for (const Gap& gap : tails) add(gaps, gap, dtype_of(op.result()));
+  return gaps;
+}
+
 /// Whether a select takes the extreme of two tiles of one tensor that end in different places.
 bool Analysis::is_pooling_by_comparison(const ir::Op& op) const {
   if (accumulations_.contains(op.result()) || !extreme_given_by(op, uses_)) return false;
@@ -124,11 +133,7 @@ Gaps Analysis::pool_by_comparison(const ir::Op& op) {
   ir::Op extreme = op;
   extreme.code = extreme_given_by(op, uses_).value();
   extreme.operands = test.operands;
-  std::vector terms{term(test.operands[0]), term(test.operands[1])};
-  const Gaps tails = tails_of_stencil(terms);
-  pool(extreme, terms);
-  Gaps gaps = join(extreme, extreme.code, std::move(terms));
-  for (const Gap& gap : tails) add(gaps, gap, dtype_of(op.result()));
+  Gaps gaps = join_with_stencils(extreme, {term(test.operands[0]), term(test.operands[1])});
   const auto made = repairs.extract(&extreme);
   for (Repair repair : made ? made.mapped() : std::vector<Repair>()) {
     repairs[&test].push_back(repair);

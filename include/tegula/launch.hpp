@@ -152,6 +152,10 @@ struct LaunchAccess {
     launch.arguments_ = std::move(arguments);
     return launch;
   }
+  static Launch with_kernel(Launch launch, std::shared_ptr<KernelState> kernel) {
+    launch.kernel_ = std::move(kernel);
+    return launch;
+  }
   static const LaunchSettings& settings(const Launch& launch) { return launch.settings_; }
   static LaunchSettings& settings(Launch& launch) { return launch.settings_; }
   static KernelState& kernel(const Launch& launch);

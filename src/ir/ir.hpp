@@ -139,9 +139,16 @@ struct SameExtents {
   SourceLocation where;
 };
 
+struct KernelName {
+  std::string name;
+  SourceLocation where;
+};
+
 struct Function {
   std::string name;
   SourceLocation where;
+  /// The user's kernel, if this one only prepares a launch of it. Failures are reported as that kernel's.
+  std::optional<KernelName> prepares;
   std::vector<Parameter> parameters;
   std::vector<Type> types;
   std::vector<Check> checks;

@@ -219,7 +219,6 @@ std::vector<Entry> read_bundle(std::string_view bytes) {
     entry.code.generator = entry.specialization.generator =
         *convention == conventions[1] ? Generator::tile_ir : Generator::own;
     entry.code.can_fail = entry.specialization.can_fail();
-    entry.code.check_info.name = entry.identity.name;
   }
   return entries;
 }

@@ -172,6 +172,7 @@ GpuCode find_or_compile(const PreparedLaunch& launch, cuda::Target target) {
     ++fallbacks;
   }
   GpuCode code = best->code;
+  code.name_failures_after(function);
   // The source may have moved since the bundle was made.
   if (best->identity.numbering == identity.numbering) code.check_info.checks = function.checks;
   return code;

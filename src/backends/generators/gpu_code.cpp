@@ -49,7 +49,7 @@ GpuCode compile_for_gpu(const ir::Function& function, const Specialization& spec
   GpuCode code;
   code.generator = specialization.generator;
   code.can_fail = specialization.can_fail();
-  code.check_info.name = function.name;
+  code.name_failures_after(function);
   code.check_info.checks = function.checks;
   if (specialization.generator == Generator::tile_ir) {
     compile_tile_ir(code, function, specialization, target);

@@ -15,8 +15,12 @@ struct KernelInterface {
   std::vector<tileir::Input> inputs;  // of a Tile IR kernel
   int occupancy = 0;                  // of a persistent Tile IR kernel; 0 for the largest possible grid
   bool can_fail = false;
-  /// Only the kernel's name and its checks, which a failure's record indexes.
+  /// Only what names the kernel, and its checks, which a failure's record indexes.
   ir::Function check_info;
+
+  void name_failures_after(const ir::Function& function) {
+    check_info.name = function.name, check_info.prepares = function.prepares;
+  }
 };
 
 struct GpuCode : KernelInterface {

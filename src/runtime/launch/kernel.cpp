@@ -82,6 +82,17 @@ const std::shared_ptr<KernelState>& KernelState::with_ragged(std::uint32_t outpu
   });
 }
 
+const std::shared_ptr<KernelState>& KernelState::own_copy_of(const KernelState& helper) {
+  std::string key;
+  append_bytes(key, reinterpret_cast<std::uintptr_t>(&helper));
+  return helpers_.get(key, [&] {
+    // Nothing else differs, so that all copies share their compiled code.
+    ir::Function signature = helper.signature_;
+    signature.prepares = {signature_.name, signature_.where};
+    return std::make_shared<KernelState>(std::move(signature), helper.body_, helper.pipeline_);
+  });
+}
+
 const TracedKernel& KernelState::traced(std::span<const Argument> arguments, std::span<const ir::Bits> numbers) {
   std::string key;
   for (std::size_t index = 0; index < arguments.size(); ++index) {

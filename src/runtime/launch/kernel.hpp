@@ -87,6 +87,8 @@ class KernelState {
   /// The same kernel, with these outputs ragged along `axis`, and with the offsets and the segment table as two more
   /// parameters.
   const std::shared_ptr<KernelState>& with_ragged(std::uint32_t outputs, int axis, DType offsets);
+  /// A copy of `helper` whose failures are reported as this kernel's. `helper` must outlive this.
+  const std::shared_ptr<KernelState>& own_copy_of(const KernelState& helper);
   PlanCache& plan_cache() { return plan_cache_; }
 
  private:
@@ -94,7 +96,7 @@ class KernelState {
   KernelBody body_;
   passes::Pipeline pipeline_;
   OnceMap<std::unique_ptr<const TracedKernel>> traces_;
-  OnceMap<std::shared_ptr<KernelState>> ragged_;
+  OnceMap<std::shared_ptr<KernelState>> ragged_, helpers_;
   PlanCache plan_cache_;
 };
 

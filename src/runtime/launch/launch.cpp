@@ -232,8 +232,8 @@ std::exception_ptr error_of(const ir::Function& function, const Failure& failure
       !check.is_index() ? check.subject
                         : text("{0} index {1} is out of range for {2}, which has {3} {0}{4} there", check.unit(),
                                failure.index, check.subject, failure.count, failure.count == 1 ? "" : "s");
-  return std::make_exception_ptr(
-      Error(text("{}: kernel {} failed: {}", describe(check.where), quote(function.name), reason)));
+  const auto [name, where] = function.prepares.value_or(ir::KernelName{function.name, check.where});
+  return std::make_exception_ptr(Error(text("{}: kernel {} failed: {}", describe(where), quote(name), reason)));
 }
 
 KernelState& LaunchAccess::kernel(const Launch& launch) {

@@ -76,21 +76,26 @@ void table_of_many(Out<i64, 2> table, In<i64, 1> offsets, In<int, 1> faults, Sca
 }
 
 template <class Offset>
-Operation<> make_table(const Partition<i64>& table, const TensorData& data, i64 extent, i64 piece) {
+Operation<> make_table(const std::shared_ptr<KernelState>& kernel, const Partition<i64>& table, const TensorData& data,
+                       i64 extent, i64 piece) {
   static const Kernel of_few{"ragged partition", &table_of_few<Offset>};
   static const Kernel check{"ragged partition", &check_offsets<Offset>};
   static const Kernel of_many{"ragged partition", &table_of_many};
+  const auto for_kernel = [kernel](const Launch& launch) {
+    return LaunchAccess::with_kernel(launch, kernel->own_copy_of(LaunchAccess::kernel(launch)));
+  };
   const auto offsets = TensorAccess::make<TensorView<const Offset>>(data);
   const bool is_whole = piece == whole;
   const i64 tile = is_whole ? extent + 1 : piece;
   // The launch waits for this one, whose time is that of one thread's instructions.
   const i64 count = offsets.size() <= rows_at_once ? rows_at_once : few_offsets;
-  if (offsets.size() <= few_offsets) return of_few(table, offsets, count, extent, tile, is_whole).with({.warps = 8});
+  if (offsets.size() <= few_offsets)
+    return for_kernel(of_few(table, offsets, count, extent, tile, is_whole).with({.warps = 8}));
   return ops::empty<i64>(data.device(), data.shape).then([=](Tensor<i64> owner) {
     return ops::empty<int>(offsets.device(), {divide_up(offsets.size(), offsets_at_once)})
         .then([=, copy = owner.view()](Tensor<int> faults) mutable {
           return check(copy.partition({offsets_at_once}), faults.partition({1}), offsets, extent)
-              .then(of_many(table, copy, faults, extent, tile, is_whole));
+              .then(for_kernel(of_many(table, copy, faults, extent, tile, is_whole)));
         });
   });
 }
@@ -154,10 +159,10 @@ Operation<> with_segment_table(const Launch& launch) {
     const Argument& output = arguments[std::ranges::find(signature.parameters, axis, &ir::Parameter::ragged_axis) -
                                        signature.parameters.begin()];
     const TensorData& offsets = arguments[signature.segment_table() - 1].tensor;
+    const auto make = offsets.dtype == DType::i32 ? make_table<std::int32_t> : make_table<i64>;
     const Operation<> first =
-        (offsets.dtype == DType::i32 ? make_table<std::int32_t>
-                                     : make_table<i64>)(table.partition({rows_at_once, ir::segment_fields}), offsets,
-                                                        output.tensor.shape[axis], output.piece[axis]);
+        make(LaunchAccess::shared_kernel(launch), table.partition({rows_at_once, ir::segment_fields}), offsets,
+             output.tensor.shape[axis], output.piece[axis]);
     arguments.back().tensor = TensorAccess::data(table);
     Launch second = LaunchAccess::with_arguments(launch, std::move(arguments));
     LaunchAccess::settings(second).lacks_segment_table = false;

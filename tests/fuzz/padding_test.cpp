@@ -45,6 +45,10 @@ Matrix recurrence(X a, X b, int n) {
   const auto step = [](auto p, auto q, auto r, auto s) { return std::tuple{p * r, r * q + s}; };
   return std::get<1>(tg::scan(std::tuple{tg::sign(a), b}, n, step, tg::reverse));
 }
+Matrix third_best(X a, int n) {
+  const i64 k = std::min<i64>(3, a.extent(n));
+  return tg::slice(tg::topk(a, k, n).values, n, k - 1, k);
+}
 constexpr auto greater = [](auto p, auto q) { return tg::maximum(p, q); };
 constexpr auto keep = tg::keepdims;
 
@@ -75,7 +79,8 @@ const std::vector<Rule> tile_rules{
     RULE(concatenate(part(a, n, 0, a.extent(n) - 1), part(a, n, 1, 0) - part(a, n, 0, 1), n)),
     RULE(where(place(a, 0) + n < place(a, 1), a, b)), RULE(real(argsort(cast<double>(a), n))),
     RULE(real(topk(cast<double>(a), a.extent(n), n).values)), RULE(recurrence(a, a - b, n)),
-    RULE(where(place(a, n) * 7 % 5 > 1, a, 0)), RULE(branched(a, a * b, n)), RULE(looped(a, b, n))};
+    RULE(where(place(a, n) * 7 % 5 > 1, a, 0)), RULE(branched(a, a * b, n)), RULE(looped(a, b, n)),
+    RULE(where(a >= third_best(a, n), a, b)), RULE(minimum(a + b, third_best(a, n))), RULE(sort(flip(a, n), n))};
 
 const std::vector<Rule> reduction_rules{
     RULE(sum(a, n, keep)), RULE(max(a, n, keep)), RULE(min(a, n, keep)), RULE(prod(a, n, keep)),
@@ -170,6 +175,38 @@ const tg::Kernel in_a_loop{
       z.store(along_rows(total));
     }};
 
+/// Reduces a stencil that looks ahead and loops over its taps.
+void reduce_stencil(Output z, Input x, Input w, tg::Const<i64> seed, tg::Const<i64> width) {
+  const Formula formula = formula_in_a_loop(seed);
+  const tg::TileShape<2> shape{z.tile_extent(0), width};
+  const i64 way = seed % 4, step = 1 + seed / 4 % 2, which = seed / 8 % 3;
+  const auto tap_at = [&](const tg::Scalar<i64>& row, const tg::Scalar<i64>& column) {
+    const Matrix first = x.tiled(shape).load_at(row, column);
+    return formula.of(first, w.tiled(shape).load_at(row, column));
+  };
+  const i64 loop = seed / 5 % 5;
+  Matrix total = loop == 0 ? tap_at(0, 0) : tg::full<float>(shape, way == 0 ? 0 : way == 1 ? INFINITY : -INFINITY);
+  const auto take_in = [&](X term) {
+    if (way == 0) total += term;
+    if (way == 1) total = tg::minimum(term, total);
+    if (way == 2) total = tg::maximum(total, term);
+    if (way == 3) total = tg::where(term > total, term, total);
+  };
+  for (auto tap : tg::range(loop == 0 ? 1 : 0, 3, step)) {
+    if (loop == 1 && seed % 3 == 0) take_in(tap_at(0, tap + 1));
+    if (loop == 2) {
+      for (auto row : tg::range(2)) take_in(tap_at(row, tap));
+    } else {
+      take_in(loop == 3 ? tap_at(tap / 2, tap % 2) : tap_at(0, tap));
+    }
+    if (loop == 1 && seed % 3 != 0) take_in(tap_at(0, tap + 1));
+  }
+  // Every element has a tap. By way of memory, a pooling's reference does not rest on the compiler's knowing that.
+  if (width == 5 && way > 0) z.store(total), total = z.load();
+  z.store(which == 0 ? tg::mean(total, 1, keep) : which == 1 ? tg::max(total, 1, keep) : tg::sum(total + 1, 1, keep));
+}
+const tg::Kernel over_taps{"over_taps", &reduce_stencil};
+
 /// The result, or with `is_backward` the gradients of both inputs.
 template <class Kernel>
 Numbers outcome_of(const Kernel& kernel, const tg::Device& device, int seed, i64 columns, const tg::Shape& tile,
@@ -223,6 +260,10 @@ TEST(RandomFormulas, GiveTheSameInATileThatOverhangsTheEdge) {
 
 TEST(RandomFormulas, GiveTheSameInALoopWhoseLastTileOverhangs) {
   expect_any_tile_to_do(in_a_loop, formula_in_a_loop, 19, tg::Device::check(), 60);
+}
+
+TEST(RandomFormulas, GiveTheSameInAStencilsLoop) {
+  expect_any_tile_to_do(over_taps, formula_in_a_loop, 5, tg::Device::check(), 60);
 }
 
 TEST(RandomFormulas, GiveTheSameAsThreads) {

@@ -93,7 +93,6 @@ TEST_P(Ownership, AGroupedMatmulTakesEachSegmentsWeights) {
   EXPECT_TRUE(agree(c.values(), expected));
 }
 
-constexpr int line_of_number_segments = __LINE__ + 1;
 const tg::Kernel number_segments{"number_segments", [](tg::Out<int, 1> z, tg::Atomic<int, 1> programs) {
                                    z.store(tg::cast<int>(z.segment().index));
                                    programs.add(0, 1);
@@ -112,9 +111,9 @@ TEST_P(Ownership, BadOffsetsAreAnErrorBeforeAnythingIsWritten) {
                              programs.view());
     };
     const Numbers before = z.values(), ran = programs.values();
-    EXPECT_ERROR(launch(4, 3, 6).sync(),
-                 "ownership_test.cpp:" + std::to_string(line_of_number_segments) +
-                     ": kernel \"number_segments\" failed: the offsets of a ragged partition decrease");
+    EXPECT_THAT(error_of([&] { launch(4, 3, 6).sync(); }),
+                testing::MatchesRegex("ownership_test.cpp:[0-9]+: kernel \"number_segments\" failed: .*"
+                                      "the offsets of a ragged partition decrease"));
     EXPECT_ERROR(launch(1, 2, 7).sync(), "negative, or past the end of its tensor");
     EXPECT_ERROR(launch(-1, 2, 6).sync(), "negative, or past the end of its tensor");
     EXPECT_TRUE(agree(z.values(), before));

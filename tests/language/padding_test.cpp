@@ -323,6 +323,20 @@ TEST_P(Padding, SoDoesAPoolingThatCompares) {
   EXPECT_EQ(number_of(two_tiles, {1, 2, 9, 4, 5}), 9);
 }
 
+TEST_P(Padding, SoDoesAPoolingLoopThatStartsFromItsFirstTap) {
+  static constexpr auto pooled = [](const X& x, bool compares) {
+    Row top = x.tiled({4}).load_at(-1);
+    for (auto offset : tg::range(2)) {
+      const Row row = x.tiled({4}).load_at(offset);
+      top = compares ? tg::where(row > top, row, top) : tg::maximum(top, row);
+    }
+    return top;
+  };
+  for (const auto body : {+[](Z z, X x) { z.store(pooled(x, false)); }, +[](Z z, X x) { z.store(pooled(x, true)); }})
+    EXPECT_EQ(result_of(body, {-3, -2, -4, -5}, 4, 4), (Numbers{-2, -2, -2, -4}));
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::mean(pooled(x, true))); }, {-3, -2, -4, -5}), -2.5);
+}
+
 TEST_P(Padding, TilesAtOffsetsThatDoNotOverlapAreStepsOfAReduction) {
   const auto unrolled = [](Z z, X x) {
     auto total = tg::zeros<float>({4});
@@ -360,6 +374,67 @@ TEST_P(Padding, ThePositionsOfSortedDoublesExistWhereTheirElementsDo) {
         tg::cast<float>(tg::max(tg::take_along_axis(wide, tg::topk(wide, 2).indices)) + tg::mean(tg::argsort(wide))));
   };
   EXPECT_EQ(number_of(body, {-3, -1, -4, -2, -5}), 1);
+}
+
+TEST_P(Padding, ASortOfScatteredElementsPutsThoseThatExistFirst) {
+  static constexpr auto sorted = [](const X& x) { return tg::sort(tg::flip(first_four(x))); };
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::max(sorted(x))); }, {-3, -1, -2}), -1);
+  const auto updated = [](Z z, X x) { z.store(tg::max(tg::update_at(sorted(x), tg::full<float>({1}, -9), 2))); };
+  EXPECT_EQ(number_of(updated, {-3, -1, -2}), -2);
+  const auto best_two = [](Z z, X x) { z.store(tg::mean(tg::topk(tg::flip(first_four(x)), 2).values)); };
+  EXPECT_EQ(number_of(best_two, {-3}), -3);
+  EXPECT_EQ(number_of(best_two, {-3, -1, -2}), -1.5);
+}
+
+TEST_P(Padding, AThresholdPastASortsEndIsItsLastElement) {
+  const auto top_three = [](Z z, X x) {
+    const Row row = x.load_like(z);
+    z.store(tg::where(row >= tg::slice(tg::topk(row, 3).values, 0, 2, 3), row, -99));
+  };
+  EXPECT_EQ(result_of(top_three, {-1, -2}, 2, 8), (Numbers{-1, -2}));
+  EXPECT_EQ(result_of(top_three, {-1, -4, -2, -3}, 4, 8), (Numbers{-1, -99, -2, -3}));
+  const auto clipped = [](Z z, X x) {
+    const auto row = tg::cast<double>(x.load_like(z));
+    z.store(tg::cast<float>(tg::minimum(row, 0.5 * tg::take(tg::sort(row), tg::program_id(0) + 2, 0))));
+  };
+  EXPECT_EQ(result_of(clipped, {8, 2}, 2, 8), (Numbers{4, 2}));
+  EXPECT_EQ(result_of(clipped, {8, 2, 9, 6}, 4, 8), (Numbers{4, 2, 4, 4}));
+  // A sum over the picks must not count the last one again.
+  const auto total = [](Z z, X x) {
+    const Row best = tg::topk(first_four(x), 3).values;
+    z.store(tg::slice(best, 0, 0, 1) + tg::slice(best, 0, 1, 2) + tg::slice(best, 0, 2, 3));
+  };
+  EXPECT_EQ(number_of(total, {-1, -2}), -3);
+}
+
+/// The sums of three neighbours, from `first` on.
+Row window_sums(const X& x, int first) {
+  auto sums = tg::zeros<float>({8});
+  for (auto tap : tg::range(3)) sums += x.tiled({8}).load_at(first + tap);
+  return sums;
+}
+
+TEST_P(Padding, AStencilInALoopHasResultsWhereSomeTapHasData) {
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::mean(window_sums(x, 0))); }, {1, 2, 4, 8}), 10.25);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::max(window_sums(x, 0))); }, {-1, -2, -4}), -4);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::sum(window_sums(x, 1) + 1)); }, {1, 2, 4}), 12);
+  EXPECT_EQ(number_of([](Z z, X x) { z.store(tg::mean(window_sums(x, 2) - window_sums(x, 0))); }, {1, 2, 4, 8}), -5.25);
+  EXPECT_EQ(result_of([](Z z, X x) { z.store(window_sums(x, -1)); }, {1, 2, 4}, 5, 8), (Numbers{3, 7, 6, 4, 0}));
+  const auto full_size = [](Z z, X x) { z.store(tg::sum(tg::where(z.valid(), window_sums(x, -2) + 1, 0))); };
+  EXPECT_EQ(result_of(full_size, {1, 2, 4}, 5, 8), Numbers(5, 26));
+  const auto pooled = [](Z z, X x) {
+    auto top = tg::full<float>({8}, -infinity);
+    for (auto tap : tg::range(2)) top = tg::maximum(top, x.tiled({8}).load_at(tap));
+    z.store(tg::mean(top));
+  };
+  EXPECT_EQ(number_of(pooled, {-1, -4, -4}), -3);
+  const auto by_matmul = [](Z z, X x) {
+    auto sums = tg::zeros<float>({8, 2});
+    for (auto tap : tg::range(2))
+      sums = tg::mma(tg::reshape(x.tiled({8}).load_at(tap), {8, 1}), tg::ones<float>({1, 2}), sums);
+    z.store(tg::max(sums));
+  };
+  EXPECT_EQ(number_of(by_matmul, {-1, -2, -4}), -3);
 }
 
 TEST_P(Padding, AStatedPaddingCountsAndAStencilSeesZeros) {
@@ -437,11 +512,12 @@ TEST(PaddingMasks, AreAddedOnlyToTheLaunchesThatNeedThem) {
 }
 
 TEST(PaddingMasks, ThatCannotBeMadeRefuseTheLaunchesThatNeedThem) {
-  const auto last_tile = [](Z z, X x) {
+  static constexpr auto handed_on = [](const X& x) {
     auto row = tg::zeros<float>({4});
     for (auto k : tg::range(x.tiled({4}).tiles(0))) row = x.tiled({4}).load(k);
-    z.store(tg::max(row));
+    return row;
   };
+  const auto last_tile = [](Z z, X x) { z.store(tg::max(handed_on(x))); };
   EXPECT_NO_THROW(launch_on(last_tile, 8).sync());
   EXPECT_THAT(error_of([&] { launch_on(last_tile, 7).sync(); }),
               testing::AllOf(testing::StartsWith("padding_test.cpp:"), testing::HasSubstr("state a padding")));
@@ -461,13 +537,38 @@ TEST(PaddingMasks, ThatCannotBeMadeRefuseTheLaunchesThatNeedThem) {
   EXPECT_ERROR(launch_on(stencil, 3).sync(), "results past the tensor's end");
   EXPECT_NO_THROW(launch_on(stencil, 4).sync());
   for (const auto body : {+cut, +residual}) EXPECT_NO_THROW(launch_on(body, 3).sync());
+  const auto looped = [](Z z, X x) { z.store(tg::mean(window_sums(x, -1))); };
+  const auto looking_back = [](Z z, X x) {
+    auto sums = tg::zeros<float>({8});
+    for (auto tap : tg::range(x.extent(0))) sums += x.tiled({8}).load_at(-tap);
+    z.store(tg::max(sums));
+  };
+  const auto from_its_first_tap = [](Z z, X x) {
+    Row top = x.tiled({8}).load_at(-1);
+    for (auto tap : tg::range(2)) top = tg::maximum(top, x.tiled({8}).load_at(tap));
+    z.store(tg::mean(top));
+  };
+  const auto as_a_column = [](Z z, X x) {
+    const auto tap = [&](int at) { return tg::reshape(x.tiled({8}).load_at(at), {8, 1}); };
+    z.store(tg::max(tap(-1) + tap(1)));
+  };
+  const auto by_matmuls = [](Z z, X x) {
+    auto sums = tg::zeros<float>({2, 8});
+    for (const int at : {-1, 1})
+      sums = tg::mma(tg::ones<float>({2, 1}), tg::reshape(x.tiled({8}).load_at(at), {1, 8}), sums);
+    z.store(tg::max(sums));
+  };
+  for (const auto body : {+looped, +looking_back, +from_its_first_tap, +as_a_column, +by_matmuls}) {
+    EXPECT_ERROR(launch_on(body, 5).sync(), "results past the tensor's end");
+    EXPECT_NO_THROW(launch_on(body, 8).sync());
+  }
+  const auto looped_and_cut = [](Z z, X x) {
+    z.store(tg::sum(tg::where(x.tiled({8}).valid(0), window_sums(x, -1), 0)));
+  };
+  EXPECT_NO_THROW(launch_on(looped_and_cut, 5).sync());
   // Replacing one element is no mask of the kernel's own.
-  const auto updated = [](Z z, X x) {
-    z.store(tg::max(tg::update_at(tg::sort(tg::flip(first_four(x))), tg::zeros<float>({1}), 0)));
-  };
-  const auto chosen = [](Z z, X x) {
-    z.store(tg::max(tg::where(tg::iota(4) == 1, 0, tg::sort(tg::flip(first_four(x))))));
-  };
+  const auto updated = [](Z z, X x) { z.store(tg::max(tg::update_at(handed_on(x), tg::zeros<float>({1}), 0))); };
+  const auto chosen = [](Z z, X x) { z.store(tg::max(tg::where(tg::iota(4) == 1, 0, handed_on(x)))); };
   for (const auto body : {+updated, +chosen}) EXPECT_ERROR(launch_on(body, 3).sync(), "state a padding");
 }
 

@@ -104,11 +104,19 @@ Gaps Analysis::accumulate(const ir::Op& op, std::vector<Term>& terms) {
     const std::optional<OpCode> combiner = combiner_in_step(op, dtype, index, old);
     if (index == old || (!combiner && op.code != OpCode::select)) continue;
     if (combiner || index == 0) follow_earlier_steps(op, index, combiner);
+    Axes stencil = 0;
+    for (const Gap& gap : gaps_[op.operands[index]]) {
+      for (const Gap& end : ends_of_looped_stencil(gap, depth, op.operands[old])) {
+        add(end.is_tail ? set_aside : terms[index].gaps, end, dtype_of(op.operands[index]));
+        stencil |= masks.axes(end.mask);
+      }
+    }
     for (const Gap& gap : gaps_[op.operands[index]]) {
       if (masks[gap.mask].depth < depth || gap.kind > Gap::Kind::stated) continue;
       std::erase_if(terms[index].gaps, [&](const Gap& other) { return other.mask == gap.mask; });
       const Shape shape = masks[gap.mask].shape;
-      add(set_aside, {masks.throughout(shape), Gap::Kind::accumulated, {}, gap.tensors}, dtype);
+      if ((masks.axes(gap.mask) & stencil) == 0)
+        add(set_aside, {masks.throughout(shape), Gap::Kind::accumulated, {}, gap.tensors}, dtype);
       if (is_skipped_by(op, gap)) {
         leave_out(op, index, gap);
         undo_earlier_steps(op, combiner, gap);
@@ -118,12 +126,19 @@ Gaps Analysis::accumulate(const ir::Op& op, std::vector<Term>& terms) {
       // The accumulator may have started as a tile with gaps, which this one now fills in part.
       std::erase_if(terms[old].gaps, [&, own_depth = depth](Gap own) {
         if (!may_be_missing(own) || (masks.axes(own.mask) & masks.axes(gap.mask)) == 0) return false;
-        if (masks.implies(gap.mask, own.mask)) return false;
+        if (own.is_border() && (masks.axes(own.mask) & stencil) != 0) return false;  // it is united with the tap's
+        const auto lacks_them_too = [&](const Gap& other) {
+          return (other.is_padding() || other.mask == gap.mask) && masks.implies(other.mask, own.mask);
+        };
+        if (std::ranges::any_of(gaps_[op.operands[index]], lacks_them_too)) return false;
         own.fill = {std::nullopt, own.fill.is_finite, true, combiner == OpCode::add && own.fill.adds_no_padding(dtype)};
         add(set_aside, forgotten(own, op.result(), own_depth), dtype);
         return true;
       });
     }
+  }
+  if (op.code == OpCode::select) {
+    for (const Gap& gap : unite_unreached(terms, old)) add(set_aside, gap, dtype);
   }
   return set_aside;
 }

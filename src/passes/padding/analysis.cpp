@@ -76,6 +76,7 @@ void Analysis::add(Gaps& gaps, const Gap& gap, DType dtype) {
   same->fill = merge(same->fill, gap.fill, dtype);
   same->tensors |= gap.tensors;
   same->is_scanned = same->is_scanned && gap.is_scanned;
+  same->is_sorted = same->is_sorted || gap.is_sorted;
   same->is_shifted = same->is_shifted || gap.is_shifted;
   same->is_tail = same->is_tail && gap.is_tail;
   if (gap.joined_by) same->joined_by = gap.joined_by;
@@ -145,6 +146,7 @@ Gaps Analysis::of_rearrangement(const Op& op) {
   const DType from = dtype_of(op.operands[0]), to = dtype_of(op.result());
   Gaps gaps;
   for (Gap gap : gaps_[op.operands[0]]) {
+    if (op.code == OpCode::extract && clamps_threshold(op, gap)) continue;
     const Mask before = std::exchange(gap.mask, masks.rearranged(gap.mask, op));
     const bool picks =
         op.code == OpCode::extract && (masks.axes(before) & ~axes_above_one(function_.type(op.result()).shape)) != 0;
@@ -185,6 +187,7 @@ Gaps Analysis::of_take(const Op& op) {
   Gaps gaps;
   for (Gap gap : gaps_[op.operands[0]]) {
     if (op.follows_order && gap.is_padding() && (masks.axes(gap.mask) >> op.axis & 1) != 0) continue;
+    if (picks && clamps_threshold(op, gap)) continue;
     const Mask before = std::exchange(gap.mask, masks.taken(gap.mask, op, position));
     gap.is_shifted |= gap.kind == Gap::Kind::edge && gap.mask != before;
     if (!(picks && gap.is_scanned && gap.mask != before)) add(gaps, gap, dtype);
@@ -227,6 +230,7 @@ void Analysis::visit_loop(const Op& op, int depth) {
     if (starts_afresh) gaps_[argument] = {}, given_up_[argument] = {};
     for (Gap gap : gaps_[op.operands[ir::loop_bound_count + position]]) {
       if (gap.kind == Gap::Kind::stated) gap.fill = {};
+      start_pooling(op, position, gap);
       if (gap.kind <= Gap::Kind::stated && !contains(given_up_[argument], gap.mask))
         add(gaps_[argument], gap, dtype_of(argument));
     }
@@ -265,11 +269,12 @@ bool Analysis::carry(const Op& loop, int position, int depth) {
   };
   for (Gap gap : before) {
     const bool is_settled = !may_be_missing(gap) || masks[gap.mask].depth >= depth;
+    const auto is_wider = [&](const Gap& other) { return other.is_unreached && masks.implies(gap.mask, other.mask); };
     const Fill yielded = is_settled ? gap.fill : fill_of(next, gap.mask);
     if (is_settled || yielded.is_padding) {
       gap.fill = merge(gap.fill, yielded, dtype);
       add(after, gap, dtype);
-    } else {
+    } else if (!gap.is_unreached || !std::ranges::any_of(next.gaps, is_wider)) {
       give_up(gap);
     }
   }

@@ -29,10 +29,14 @@ struct Gap {
   std::optional<OpCode> joined_by{};
   /// It holds the running value of a scan, which the kernel may pick out.
   bool is_scanned = false;
+  /// A sort has put these elements last.
+  bool is_sorted = false;
   /// A `take` has moved this edge, as in `x[1:] - x[:-1]`. Joining it to other data is then no step of a reduction.
   bool is_shifted = false;
   /// The results of a stencil that lie past its tensor's end. They may or may not be meant to exist.
   bool is_tail = false;
+  /// No iteration of a stencil's loop reaches these. That says nothing of one iteration's own border.
+  bool is_unreached = false;
   /// For a load at an offset: that load, and the axis along which this is its border.
   const ir::Op* tap = nullptr;
   int tap_axis = -1;
@@ -65,6 +69,7 @@ struct Repair {
   bool is_ambiguous = false;
   bool is_of_tail = false;
   ir::Value earlier = -1;  // a tile whose elements it must hold there instead
+  int last_along = -1;     // or an axis, along which it must repeat the last element that exists
 };
 
 class Analysis {
@@ -125,11 +130,24 @@ class Analysis {
   std::optional<i128> distance_between(const Gap& gap, const Gap& beside) const;
   bool are_steps_of_one_walk(const Gap& gap, const Gap& beside) const;
   Gaps tails_of_stencil(const std::vector<Term>& terms);
+  bool settles_tail(Mask condition, const Gap& gap);
   void pool(const ir::Op& op, std::vector<Term>& terms);
   ir::Bits bound_in_chain(ir::Value value, OpCode code) const;
-  Gaps join_with_stencils(const ir::Op& op, std::vector<Term> terms);
+  Gaps join_with_stencils(const ir::Op& op, OpCode code, std::vector<Term> terms);
   bool is_pooling_by_comparison(const ir::Op& op) const;
   Gaps pool_by_comparison(const ir::Op& op);
+
+  // looped_stencils.cpp
+  std::optional<std::pair<Linear, i128>> shift_in_loop(const Linear& form, int depth, i64 extent);
+  Mask reach_in_loop(Mask mask, int depth, i64 extent);
+  Gaps ends_of_looped_stencil(const Gap& gap, int depth, ir::Value accumulator);
+  Mask union_of(const Gap& gap, const Gap& beside);
+  Gaps unite_unreached(std::vector<Term>& terms, int old);
+  void start_pooling(const ir::Op& loop, int position, Gap& gap);
+
+  // sorts.cpp
+  Gaps of_sort(const ir::Op& op);
+  bool clamps_threshold(const ir::Op& pick, const Gap& gap);
 
   // reductions.cpp
   void visit_combination(const ir::Op& op);
@@ -137,7 +155,6 @@ class Analysis {
   Fill fill_of_empty_lines(const ir::Op& op) const;
   bool goes_beyond(const Gaps& own, const Gap& gap, int axis);
   Gaps of_product(const ir::Op& op);
-  Gaps of_sort(const ir::Op& op);
   void mask_counts(const ir::Op& op);
   void mask_check(const ir::Op& op);
   void mask_reads(const ir::Op& op);
@@ -155,6 +172,7 @@ class Analysis {
   std::vector<std::vector<Skip>> skips_;  // by each value that is computed from an accumulator's new one
   std::unordered_map<ir::Value, std::vector<Mask>> given_up_;  // by a loop's argument
   std::size_t visits_ = 0;
+  std::optional<LinearForms> forms_in_any_launch_;  // made when first needed
 };
 
 }  // namespace tegula::detail::passes::padding

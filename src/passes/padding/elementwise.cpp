@@ -34,7 +34,7 @@ Gaps Analysis::of_elementwise(const ir::Op& op) {
   for (const ir::Value operand : op.operands) terms.push_back(term(operand));
   const DType dtype = dtype_of(op.result());
   const Gaps set_aside = accumulate(op, terms);
-  Gaps gaps = op.code != OpCode::select      ? join_with_stencils(op, std::move(terms))
+  Gaps gaps = op.code != OpCode::select      ? join_with_stencils(op, op.code, std::move(terms))
               : is_pooling_by_comparison(op) ? pool_by_comparison(op)
                                              : choose(terms, op.result(), op.is_update);
   for (const Gap& gap : set_aside) add(gaps, gap, dtype);
@@ -67,6 +67,7 @@ Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Ter
         if (shared == 0 || (gap.kind == Gap::Kind::gather && is_product)) continue;
         if (beside.marks_data() && !(beside.kind == Gap::Kind::stated && beside.mask == gap.mask)) return {};
         if (!beside.is_border() || gap.is_tail || beside.is_tail || contains_mask(terms[index].gaps, beside)) continue;
+        if (gap.is_unreached != beside.is_unreached && masks[gap.mask].depth != masks[beside.mask].depth) continue;
         if (code == OpCode::add && !ir::is_product(op.code) && reduced_.has(op.result()) && may_be_missing(gap) &&
             are_steps_of_one_walk(gap, beside)) {
           neutralise(op, index, code, gap);
@@ -87,7 +88,7 @@ Gaps Analysis::counterparts(const ir::Op& op, OpCode code, const std::vector<Ter
         }
         if (!beside.is_padding()) return {};
       }
-      both.mask = masks.either(gap.mask, beside.mask);
+      both.mask = union_of(gap, beside);
       unions.push_back(both);
     }
   }
@@ -165,6 +166,7 @@ Gaps Analysis::choose(const std::vector<Term>& terms, ir::Value result, bool is_
         if (gap.kind != Gap::Kind::choice) add(gaps, gap, dtype);
         continue;
       }
+      if (index > 0 && settles_tail(is_chosen[index], gap)) continue;
       std::array fills{fill_of(terms[0], gap.mask), fill_of(terms[1], gap.mask), fill_of(terms[2], gap.mask)};
       const bool is_kernels_choice =
           gap.is_padding() && index > 0 && !fills[0].is_padding && !fills[0].constant && !fills[3 - index].is_padding;

@@ -150,8 +150,7 @@ Mask Masks::add(Formula formula, ir::Value origin) {
   if (const auto found = by_key_.find(key); found != by_key_.end()) return found->second;
 
   for (const ir::Value value : formula.values) formula.depth = std::max(formula.depth, depths_[value]);
-  for (const auto& [symbol, factor] : formula.linear.terms)
-    formula.depth = std::max(formula.depth, symbol >= 0 ? depths_[symbol] : 0);
+  for (const auto& term : formula.linear.terms) formula.depth = std::max(formula.depth, depth_of(term.first));
   formula.is_known = formula.kind != Kind::unknown;
   for (const Mask part : formula.parts) {
     formula.depth = std::max(formula.depth, formulas_[part].depth);
@@ -192,15 +191,14 @@ Linear Masks::element_of(const ir::Op& load, int axis) const {
 }
 
 Mask Masks::inside(const ir::Op& load, int axis) {
-  const Mask mask = before_the_end(load, axis, 0);
-  if (load.addressing != Addressing::element) return mask;
-  return both(mask, inequality(element_of(load, axis) * -1, function_.type(load.result()).shape));
+  const Shape& tile = function_.type(load.result()).shape;
+  const Linear element = element_of(load, axis);
+  const Mask mask = before_the_end(load, axis, element, tile);
+  return load.addressing == Addressing::element ? both(mask, inequality(element * -1, tile)) : mask;
 }
 
-Mask Masks::before_the_end(const ir::Op& load, int axis, i128 shift) {
-  const Shape& tile = function_.type(load.result()).shape;
+Mask Masks::before_the_end(const ir::Op& load, int axis, const Linear& element, const Shape& tile) {
   const bool is_by_element = load.addressing == Addressing::element;
-  const Linear element = element_of(load, axis) + Linear::number(shift);
   const auto below = [&](const Linear& index, const Linear& end) {
     return inequality(index - end + Linear::number(1), tile);
   };
@@ -343,6 +341,13 @@ Mask Masks::taken(Mask mask, const ir::Op& op, ir::Value position) {
   return add(std::move(moved));
 }
 
+Mask Masks::sorted(Mask mask, const ir::Op& op) {
+  const Shape from = formulas_[mask].shape, &to = function_.type(op.result()).shape;
+  Formula formula = operation(op.code, along(axes(mask), to), {mask}, {from});
+  formula.axis = op.axis;
+  return add(std::move(formula));
+}
+
 Mask Masks::concatenated(Mask first, Mask second, const ir::Op& op) {
   const Axes varying = axes(first) | axes(second) | 1U << op.axis;
   const auto part_of = [&](ir::Value value) { return along(varying, function_.type(value).shape); };
@@ -416,6 +421,7 @@ bool Masks::is_false_only_at_the_end(Mask mask, int axis) const {
   const Formula& formula = formulas_[mask];
   if (formula.is_always_true || (axes(mask) >> axis & 1) == 0) return true;
   if (formula.kind == Kind::inequality) return formula.linear.factor_of(coordinate(axis)) > 0;
+  if (formula.code == OpCode::sort) return formula.axis == axis;
   return is_logical(formula.code) && formula.height <= max_proof_height &&
          std::ranges::all_of(formula.parts, [&](Mask part) { return is_false_only_at_the_end(part, axis); });
 }

@@ -20,8 +20,8 @@ struct Formula {
   enum class Kind : std::uint8_t {
     inequality,  // linear <= 0
     value,       // the bool tile `values[0]`
-    operation,  // `op`, a comparison of `values`, a logical operation, rearrangement or reduction of `parts`, or a take
-    unknown,    // it cannot be computed where it is needed
+    operation,   // `op`, a comparison of `values`, a take, or another operation on `parts`
+    unknown,     // it cannot be computed where it is needed
   };
   Kind kind = Kind::inequality;
   /// It has extent 1 on each axis along which the mask is constant, and rank 0 if there is no other.
@@ -32,7 +32,7 @@ struct Formula {
   std::vector<Mask> parts;
   std::vector<Shape> part_shapes;  // to which the parts are broadcast first
   Shape order;                     // of a permutation
-  int axis = -1;                   // of a concatenation, reduction or take
+  int axis = -1;                   // of a concatenation, reduction, sort or take
 
   int depth = 0;   // of the innermost loop or branch whose values it needs
   int height = 0;  // of the formula's tree
@@ -48,6 +48,8 @@ class Masks {
   Axes axes(Mask mask) const { return axes_above_one(formulas_[mask].shape); }
 
   const LinearForms& forms() const { return forms_; }
+  /// As in a Formula.
+  int depth_of(Symbol symbol) const { return symbol >= 0 ? depths_[symbol] : 0; }
 
   /// Where `linear <= 0` in a tile of that shape.
   Mask inequality(const Linear& linear, const Shape& tile);
@@ -55,8 +57,8 @@ class Masks {
   Mask of(ir::Value condition) const { return of_values_[condition]; }
   /// Where a load's elements lie inside its tensor and its piece, along one axis.
   Mask inside(const ir::Op& load, int axis);
-  /// Where they would lie before the end of both, if the load began `shift` elements later.
-  Mask before_the_end(const ir::Op& load, int axis, i128 shift);
+  /// Where position `element` on that axis of the load lies before the end of both, in a tile of that shape.
+  Mask before_the_end(const ir::Op& load, int axis, const Linear& element, const Shape& tile);
   /// True everywhere, but counted as varying along the axes of `shape`.
   Mask throughout(const Shape& shape);
   /// A mask of which only the shape is known. There is one for each `origin` and shape.
@@ -72,6 +74,8 @@ class Masks {
   Mask rearranged(Mask mask, const ir::Op& op);
   /// The same for a `take`, whose positions are a broadcast of `position`.
   Mask taken(Mask mask, const ir::Op& op, ir::Value position);
+  /// The same for a sort, which puts the elements for which it holds first.
+  Mask sorted(Mask mask, const ir::Op& op);
   Mask concatenated(Mask first, Mask second, const ir::Op& op);
   /// Where it holds for some element along that axis.
   Mask somewhere_along(Mask mask, int axis);

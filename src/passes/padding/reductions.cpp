@@ -1,4 +1,4 @@
-// The operations that combine many elements, and so would count padding: reductions, scans, sorts, matmuls and atomics.
+// The operations that combine many elements, and so would count padding: reductions, scans, matmuls and atomics.
 #include "ir/derivatives.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/op_table.hpp"
@@ -162,41 +162,20 @@ Gaps Analysis::of_product(const ir::Op& op) {
         if (!gap.fill.adds_no_padding(own) && !vanishes) repair(op, side, gap, 0);
       }
       if (is_crossed || gap.kind == Gap::Kind::choice) continue;
-      if (moves) {
-        const Mask everywhere = masks.throughout(Shape(masks[gap.mask].shape));
-        add(set_aside, {everywhere, Gap::Kind::accumulated, {}, gap.tensors}, sums);
-        continue;
-      }
       gap.fill = {gap.fill.is_zero(own) ? std::optional<ir::Bits>(0) : std::nullopt, gap.fill.is_finite,
                   gap.is_padding(), gap.fill.is_other_data};
-      add(product, gap, sums);
+      if (moves) {
+        const Mask everywhere = masks.throughout(Shape(masks[gap.mask].shape));
+        const Gaps ends = ends_of_looped_stencil(gap, accumulation->second.depth, op.operands[2]);
+        if (ends.empty()) add(set_aside, {everywhere, Gap::Kind::accumulated, {}, gap.tensors}, sums);
+        for (const Gap& end : ends) add(end.is_tail ? set_aside : product, end, sums);
+      } else {
+        add(product, gap, sums);
+      }
     }
   }
-  Gaps gaps = join(op, OpCode::add, {term(op.operands[2]), {-1, product}});
+  Gaps gaps = join_with_stencils(op, OpCode::add, {term(op.operands[2]), {-1, product}});
   for (const Gap& gap : set_aside) add(gaps, gap, sums);
-  return gaps;
-}
-
-/// Elements that do not exist go last.
-Gaps Analysis::of_sort(const ir::Op& op) {
-  const auto& [dtype, shape] = function_.type(op.result());
-  const Gaps& given = gaps_[op.operands[0]];
-  const auto is_crossed = [&](const Gap& gap) { return (masks.axes(gap.mask) >> op.axis & 1) != 0; };
-  const bool are_last = std::ranges::all_of(
-      given, [&](const Gap& gap) { return !may_be_missing(gap) || masks.is_false_only_at_the_end(gap.mask, op.axis); });
-  Gaps gaps;
-  for (Gap gap : given) {
-    if (is_crossed(gap) && !gap.is_padding()) continue;
-    if (is_crossed(gap)) {
-      if (may_be_missing(gap)) repair(op, 0, gap, ir::identity_of(OpCode::minimum, dtype));
-      gap.fill = Fill::of(dtype, op.bits, true);
-      gap.mask =
-          are_last || !may_be_missing(gap) ? masks.rearranged(gap.mask, op) : masks.unknown(op.result(), shape, 0);
-      gap.is_scanned = false;
-    }
-    gap.joined_by = std::nullopt;
-    add(gaps, gap, dtype);
-  }
   return gaps;
 }
 
@@ -242,7 +221,7 @@ void Analysis::mask_writes(const ir::Op& op) {
     if (index > count_of(indexed.indices) && !combines) break;
     for (const Gap& gap : gaps_[op.operands[index]]) {
       if (!may_be_missing(gap) || (index == 0 && gap.is_border())) continue;
-      if (fill_of(term(indexed.mask), gap.mask).constant == 0) continue;
+      if (fill_of(term(indexed.mask), gap.mask).constant == 0 || settles_tail(masks.of(indexed.mask), gap)) continue;
       if (adds && fill_of(term(indexed.values[0]), gap.mask).adds_no_padding(dtype_of(indexed.values[0]))) continue;
       repair(*taker, taker == &op ? 0 : 2, gap, 0);
     }

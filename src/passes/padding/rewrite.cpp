@@ -10,6 +10,27 @@ namespace {
 using ir::Op;
 using ir::Value;
 
+Value count_along(ir::OpWriter& write, Value mask, int axis) {
+  return write.reduce(OpCode::add, write.cast(mask, DType::i32), axis);
+}
+
+/// The first `extent` elements of each line of `mask`, with the true ones moved to the front.
+Value true_first(ir::OpWriter& write, Value mask, int axis, i64 extent) {
+  const Shape shape = with_extent(write.type(mask).shape, axis, extent);
+  const Value count = count_along(write, mask, axis);
+  return write.apply(OpCode::less, {write.iota(DType::i32, shape, axis), write.broadcast(count, shape)});
+}
+
+/// The last element that exists in each line, where those come first. The clamps prove that its position is in range.
+Value last_of(ir::OpWriter& write, Value tile, Value exists, int axis) {
+  const auto [dtype, shape] = write.type(tile);
+  const Value some = write.apply(OpCode::maximum, count_along(write, exists, axis), 1);
+  const Value position = write.apply(OpCode::subtract, write.apply(OpCode::minimum, some, shape[axis]), 1);
+  Op take = write.op(OpCode::take, {tile, position});
+  take.axis = axis;
+  return write.append(std::move(take), {dtype, with_extent(shape, axis, 1)});
+}
+
 class Rewriter {
  public:
   Rewriter(const ir::Function& function, const ir::Uses& uses, const Analysis& analysis)
@@ -42,15 +63,16 @@ class Rewriter {
   /// Gives the last mask that it applied, if any.
   Value apply_repairs(ir::OpWriter& write, Op& op, const std::vector<Repair>& repairs) {
     const bool has_no_identity = op.code == OpCode::scan && !op.regions.empty();
-    std::map<std::tuple<int, ir::Bits, Value>, std::vector<Mask>> by_operand;
+    std::map<std::tuple<int, ir::Bits, Value, int>, std::vector<Mask>> by_operand;
     for (const Repair& repair : repairs) {
       if (!analysis_.masks[repair.mask].is_known) continue;
-      std::vector<Mask>& masks = by_operand[{has_no_identity ? 0 : repair.operand, repair.neutral, repair.earlier}];
+      std::vector<Mask>& masks =
+          by_operand[{has_no_identity ? 0 : repair.operand, repair.neutral, repair.earlier, repair.last_along}];
       if (!contains(masks, repair.mask)) masks.push_back(repair.mask);
     }
     Value exists = -1;
     for (const auto& [target, masks] : by_operand) {
-      const auto [index, bits, earlier] = target;
+      const auto [index, bits, earlier, last_along] = target;
       const Value operand = op.operands[index];
       const auto [dtype, shape] = result.type(operand);
       exists = -1;
@@ -62,7 +84,8 @@ class Rewriter {
         ir::combine_only(result, op, exists);
         break;
       }
-      const Value neutral = earlier >= 0 ? earlier : write.broadcast(write.constant(dtype, bits), shape);
+      Value neutral = last_along >= 0 ? last_of(write, operand, exists, last_along) : earlier;
+      neutral = write.broadcast(neutral >= 0 ? neutral : write.constant(dtype, bits), shape);
       op.operands[index] = write.apply(OpCode::select, {exists, operand, neutral});
     }
     return exists;
@@ -73,9 +96,7 @@ class Rewriter {
     const Op sort = write.ops.back();
     const auto [dtype, shape] = result.type(sort.result());
     const Value sorted = write.ops.back().results[0] = result.new_value({dtype, shape});
-    const Value count = write.reduce(OpCode::add, write.cast(exists, DType::i32), sort.axis);
-    const Value is_kept =
-        write.apply(OpCode::less, {write.iota(DType::i32, shape, sort.axis), write.broadcast(count, shape)});
+    const Value is_kept = true_first(write, exists, sort.axis, shape[sort.axis]);
     write.apply(OpCode::select, {is_kept, sorted, write.constant(dtype, sort.bits, shape)});
     write.ops.back().results = sort.results;
   }
@@ -95,6 +116,8 @@ class Rewriter {
       value = operands[0];
     } else if (formula.code == OpCode::reduce) {
       value = write.reduce(OpCode::maximum, operands[0], formula.axis);
+    } else if (formula.code == OpCode::sort) {
+      value = true_first(write, operands[0], formula.axis, formula.shape.rank() > 0 ? formula.shape[formula.axis] : 1);
     } else if (ir::is_elementwise(formula.code)) {
       value = write.apply(formula.code, operands);
     } else {

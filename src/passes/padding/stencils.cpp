@@ -1,7 +1,10 @@
 // Shifted tiles of one tensor that are joined element by element. In a sum, the border counts as zeros. In a pooling,
 // it is left out.
+#include "passes/padding/stencils.hpp"
+
+#include <bit>
+
 #include "ir/evaluate.hpp"
-#include "passes/padding/analysis.hpp"
 
 namespace tegula::detail::passes::padding {
 namespace {
@@ -11,7 +14,26 @@ bool are_neighbours(const Gap& gap, const Gap& beside) {
   return is_moved && (beside.tensors & gap.tensors) != 0;
 }
 
-/// The extreme of two of its operands that `op` gives, as `maximum(a, b)` and `where(a > b, a, b)` do.
+}  // namespace
+
+bool is_tap(const Masks& masks, const Gap& gap) {
+  return gap.tap != nullptr && std::has_single_bit(masks.axes(gap.mask));
+}
+
+bool has_edge_along(const Masks& masks, const Gaps& gaps, const Gap& tap) {
+  return std::ranges::any_of(
+      gaps, [&](const Gap& gap) { return gap.marks_data() && (masks.axes(gap.mask) & masks.axes(tap.mask)) != 0; });
+}
+
+Gap tail_of(Masks& masks, const Gap& tap, const Linear& start) {
+  // A reshape or transpose may have moved the tap's axis.
+  const Linear element = Linear{start.terms, 0} + Linear::of(coordinate(std::countr_zero(masks.axes(tap.mask))));
+  const Mask mask = masks.before_the_end(*tap.tap, tap.tap_axis, element, Shape(masks[tap.mask].shape));
+  Gap tail{mask, tap.kind, {.is_padding = true}, tap.tensors, tap.load};
+  tail.is_tail = true;
+  return tail;
+}
+
 std::optional<OpCode> extreme_given_by(const ir::Op& op, const ir::Uses& uses) {
   if (op.code == OpCode::minimum || op.code == OpCode::maximum) return op.code;
   const ir::Op* test = op.code == OpCode::select ? uses.definition(op.operands[0]) : nullptr;
@@ -20,8 +42,6 @@ std::optional<OpCode> extreme_given_by(const ir::Op& op, const ir::Uses& uses) {
   if (test->operands == std::vector{op.operands[2], op.operands[1]}) return OpCode::maximum;
   return std::nullopt;
 }
-
-}  // namespace
 
 /// How many elements lie between the starts of two loads at offsets, if that is a constant.
 std::optional<i128> Analysis::distance_between(const Gap& gap, const Gap& beside) const {
@@ -39,31 +59,30 @@ bool Analysis::are_steps_of_one_walk(const Gap& gap, const Gap& beside) const {
          masks.forms().of(gap.tap->operands[gap.tap_axis]).value().constant >= 0;
 }
 
-/// A tap that looks back still has data past the tensor's end. Those results belong to a full convolution, but not to
-/// one that keeps the tensor's size.
 Gaps Analysis::tails_of_stencil(const std::vector<Term>& terms) {
   Gaps tails;
   for (const Term& own : terms) {
     for (const Gap& gap : own.gaps) {
-      if (gap.tap == nullptr || masks.axes(gap.mask) != 1U << gap.tap_axis) continue;
-      const i128 shift = masks.forms().of(gap.tap->operands[gap.tap_axis]).value().constant;
+      if (!is_tap(masks, gap)) continue;
+      const Linear& start = masks.forms().of(gap.tap->operands[gap.tap_axis]).value();
       const auto overlaps = [&](const Gap& beside) { return distance_between(gap, beside).has_value(); };
       const auto has_tap = [&](const Term& other) {
         return &other != &own && std::ranges::any_of(other.gaps, overlaps);
       };
-      const auto has_edge = [&](const Term& other) {
-        return std::ranges::any_of(other.gaps, [&](const Gap& beside) {
-          return beside.marks_data() && (masks.axes(beside.mask) & masks.axes(gap.mask)) != 0;
-        });
-      };
-      if (shift >= 0 || std::ranges::none_of(terms, has_tap) || std::ranges::any_of(terms, has_edge)) continue;
-      Gap tail{
-          masks.before_the_end(*gap.tap, gap.tap_axis, -shift), gap.kind, {.is_padding = true}, gap.tensors, gap.load};
-      tail.is_tail = true;
-      if (may_be_missing(tail)) tails.push_back(tail);
+      const auto has_edge = [&](const Term& other) { return has_edge_along(masks, other.gaps, gap); };
+      if (start.constant >= 0 || std::ranges::none_of(terms, has_tap) || std::ranges::any_of(terms, has_edge)) continue;
+      if (const Gap tail = tail_of(masks, gap, start); may_be_missing(tail)) tails.push_back(tail);
     }
   }
   return tails;
+}
+
+/// Whether `gap` is a tail, and a kernel's own mask says where the results end on its axis.
+bool Analysis::settles_tail(Mask condition, const Gap& gap) {
+  const Axes axes = masks.axes(gap.mask);
+  return gap.is_tail && std::has_single_bit(axes) && std::ranges::any_of(masks.factors(condition), [&](Mask factor) {
+           return masks.axes(factor) == axes && masks.is_false_only_at_the_end(factor, std::countr_zero(axes));
+         });
 }
 
 /// The greatest of the constants in a chain of maximums, or the least in one of minimums.
@@ -105,10 +124,10 @@ void Analysis::pool(const ir::Op& op, std::vector<Term>& terms) {
 }
 
 /// As `join`, for operands that may be the taps of a stencil or a pooling.
-Gaps Analysis::join_with_stencils(const ir::Op& op, std::vector<Term> terms) {
+Gaps Analysis::join_with_stencils(const ir::Op& op, OpCode code, std::vector<Term> terms) {
   const Gaps tails = tails_of_stencil(terms);
-  if (op.code == OpCode::minimum || op.code == OpCode::maximum) pool(op, terms);
-  Gaps gaps = join(op, op.code, std::move(terms));
+  if (code == OpCode::minimum || code == OpCode::maximum) pool(op, terms);
+  Gaps gaps = join(op, code, std::move(terms));
   for (const Gap& gap : tails) add(gaps, gap, dtype_of(op.result()));
   return gaps;
 }
@@ -133,7 +152,7 @@ Gaps Analysis::pool_by_comparison(const ir::Op& op) {
   ir::Op extreme = op;
   extreme.code = extreme_given_by(op, uses_).value();
   extreme.operands = test.operands;
-  Gaps gaps = join_with_stencils(extreme, {term(test.operands[0]), term(test.operands[1])});
+  Gaps gaps = join_with_stencils(extreme, extreme.code, {term(test.operands[0]), term(test.operands[1])});
   const auto made = repairs.extract(&extreme);
   for (Repair repair : made ? made.mapped() : std::vector<Repair>()) {
     repairs[&test].push_back(repair);

@@ -129,6 +129,7 @@ class Analysis {
   // stencils.cpp
   std::optional<i128> distance_between(const Gap& gap, const Gap& beside) const;
   bool are_steps_of_one_walk(const Gap& gap, const Gap& beside) const;
+  std::optional<Gap> tail_of(const Gap& tap, const Linear& start);
   Gaps tails_of_stencil(const std::vector<Term>& terms);
   bool settles_tail(Mask condition, const Gap& gap);
   void pool(const ir::Op& op, std::vector<Term>& terms);

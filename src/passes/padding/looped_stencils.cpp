@@ -55,14 +55,13 @@ Mask Analysis::reach_in_loop(Mask mask, int depth, i64 extent) {
 Gaps Analysis::ends_of_looped_stencil(const Gap& gap, int depth, ir::Value accumulator) {
   if (!gap.is_padding() || !is_tap(masks, gap) || masks[gap.mask].depth < depth) return {};
   if (has_edge_along(masks, gaps_[accumulator], gap)) return {};
-  const Linear& start = masks.forms().of(gap.tap->operands[gap.tap_axis]).value();
+  const Linear& start = start_of(masks, gap);
   const i64 extent = function_.type(gap.tap->result()).shape[gap.tap_axis];
   const auto shift = shift_in_loop(start, depth, extent);
   if (!shift || shift->first.terms.empty()) return {};
   Gaps ends{{reach_in_loop(gap.mask, depth, extent), gap.kind, gap.fill, gap.tensors, gap.load}};
   ends[0].is_unreached = true;
-  if (start.constant + shift->second >= 0) return ends;
-  if (const Gap tail = tail_of(masks, gap, start - shift->first); may_be_missing(tail)) ends.push_back(tail);
+  if (const auto tail = tail_of(gap, start - shift->first + Linear::number(shift->second))) ends.push_back(*tail);
   return ends;
 }
 
@@ -115,9 +114,8 @@ void Analysis::start_pooling(const ir::Op& loop, int position, Gap& gap) {
     repair(loop, ir::loop_bound_count + position, gap, identity.constant.value());
   gap.fill = identity, gap.is_unreached = true;
   if (!is_tap(masks, gap)) return;
-  const Linear& start = masks.forms().of(gap.tap->operands[gap.tap_axis]).value();
-  if (const Gap tail = tail_of(masks, gap, start); start.constant < 0 && may_be_missing(tail))
-    add(gaps_[loop.regions[0].arguments[1 + position]], tail, dtype_of(next));
+  if (const auto tail = tail_of(gap, start_of(masks, gap)))
+    add(gaps_[loop.regions[0].arguments[1 + position]], *tail, dtype_of(next));
 }
 
 }  // namespace tegula::detail::passes::padding

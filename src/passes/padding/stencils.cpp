@@ -25,13 +25,8 @@ bool has_edge_along(const Masks& masks, const Gaps& gaps, const Gap& tap) {
       gaps, [&](const Gap& gap) { return gap.marks_data() && (masks.axes(gap.mask) & masks.axes(tap.mask)) != 0; });
 }
 
-Gap tail_of(Masks& masks, const Gap& tap, const Linear& start) {
-  // A reshape or transpose may have moved the tap's axis.
-  const Linear element = Linear{start.terms, 0} + Linear::of(coordinate(std::countr_zero(masks.axes(tap.mask))));
-  const Mask mask = masks.before_the_end(*tap.tap, tap.tap_axis, element, Shape(masks[tap.mask].shape));
-  Gap tail{mask, tap.kind, {.is_padding = true}, tap.tensors, tap.load};
-  tail.is_tail = true;
-  return tail;
+const Linear& start_of(const Masks& masks, const Gap& tap) {
+  return masks.forms().of(tap.tap->operands[tap.tap_axis]).value();
 }
 
 std::optional<OpCode> extreme_given_by(const ir::Op& op, const ir::Uses& uses) {
@@ -47,8 +42,7 @@ std::optional<OpCode> extreme_given_by(const ir::Op& op, const ir::Uses& uses) {
 std::optional<i128> Analysis::distance_between(const Gap& gap, const Gap& beside) const {
   if (gap.tap == nullptr || beside.tap == nullptr) return std::nullopt;
   if (gap.tap->parameter != beside.tap->parameter || gap.tap_axis != beside.tap_axis) return std::nullopt;
-  const Linear difference = masks.forms().of(gap.tap->operands[gap.tap_axis]).value() -
-                            masks.forms().of(beside.tap->operands[gap.tap_axis]).value();
+  const Linear difference = start_of(masks, gap) - start_of(masks, beside);
   if (!difference.terms.empty() || difference.constant == 0) return std::nullopt;
   return std::max(difference.constant, -difference.constant);
 }
@@ -56,7 +50,19 @@ std::optional<i128> Analysis::distance_between(const Gap& gap, const Gap& beside
 bool Analysis::are_steps_of_one_walk(const Gap& gap, const Gap& beside) const {
   const std::optional<i128> distance = distance_between(gap, beside);
   return distance && *distance % function_.type(gap.tap->result()).shape[gap.tap_axis] == 0 &&
-         masks.forms().of(gap.tap->operands[gap.tap_axis]).value().constant >= 0;
+         start_of(masks, gap).constant >= 0;
+}
+
+/// A tap that looks back still has data past the tensor's end. Those results belong to a full convolution, but not to
+/// one that keeps the tensor's size. `start` is the earliest at which the tap begins.
+std::optional<Gap> Analysis::tail_of(const Gap& tap, const Linear& start) {
+  if (start.constant >= 0) return std::nullopt;
+  // A reshape or transpose may have moved the tap's axis.
+  const Linear element = Linear{start.terms, 0} + Linear::of(coordinate(std::countr_zero(masks.axes(tap.mask))));
+  const Mask mask = masks.before_the_end(*tap.tap, tap.tap_axis, element, Shape(masks[tap.mask].shape));
+  Gap tail{mask, tap.kind, {.is_padding = true}, tap.tensors, tap.load};
+  tail.is_tail = true;
+  return may_be_missing(tail) ? std::optional(tail) : std::nullopt;
 }
 
 Gaps Analysis::tails_of_stencil(const std::vector<Term>& terms) {
@@ -64,14 +70,13 @@ Gaps Analysis::tails_of_stencil(const std::vector<Term>& terms) {
   for (const Term& own : terms) {
     for (const Gap& gap : own.gaps) {
       if (!is_tap(masks, gap)) continue;
-      const Linear& start = masks.forms().of(gap.tap->operands[gap.tap_axis]).value();
       const auto overlaps = [&](const Gap& beside) { return distance_between(gap, beside).has_value(); };
       const auto has_tap = [&](const Term& other) {
         return &other != &own && std::ranges::any_of(other.gaps, overlaps);
       };
       const auto has_edge = [&](const Term& other) { return has_edge_along(masks, other.gaps, gap); };
-      if (start.constant >= 0 || std::ranges::none_of(terms, has_tap) || std::ranges::any_of(terms, has_edge)) continue;
-      if (const Gap tail = tail_of(masks, gap, start); may_be_missing(tail)) tails.push_back(tail);
+      if (std::ranges::none_of(terms, has_tap) || std::ranges::any_of(terms, has_edge)) continue;
+      if (const auto tail = tail_of(gap, start_of(masks, gap))) tails.push_back(*tail);
     }
   }
   return tails;

@@ -96,7 +96,8 @@ int run(int argc, char** argv) {
       "In general, mma-sync and the suites that Python runs, only check Tegula's results and print its times. In "
       "serve, time one run of the full load. In vulkan-products, leave out cuDNN");
   bool first_launch = false;
-  app.add_flag("--first-launch", first_launch, "Only time the first matmul of a process, with its compilation");
+  app.add_flag("--first-launch", first_launch,
+               "Only time first calls, with their compilation: a process's first matmul, and each kernel of general");
   CLI11_PARSE(app, argc, argv);
 
   const auto is_for_cpu = [](const std::string& name) { return name.starts_with("cpu"); };
@@ -111,7 +112,11 @@ int run(int argc, char** argv) {
     if (!is_for_cpu(name) && !suits_device(name)) tg::detail::fail("suite {} is not for {}", name, device.name());
   }
   if (first_launch) {
-    std::cout << tg::detail::text("first matmul: {:.1f} ms\n", 1e3 * seconds_for_a_first_matmul(Gpu(device)));
+    const Gpu gpu(device);
+    std::cout << tg::detail::text("first matmul: {:.1f} ms\n", 1e3 * seconds_for_a_first_matmul(gpu));
+    const std::vector<double> seconds = seconds_for_first_calls(gpu);
+    std::cout << tg::detail::text("first calls of {} kernels: median {:.1f} ms, longest {:.1f} ms\n", seconds.size(),
+                                  1e3 * median(seconds), 1e3 * std::ranges::max(seconds));
     return 0;
   }
   if (chosen.empty()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <future>
 #include <list>
 #include <thread>
@@ -164,6 +165,18 @@ void general_suite(const Gpu& gpu, Session& session, const std::function<void(Ro
 
 void spellings_suite(const Gpu& gpu, Session& session, const std::function<void(Row)>& add) {
   general::run_spellings(gpu, session, add);
+}
+
+std::vector<double> seconds_for_first_calls(const Gpu& gpu) {
+  std::vector<double> seconds;
+  for (const general::Case& which : general::general_cases()) {
+    const general::Problem problem(which, gpu.device(), general::Size::even);
+    problem.reset();
+    const auto start = std::chrono::steady_clock::now();
+    problem.variants()[problem.variants().size() / 2].launch.sync();
+    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return seconds;
 }
 
 }  // namespace bench

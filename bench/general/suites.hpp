@@ -11,5 +11,7 @@ namespace bench {
 void general_suite(const Gpu& gpu, Session& session, const std::function<void(Row)>& add);
 /// The slowest spelling of each computation beside the fastest.
 void spellings_suite(const Gpu& gpu, Session& session, const std::function<void(Row)>& add);
+/// For each kernel of `general`, at its middle tile size and on small tensors: from its first call to its result.
+std::vector<double> seconds_for_first_calls(const Gpu& gpu);
 
 }  // namespace bench

@@ -2,6 +2,7 @@
 #include "gpu/compile.hpp"
 
 #include "gpu/lower/lowering.hpp"
+#include "gpu/passes/count_threads.hpp"
 #include "gpu/passes/passes.hpp"
 #include "support/text.hpp"
 
@@ -24,6 +25,7 @@ constexpr auto block_passes = std::to_array<Pass>({
     {"prefetch_into_registers", prefetch_into_registers},
     {"form_clusters", form_clusters},
     {"prefetch_before_wait", prefetch_before_wait},
+    {"prefetch_later_programs", prefetch_later_programs},
     {"assign_layouts", assign_layouts},
     {"defer_reductions", defer_reductions},
     {"overlap_matmuls", overlap_matmuls},
@@ -45,16 +47,33 @@ thread::Program run_passes(Kernel& kernel, const Observer& observe) {
   remove_dead_code(program), after("lower_to_threads");
   order_computations(program), after("order_computations");
   copy_invariant_operands(program), after("copy_invariant_operands");
+  copy_narrowed_accumulators(program), after("copy_narrowed_accumulators");
   batch_exchanges(program), after("batch_exchanges");
   allocate_shared_memory(program, kernel.target.max_shared_bytes);
   insert_barriers(program), after("insert_barriers");
   return program;
 }
 
+/// A store to shared memory is repeated for each block, so a cluster pays only where little passes through there.
+bool suits_a_cluster(const thread::Program& program) {
+  using thread::Code;
+  constexpr int most_shared_bytes = 16 << 10;
+  bool suits = program.shared_bytes <= most_shared_bytes;
+  thread::walk(program.body, [&](const thread::Op& op) {
+    suits = suits && !contains(std::array{Code::add_shared, Code::store_matrices, Code::barrier_any}, op.code);
+  });
+  return suits;
+}
+
 }  // namespace
 
 Compiled compile(const ir::Function& function, const Specialization& specialization, const Target& target,
                  const Observer& observe) {
+  if (Kernel kernel{specialization, target, Ambition::plain, 0, {Role{function}}};
+      (kernel.program_blocks = count_program_blocks(kernel)) > 1) {
+    thread::Program program = run_passes(kernel, observe);
+    if (suits_a_cluster(program)) return {std::move(program), std::move(kernel.remarks)};
+  }
   const int most_bytes = target.max_shared_bytes + target.max_spilled_bytes;
   int bytes = 0;
   for (const Ambition ambition : {Ambition::overlapped, Ambition::staged, Ambition::plain}) {

@@ -45,6 +45,8 @@ struct Target {
   /// The floats that it can add atomically.
   std::vector<DType> atomic_additions;
 
+  /// A thread can have memory brought into L2, which can hold several times what all the registers can.
+  bool prefetches = false;
   /// Threads can copy from global to shared memory without waiting, and count the copies on a barrier there.
   bool has_async_copies = false;
   /// One thread can have a whole box of a tensor copied, to or from swizzled shared memory.
@@ -56,7 +58,8 @@ struct Target {
   bool loads_operands = false;
   /// Warpgroups can hand registers to each other.
   bool moves_registers = false;
-  bool has_clusters = false;
+  /// So many blocks can form a cluster, in which they meet at barriers and write to each other's shared memory.
+  int max_cluster_blocks = 1;
   /// An atomic addition of floats can take up to 16 bytes, and bf16.
   bool has_vector_atomics = false;
   /// An exact division of f32 branches, and several can share one branch.

@@ -163,6 +163,20 @@ TEST(FormClusters, OnlyTheTileThatBothProgramsNeedIsShared) {
             "multicast");
 }
 
+TEST(PrefetchLaterPrograms, OnlyALongRowThatIsTheProgramsOwnIsFetched) {
+  const tg::Kernel weigh{"weigh", [](Result y, Matrix x) {
+                           const auto row = tg::cast<float>(x.load_like(y) * x.tiled(y.tile_shape()).load(0, 0));
+                           y.store(row - tg::sum(row));
+                         }};
+  const auto steps = [&](i64 columns, const char* target = "sm_90") {
+    const tg::Launch launch = weigh(zeros<float>({4, columns}).partition({1, columns}), zeros({4, columns}));
+    return gpu_ir_after("prefetch_later_programs", launch, target);
+  };
+  EXPECT_THAT(steps(16384), HasSubstr("later_program 16384"));
+  EXPECT_THAT(steps(8192), Not(HasSubstr("later_program ")));
+  EXPECT_THAT(steps(16384, "sm_80"), Not(HasSubstr("later_program ")));
+}
+
 TEST(AssignLayouts, OnlyATileThatIsWantedBothWaysIsConverted) {
   const auto conversions = [](void (*body)(Result, Matrix)) {
     return outline(gpu_ir_after("assign_layouts", launch_of(body, {64, 64})), {"convert"});
@@ -243,6 +257,17 @@ TEST(OrderComputations, EachGroupOfDivisionsComesBeforeTheNextOnesOperands) {
       {128, 256});
   const std::string steps = outline(gpu_ir_after("order_computations", launch), {"exp", "divide_group"});
   EXPECT_THAT(steps, testing::MatchesRegex("((exp ){8}divide_group ?){16}"));
+}
+
+TEST(CopyNarrowedAccumulators, OnlyThoseThatAreNarrowedOneAtATimeAreCopied) {
+  const auto additions = [](const tg::Shape& tile) {
+    const auto count = [&](const char* pass) {
+      return std::ranges::count(outline(gpu_ir_after(pass, square_matmul(tile)), {"add"}), 'a');
+    };
+    return count("copy_narrowed_accumulators") - count("copy_invariant_operands");
+  };
+  EXPECT_EQ(additions({8, 32}), 4);
+  EXPECT_EQ(additions({128, 128}), 0);
 }
 
 TEST(Reciprocal, GivesExactQuotientsAtTheEndsOfItsRange) {

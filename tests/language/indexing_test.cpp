@@ -65,6 +65,26 @@ TEST_P(Indexing, GatherReadsByIndexAndChecksOnlyTheElementsThatAreOn) {
   }
 }
 
+TEST_P(Indexing, TheLesserOfTwoArgumentsKeepsAllItsBits) {
+  const tg::Kernel kernel{"lesser", [](tg::Out<i64, 1> z, tg::In<int, 1> x, tg::Scalar<i64> a, tg::Scalar<i64> b) {
+                            const auto low_a = tg::cast<int>(a), low_b = tg::cast<int>(b);
+                            const auto put = [&](int at, auto value) {
+                              z.tiled({1}).store(tg::full<i64>({1}, tg::cast<i64>(value)), at);
+                            };
+                            put(0, tg::minimum(low_a, low_b));
+                            put(1, tg::cast<int>(tg::where(low_a <= low_b, b, a)));
+                            put(2, tg::maximum(a, b));
+                            put(3, tg::minimum(x.extent(0), z.extent(0)));
+                          }};
+  const Array<int> x(device(), {70000}, Numbers(70000));
+  const Array<i64> z(device(), {4});
+  constexpr i64 high = i64{1} << 32;
+  run(kernel(z.partition({4}), x.view(), high - 70001, 90001));
+  EXPECT_THAT(z.values(), ElementsAre(-70001, 90001, high - 70001, 4));
+  run(kernel(z.partition({4}), x.view().slice(0, 0, 3), 90001 - high, 70001));
+  EXPECT_THAT(z.values(), ElementsAre(70001, 90001, 70001, 3));
+}
+
 TEST_P(Indexing, ScatterStaysInsideItsPieceAndIsSeenByLaterReads) {
   const tg::Kernel kernel{"permute", [](tg::Out<int, 2> z, tg::In<int, 2> order) {
                             const auto to = order.tiled({1, 512}).load(z.index(0), 0);

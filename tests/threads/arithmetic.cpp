@@ -129,8 +129,8 @@ Bits Machine::query(const Warp& warp, const Op& op, int lane) const {
     case Query::blocks: return block_count_;
     case Query::multiprocessors: return 1;
     case Query::grid_extent: return launch_.grid[op.index];
-    case Query::grid_multiplier: return Reciprocal::of(launch_.grid[op.index]).multiplier;
-    case Query::grid_shift: return Reciprocal::of(launch_.grid[op.index]).shift;
+    case Query::grid_multiplier: return launch_.reciprocals[op.index].multiplier;
+    case Query::grid_shift: return launch_.reciprocals[op.index].shift;
     case Query::first_program: return 0;
     case Query::programs: return launch_.programs;
     case Query::data: return reinterpret_cast<u64>(address_of(launch_.arguments[op.parameter].tensor));

@@ -112,7 +112,8 @@ bool serves(const Entry& entry, const Identity& identity, const Specialization& 
     return false;
   }
   // Our own clusters need an even number of rows.
-  const bool pairs_rows = generator == Generator::own && entry.code.generated.cluster_blocks > 1;
+  const bool pairs_rows =
+      generator == Generator::own && entry.code.generated.is_persistent && entry.code.generated.cluster_blocks > 1;
   if (pairs_rows && (!specialization.options.clustered || grid_rank != specialization.grid_rank)) return false;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (!is_implied(tensors[index], specialization.tensors[index], size_of(function.parameters[index].dtype)))

@@ -46,7 +46,9 @@ gpu::Target description_of(Target card, bool is_hopper) {
   if (card.sm == 90 || card.sm == 100) target.matrix_instructions.push_back(by_warp({DType::f64}, 128));
   target.truncates_8_bit_sums = card.multiplies_8_bit_floats();
   target.has_async_copies = target.loads_matrices = target.divides_in_groups = true;
-  target.has_bulk_copies = target.stores_matrices = target.moves_registers = target.has_clusters = is_hopper;
+  target.has_bulk_copies = target.stores_matrices = target.moves_registers = is_hopper;
+  target.prefetches = is_hopper;
+  target.max_cluster_blocks = is_hopper ? 8 : 1;
   target.has_vector_atomics = card.sm >= 90;
   target.atomic_additions = {DType::f16, DType::f32, DType::f64};
   if (target.has_vector_atomics) target.atomic_additions.push_back(DType::bf16);

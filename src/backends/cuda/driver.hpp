@@ -198,7 +198,7 @@ struct Driver {
 /// If that fails, so does the call that needed it.
 class ContextScope {
  public:
-  ContextScope(const Driver& driver, Context context) noexcept : driver_(driver) {
+  [[gnu::hot]] ContextScope(const Driver& driver, Context context) noexcept : driver_(driver) {
     Context current = nullptr;
     is_pushed_ =
         (driver.context_current(&current) != success || current != context) && driver.context_push(context) == success;

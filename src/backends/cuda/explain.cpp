@@ -25,6 +25,8 @@ std::string list_remarks(std::vector<gpu::Remark> remarks) {
 std::string explain(const ir::Function& function, const GeneratedKernel& kernel, const KernelResources& used,
                     Target target) {
   std::string report = text("Kernel {} for {}\n{}", quote(function.name), target.name(), list_remarks(kernel.remarks));
+  if (kernel.blocks_per_program() > 1)
+    report += text("  each program takes a cluster of {} blocks, each of\n", kernel.blocks_per_program());
   report += text("  {} threads, {} registers each, {} bytes spilled, {} bytes of shared memory\n", used.threads,
                  used.registers, used.spill_bytes, used.shared_bytes);
   if (used.spill_bytes > 0) report += missed("its tiles do not all fit in registers", "use smaller tiles");

@@ -12,11 +12,11 @@ GeneratedKernel generate(const ir::Function& function, const Specialization& spe
   GeneratedKernel kernel;
   kernel.entry = "tegula_" + identifier(function.name);
   kernel.source = print(program, function, specialization, described, kernel.entry);
-  kernel.threads = program.threads;
+  kernel.threads = program.threads / program.program_blocks;
   kernel.shared_bytes = program.shared_bytes;
   kernel.least_registers = program.least_registers;
   kernel.is_persistent = program.is_persistent;
-  kernel.cluster_blocks = program.cluster_blocks;
+  kernel.cluster_blocks = program.cluster_blocks * program.program_blocks;
   kernel.tensor_maps = std::move(program.tensor_maps);
   kernel.remarks = std::move(remarks);
   return kernel;

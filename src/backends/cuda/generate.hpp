@@ -15,10 +15,13 @@ struct GeneratedKernel {
   int shared_bytes = 0;
   int least_registers = 0;     // a thread must start with so many, or handing them between warps would hang
   bool is_persistent = false;  // any number of blocks will do, since each loops over programs
-  int cluster_blocks = 1;      // it divides the number of programs, and must divide that of blocks
+  /// In a persistent kernel, it divides the number of programs, and must divide that of blocks. In any other, a cluster
+  /// runs one program, and its blocks lie along the grid's second axis.
+  int cluster_blocks = 1;
   std::vector<gpu::thread::TensorMap> tensor_maps;
   std::vector<gpu::Remark> remarks;
 
+  int blocks_per_program() const { return is_persistent ? 1 : cluster_blocks; }
   /// The fewest blocks that need no extra wave, so that waves line up with the schedule's bands.
   i64 persistent_blocks(i64 programs, i64 resident_blocks) const {
     const i64 clusters = programs / cluster_blocks;

@@ -59,8 +59,8 @@ std::exception_ptr error_in(const FailureRecord& record, const ir::Function& fun
   return error_of(function, {static_cast<int>(record.check - 1), record.index, record.count});
 }
 
-KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch, const KernelInterface& kernel,
-                                 const FailureSlot* failure) {
+[[gnu::hot]] KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch,
+                                              const KernelInterface& kernel, const FailureSlot* failure) {
   if (kernel.generator == Generator::tile_ir) {
     for (std::size_t index = 0; index < kernel.inputs.size(); ++index)
       pointers_[index] = &(
@@ -82,7 +82,8 @@ KernelArguments::KernelArguments(const Driver& driver, const BoundLaunch& launch
   *word++ = 0;
   *word++ = static_cast<u64>(prepared.programs);
   // The kernels of convention cuda-1 take the grid only up to here.
-  for (const i64 extent : prepared.grid) *word++ = std::bit_cast<u64>(Reciprocal::of(extent));
+  std::memcpy(word, prepared.reciprocals.data(), sizeof prepared.reciprocals);
+  word += max_rank;
   if (kernel.can_fail) {
     failure_ = *failure;
     *pointer++ = &failure_;

@@ -19,9 +19,10 @@ OnceMap<CudaBackend*>& backends() {
 
 std::uint32_t late_inputs_of(const BoundLaunch& launch, const Submission& submission) {
   std::uint32_t late = 0;
-  for (std::size_t index = 0; index < launch.claims().size(); ++index) {
-    if (!launch.claims()[index].writes && submission.is_late(index))
-      late |= 1U << launch.plan->tensors[index].parameter;
+  std::size_t claim = 0;
+  for (const LaunchPlan::Operand& tensor : launch.plan->tensors) {
+    if (!tensor.writes && submission.is_late(claim)) late |= 1U << tensor.parameter;
+    ++claim;
   }
   return late;
 }
@@ -117,19 +118,19 @@ bool CudaBackend::is_being_captured(StreamHandle stream) const {
   return status != 0;
 }
 
-StreamHandle CudaBackend::stream_of(const Submission& submission) const {
+[[gnu::hot]] StreamHandle CudaBackend::stream_of(const Submission& submission) const {
   const auto& queue = static_cast<const CudaQueue&>(submission.queue());
   if (queue.is_borrowed() && is_being_captured(queue.stream()))
     fail("cannot use a borrowed stream while its owner is capturing it; use capture() for graphs");
   return queue.stream();
 }
 
-void CudaBackend::enqueue(const BoundLaunch& launch, Variants::Choice choice, const FailureSlot* failure,
-                          StreamHandle stream) const {
+[[gnu::hot]] void CudaBackend::enqueue(const BoundLaunch& launch, Variants::Choice choice, const FailureSlot* failure,
+                                       StreamHandle stream) const {
   const LoadedKernel& kernel = *choice.kernel;
   KernelArguments arguments(gpu_.driver, launch, kernel, failure);
   LaunchAttribute chained{launch_attribute_programmatic, {1}};
-  LaunchConfig config{{},
+  LaunchConfig config{{1, kernel.grid_height()},
                       {static_cast<unsigned>(kernel.generated.threads)},
                       static_cast<unsigned>(kernel.generated.shared_bytes),
                       stream,
@@ -145,7 +146,8 @@ void CudaBackend::enqueue(const BoundLaunch& launch, Variants::Choice choice, co
   }
 }
 
-StepHandle CudaBackend::launch(const Launch& launch, const BoundLaunch& bound, const Placement& placement) {
+[[gnu::hot]] StepHandle CudaBackend::launch(const Launch& launch, const BoundLaunch& bound,
+                                            const Placement& placement) {
   const PreparedLaunch& prepared = bound.prepared();
   const ir::Function& function = prepared.kernel->function();
   const ProfilerRange range(function.name);

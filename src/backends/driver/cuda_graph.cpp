@@ -119,11 +119,12 @@ class CudaGraph final : public Executable {
                            reinterpret_cast<FailureRecord*>(failure_.address()), 1, static_cast<u64>(index)};
     KernelArguments arguments(driver_, launch, kernel, &slot);
     loaded_[index] = &kernel;
-    use(KernelNodeParameters{kernel.entry,
-                             {static_cast<unsigned>(kernel.blocks_for(launch.prepared().programs))},
-                             {static_cast<unsigned>(kernel.generated.threads)},
-                             static_cast<unsigned>(kernel.generated.shared_bytes),
-                             arguments.pointers()});
+    use(KernelNodeParameters{
+        kernel.entry,
+        {static_cast<unsigned>(kernel.blocks_for(launch.prepared().programs)), kernel.grid_height()},
+        {static_cast<unsigned>(kernel.generated.threads)},
+        static_cast<unsigned>(kernel.generated.shared_bytes),
+        arguments.pointers()});
   }
 
   void add_node(int index) {

@@ -7,7 +7,7 @@
 
 namespace tegula::detail::cuda {
 
-CudaQueue::RecordedEvent CudaQueue::find_event(u64 step) {
+[[gnu::hot]] CudaQueue::RecordedEvent CudaQueue::find_event(u64 step) {
   if (gpu_.driver.is_disconnected) return {};  // a thread that the fork left behind may hold the mutex
   const std::lock_guard lock(mutex_);
   while (!events_.empty() && events_.front().step <= finished()) events_.pop_front();
@@ -16,7 +16,7 @@ CudaQueue::RecordedEvent CudaQueue::find_event(u64 step) {
   return found != events_.end() && finished() < step ? *found : RecordedEvent();
 }
 
-bool CudaQueue::note_result(Result result, u64 step) {
+[[gnu::hot]] bool CudaQueue::note_result(Result result, u64 step) {
   if (result == success) {
     note_finished(step);
   } else if (!is_passing(result)) {
@@ -25,7 +25,7 @@ bool CudaQueue::note_result(Result result, u64 step) {
   return !is_passing(result);
 }
 
-bool CudaQueue::poll(u64 step) noexcept {
+[[gnu::hot]] bool CudaQueue::poll(u64 step) noexcept {
   if (finished() >= step || loss_ != success) return true;
   const RelaxedScope scope = gpu_.enter_relaxed();
   // The driver flushes kernels' printf output on a wait, but not on a query.
@@ -40,7 +40,7 @@ bool CudaQueue::poll(u64 step) noexcept {
   return finished() >= step || (!is_borrowed_ && note_result(gpu_.driver.stream_query(stream_), tail));
 }
 
-void CudaQueue::wait(u64 step) noexcept {
+[[gnu::hot]] void CudaQueue::wait(u64 step) noexcept {
   using Clock = std::chrono::steady_clock;
   if (finished() >= step) return;
   const RelaxedScope scope = gpu_.enter_relaxed();

@@ -6,7 +6,7 @@
 
 namespace tegula::detail::cuda {
 
-i64 LoadedKernel::blocks_for(i64 programs) const {
+[[gnu::hot]] i64 LoadedKernel::blocks_for(i64 programs) const {
   if (!generated.is_persistent) return programs;
   // The driver gives each of Tile IR's blocks a whole cluster.
   return generator == Generator::own ? generated.persistent_blocks(programs, resident_blocks)
@@ -22,7 +22,7 @@ Variants::Variant& Variants::variant(std::uint32_t late_inputs) {
 
 void Variants::add(std::uint32_t late_inputs, const LoadedKernel& kernel) { variant(late_inputs).kernel = &kernel; }
 
-Variants::Choice Variants::choose(std::uint32_t late_inputs, bool can_chain) {
+[[gnu::hot]] Variants::Choice Variants::choose(std::uint32_t late_inputs, bool can_chain) {
   constexpr int often = 16;
   constexpr std::size_t max_variants = 16;
   const LoadedKernel* any = nullptr;

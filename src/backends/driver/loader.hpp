@@ -13,6 +13,8 @@ struct LoadedKernel : KernelInterface {
 
   /// The number of blocks to launch for this many programs.
   i64 blocks_for(i64 programs) const;
+  /// The grid's second extent.
+  unsigned grid_height() const { return generator == Generator::own ? generated.blocks_per_program() : 1; }
 };
 
 /// The variants of one kernel that differ only in their late inputs: those that are loaded after the wait of a

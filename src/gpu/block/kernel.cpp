@@ -46,10 +46,11 @@ void verify_layouts(const Kernel& kernel, const Role& role) {
 }  // namespace
 
 std::string Note::describe() const {
-  constexpr std::array names{"copy",     "prefetch",  "streaming", "bulk_store", "box",    "matmul",
-                             "shortcut", "unrolled",  "convert",   "write",      "read",   "accumulate",
-                             "acquire",  "commit",    "wait",      "release",    "hold",   "release_held",
-                             "await",    "take_turn", "pass_turn", "pause",      "resume", "wait_for_earlier_kernels"};
+  constexpr std::array names{"copy",      "prefetch",  "streaming",     "bulk_store",   "box",
+                             "matmul",    "shortcut",  "later_program", "unrolled",     "convert",
+                             "write",     "read",      "accumulate",    "acquire",      "commit",
+                             "wait",      "release",   "hold",          "release_held", "await",
+                             "take_turn", "pass_turn", "pause",         "resume",       "wait_for_earlier_kernels"};
   std::string described = names.at(static_cast<std::size_t>(kind));
   if (pipeline >= 0) described += text(" pipeline{}", pipeline);
   if (buffer >= 0) described += text(" buffer{}", buffer);

@@ -45,6 +45,8 @@ struct Note final : ir::Extension {
     box,  // an atomic addition to a box, masked only outside its tensor; `order` has the axis of each of the tile's
     matmul,
     shortcut,  // a branch; see passes/skip_choices.hpp
+    // A branch that runs as the program that will take this one's place, if any. Each holds `count` elements.
+    later_program,
     unrolled,  // a loop whose body is written twice, so that alternate iterations use other registers
     // Operations of their own.
     convert,  // the same tile in another layout
@@ -136,7 +138,8 @@ struct Kernel {
   bool is_persistent = false;
   Schedule schedule = Schedule::row_major;  // never automatic
   int folded_axis = -1;                     // or the last that has several programs
-  int cluster_blocks = 1;
+  int cluster_blocks = 1;                   // that run a program each, and share copies
+  int program_blocks = 1;                   // that run one program together, as a cluster
   std::vector<Remark> remarks{};
 
   Role& main() { return roles.front(); }

@@ -41,6 +41,7 @@ class KernelLowering {
         moves_registers;
     program_.is_persistent = kernel_.is_persistent;
     program_.cluster_blocks = kernel_.cluster_blocks;
+    program_.program_blocks = kernel_.program_blocks;
     for (const Pipeline& pipeline : kernel_.pipelines) {
       int alignment = 16;
       for (const int buffer : pipeline.buffers) alignment = std::max(alignment, kernel_.buffers[buffer].alignment());
@@ -56,7 +57,7 @@ class KernelLowering {
     // The roles come first, since they find out which tensor maps there are.
     thread::Block roles = build_.record(
         [&] { kernel_.has_producers() ? lower_roles(moves_registers) : lower_role(kernel_.main(), 0, main_barrier); });
-    thread::Block start = build_.record([&] { initialise_pipelines(); });
+    thread::Block start = build_.record([&] { initialise_shared_memory(); });
     build_.finish();
     std::ranges::move(start, std::back_inserter(program_.body));
     std::ranges::move(roles, std::back_inserter(program_.body));
@@ -67,18 +68,18 @@ class KernelLowering {
   void refuse_oversized_tiles() const {
     const Role& role = kernel_.main();
     const SharedTiles shared(role.function, kernel_.buffers, kernel_.pipelines);
+    const i64 register_bytes = i64{4} * target_.registers * kernel_.program_blocks;
     ir::walk(role.function.body, [&](const ir::Op& op) {
       for (const ir::Value value : op.results) {
         const ir::Type& type = role.function.type(value);
         if (shared.find(value) != nullptr || is(op, Note::Kind::copy)) continue;
-        if (least_bytes_of(type) < i64{4} * target_.registers &&
-            role.layouts[value].register_count() <= max_elements_per_thread)
+        if (least_bytes_of(type) < register_bytes && role.layouts[value].register_count() <= max_elements_per_thread)
           continue;
         fail_at(op.where,
                 "kernel {}: a tile of {}{} is too large for {}: it must take less than the {} KiB of registers, and at "
                 "most {} "
                 "elements for each of {} threads; use smaller tiles, in a tg::range if need be",
-                quote(role.function.name), type.dtype, type.shape, target_.name, target_.registers / 256,
+                quote(role.function.name), type.dtype, type.shape, target_.name, register_bytes >> 10,
                 max_elements_per_thread, role.threads);
       }
     });
@@ -87,7 +88,9 @@ class KernelLowering {
   Expr warp() { return build_.bounded_query(Query::warp, DType::u32, 0, 1023); }
   Expr elect() { return build_.add(build_.op(Code::elect), DType::boolean); }
 
-  void initialise_pipelines() {
+  void initialise_shared_memory() {
+    // A block's shared memory cannot be written until that block has started.
+    if (kernel_.program_blocks > 1 && !program_.buffers.empty()) build_.add(Code::start_barrier, {}, 1);
     if (kernel_.pipelines.empty()) return;
     std::vector<int> arrivals(kernel_.pipelines.size());
     for (const Role& role : kernel_.roles) {
@@ -156,6 +159,14 @@ class KernelLowering {
       if (role.waits_first) build_.add(Code::wait_for_earlier_kernels);
       const auto run = [&](Expr program) {
         lowering.position = locate(program);
+        lowering.lower_as_later_program = [&](const ir::Op& branch) {
+          const Expr later = program + resident_programs(note_of(branch)->count);
+          build_.branch(later < count(Query::programs), true, [&] {
+            const Exprs own = std::exchange(lowering.position, locate(later));
+            lowering.lower(branch.regions[0]);
+            lowering.position = own;
+          });
+        };
         lowering.lower_program();
       };
       if (kernel_.is_persistent) {
@@ -184,6 +195,10 @@ class KernelLowering {
   }
   Expr block() { return build_.bounded_query(Query::block, DType::u32, 0, INT32_MAX).to(count_type_); }
   Expr blocks() { return build_.bounded_query(Query::blocks, DType::u32, 1, INT32_MAX).to(count_type_); }
+  /// Roughly, if each holds so many elements. They take half of the registers.
+  Expr resident_programs(int elements) {
+    return build_.bounded_query(Query::multiprocessors, DType::u32, 1, 1 << 10) * (target_.registers / 2) / elements;
+  }
   /// For what is positive, though its range does not show it.
   Expr positive(Expr value) { return max(value, value.like(1)); }
 

@@ -23,7 +23,7 @@ Lowering::Lowering(Kernel& whole_kernel, const Role& own_role, thread::Builder& 
       tiles_(function.types.size()) {
   // Only this role's threads come here, but other roles ask the same questions, so the answers are wrapped.
   const auto within_role = [&](thread::Query query, int first, int count) {
-    const Expr own = build.bounded_query(query, DType::u32, 0, 1023) - first;
+    const Expr own = build.bounded_query(query, DType::u32, 0, 1024 * kernel.program_blocks - 1) - first;
     if (count == 1) return build.u32(0);
     return !kernel.has_producers() ? build.bound(own, 0, count - 1)
                                    : build.bound(own & (next_power_of_two(count) - 1), 0, count - 1);
@@ -300,6 +300,7 @@ void Lowering::lower_loop(const ir::Op& op) {
 }
 
 void Lowering::lower_branch(const ir::Op& op) {
+  if (is(op, Note::Kind::later_program)) return lower_as_later_program(op);
   std::vector<Exprs> variables;
   for (const ir::Value result : op.results) variables.push_back(declare(result, {}));
   const auto arm = [&](int index) {

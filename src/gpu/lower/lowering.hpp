@@ -53,6 +53,8 @@ class Lowering {
   /// Within the role. Its warps' first lanes are known to be alike.
   Expr thread, lane, warp;
   Exprs position;  // of the program in the grid
+  /// For a branch of that kind. Only the code around the role knows the order of the programs.
+  std::function<void(const ir::Op&)> lower_as_later_program;
 
   // lowering.cpp
   /// What lasts from one program to the next.

@@ -107,16 +107,25 @@ void Lowering::lower_reduce(const ir::Op& op) {
   // where butterflies would cost 5n.
   const bool crosses_warps = from.crosses_warps(op.axis, target.warp_size);
   const int lanes = std::min(target.warp_size, role.threads);
+  const auto shuffled = [&](const Exprs& tuple, int bit) {
+    return each(tuple, [&](Expr value) { return build.shuffle_xor(value, bit); });
+  };
+  const auto butterfly = [&](int bit) {
+    const Expr is_upper = equal(lane & bit, bit);
+    for (Exprs& total : totals) {
+      // Nothing proves that the user's function commutes, so both lanes put the lower one's value first.
+      const Exprs other = shuffled(total, bit);
+      total = op.regions.empty() ? combine(op, total, other)
+                                 : combine(op, choose(is_upper, other, total), choose(is_upper, total, other));
+    }
+  };
   Digits threads, registers = kept.registers();
   for (int bit = 1; bit < lanes; bit *= 2) {
     const Digit digit = part_of(from.threads(), bit, 2)[0];
     threads.push_back(digit.axis == op.axis ? Digit{Digit::no_axis, 2} : digit);
     if (digit.axis != op.axis) continue;
-    const Expr is_upper = equal(lane & bit, bit);
-    const auto shuffled = [&](const Exprs& tuple) {
-      return each(tuple, [&](Expr value) { return build.shuffle_xor(value, bit); });
-    };
     if (crosses_warps && !registers.empty() && registers.back().count % 2 == 0) {
+      const Expr is_upper = equal(lane & bit, bit);
       Digit& top = registers.back();
       top.count /= 2;
       threads.back() = {top.axis, 2, top.stride * top.count};
@@ -124,16 +133,11 @@ void Lowering::lower_reduce(const ir::Op& op) {
       const std::size_t half = totals.size() / 2;
       for (std::size_t index = 0; index < half; ++index) {
         const Exprs &low = totals[index], &high = totals[half + index];
-        totals[index] = combine(op, choose(is_upper, high, low), shuffled(choose(is_upper, low, high)));
+        totals[index] = combine(op, choose(is_upper, high, low), shuffled(choose(is_upper, low, high), bit));
       }
       totals.resize(half);
-      continue;
-    }
-    for (Exprs& total : totals) {
-      // Nothing proves that the user's function commutes, so both lanes put the lower one's value first.
-      const Exprs other = shuffled(total);
-      total = op.regions.empty() ? combine(op, total, other)
-                                 : combine(op, choose(is_upper, other, total), choose(is_upper, total, other));
+    } else {
+      butterfly(bit);
     }
   }
 
@@ -146,7 +150,15 @@ void Lowering::lower_reduce(const ir::Op& op) {
     }
     Shape partial = reduced;
     partial[op.axis] = parts;
-    const Layout &wanted = layout(op.result()), gathered = wanted.extended(op.axis, parts, false);
+    const Layout& wanted = layout(op.result());
+    // A cluster has too many warps for each thread to combine them all, so lanes that would hold copies share them out.
+    const bool is_shared_out = parts > lanes && part_of(wanted.threads(), 1, lanes) == Digits{{Digit::no_axis, lanes}};
+    Digits readers = wanted.threads();
+    if (is_shared_out) {
+      readers = part_of(readers, lanes, role.threads / lanes);
+      readers.insert(readers.begin(), {op.axis, lanes, 1});
+    }
+    const Layout gathered = Layout(readers, wanted.registers()).extended(op.axis, parts, false);
     std::vector<Exprs> tiles;
     for (std::size_t which = 0; which < op.results.size(); ++which)
       tiles.push_back(exchange({type(op.results[which]).dtype, partial}, Layout(threads, registers), gathered,
@@ -155,6 +167,7 @@ void Lowering::lower_reduce(const ir::Op& op) {
     totals.assign(all.begin(), all.begin() + wanted.register_count());
     for (std::size_t index = totals.size(); index < all.size(); ++index)
       totals[index % totals.size()] = combine(op, totals[index % totals.size()], all[index]);
+    for (int bit = 1; is_shared_out && bit < lanes; bit *= 2) butterfly(bit);
   }
   for (std::size_t which = 0; which < op.results.size(); ++which) bind(op.results[which], column_of(totals, which));
 }

@@ -11,6 +11,20 @@ namespace {
 /// Past so many words that last through an iteration, few blocks fit on a multiprocessor.
 constexpr i64 max_lasting_words = 96;
 
+constexpr int elements_per_thread = 32;
+/// A multiprocessor then holds two of a cluster's blocks, and one computes while the other waits.
+constexpr int elements_per_block = 1 << 14;
+
+/// Of the largest tile that is loaded or stored, as a power of two.
+int accessed_elements(const ir::Function& function) {
+  i64 largest = 1;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    if (ir::is_tile_access(op.code))
+      largest = std::max(largest, element_count(function.type(ir::accessed_value(op)).shape));
+  });
+  return next_power_of_two(static_cast<int>(largest));
+}
+
 /// For each value, whether it is computed only from smaller ones. Its elements then never need registers all at once.
 std::vector<bool> find_expansions(const ir::Function& function) {
   std::vector<bool> is_expansion(function.types.size());
@@ -61,6 +75,10 @@ bool is_long_map(const ir::Function& function, i64 elements) {
 /// Few threads with several loads each in flight beat many, and make reductions cheaper.
 int count_threads(const Kernel& kernel) {
   const int warp_size = kernel.target.warp_size;
+  // Each warp of a cluster adds to the cost of a barrier.
+  if (kernel.program_blocks > 1)
+    return std::min(accessed_elements(kernel.main().function) / (2 * elements_per_thread),
+                    kernel.program_blocks * kernel.target.max_threads);
   if (kernel.specialization.options.warps > 0)
     return std::min(kernel.specialization.options.warps * warp_size, kernel.target.max_threads);
   const ir::Function& function = kernel.main().function;
@@ -96,9 +114,20 @@ int count_threads(const Kernel& kernel) {
   // A sort gains from every step that stays within a thread.
   const int least = sorted_bytes > 0 ? 1 : loops ? std::min(in_loops, 128) : std::min(spread / 8, 128);
   // But a long one crosses warps anyway, and its network then runs short of registers.
-  const int each = sorted_bytes > 0 && elements > 1024 ? 64 / sorted_bytes : is_long_map(function, held) ? 8 : 32;
+  const int each = sorted_bytes > 0 && elements > 1024 ? 64 / sorted_bytes
+                   : is_long_map(function, held)       ? 8
+                                                       : elements_per_thread;
   const int threads = std::clamp(std::max(elements / each, least), warp_size, most);
   return lasting > max_lasting_words * threads && threads < 512 && threads < most ? 2 * threads : threads;
+}
+
+int count_program_blocks(const Kernel& kernel) {
+  const ir::Function& function = kernel.main().function;
+  const auto moves_elements = [](const ir::Op& op) { return is_mma(op) || op.code == OpCode::sort; };
+  if (kernel.specialization.options.warps > 0 || holds_within(function.body, moves_elements)) return 1;
+  const int elements = accessed_elements(function);
+  if (elements <= kernel.target.max_threads * elements_per_thread) return 1;
+  return std::min(elements / elements_per_block, kernel.target.max_cluster_blocks);
 }
 
 }  // namespace tegula::detail::gpu

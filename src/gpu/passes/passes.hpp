@@ -32,6 +32,9 @@ void pipeline_loops(Kernel& kernel);
 /// Has a loop load into registers, an iteration ahead, what it would otherwise wait for.
 void prefetch_into_registers(Kernel& kernel);
 
+/// Has a program that reduces very large tiles prefetch the tiles of the one that will take its place.
+void prefetch_later_programs(Kernel& kernel);
+
 /// Pairs programs that need the same tiles.
 void form_clusters(Kernel& kernel);
 /// Has two or three warpgroups keep out of step, so that one's arithmetic runs under another's matmuls.

@@ -164,7 +164,8 @@ void schedule_programs(Kernel& kernel) {
 }
 
 void form_clusters(Kernel& kernel) {
-  if (!kernel.target.has_clusters || !kernel.specialization.options.clustered || !kernel.has_producers()) return;
+  if (kernel.target.max_cluster_blocks < 2 || !kernel.specialization.options.clustered || !kernel.has_producers())
+    return;
   const int axis = kernel.specialization.grid_rank - 2;
   const std::span producers = std::span(kernel.roles).subspan(1);
   const auto is_control = [](const ir::Op& op) { return ir::is_control(op.code); };

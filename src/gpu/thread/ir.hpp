@@ -197,6 +197,9 @@ struct Program {
   bool wants_registers = false;
   bool is_persistent = false;  // any number of blocks will do, since each loops over programs
   int cluster_blocks = 1;
+  /// Above 1, `threads` are spread over a cluster of so many blocks. The operations still see one block: each store to
+  /// shared memory goes to every block's copy, and each barrier is the cluster's.
+  int program_blocks = 1;
 };
 
 constexpr DType unsigned_of(int bits) {
@@ -235,6 +238,8 @@ void remove_dead_code(Program& program);
 void order_computations(Program& program);
 /// Has each iteration of a loop copy the words of a warpgroup's A that do not change in it.
 void copy_invariant_operands(Program& program);
+/// Copies an accumulator after its wait, if its elements are then narrowed one at a time.
+void copy_narrowed_accumulators(Program& program);
 /// Moves reads of scratch space down past later writes, so that they can share a barrier.
 void batch_exchanges(Program& program);
 /// Gives each buffer its offset. Scratch buffers share space, if their lives allow and `limit` bytes would not do.

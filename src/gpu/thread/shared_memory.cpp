@@ -64,6 +64,8 @@ class BarrierPlacer {
     barrier_.count = role.count;
   }
 
+  const Op& barrier() const { return barrier_; }
+
   struct Effect {
     Access access;
     bool writes = false;
@@ -192,7 +194,12 @@ void insert_barriers(Program& program) {
   walk(program.body, [&](Op& role) {
     if (role.code != Code::role || role.count == 1) return;
     BarrierPlacer::Effects pending;
-    BarrierPlacer(program, role).place(role.blocks[0], pending, false);
+    BarrierPlacer placer(program, role);
+    placer.place(role.blocks[0], pending, false);
+    // A block must not end while another may still write to its shared memory.
+    const auto is_shared_write = [](const auto& effect) { return effect.writes && effect.access.buffer >= 0; };
+    if (program.program_blocks > 1 && std::ranges::any_of(pending, is_shared_write))
+      role.blocks[0].push_back(placer.barrier());
     bool meets = false;
     walk(role.blocks[0],
          [&](const Op& op) { meets = meets || op.code == Code::barrier || op.code == Code::barrier_any; });

@@ -133,6 +133,7 @@ class Preparer {
       refuse("it has no tg::Out parameter, whose partition would give the grid; state one with .grid({...})");
     }
     launch_.programs = element_count(launch_.grid);
+    std::ranges::transform(launch_.grid, launch_.reciprocals.begin(), Reciprocal::of);
   }
 
   /// `output` is one whose pieces the programs take, or -1.

@@ -15,8 +15,9 @@ struct PreparedLaunch {
   const TracedKernel* kernel = nullptr;
   std::uint32_t checked_scalars = 0;  // a bit for each whose value went into `kernel` or `specialization`
   std::span<const Argument> arguments;
-  std::vector<ir::Bits> numbers;  // of each Scalar and Const, in its parameter's type
-  Shape grid;                     // of max_rank axes
+  std::vector<ir::Bits> numbers;                 // of each Scalar and Const, in its parameter's type
+  Shape grid;                                    // of max_rank axes
+  std::array<Reciprocal, max_rank> reciprocals;  // of the grid's extents
   i64 programs = 0;
   Specialization specialization;
 };

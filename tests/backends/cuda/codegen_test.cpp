@@ -53,6 +53,15 @@ TEST_F(Codegen, AccessesAreMaskedOnlyIfSomeTileCrossesAnEdge) {
   EXPECT_THAT(add(4000), HasSubstr("@p"));
 }
 
+TEST_F(Codegen, OnlyAComparisonOfTwoParametersIsHiddenFromTheAssembler) {
+  const tg::Kernel lesser{"lesser", [](tg::Out<i64, 1> z, tg::In<bf16, 1> x, tg::Const<int> is_index) {
+                            const auto other = is_index.value() != 0 ? z.index(0) : z.extent(0) - 1;
+                            z.store(tg::full<i64>(z.tile_shape(), tg::minimum(x.extent(0), other)));
+                          }};
+  EXPECT_THAT(clean_kernel(lesser(tensor<i64>({64}).partition({32}), tensor({9}), 0)), HasSubstr("is_less<i32>("));
+  EXPECT_THAT(clean_kernel(lesser(tensor<i64>({64}).partition({32}), tensor({9}), 1)), Not(HasSubstr("is_less<")));
+}
+
 TEST_F(Codegen, SoftmaxKeepsItsRowInRegisters) {
   auto y = tensor({8, 4096});
   const tg::Launch launch = examples::softmax<bf16>(y.partition({1, 4096}), tensor({8, 4096}));

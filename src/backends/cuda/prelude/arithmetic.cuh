@@ -58,6 +58,16 @@ DEVICE u64 popcount(u64 a) { return __popcll(a); }
 DEVICE u32 countl_zero(u32 a) { return __clz(a); }
 DEVICE u64 countl_zero(u64 a) { return __clzll(a); }
 
+// a < b, in a form that neither NVRTC nor ptxas turns into a minimum.
+template <class T>
+DEVICE bool is_less(T a, T b) {
+  if constexpr (sizeof(T) == 4) {
+    asm("not.b32 %0, %0; not.b32 %1, %1;" : "+r"(a), "+r"(b));
+  } else {
+    asm("not.b64 %0, %0; not.b64 %1, %1;" : "+l"(a), "+l"(b));
+  }
+  return a > b;
+}
 template <class T>
 DEVICE T minimum(T a, T b) {
   return a < b ? a : b;

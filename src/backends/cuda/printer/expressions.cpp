@@ -69,9 +69,13 @@ std::string literal(DType dtype, ir::Bits bits) {
 }
 
 std::string Printer::query(const Op& op) const {
+  const auto in_program = [&](const std::string& in_block, int count) {
+    return program_.program_blocks > 1 ? text("(blockIdx.y * {} + {})", count / program_.program_blocks, in_block)
+                                       : in_block;
+  };
   switch (op.query) {
-    case Query::thread: return "threadIdx.x";
-    case Query::warp: return "warp";
+    case Query::thread: return in_program("threadIdx.x", program_.threads);
+    case Query::warp: return in_program("warp", program_.threads / target_.warp_size);
     case Query::block: return "blockIdx.x";
     case Query::blocks: return "gridDim.x";
     case Query::multiprocessors: return "multiprocessors()";
@@ -88,7 +92,38 @@ std::string Printer::query(const Op& op) const {
   }
 }
 
+void Printer::follow_parameters(const Op& op) {
+  const auto count = [&](Origin origin) {
+    return std::ranges::count(op.operands, origin, [&](Value value) { return origins_[value]; });
+  };
+  const bool shifts = op.code == Code::compute &&
+                      contains(std::array{OpCode::cast, OpCode::bitcast, OpCode::add, OpCode::subtract}, op.arithmetic);
+  if (op.code == Code::constant) origins_[op.result()] = Origin::constant;
+  if ((op.code == Code::query && op.query >= Query::grid_extent && op.query <= Query::scalar) ||
+      (shifts && count(Origin::parameter) == 1 && count(Origin::other) == 0))
+    origins_[op.result()] = Origin::parameter;
+}
+
+/// Where ptxas 13 sees a choice between two parameters of 64 bits by the order of their low halves, it may keep only 16
+/// bits of the result. NVRTC can make that of any minimum of two extents, so neither is shown such a comparison.
+std::optional<std::string> Printer::ordering_of_parameters(const Op& op) const {
+  const DType type = dtype(op.operands[0]);
+  const auto is_parameter = [&](Value value) { return origins_[value] == Origin::parameter; };
+  if (op.operands.size() != 2 || !ir::is_integer(type) || size_of(type) < 4 ||
+      !std::ranges::all_of(op.operands, is_parameter))
+    return {};
+  const std::string a = operand(op, 0), b = operand(op, 1);
+  switch (op.arithmetic) {
+    case OpCode::less: return text("is_less<{}>({}, {})", type, a, b);
+    case OpCode::less_equal: return text("!is_less<{}>({}, {})", type, b, a);
+    case OpCode::minimum: return text("is_less<{2}>({0}, {1}) ? {0} : {1}", a, b, type);
+    case OpCode::maximum: return text("is_less<{2}>({0}, {1}) ? {1} : {0}", a, b, type);
+    default: return {};
+  }
+}
+
 std::string Printer::computation(const Op& op) const {
+  if (auto ordering = ordering_of_parameters(op)) return *std::move(ordering);
   const OpCode code = op.arithmetic;
   const DType from = dtype(op.operands.back()), to = dtype(op.result());
   const std::string_view name = ir::info(code).name;

@@ -182,6 +182,14 @@ void Printer::print_memory(const Op& op) {
     }
     default: {
       const std::string words = assembly.inputs(operands.subspan(2));
+      if (op.code == Code::store_shared && program_.program_blocks > 1) {
+        const std::string store = assembly.only_if(
+            operands[1], text("st.shared::cluster{} [a], {}", assembly.width_of(operands.subspan(2)), words));
+        std::string stores;
+        for (int block = 0; block < program_.program_blocks; ++block)
+          stores += text(" mapa.shared::cluster.u32 a, {}, {}; {}", address, block, store);
+        return assembly.write(text("{{ .reg .b32 a;{} }}", stores));
+      }
       assembly.write(assembly.only_if(
           operands[1], text("{}{}.{}{} [{}], {}", op.code == Code::add_shared ? "red" : "st", semantics_of(op),
                             op.code == Code::store        ? "global"
@@ -197,13 +205,16 @@ void Printer::print_synchronisation(const Op& op) {
   const auto write = [&](const std::string& code) { assembly.write(code); };
   const auto first = [&] { return assembly.input(op.operands[0]); };
   switch (op.code) {
-    case Code::barrier: return write(text("bar.sync {}, {};", op.index, op.count));
+    case Code::barrier:
+      if (program_.program_blocks > 1) return write("barrier.cluster.arrive; barrier.cluster.wait;");
+      return write(text("bar.sync {}, {};", op.index, op.count));
     case Code::barrier_any:
       return define(op.result(), text("in_any_thread<{}, {}>({})", op.index, op.count, operand(op, 0)));
     case Code::turn_wait: return write(text("bar.sync {}, {};", first(), op.count));
     case Code::turn_signal: return write(text("bar.arrive {}, {};", first(), op.count));
     case Code::warp_barrier: return out.line("__syncwarp();");
     case Code::start_barrier:
+      if (program_.program_blocks > 1) return out.line("meet_in_cluster();");
       if (target_.has_bulk_copies) write("fence.mbarrier_init.release.cluster;");
       return out.line("{}();", op.count > 1 ? "meet_in_cluster" : "__syncthreads");
     case Code::mbarrier_init: return write(text("mbarrier.init.shared.b64 [{}], {};", first(), op.count));

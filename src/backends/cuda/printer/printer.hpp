@@ -42,6 +42,10 @@ class Printer {
   std::string query(const Op& op) const;
   std::string computation(const Op& op) const;
   std::string integer_computation(const Op& op) const;
+  /// Notes whether its result is a parameter of the kernel, but for casts and constant terms.
+  void follow_parameters(const Op& op);
+  /// Nothing unless `op` compares two of those.
+  std::optional<std::string> ordering_of_parameters(const Op& op) const;
   std::string packing(const Op& op) const;
   void print_inline_ptx(const Op& op);
 
@@ -57,10 +61,11 @@ class Printer {
   void print_group_mma(const Op& op);
 
   const gpu::thread::Program& program_;
-
   const gpu::Target& target_;
   std::vector<std::string> names_;
   std::vector<int> uses_;
+  enum class Origin : std::uint8_t { other, constant, parameter };
+  std::vector<Origin> origins_;
   std::vector<const gpu::thread::Block*> homes_;  // of the values that have variables of their own
   const gpu::thread::Block* block_ = nullptr;
   int next_name_ = 0;

@@ -76,8 +76,8 @@ u64 DriverBackend::value_of(const Input& input, const BoundLaunch& launch) {
   const auto tensor = [&]() -> const TensorData& { return launch.arguments[input.parameter].tensor; };
   switch (input.query) {
     case grid_extent: return launch.prepared().grid[input.index];
-    case grid_multiplier: return Reciprocal::of(launch.prepared().grid[input.index]).multiplier;
-    case grid_shift: return Reciprocal::of(launch.prepared().grid[input.index]).shift;
+    case grid_multiplier: return launch.prepared().reciprocals[input.index].multiplier;
+    case grid_shift: return launch.prepared().reciprocals[input.index].shift;
     case blocks:
     case programs: return launch.prepared().programs;
     case extent: return tensor().shape[input.index];

@@ -6,7 +6,7 @@
 
 namespace tegula {
 
-void Shape::push_back(std::int64_t extent) {
+[[gnu::hot]] void Shape::push_back(std::int64_t extent) {
   if (rank_ == max_rank) detail::fail("a shape has at most {} axes; merge some of them", max_rank);
   extents_[static_cast<std::size_t>(rank_++)] = extent;
 }

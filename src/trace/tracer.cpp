@@ -42,7 +42,7 @@ Tracer::Tracer(ir::Function signature, Listener& listener, Mode mode, bool is_fo
 
 Tracer::~Tracer() { active_tracer = outer_; }
 
-Tracer* Tracer::active() noexcept { return active_tracer; }
+[[gnu::hot]] Tracer* Tracer::active() noexcept { return active_tracer; }
 
 Tracer& Tracer::current(SourceLocation where) {
   if (active_tracer == nullptr) {

@@ -5,12 +5,12 @@
 
 namespace tegula::detail {
 
-ProfilerRange::ProfilerRange(const std::string& name) {
+[[gnu::hot]] ProfilerRange::ProfilerRange(const std::string& name) {
   // NVTX starts itself at the first call, in a way that ThreadSanitizer cannot follow.
   [[maybe_unused]] static const bool is_started = (nvtxInitialize(nullptr), true);
   nvtxRangePushA(name.c_str());
 }
-ProfilerRange::~ProfilerRange() { nvtxRangePop(); }
+[[gnu::hot]] ProfilerRange::~ProfilerRange() { nvtxRangePop(); }
 bool ProfilerRange::is_built_in() { return true; }
 
 }  // namespace tegula::detail

@@ -22,7 +22,7 @@ GlobalWatch::GlobalWatch(const trace::Transcript& transcript)
   watched_.erase(std::unique(watched_.begin(), watched_.end(), are_same), watched_.end());
 }
 
-bool GlobalWatch::is_retrace_due() const {
+[[gnu::hot]] bool GlobalWatch::is_retrace_due() const {
   for (const auto& [address, size, bytes] : watched_) {
     if (std::memcmp(address, &bytes, size) != 0) return true;
   }
@@ -38,10 +38,12 @@ void GlobalWatch::run(const std::function<void()>& retrace) {
     --early_launches_;
     return;
   }
-  // Time in which the thread did not run is no cost of tracing.
-  const i64 start = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID);
+  const i64 start = nanoseconds_on(CLOCK_MONOTONIC), start_running = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID);
   retrace();
-  const i64 pause = (nanoseconds_on(CLOCK_THREAD_CPUTIME_ID) - start) * time_per_retrace;
+  const i64 running = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID) - start_running;
+  const i64 elapsed = nanoseconds_on(CLOCK_MONOTONIC) - start;
+  // Time in which the thread did not run is no cost of tracing, but some containers count a thread's time in ticks.
+  const i64 pause = (running > 0 ? std::min(running, elapsed) : elapsed) * time_per_retrace;
   const i64 now = nanoseconds_on(CLOCK_MONOTONIC_COARSE);
   if (now < due_) return;  // a watched number has changed, and made no difference
   due_ = booked_until = std::max(booked_until.load(), now) + pause;

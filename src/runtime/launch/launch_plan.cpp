@@ -10,7 +10,8 @@ namespace {
 /// Shows `take` all that `prepare` reads of a launch, but for its settings and where its tensors lie. It stops at
 /// false.
 template <class Take>
-bool each_word(const ir::Function& signature, const BoundLaunch& launch, std::uint32_t checked_scalars, Take take) {
+[[gnu::always_inline]] inline bool each_word(const ir::Function& signature, const BoundLaunch& launch,
+                                             std::uint32_t checked_scalars, Take take) {
   for (std::size_t index = 0; index < launch.arguments.size(); ++index) {
     const ir::Parameter& parameter = signature.parameters[index];
     if (!parameter.is_tensor()) {
@@ -60,14 +61,17 @@ bool read_numbers(const ir::Function& signature, BoundLaunch& launch) {
   return true;
 }
 
+[[gnu::hot]] bool serves(const LaunchPlan& plan, const ir::Function& signature, const BoundLaunch& launch,
+                         const LaunchSettings& settings) {
+  // Ranks come before what they count, so a key that matches so far is long enough.
+  const auto matches = [next = plan.key.data()](i64 word) mutable { return *next++ == word; };
+  return each_word(signature, launch, plan.scalars_in_key, matches) && plan.settings == settings;
+}
+
 std::shared_ptr<const LaunchPlan> find_plan(KernelState& kernel, const BoundLaunch& launch,
                                             const LaunchSettings& settings) {
   PlanCache& cache = kernel.plan_cache();
-  const auto fits = [&](const LaunchPlan& plan) {
-    // Ranks come before what they count, so a key that matches so far is long enough.
-    const auto matches = [next = plan.key.data()](i64 word) mutable { return *next++ == word; };
-    return each_word(kernel.signature(), launch, plan.scalars_in_key, matches) && plan.settings == settings;
-  };
+  const auto fits = [&](const LaunchPlan& plan) { return serves(plan, kernel.signature(), launch, settings); };
   if (const LaunchPlan* last = cache.last_kept.load(std::memory_order_acquire); last != nullptr && fits(*last)) {
     return {std::shared_ptr<void>(), last};
   }
@@ -110,13 +114,13 @@ void make_plan(KernelState& kernel, const Launch& launch, BoundLaunch& bound) {
   bound.plan = plan;
 }
 
-void stake_claims(BoundLaunch& launch) {
+[[gnu::hot]] void stake_claims(BoundLaunch& launch) {
   Claim* claim = launch.claim_slots.data();
   for (const auto& [parameter, bytes, writes] : launch.plan->tensors)
     *claim++ = claim_of(address_of(launch.arguments[parameter].tensor), bytes, writes);
 }
 
-bool outputs_are_apart(const BoundLaunch& launch) {
+[[gnu::hot]] bool outputs_are_apart(const BoundLaunch& launch) {
   const std::span<const Claim> claims = launch.claims();
   const auto footprint = [&](std::size_t index) {
     return footprint_of(launch.arguments[launch.plan->tensors[index].parameter].tensor);
@@ -132,7 +136,7 @@ bool outputs_are_apart(const BoundLaunch& launch) {
 
 }  // namespace
 
-BoundLaunch::BoundLaunch(const Launch& launch) : arguments(LaunchAccess::arguments(launch)) {
+[[gnu::hot]] BoundLaunch::BoundLaunch(const Launch& launch) : arguments(LaunchAccess::arguments(launch)) {
   KernelState& kernel = LaunchAccess::kernel(launch);
   if (trace::Tracer::active() == nullptr && arguments.size() <= numbers.size() &&
       read_numbers(kernel.signature(), *this)) {

@@ -26,7 +26,9 @@ Queue* queue_for(const Backend& backend, std::span<const Stream> streams) {
   return default_queue != nullptr && &default_queue->backend() == &backend ? default_queue : nullptr;
 }
 
-StepHandle start(const Launch& launch, std::span<const Stream> streams, bool runs_inline) {
+/// The driver leaves the host's caches cold, so each function that a launch calls is marked hot, which packs them into
+/// a few pages.
+[[gnu::hot]] StepHandle start(const Launch& launch, std::span<const Stream> streams, bool runs_inline) {
   refuse_running_here();
   const BoundLaunch bound(launch);
   if (bound.prepared().programs == 0) return {};
@@ -34,7 +36,7 @@ StepHandle start(const Launch& launch, std::span<const Stream> streams, bool run
   return backend.launch(launch, bound, {.queue = queue_for(backend, streams), .runs_inline = runs_inline});
 }
 
-void run_and_wait(const Launch& launch, std::span<const Stream> streams) {
+[[gnu::hot]] void run_and_wait(const Launch& launch, std::span<const Stream> streams) {
   StepHandle submitted = start(launch, streams, true);
   const Fence fence = submitted.fence;
   if (fence.queue == nullptr) return;
@@ -107,15 +109,15 @@ NodePtr node_of(const Launch& launch) {
   });
 }
 
-void Launch::sync() const { settings_.lacks_segment_table ? Composable::sync() : run_and_wait(*this, {}); }
-void Launch::sync(const Stream& stream) const {
+[[gnu::hot]] void Launch::sync() const { settings_.lacks_segment_table ? Composable::sync() : run_and_wait(*this, {}); }
+[[gnu::hot]] void Launch::sync(const Stream& stream) const {
   settings_.lacks_segment_table ? Composable::sync(stream) : run_and_wait(*this, {&stream, 1});
 }
-Future<> Launch::submit() const {
+[[gnu::hot]] Future<> Launch::submit() const {
   if (settings_.lacks_segment_table) return Composable::submit();
   return Future<>(std::make_shared<Outcome>(start(*this, {}, false)));
 }
-Future<> Launch::submit(const Stream& stream) const {
+[[gnu::hot]] Future<> Launch::submit(const Stream& stream) const {
   if (settings_.lacks_segment_table) return Composable::submit(stream);
   return Future<>(std::make_shared<Outcome>(start(*this, {&stream, 1}, false)));
 }

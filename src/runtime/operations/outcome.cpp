@@ -11,12 +11,12 @@ namespace tegula::detail {
 
 Outcome::Outcome() : generation_(fork_generation()) {}
 
-Outcome::Outcome(StepHandle&& submitted) : is_fulfilled_(true) {
+[[gnu::hot]] Outcome::Outcome(StepHandle&& submitted) : is_fulfilled_(true) {
   progress_.add(std::move(submitted));
   progress_.watch();
 }
 
-Outcome::~Outcome() {
+[[gnu::hot]] Outcome::~Outcome() {
   progress_.unwatch();
   if (!error_ || is_error_seen_) return;
   std::fprintf(stderr, "tegula: work failed, and its future was dropped unread: %s\n", message_of(error_).c_str());

@@ -23,7 +23,7 @@ void InsideStep::refuse_nesting() {
   fail("a function given to on_host or external cannot run operations or wait for them; do that in then or map");
 }
 
-void SchedulerLock::lock() {
+[[gnu::hot]] void SchedulerLock::lock() {
   if (holds_lock) {
     InsideStep::refuse_nesting();
     bug("the scheduler's lock is taken twice");
@@ -32,7 +32,7 @@ void SchedulerLock::lock() {
   holds_lock = is_held_ = true;
 }
 
-void SchedulerLock::unlock() {
+[[gnu::hot]] void SchedulerLock::unlock() {
   if (!is_held_) return;
   holds_lock = is_held_ = false;
   scheduler_mutex.unlock();

@@ -7,7 +7,7 @@ namespace tegula::detail {
 
 class Progress {
  public:
-  void add(StepHandle&& submitted) {
+  [[gnu::hot]] void add(StepHandle&& submitted) {
     fences_.add(submitted.fence);
     if (submitted.taint.status != nullptr) add(std::move(submitted.taint));
   }

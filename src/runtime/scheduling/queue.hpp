@@ -24,7 +24,7 @@ struct Fence {
   u64 step = 0;
 
   /// Uses only what is already known, and does not query the device.
-  bool is_finished() const;
+  [[gnu::hot]] bool is_finished() const;
 };
 
 /// A set of fences, which keeps only the latest for each queue.

@@ -34,7 +34,7 @@ struct AccessTracker {
   }
 };
 
-AccessTracker& access_tracker() {
+[[gnu::hot]] AccessTracker& access_tracker() {
   static auto* const instance = new AccessTracker;  // never destroyed, so that a global tensor can still free itself
   return *instance;
 }
@@ -76,7 +76,8 @@ Queue& least_busy_queue(Backend& backend) {
 
 }  // namespace
 
-Submission::Submission(Backend& backend, Kind kind, std::span<const Claim> claims, const Placement& placement)
+[[gnu::hot]] Submission::Submission(Backend& backend, Kind kind, std::span<const Claim> claims,
+                                    const Placement& placement)
     : kind_(kind), claims_(claims) {
   Fences needs = gather();
   const auto needs_host_wait = [&](Fence need) {
@@ -118,7 +119,7 @@ void Submission::inherit_taint(History& history) {
   }
 }
 
-Fences Submission::gather() {
+[[gnu::hot]] Fences Submission::gather() {
   RangeMap<History>& memory = access_tracker().memory;
   has_segments_ = claims_.size() <= segments_.size();
   for (std::size_t claim = 0; has_segments_ && claim < claims_.size(); ++claim) {
@@ -137,7 +138,7 @@ Fences Submission::gather() {
   return needs;
 }
 
-void Submission::add_dependencies(const Fences& needs) {
+[[gnu::hot]] void Submission::add_dependencies(const Fences& needs) {
   SchedulingState& scheduling = queue_->scheduling;
   for (const Fence need : needs) {
     const auto covers = [&](Fence other) { return other.queue == need.queue && other.step >= need.step; };
@@ -152,13 +153,13 @@ void Submission::add_dependencies(const Fences& needs) {
   }
 }
 
-bool Submission::can_chain() const {
+[[gnu::hot]] bool Submission::can_chain() const {
+  if (queue_->scheduling.chain_start <= queue_->issued()) return !is_with_its_owner(*queue_);
   // Even on an idle queue, a dependent launch starts sooner than a plain one.
-  const bool is_alone = !queue_->is_borrowed() && queue_->is_drained() && awaited_.empty();
-  return !is_with_its_owner(*queue_) && (is_alone || queue_->scheduling.chain_start <= queue_->issued());
+  return queue_->is_drained() && awaited_.empty() && !queue_->is_borrowed();
 }
 
-bool Submission::is_late(std::size_t claim) const {
+[[gnu::hot]] bool Submission::is_late(std::size_t claim) const {
   bool is_late = false;
   visit(claim, [&](const History& history) {
     is_late = is_late || (history.writer.queue == queue_ && is_in_chain(history.writer));
@@ -171,7 +172,7 @@ const std::shared_ptr<Status>& Submission::status() {
   return status_;
 }
 
-StepHandle Submission::commit(bool is_chained) {
+[[gnu::hot]] StepHandle Submission::commit(bool is_chained) {
   if (causes_.size() > 1) status();
   SchedulingState& scheduling = queue_->scheduling;
   if (status_ != nullptr) scheduling.unresolved.push_back(status_);
@@ -206,7 +207,7 @@ StepHandle Submission::commit(bool is_chained) {
   return submitted;
 }
 
-void Submission::end() {
+[[gnu::hot]] void Submission::end() {
   lock_.unlock();
   if (step_ % steps_between_events == 0 && step_ > max_steps_in_flight) queue_->wait(step_ - max_steps_in_flight);
 }

@@ -146,7 +146,7 @@ TensorData TensorData::reinterpret(DType new_dtype) const {
   return {buffer, new_dtype, offset, shape, strides};
 }
 
-void TensorData::check_partition(const Shape& tile) const {
+[[gnu::hot]] void TensorData::check_partition(const Shape& tile) const {
   buffer_of(*this);
   if (tile.rank() != shape.rank()) {
     fail("partition: {} has rank {}, but the tensor's shape {} has rank {}; give one extent for each axis", tile,

@@ -21,7 +21,7 @@ inline const Buffer& buffer_of(const TensorData& tensor) {
 i64 checked_size(std::string_view operation, const Shape& shape, DType dtype);
 
 /// The address of the first element, on the tensor's device.
-inline std::byte* address_of(const TensorData& tensor) {
+[[gnu::always_inline]] inline std::byte* address_of(const TensorData& tensor) {
   return buffer_of(tensor).address() + tensor.offset * size_of(tensor.dtype);
 }
 

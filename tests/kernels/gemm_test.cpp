@@ -91,7 +91,12 @@ TEST_P(Gemm, TilesOfAnyHeightCoverTheRows) {
 TEST_P(Gemm, OperandsThatAreReadOftenAreCopiedToAlignedRows) {
   if (GetParam() != "check" && GetParam() != "cuda") GTEST_SKIP() << "it takes 2^24 products";
   check<bf16, float>(device(), run, {257, 259, 261}, unaligned, unaligned);
+  check<bf16, bf16>(device(), run, {91, 400, 470}, unaligned, unaligned);
   check<std::int8_t, int>(device(), run, {256, 272, 288}, transposed, aligned);
+}
+
+TEST_P(Gemm, OneTf32OperandMayLieAcrossK) {
+  for (const Arrangement both : {aligned, transposed}) check<tg::tf32, float>(device(), run, {72, 80, 100}, both, both);
 }
 
 TEST_P(Gemm, ABatchMayShareOneOperandOrBeEmpty) {

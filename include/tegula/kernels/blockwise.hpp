@@ -109,7 +109,8 @@ Operation<> blockwise_matmul(C&& c, const A& a, const B& b, const TensorView<con
   const auto result = as_batch_of_one(c.view());
   const auto summing = options.fast_accumulation ? matmuls::Summing::fast : matmuls::Summing::usual;
   const matmuls::Tiling tiling = matmuls::choose_tiling(
-      matmuls::problem_of(result.shape(), as_batch_of_one(a.view()), as_batch_of_one(b.view()), summing), card, fixed);
+      matmuls::problem_of(card, result.shape(), as_batch_of_one(a.view()), as_batch_of_one(b.view()), summing), card,
+      fixed);
   return matmuls::split_along_depth(
       result, tiling, options.accumulate,
       [=, left = a.view(), right = b.view()]<class To>(const Partition<To>& pieces, bool accumulates) {

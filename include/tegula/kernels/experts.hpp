@@ -167,7 +167,7 @@ struct Layer {
       return std::min<std::int64_t>(count_tiles(length, 256) * 256, 2048);
     };
     const bool is_cpu = is_compiled_cpu(x.device());
-    return kernel_for<direct_up_program<T>>("experts_up")(hidden.partition({1, is_cpu ? 32 : 1}), x, chosen, gate, up,
+    return kernel_for<direct_up_program<T>>("experts_up")(hidden.partition({1, is_cpu ? 32 : 2}), x, chosen, gate, up,
                                                           depth_for(x.extent(1)))
         .then(kernel_for<direct_down_program<T>>("experts_down")(y.partition({1, is_cpu ? 32 : 1}), hidden, chosen,
                                                                  weights, down, depth_for(hidden.extent(1)),

@@ -80,6 +80,15 @@ int aligned_axis(const TensorView<const T>& x) {
   return 0;
 }
 
+/// Whether a warpgroup can take `x` from registers, which transposes it, and the other operand from shared memory.
+template <class T, class Other>
+bool passes_through_registers(const Card& card, const TensorView<const T>& x, const TensorView<const Other>& other,
+                              int depth_axis) {
+  // Both are aligned along the same axis, which is K only for the other. Past 2048 reads, a transposed copy pays.
+  return card.has_wgmma && !card.is_tile_ir && std::is_same_v<T, tf32> && aligned_axis(x) == 3 - depth_axis &&
+         aligned_axis(other) == 3 - depth_axis && other.extent(depth_axis) > 64 && other.extent(depth_axis) < 2048;
+}
+
 /// If an operand is read often enough, or is small enough, for an aligned copy to pay: that copy's contiguous axis.
 /// Otherwise 0. Tensor cores transpose only 16-bit operands as they read them.
 template <class T, class Other>
@@ -89,12 +98,15 @@ int axis_to_align(const Card& card, const TensorView<const T>& x, const TensorVi
   const int own = aligned_axis(x);
   if (card.is_cpu || x.size() == 0 || own == depth_axis || (own != 0 && !needs_depth)) return 0;
   const std::int64_t reads = other.extent(depth_axis);
-  if (reads < 256 || x.size() * reads < 1 << 24) return 0;
+  const std::int64_t least_reads = own == 0 && is_for_tensor_cores<T> ? 65 : 256;
+  if (reads < least_reads || x.size() * reads < 1 << 24 || passes_through_registers(card, x, other, depth_axis))
+    return 0;
   return needs_depth || x.strides()[3 - depth_axis] != 1 ? depth_axis : 3 - depth_axis;
 }
 
 template <class A, class B>
-Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorView<const B>& b, Summing summing) {
+Problem problem_of(const Card& card, const Shape& c, const TensorView<const A>& a, const TensorView<const B>& b,
+                   Summing summing) {
   const auto is_pipelined = [](int axis, int depth_axis) {
     return axis == depth_axis || (axis != 0 && sizeof(A) == 2);
   };
@@ -104,7 +116,8 @@ Problem problem_of(const Shape& c, const TensorView<const A>& a, const TensorVie
           a.extent(2),
           static_cast<int>(summing == Summing::wide ? 8 : sizeof(A)),
           is_for_tensor_cores<A> && summing != Summing::wide,
-          is_pipelined(aligned_axis(a), 2) && is_pipelined(aligned_axis(b), 1),
+          (is_pipelined(aligned_axis(a), 2) && is_pipelined(aligned_axis(b), 1)) ||
+              passes_through_registers(card, a, b, 2) || passes_through_registers(card, b, a, 1),
           b.strides()[1] != 1,
           is_fp8<A> && summing != Summing::fast};
 }
@@ -170,7 +183,7 @@ Operation<> multiply(TypeList<Extras...> extras, TensorView<C> c, const TensorVi
                                         Kernel{"matmul_parts", &multiply_parts<A, B, quickest<A>>}};
   const Summing summing = summing_of<C, A, B>(a.extent(2), options);
   const auto form = static_cast<std::size_t>(summing);
-  Tiling tiling = choose_tiling(problem_of(c.shape(), a, b, summing), card, options);
+  Tiling tiling = choose_tiling(problem_of(card, c.shape(), a, b, summing), card, options);
   if (summing == Summing::wide) tiling.splits = 1;
   return split_along_depth<Acc, Epilogue>(
       extras, c, tiling, options.accumulate,
@@ -202,7 +215,7 @@ grouped_launch(TypeList<Extras...>, TensorView<C> c, const TensorView<const A>& 
       (!may_be_wide || sizeof(C) > 2 || (is_fp8<A> && !options.fast_accumulation) || options.accumulate))
     options.tile_columns = may_be_wide ? 128 : 64;
   options.splits = 1;
-  const Tiling tiling = choose_tiling(problem_of(as_batch(c).shape(), as_batch(a), b, summing), card, options);
+  const Tiling tiling = choose_tiling(problem_of(card, as_batch(c).shape(), as_batch(a), b, summing), card, options);
   return kernel(as_batch(c).partition({1, tiling.rows, tiling.columns}), as_batch(a), b, ends, tiling.depth,
                 std::bit_width(static_cast<std::uint64_t>(groups[0] - 1)), options.accumulate, arguments...)
       .with(options.launch.value_or(LaunchOptions()));

@@ -24,6 +24,16 @@ Shape norm_tile(Device device, const Shape& shape) {
   return {1, tile_covering(shape[1], 4096 / tile_covering(shape[2], 4096)), shape[2]};
 }
 
+/// LayerNorm's weights and bias take twice the row's traffic in L2. If its rows are very long and fill the GPU, it is
+/// faster to read them twice than to wait for a cluster.
+template <class R, class... Bias>
+Shape forward_norm_tile(Device device, const Shape& shape) {
+  const Shape held = held_row_tile<R>(device, shape);
+  const bool is_read_twice =
+      sizeof...(Bias) > 0 && shape[2] > 1 << 17 && shape[0] * shape[1] >= device.multiprocessors();
+  return held[2] > longest_held_row<R> && !is_read_twice ? held : norm_tile<R>(device, shape);
+}
+
 /// A program's rows: either one tile that stays in registers, or chunks that each pass loads again. `load(columns, k)`
 /// returns chunk k, padded with zeros.
 template <class R, class Y, class Load>
@@ -222,7 +232,7 @@ Operation<> norm(const char* function, TensorView<Y> output, TensorView<const X>
   if (input.size() == 0) return {};
   auto [y, x] = with_three_axes(arguments, 1, output, input);
   using R = Real<Y, X, W, Bias...>;
-  const Shape tile = norm_tile<R>(x.device(), x.shape());
+  const Shape tile = forward_norm_tile<R, Bias...>(x.device(), x.shape());
   return kernel_for<norm_program<R, Y, X, W, Bias...>>(function)(
       y.partition({1, tile[1], whole}), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight, bias...);
 }
@@ -237,7 +247,7 @@ Operation<> add_norm(const char* function, TensorView<Y> output, TensorView<Resi
   if (input.size() == 0) return {};
   auto [y, residual_rows, x] = with_three_axes(arguments, 1, output, residual, input);
   using R = Real<Y, Residual, X, W, Bias...>;
-  const Shape tile = norm_tile<R>(x.device(), x.shape());
+  const Shape tile = forward_norm_tile<R, Bias...>(x.device(), x.shape());
   const Shape piece{1, tile[1], whole};
   return kernel_for<add_norm_program<R, Y, Residual, X, W, Bias...>>(function)(
       y.partition(piece), residual_rows.partition(piece), x, tile[2], fit_of(x.extent(2), tile[2]), epsilon, weight,

@@ -33,6 +33,9 @@ Tile<T, 2> reordered(const Tile<T, 2>& x) {
   return reshape(permute(digits, {0, 1, 3, 5, 2, 4}), x.shape());
 }
 
+/// Which operands a program reorders. If it is only the weights, a launch before it has reordered the activations.
+enum class Reordering : std::uint8_t { none, weights, both };
+
 template <class T>
 void reorder_program(Out<T, 2> y, In<T, 2> x) {
   y.store(reordered(x.tiled(y.tile_shape(), 0).load(y.index(0), y.index(1))));
@@ -44,7 +47,7 @@ template <class T, class Stored, class Scale>
 Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const Integer& column, const Integer& split,
                           const Integer& splits, const In<T, 2>& a, const In<Stored, 2>& weights,
                           const In<Scale, 2>& scales, const In<std::uint8_t, 2>& zeros, std::int64_t depth,
-                          std::int64_t group, bool is_packed, bool is_reordered, bool has_zeros) {
+                          std::int64_t group, bool is_packed, Reordering reordering, bool has_zeros) {
   const std::int64_t columns = tile[2], groups = group == 0 ? 1 : std::max<std::int64_t>(depth / group, 1);
   const auto lefts = a.tiled({tile[1], depth}, 0);
   const auto per_group = [&](const auto& tensor, const Integer& k) {
@@ -81,7 +84,9 @@ Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const In
   for (auto k : range(split * iterations / splits, (split + 1) * iterations / splits)) {
     const auto numbers = numbers_at(k);
     const auto right = reshape(group == 0 ? numbers : scaled(numbers, per_group(scales, k)), {columns, depth});
-    total = mma(lefts.load(row, k), tegula::transpose(is_reordered ? reordered(right) : right), total);
+    const auto left = lefts.load(row, k);
+    total = mma(reordering == Reordering::both ? reordered(left) : left,
+                tegula::transpose(reordering != Reordering::none ? reordered(right) : right), total);
   }
   if (is_packed && has_zeros) assert_that(greatest_zero <= 16, "quantized_matmul: a zero of 4-bit weights is above 16");
   if (group != 0) return total;
@@ -94,10 +99,10 @@ Tile<float, 2> accumulate(const TileShape<3>& tile, const Integer& row, const In
 template <class C, class T, class Stored, class Scale>
 void multiply_program(Out<C, 3> c, In<T, 2> a, In<Stored, 2> weights, In<Scale, 2> scales, In<std::uint8_t, 2> zeros,
                       In<float, 1> tensor_scale, Const<std::int64_t> depth, Const<std::int64_t> group,
-                      Const<bool> is_packed, Const<bool> is_reordered, Const<bool> has_zeros,
+                      Const<bool> is_packed, Const<Reordering> reordering, Const<bool> has_zeros,
                       Const<bool> has_tensor_scale, Const<bool> accumulates) {
   auto total = accumulate(c.tile_shape(), c.index(1), c.index(2), c.index(0), c.extent(0), a, weights, scales, zeros,
-                          depth, group, is_packed, is_reordered, has_zeros);
+                          depth, group, is_packed, reordering, has_zeros);
   if (has_tensor_scale) total *= value_of(tensor_scale);
   c.store(matmuls::with_held(c, total, accumulates));
 }
@@ -173,25 +178,29 @@ Operation<> quantized_matmul(C&& c, const A& a, const Weights& weights, const Sc
   if (options.matmul.tile_depth % 16 != 0) arguments.refuse("tile_depth must be a multiple of 16");
 
   const std::int64_t group = groups == 1 ? 0 : depth / groups;
+  const matmuls::Card card = matmuls::card_of(a.device(), options.matmul.launch);
   const matmuls::Tiling tiling =
-      quantized::choose_tiling({1, a.extent(0), columns, depth, 2, true, false, false},
-                               matmuls::card_of(a.device(), options.matmul.launch), group, options.matmul);
+      quantized::choose_tiling({1, a.extent(0), columns, depth, 2, true, false, false}, card, group, options.matmul);
   std::optional<TensorView<const float>> tensor_scale;
   if (options.tensor_scale) tensor_scale.emplace(as_tensor_scale(arguments, *options.tensor_scale));
-  // Reordering `a` takes a pass over it, which must be small beside the matmul.
+  // Reordering `a` takes a pass over it, which must be small beside the matmul. Each program can do it for a few rows.
+  using quantized::Reordering;
   const bool is_reordered = is_packed && !is_compiled_cpu(a.device()) && a.size() > 0 &&
                             tiling.depth % quantized::reordered_depth == 0 && (a.extent(0) <= 64 || columns >= 8192);
+  const Reordering reordering = !is_reordered                                            ? Reordering::none
+                                : tiling.rows <= 8 && card.has_wgmma && !card.is_tile_ir ? Reordering::both
+                                                                                         : Reordering::weights;
   const auto multiply = [=, result = as_batch_of_one(c.view()), right = weights.view(), factors = scales.view(),
                          zeros = options.zeros, adds = options.matmul.accumulate](TensorView<const T> left) {
     return matmuls::split_along_depth(
         result, tiling, adds, [=]<class To>(const Partition<To>& pieces, bool accumulates) {
           return kernel_for<quantized::multiply_program<To, T, Stored, Scale>>("quantized_matmul")(
               pieces, left, right, factors, or_absent(zeros, left, 2), or_absent(tensor_scale, left, 1),
-              std::max(tiling.depth, 16), group, is_packed, is_reordered, zeros.has_value(), tensor_scale.has_value(),
+              std::max(tiling.depth, 16), group, is_packed, reordering, zeros.has_value(), tensor_scale.has_value(),
               accumulates);
         });
   };
-  if (!is_reordered) return multiply(a.view());
+  if (reordering != Reordering::weights) return multiply(a.view());
   const Shape padded{a.extent(0), count_tiles(depth, quantized::reordered_depth) * quantized::reordered_depth};
   return with_temporary<T>(a.device(), padded, [=, given = a.view()](TensorView<T> left) {
     return kernel_for<quantized::reorder_program<T>>("quantized_reorder")(left.partition({1, 1024}), given)

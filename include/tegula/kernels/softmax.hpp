@@ -95,7 +95,7 @@ void softmax_chunk_program(Out<Y, 3> y, In<X, 3> x, In<R, 3> maxima, In<R, 3> to
 template <class Y, class X>
 Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
   using R = Real<Y, X>;
-  const Shape tile = row_tile<R>(x.shape());
+  const Shape tile = held_row_tile<R>(x.device(), x.shape());
   const Partition<Y> pieces = y.partition(tile);
   if (x.extent(2) <= tile[2]) return kernel_for<softmax_program<Y, X>>("softmax")(pieces, x);
   const bool has_many_rows = x.extent(0) * x.extent(1) >= x.device().multiprocessors();

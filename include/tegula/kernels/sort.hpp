@@ -170,7 +170,7 @@ template <class T, class I>
 Operation<> radix_sort(TensorView<T> values, TensorView<I> positions, TensorView<const T> x, Direction direction,
                        int bytes = sizeof(T)) {
   const Shape shape = x.shape(), halves{2 * shape[0], shape[1], shape[2]};
-  const std::int64_t chunk = sorted_chunk / (x.size() < 256 * sorted_chunk ? 4 : 2);
+  const std::int64_t chunk = sorted_chunk / (x.size() < 256 * sorted_chunk ? 4 : 1);
   const Shape table{shape[0] * shape[1], radix, count_tiles(shape[2], chunk)};
   const auto run = [=](TensorView<T> moved, TensorView<int> origins, TensorView<int> counts, TensorView<int> ends) {
     std::vector<Operation<>> steps;
@@ -183,7 +183,7 @@ Operation<> radix_sort(TensorView<T> values, TensorView<I> positions, TensorView
                                                                            half(origins, pass + 1), counts, ends, shift,
                                                                            direction == descending, pass == 0, chunk)
             .grid({table[0], table[2]})
-            .with({.warps = 4});
+            .with({.warps = chunk == sorted_chunk ? 8 : 4});
       };
       steps.push_back(
           kernel_for<count_digits_program<T>>("sort_count")(counts.partition({1, radix, 1}), from, shift,

@@ -143,6 +143,9 @@ void Lowering::send_blocks(const ir::Op& op, ir::Value value, const Shape& tenso
       is_inside = is_inside & (corner.back() < end_of(op, axis));
     }
     build.branch(is_inside, false, [&] {
+      // A fence takes hundreds of cycles. Additions stand in loops, where nothing hides that, so two boxes share one.
+      const std::size_t at_once = adds ? 2 : 1;
+      std::vector<thread::Op> stores;
       // The widest boxes first, then narrower ones for what is left.
       for (int first = 0, width = 128 / size; first < share;) {
         if (first + width > share) {
@@ -156,25 +159,28 @@ void Lowering::send_blocks(const ir::Op& op, ir::Value value, const Shape& tenso
         const SharedTile space{
             buffer, buffer.view,
             build.query(thread::Query::buffer, DType::u32, -1, store_buffer_) + warp * (2 * half_bytes) + half};
-        by_one_lane([&] { build.add(Code::bulk_store_wait, {}, 1); });
-        build.add(Code::warp_barrier);
+        if (stores.empty()) {
+          by_one_lane([&] { build.add(Code::bulk_store_wait, {}, at_once == 1 ? 1 : 0); });
+          build.add(Code::warp_barrier);
+        }
         const auto elements = get(value).begin() + block + first / 2;
         const Layout by_warp({{1, 4, 2}, {0, 8, 1}}, {{1, 2, 1}, {0, 2, 8}, {1, width / 8, 8}});
         write(space, part, by_warp, {0, 0}, {elements, elements + width / 2});
-        build.add(Code::fence_for_async);
-        build.add(Code::warp_barrier);
         Shape box = filled_shape(rank, 1);
         box[row_axis] = rows, box[column_axis] = width;
-        by_one_lane([&] {
-          Exprs operands{space.address};
-          for (const i64 axis : order)
-            operands.push_back(corner[axis].to(DType::i32) + (axis == column_axis ? first : 0));
-          thread::Op store = build.op(Code::bulk_store, operands);
-          store.count = adds ? 1 : 0, store.memory_order = op.memory_order;
-          store.index = tensor_map({op.parameter, order, permuted(box, order), buffer.swizzle_bytes > 16});
-          build.add(std::move(store));
-        });
+        Exprs operands{space.address};
+        for (const i64 axis : order)
+          operands.push_back(corner[axis].to(DType::i32) + (axis == column_axis ? first : 0));
+        thread::Op& store = stores.emplace_back(build.op(Code::bulk_store, operands));
+        store.count = adds ? 1 : 0, store.memory_order = op.memory_order;
+        store.index = tensor_map({op.parameter, order, permuted(box, order), buffer.swizzle_bytes > 16});
         first += width;
+        if (stores.size() < at_once && first < share) continue;
+        build.add(Code::fence_for_async);
+        build.add(Code::warp_barrier);
+        by_one_lane([&] {
+          for (thread::Op& each : std::exchange(stores, {})) build.add(std::move(each));
+        });
       }
     });
   }

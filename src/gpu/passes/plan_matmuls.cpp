@@ -18,11 +18,14 @@ constexpr i64 max_accumulator_registers = 192;
 constexpr i64 max_bytes_per_thread = 1024;
 constexpr int shared_bytes_per_cycle = 128;
 
-const MatrixInstruction* instruction_for(const Target& target, const ir::Function& function, const Op& op) {
+constexpr i64 max_thin_rows = 16;
+
+const MatrixInstruction* instruction_for(const Target& target, const ir::Function& function, const Op& op,
+                                         bool prefers_warps = false) {
   const ir::Type &a = function.type(op.operands[0]), &b = function.type(op.operands[1]);
   if (a.shape[-2] == 1 || a.shape[-1] == 1 || b.shape[-1] == 1) return nullptr;
   // Each warp can take a thin matmul of its own, where a warpgroup's would be nearly all padding.
-  const bool suits_warps = a.shape.rank() == 3 && a.shape[0] >= 4 && a.shape[1] <= 16;
+  const bool suits_warps = prefers_warps || (a.shape.rank() == 3 && a.shape[0] >= 4 && a.shape[1] <= max_thin_rows);
   const MatrixInstruction* best = nullptr;
   for (const MatrixInstruction& instruction : target.matrix_instructions) {
     const bool takes_them = contains(instruction.dtypes, a.dtype) && contains(instruction.dtypes, b.dtype);
@@ -64,6 +67,10 @@ class MatmulPlanner {
   }
 
   void plan() {
+    // Where a few rows meet weights that threads must widen, the widening takes the time, and warps share it out best.
+    if (plans_.size() == 1 && shape_of(plans_[0].op->operands[0])[-2] <= max_thin_rows &&
+        plans_[0].origins[1].is_from_copy)
+      plans_[0].matmul.instruction = instruction_for(kernel_.target, function_, *plans_[0].op, true);
     choose_sides();
     int threads = kernel_.target.warp_size * warps_for_instructions();
     if (largest([](const Op&, const ir::Type& type) { return least_bytes_of(type); }) >

@@ -143,6 +143,16 @@ class Stager {
     return static_cast<int>(std::ranges::find_if(region.ops, is_around) - region.ops.begin());
   }
 
+  /// Its position in the region, from `first` on, or -1 if a loop comes before it.
+  static int next_asynchronous_matmul(const ir::Region& region, int first) {
+    for (int position = first; position < count_of(region.ops); ++position) {
+      const ir::Op& op = region.ops[position];
+      if (is_mma(op) && note_of(op)->matmul.is_asynchronous()) return position;
+      if (holds_within(op, [](const ir::Op& inner) { return inner.code == OpCode::loop; })) break;
+    }
+    return -1;
+  }
+
   Staged follow(ir::Op& load, const ir::Region& region) {
     Staged staged{&load, position_in(region, &load), {{load.result(), -1, copies_.view_of(load.result()).value()}}};
     for (int index = 0; index < count_of(staged.aliases); ++index) {
@@ -281,6 +291,10 @@ class Stager {
       }
       last_direct = std::max(last_direct, staged.last);
     }
+    // The release of what a copy engine fills must wait until the reads are done. Under a matmul, that costs nothing.
+    const auto is_bulk = [&](int buffer) { return kernel_.buffers[buffer].is_bulk; };
+    if (last_read > last_direct && depth > 0 && std::ranges::any_of(pipeline.buffers, is_bulk))
+      last_direct = std::max(last_direct, next_asynchronous_matmul(region, last_read));
     add(last_read > last_direct ? before(last_read) : editor_.after(region.ops[last_direct]), Note::Kind::release);
     lay_out_stage(pipeline);
     kernel_.pipelines.push_back(pipeline);

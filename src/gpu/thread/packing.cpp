@@ -178,7 +178,12 @@ Expr Builder::small_floats_as(DType dtype, Expr low, Expr high) {
   const Expr codes = field_pair(field(low), field(high));
   if (dtype == DType::f16)
     return compute_pair(OpCode::multiply, dtype, ((codes << 9) | (codes << 12)) & 0x8e008e00, twice(dtype, 0x1p14));
-  return compute_pair(OpCode::multiply, dtype, codes * 0x1040 & 0x81c081c0, twice(dtype, 0x1p126));
+  // The product can also take the high halves of two bytes from where they lie, which saves a shift.
+  const Field first = field(low), second = field(high);
+  const bool are_high =
+      first.word.value == second.word.value && first.first % 8 == 4 && second.first == first.first + 16;
+  const Expr copies = are_high ? ((first.word >> (first.first - 4)) & 0x00f000f0) * 0x104 : codes * 0x1040;
+  return compute_pair(OpCode::multiply, dtype, copies & 0x81c081c0, twice(dtype, 0x1p126));
 }
 
 /// A small integer, put in the fraction of a power of two, is that much more than it. Conversions proper are slow.

@@ -99,8 +99,9 @@ struct Weights {
       scores = changed.value;
       slope.emplace(slope ? *slope * changed.derivative : changed.derivative);
     }
-    const auto exponents = fma(scores, slope ? Scalar<float>(log2e) : scale * log2e, -shifts);
-    return {approximate::exp2(is_seen ? where(*is_seen, exponents, -INFINITY) : exponents), slope, has_function};
+    // A mask is a branch, which waits for all matmuls. So it comes after the exponentials, which then run under one.
+    const auto weights = approximate::exp2(fma(scores, slope ? Scalar<float>(log2e) : scale * log2e, -shifts));
+    return {is_seen ? where(*is_seen, weights, 0) : weights, slope, has_function};
   }
 
   /// `dweights` is dout @ v'.
@@ -203,15 +204,20 @@ void key_gradients(Out<T, 4> dk, Out<T, 4> dv, Atomic<float, 4> dq, In<T, 4> q, 
       };
       const Weights weights = Weights::of<T, Score>(products, sequence.per_query(shifts, head, first, block), scale,
                                                     soft_cap, is_seen, function);
-      if (wants_dv) value_total = mma(cast<T>(weights.values), above, value_total);
+      const auto add_values = [&] { value_total = mma(cast<T>(weights.values), above, value_total); };
+      if (wants_dv && !wants_dq) add_values();
       if (!wants_dk) continue;
       const auto dscores = gain.applied(weights.dscores(dweights, sequence.per_query(deltas, head, first, block)));
+      // If dq's matmul comes first, its result is added to memory while the other two run.
+      const auto query_part = [&] { return mma(tegula::transpose(dscores), keys); };
+      std::optional<Tile<float, 2>> first_part;
+      if (wants_dv && wants_dq) first_part.emplace(query_part()), add_values();
       key_total = mma(dscores, query, key_total);
       if (!wants_dq) continue;
       const auto row = first + iota({block, 1}, 0), element = iota({1, depth}, 1);
       const Integer end = layout == Layout::dense ? dq.extent(2) : sequence.queries.length;
       dq.add(indices(sequence.queries.batch, head, sequence.queries.begin + row, element),
-             gain.undone(mma(tegula::transpose(dscores), keys)), (row < end) & (element < dq.extent(3)));
+             gain.undone(first_part ? *first_part : query_part()), (row < end) & (element < dq.extent(3)));
     }
   }
   if (wants_dk) dk.store(reshape(cast<T>(gain.undone(key_total) * scale), dk.tile_shape()));

@@ -25,20 +25,13 @@ Tile<float, 2> tanh_of_product(const Tile<float, 2>& x, const Scalar<float>& fac
   return 1 - approximate::divide(2.0f, approximate::exp2(x * (factor * (2 * log2e))) + 1);
 }
 
-/// The same within 1e-5, mostly by a polynomial, since the unit for exponentials is what bounds attention. A row with
-/// an argument above 1 takes a fraction of each, and then doubles the angle. One above 32 gives NaN.
-inline Tile<float, 2> tanh_of_small_product(const Tile<float, 2>& x, const Scalar<float>& factor) {
-  constexpr int doublings = 5;
-  const auto greatest = tegula::max(abs(x), 1, keepdims) * factor;
-  const auto fraction = where(greatest <= (1 << doublings), full_like(greatest, 1.0f / (1 << doublings)), NAN);
-  const auto y = x * (where(greatest <= 1, 1, fraction) * factor);
+/// tanh(y) within 1e-5, up to a magnitude of 1, and -inf for -inf. It spares the unit for exponentials, which is what
+/// bounds attention.
+inline Tile<float, 2> tanh_of_small(const Tile<float, 2>& y) {
   const auto square = y * y;
   auto series = fma(square, 0.00924813027f, -0.0452921577f);
   for (const float coefficient : {0.130721541f, -0.333077273f, 1.0f}) series = fma(series, square, coefficient);
-  const auto small = y * series;
-  auto large = small;
-  for (int step = 0; step < doublings; ++step) large = approximate::divide(large, fma(large * 0.5f, large, 0.5f));
-  return where(greatest > 1, large, small);
+  return y * series;
 }
 
 /// An overflow becomes NaN, so that it can be mistaken neither for a mask nor for a score at its cap.
@@ -71,18 +64,26 @@ void attend(Out<T, 4> out, Out<float, 3> lse, In<T, 4> q, In<Cache, 4> k, In<Cac
                       ceil_divide(sequence.end_of_keys(first + (queries - 1)), block.value()))) {
     const Integer key = j * block.value();
     auto scores = mma(query, tegula::transpose(cast<T>(sequence.near_keys(k, shared_head, key, {block, depth}))));
+    const auto masked = [&](const Tile<float, 2>& x) {
+      if (!has_mask) return x;
+      return where(sequence.sees(first, iota<int>({queries, 1}, 0), key, iota<int>({1, block}, 1)), x, -INFINITY);
+    };
+    std::optional<typename OnlineSoftmax<T>::Estimate> estimate;
     if (has_high_cap) {
-      scores = tanh_of_small_product(scores, scale / soft_cap.value());
-    } else if (soft_cap > 0) {
-      scores = tanh_of_product<T>(nan_if_infinite(scores), scale / soft_cap.value()) * soft_cap.value();
-    } else if (has_function) {
-      scores = nan_if_infinite(scores * scale);
+      const auto factor = scale / soft_cap.value();
+      const auto greatest = tegula::max(abs(scores), 1, keepdims), seen = masked(scores);
+      estimate = {tanh_of_small(seen * factor), greatest * factor <= 1};
+      // A row in which a product has overflowed becomes NaN.
+      scores = where(seen == -INFINITY, -INFINITY, tanh_of_product<T>(seen, factor)) + greatest * 0;
+    } else {
+      if (soft_cap > 0) {
+        scores = tanh_of_product<T>(nan_if_infinite(scores), scale / soft_cap.value()) * soft_cap.value();
+      } else if (has_function) {
+        scores = nan_if_infinite(scores * scale);
+      }
+      scores = masked(Score()(scores, ScorePlace{{index, first / queries, j, scores.shape()}, head}, extras...));
     }
-    scores = Score()(scores, ScorePlace{{index, first / queries, j, scores.shape()}, head}, extras...);
-    if (has_mask)
-      scores =
-          where(sequence.sees(first, iota<int>({queries, 1}, 0), key, iota<int>({1, block}, 1)), scores, -INFINITY);
-    softmax.add(scores, cast<T>(sequence.near_keys(v, shared_head, key, {block, size})));
+    softmax.add(scores, cast<T>(sequence.near_keys(v, shared_head, key, {block, size})), estimate);
   }
 
   auto result = softmax.result();

@@ -94,7 +94,8 @@ inline int depth_for(const Problem& problem, const Card& card, int rows, int col
   if (!problem.on_tensor_cores)
     return problem.element_size == 8 && card.has_wgmma && rows >= 16 ? (rows >= 64 ? 32 : 64) : 16;
   if (card.is_vulkan && rows + columns > 128) return 64 / problem.element_size;
-  return (card.has_wgmma && problem.is_pipelined && rows + columns <= 128 ? 256 : 128) / problem.element_size;
+  const bool is_small = rows + columns <= (problem.promotes ? 192 : 128);
+  return (card.has_wgmma && problem.is_pipelined && is_small ? 256 : 128) / problem.element_size;
 }
 
 inline Tiling choose_gpu_tiling(const Problem& problem, const Card& card, const MatmulOptions& options) {

@@ -25,11 +25,19 @@ class OnlineSoftmax {
         shift_(base_ * factor),
         accumulator_(zeros<float>({queries, size})) {}
 
-  void add(const Tile<float, 2>& scores, const Tile<T, 2>& values) {
-    const auto fast_weights = approximate::exp2(fma(scores, factor_, -shift_));
+  /// Scores that take less work, and for each row whether they are right.
+  struct Estimate {
+    Tile<float, 2> scores;
+    Tile<bool, 2> holds;
+  };
+
+  /// With an estimate, `scores` are computed only for the rows that fail it or need their maximum.
+  void add(const Tile<float, 2>& scores, const Tile<T, 2>& values, const std::optional<Estimate>& estimate = {}) {
+    const auto fast_weights = approximate::exp2(fma(estimate ? estimate->scores : scores, factor_, -shift_));
     const auto rounded = cast<T>(fast_weights);
     const auto total = total_ + sum(fast_weights, 1, keepdims);
-    const auto is_unsafe = !((total >= least_total) & (total <= greatest_total));
+    const auto is_in_range = (total >= least_total) & (total <= greatest_total);
+    const auto is_unsafe = !(estimate ? is_in_range & estimate->holds : is_in_range);
 
     // The new base leaves the total at 1 or more, unless every score so far is masked. A huge base is just the maximum,
     // since it has no bits to spare for the total's logarithm.

@@ -101,4 +101,16 @@ Shape row_tile(const Shape& shape) {
   return {1, tile_covering(shape[1], 2048 / columns), columns};
 }
 
+/// The same for a program that only needs to hold its row. On Hopper, a cluster of blocks can hold a far longer one.
+template <class R>
+Shape held_row_tile(Device device, const Shape& shape) {
+  constexpr std::int64_t longest_in_cluster = 1 << 18;
+  const bool has_clusters = device.is_gpu() && device.compute_capability() == 90 &&
+                            tegula::detail::generator_of(device) != tegula::detail::Generator::tile_ir;
+  if (!has_clusters || sizeof(R) > 4 || shape[2] <= longest_held_row<R> || shape[2] > longest_in_cluster)
+    return row_tile<R>(shape);
+  const std::int64_t step = tile_covering(shape[2], longest_in_cluster) / 8;
+  return {1, 1, count_tiles(shape[2], step) * step};
+}
+
 }  // namespace tegula::kernels::detail

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Fails if machine code uses a wgmma's registers while that may be in flight, as ptxas has been seen to do.
 
-    check_in_flight.py NVDISASM FOLDER...
+    check_in_flight.py NVDISASM FILE...
 
-Such code gives wrong results only when the matmul is late, so running it shows little. The folders are kernel caches or
-dumps.
+Such code gives wrong results only when the matmul is late, so running it shows little. The files are cubins, or
+entries of the disk cache.
 """
 
 import re
@@ -95,10 +95,9 @@ def misuses(nvdisasm, path):
 
 
 def main():
-    nvdisasm, *folders = sys.argv[1:]
-    paths = [path for folder in folders for path in Path(folder).rglob("*") if path.is_file()]
+    nvdisasm, *files = sys.argv[1:]
     with ProcessPoolExecutor() as pool:
-        reports = [each for each in pool.map(partial(misuses, nvdisasm), paths) if each is not None]
+        reports = [each for each in pool.map(partial(misuses, nvdisasm), map(Path, files)) if each is not None]
     print(f"{len(reports)} kernels have a wgmma")
     if not reports or any(reports):
         sys.exit("\n".join(line for report in reports for line in report) or "nothing was checked")

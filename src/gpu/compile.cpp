@@ -69,10 +69,11 @@ bool suits_a_cluster(const thread::Program& program) {
 
 Compiled compile(const ir::Function& function, const Specialization& specialization, const Target& target,
                  const Observer& observe) {
-  if (Kernel kernel{specialization, target, Ambition::plain, 0, {Role{function}}};
-      (kernel.program_blocks = count_program_blocks(kernel)) > 1) {
-    thread::Program program = run_passes(kernel, observe);
-    if (suits_a_cluster(program)) return {std::move(program), std::move(kernel.remarks)};
+  Kernel spread{specialization, target, Ambition::plain, 0, {Role{function}}};
+  spread.program_blocks = count_program_blocks(spread);
+  if (spread.program_blocks > 1) {
+    thread::Program program = run_passes(spread, observe);
+    if (suits_a_cluster(program)) return {std::move(program), std::move(spread.remarks)};
   }
   const int most_bytes = target.max_shared_bytes + target.max_spilled_bytes;
   int bytes = 0;

@@ -64,7 +64,7 @@ void attend(Out<T, 4> out, Out<float, 3> lse, In<T, 4> q, In<Cache, 4> k, In<Cac
                       ceil_divide(sequence.end_of_keys(first + (queries - 1)), block.value()))) {
     const Integer key = j * block.value();
     auto scores = mma(query, tegula::transpose(cast<T>(sequence.near_keys(k, shared_head, key, {block, depth}))));
-    const auto masked = [&](const Tile<float, 2>& x) {
+    const auto masked = [&, &first = first](const Tile<float, 2>& x) {
       if (!has_mask) return x;
       return where(sequence.sees(first, iota<int>({queries, 1}, 0), key, iota<int>({1, block}, 1)), x, -INFINITY);
     };

@@ -12,8 +12,8 @@ namespace {
 
 using tg::bf16;
 
-/// Several rows a program, one row a program, and rows that only a cluster can hold.
-const std::vector<tg::Shape> row_shapes{{2, 19, 75}, {2, 2500}, {2, 33000}};
+/// Several rows a program, one row a program, rows too long for most devices to hold, and rows that need a cluster.
+const std::vector<tg::Shape> row_shapes{{2, 19, 75}, {2, 2500}, {2, 16500}, {2, 33000}};
 
 /// The results of `of_row`, end to end.
 Numbers by_rows(const Numbers& values, i64 columns, const std::function<Numbers(Numbers)>& of_row) {

@@ -26,6 +26,7 @@ constexpr auto block_passes = std::to_array<Pass>({
     {"form_clusters", form_clusters},
     {"prefetch_before_wait", prefetch_before_wait},
     {"prefetch_later_programs", prefetch_later_programs},
+    {"evict_last_reads", evict_last_reads},
     {"assign_layouts", assign_layouts},
     {"defer_reductions", defer_reductions},
     {"overlap_matmuls", overlap_matmuls},

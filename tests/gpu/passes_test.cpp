@@ -177,6 +177,39 @@ TEST(PrefetchLaterPrograms, OnlyALongRowThatIsTheProgramsOwnIsFetched) {
   EXPECT_THAT(steps(16384, "sm_80"), Not(HasSubstr("later_program ")));
 }
 
+TEST(EvictLastReads, OnlyTheSecondPassOverAProgramsOwnRowStreams) {
+  const tg::Kernel twice{"twice", [](Result y, Matrix x, tg::Const<bool> is_own) {
+                           const auto chunks = x.tiled({1, 8192}, 0);
+                           const tg::Scalar<i64> row = is_own ? y.index(0) : tg::Scalar<i64>(0);
+                           auto total = tg::zeros<float>({1, 8192});
+                           for (auto k : tg::range(chunks.tiles(1))) total += tg::cast<float>(chunks.load(row, k));
+                           for (auto k : tg::range(chunks.tiles(1))) total *= tg::cast<float>(chunks.load(row, k));
+                           y.store(total);
+                         }};
+  const auto steps = [&](bool is_own) {
+    const tg::Launch launch = twice(zeros<float>({4, 8192}).partition({1, 8192}), zeros({4, 40000}), is_own);
+    return outline(gpu_ir_after("evict_last_reads", launch), {"loop", "streaming"});
+  };
+  EXPECT_EQ(steps(true), "loop loop streaming");
+  EXPECT_EQ(steps(false), "loop loop");
+}
+
+TEST(AssignLayouts, AVectorIsConvertedIfEachLaneWouldLoadALineOfIt) {
+  const tg::Kernel weigh{
+      "weigh", [](tg::Out<float, 1> y, tg::In<std::uint8_t, 2> bytes, tg::In<float, 1> x, tg::Const<i64> each) {
+        const auto row = tg::reshape(bytes.tiled({8, 2048}).load(y.index(0), 0), {8, 2048, 1});
+        const auto inputs = tg::reshape(x.tiled({2048 * each}).load(0), {1, 2048, each.value()});
+        y.store(tg::sum(tg::cast<float>(row) * tg::sum(inputs, 2, tg::keepdims), {1, 2}));
+      }};
+  const auto conversions = [&](i64 each) {
+    const tg::Launch launch =
+        weigh(zeros<float>({16}).partition({8}), zeros<std::uint8_t>({16, 2048}), zeros<float>({2048 * each}), each);
+    return outline(gpu_ir_after("assign_layouts", launch), {"convert"});
+  };
+  EXPECT_EQ(conversions(1), "");
+  EXPECT_EQ(conversions(2), "convert");
+}
+
 TEST(AssignLayouts, OnlyATileThatIsWantedBothWaysIsConverted) {
   const auto conversions = [](void (*body)(Result, Matrix)) {
     return outline(gpu_ir_after("assign_layouts", launch_of(body, {64, 64})), {"convert"});

@@ -69,9 +69,12 @@ class Materialiser {
     for (const Value version : versions_[value]) {
       if (layout_of(version) == layout) return version;
     }
-    Op op = is_flexible ? *uses_.definition(value)
-                        : block_op(Note(Note::Kind::convert), {value}, after_definition(value).where);
-    if (is_flexible && !is(op, Note::Kind::read)) give_operands(op, layout);
+    const bool is_repeated =
+        is_flexible && (layout == layout_of(value) || !inferred_.takes_a_line_a_lane(*uses_.definition(value), layout));
+    Op op = is_repeated ? *uses_.definition(value)
+                        : block_op(Note(Note::Kind::convert), {is_flexible ? obtain_as_it_is(value) : value},
+                                   after_definition(value).where);
+    if (is_repeated && !is(op, Note::Kind::read)) give_operands(op, layout);
     const Value version =
         laid_out(after_definition(value).append(std::move(op), ir::Type(function_.type(value))), layout);
     versions_[value].push_back(version);

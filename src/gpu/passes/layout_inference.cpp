@@ -279,9 +279,19 @@ Layout LayoutInference::suited_to(const Op& access) const {
   return Layout::blocked(slab, axis, vector, style_.threads).extended(axis, static_cast<int>(shape[axis]), true);
 }
 
+bool LayoutInference::takes_a_line_a_lane(const Op& op, const Layout& layout) const {
+  constexpr int line_bytes = 128;
+  if (op.code != OpCode::load || op.extension || uses_.owner(op.result()) != nullptr || layout.threads().empty())
+    return false;
+  const auto& [dtype, shape] = function_.type(op.result());
+  const Digit& lanes = layout.threads()[0];
+  return long_axes(shape).rank() == 1 && lanes.axis == axes_.of_access(op).axis &&
+         lanes.count >= kernel_.target.warp_size && lanes.stride * size_of(dtype) >= line_bytes;
+}
+
 Layout LayoutInference::of_access(const Op& access) const {
   const Value value = access.code == OpCode::scatter ? leading_operand(access) : ir::accessed_value(access);
-  if (is_flexible(value)) return suited_to(access);
+  if (is_flexible(value) || takes_a_line_a_lane(access, of(value))) return suited_to(access);
   const int axis = axes_.of_access(access).axis, fastest = of(value).fastest_axis();
   // Whatever one thread's registers hold, neighbouring threads may hold neighbours, as they do of a block's scales.
   const Digits& threads = of(value).threads();

@@ -29,6 +29,9 @@ class LayoutInference {
   const SharedTiles& shared() const { return shared_; }
   /// The layout in which an access touches memory: its tile's own, unless that would scatter a warp's addresses.
   Layout of_access(const ir::Op& access) const;
+  /// Whether this is the load of a vector, of which each lane would take a whole cache line. A warp's every
+  /// instruction then touches 32 lines, which costs more than a conversion does.
+  bool takes_a_line_a_lane(const ir::Op& op, const Layout& layout) const;
   /// A scan needs each thread to hold runs of its axis, and the next thread the next ones. A sort takes the same
   /// layout, since it spreads a line over the fewest threads.
   Layout of_scan(const ir::Op& scan) const;

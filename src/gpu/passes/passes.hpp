@@ -35,6 +35,9 @@ void prefetch_into_registers(Kernel& kernel);
 /// Has a program that reduces very large tiles prefetch the tiles of the one that will take its place.
 void prefetch_later_programs(Kernel& kernel);
 
+/// If several loops read one input, has what the last of them loads leave L2 first.
+void evict_last_reads(Kernel& kernel);
+
 /// Pairs programs that need the same tiles.
 void form_clusters(Kernel& kernel);
 /// Has two or three warpgroups keep out of step, so that one's arithmetic runs under another's matmuls.

@@ -262,6 +262,10 @@ Expr Builder::widen_field(Expr field) {
   if (source.code != Code::extract || operand(field, 0).dtype() != DType::u32) return {};
   const Expr word = operand(field, 0);
   if (field.dtype() == DType::bf16) return bitcast(source.index == 1 ? word & 0xffff0000 : word << 16, DType::f32);
+  if (field.dtype() == DType::e4m3 && contains(paired_types, DType::f16)) {
+    const Expr pair = add(op(Code::widen_pair, {extract(word, source.index / 2, 16, DType::u16)}), DType::u32);
+    return extract(pair, source.index % 2, 16, DType::f16).to(DType::f32);
+  }
   if (field.dtype() != DType::e2m1 || source.count != 4) return {};
   // As f16, each has a low byte of 0, and one instruction looks up four high bytes. Neighbours share all but the last
   // step.

@@ -146,6 +146,13 @@ DEVICE u32 pack(u16 low, u16 high) {
   asm("mov.b32 %0, {%1, %2};" : "=r"(pair) : "h"(low), "h"(high));
   return pair;
 }
+// One instruction, where a shift and a mask would be two.
+template <int Byte>
+DEVICE u8 byte_of(u32 word) {
+  const u32 byte = permute_bytes(word, 0, 0x4440 + Byte);
+  __builtin_assume(byte < 256);
+  return u8(byte);
+}
 template <int Half>
 DEVICE u16 half_of(u32 pair) {
   u16 low, high;

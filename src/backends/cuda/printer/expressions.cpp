@@ -174,6 +174,8 @@ std::string Printer::packing(const Op& op) const {
   if (op.code == Code::extract) {
     const std::string word = bits(op.operands[0]);
     if (op.count == 16 && size_of(dtype(op.operands[0])) == 4) return text("{}(half_of<{}>({}))", to, op.index, word);
+    if (to == DType::u8 && op.count == 8 && dtype(op.operands[0]) == DType::u32)
+      return text("byte_of<{}>({})", op.index, word);
     return bitcast_expression(
         bits_of(to), to, text("{}({} >> {}{})", bits_of(to), word, op.index * op.count, op.count == 4 ? " & 15" : ""));
   }

@@ -63,6 +63,48 @@ void attend_block(Out<float, 3> partial, Out<float, 3> maxima, Out<float, 3> tot
   totals.store(total);
 }
 
+/// The same for a long context, on tensor cores. A program takes all of a KV head's queries, and one of every `splits`
+/// pages. The first also takes the new token.
+template <class T>
+void attend_split(Out<float, 3> partial, Out<float, 3> maxima, Out<float, 3> totals, In<T, 4> keys, In<T, 4> values,
+                  In<int, 1> pages, In<T, 3> q, In<T, 3> k, In<T, 3> v, In<T, 3> gains, In<float, 3> turns,
+                  In<int, 1> position, Scalar<float> epsilon, Const<bool> has_norm, Const<int64_t> window,
+                  Const<int64_t> splits) {
+  const int64_t heads = partial.tile_extent(0), size = partial.tile_extent(2), half = size / 2;
+  const Integer kv_head = partial.index(0), split = partial.index(1), now = item(position.tiled({1}).load(0));
+  const Halves turn = turn_at(turns, half, now);
+  const HeadNorm<T> norm{gains, epsilon, has_norm};
+  const auto joined = [&](const Halves& x) { return cast<T>(squeeze(concatenate(x.low, x.high, 2), 1)); };
+  const auto query = joined(norm.then_rotate(load_halves(q, {heads, 1, half}, kv_head, 0), 0, 0, turn));
+  const auto key = joined(norm.then_rotate(load_halves(k, {1, 1, half}, kv_head, 0), 0, 1, turn));
+  const auto own_score = sum(cast<float>(query) * cast<float>(key), 1, keepdims) * score_scale(size);
+  const auto own_value = cast<float>(squeeze(v.tiled({1, 1, size}).load(kv_head, 0, 0), 1));
+
+  auto top = full<float>({heads, 1}, std::numeric_limits<float>::lowest()), total = zeros<float>({heads, 1});
+  auto mixed = zeros<float>({heads, size});
+  const Integer first = window > 0 ? maximum(now - (window.value() - 1), 0) : Integer(0);
+  const Integer end = minimum(ceil_divide(now, page_tokens), pages.extent(0));
+  for (auto j : range(first / page_tokens + split, end, splits.value())) {
+    // The rest of a page may hold NaN, which a weight of 0 would not cancel. So a last page is moved back.
+    const Integer shift = minimum(now - (j + 1) * page_tokens, 0), page = item(pages.tiled({1}, 0).load_at(j));
+    const auto load = [&](const In<T, 4>& cache) {
+      return reshape(cache.tiled({1, 1, page_tokens, size}, T{}).load_at(page, kv_head, shift, 0), {page_tokens, size});
+    };
+    const auto is_seen = iota<int>({1, page_tokens}, 1) >= cast<int>(maximum(first - j * page_tokens, 0) - shift);
+    const auto scores = where(is_seen, mma(query, transpose(load(keys))) * score_scale(size), -INFINITY);
+    const auto greater = maximum(top, max(scores, 1, keepdims));
+    const auto weights = approximate::exp2(scores - greater), rescale = approximate::exp2(top - greater);
+    total = total * rescale + sum(weights, 1, keepdims);
+    mixed = mma(cast<T>(weights), load(values), mixed * rescale);
+    top = greater;
+  }
+  const auto score = where(split == 0, own_score, -INFINITY), greater = maximum(top, score);
+  const auto weight = approximate::exp2(score - greater), rescale = approximate::exp2(top - greater);
+  partial.store(expand_dims(mixed * rescale + weight * own_value, 1));
+  maxima.store(expand_dims(greater, 1));
+  totals.store(expand_dims(total * rescale + weight, 1));
+}
+
 template <class T>
 void merge_blocks(Out<T, 3> y, In<float, 3> partial, In<float, 3> maxima, In<float, 3> totals, Const<int64_t> blocks) {
   const auto part_maxima = maxima.tiled({1, blocks, 1}, -INFINITY).load(y.index(0), 0, 0);

@@ -117,18 +117,22 @@ class LonePass {
   }
 
   std::array<Launch, 2> attend(int64_t layer, int64_t bucket) {
-    const AttentionTile tile = attention_tile(model_.device, config_, bucket);
-    const int64_t blocks = std::min(pages_for(bucket), partial_.extent(1));
+    const int64_t splits = attention_splits(device_, config_, sizeof(T), bucket),
+                  group = config_.heads / config_.kv_heads;
+    const AttentionTile tile = attention_tile(device_, config_, splits > 0 ? splits : pages_for(bucket));
+    const int64_t blocks = std::min(splits > 0 ? splits : pages_for(bucket), partial_.extent(1));
     auto partial = partial_.slice(1, 0, blocks), maxima = maxima_.slice(1, 0, blocks),
          totals = totals_.slice(1, 0, blocks);
     const auto fresh = model_.split_heads(entry(qkv_, layer).reshape({model_.all_heads(), 1, size_}), 0);
+    const auto launch = [&](const auto& program, int64_t heads, int64_t last) {
+      return program(partial.partition({heads, 1, size_}), maxima.partition({heads, 1, 1}),
+                     totals.partition({heads, 1, 1}), entry(*model_.keys, layer), entry(*model_.values, layer), pages_,
+                     fresh[0], fresh[1], fresh[2], model_.gains_of(layer), model_.turns, cursor_, config_.norm_epsilon,
+                     config_.has_qk_norm, config_.window(layer), last);
+    };
     const Launch split =
-        kernel<attend_block<T>>("attend_block")(
-            partial.partition({tile.heads, 1, size_}), maxima.partition({tile.heads, 1, 1}),
-            totals.partition({tile.heads, 1, 1}), entry(*model_.keys, layer), entry(*model_.values, layer), pages_,
-            fresh[0], fresh[1], fresh[2], model_.gains_of(layer), model_.turns, cursor_, config_.norm_epsilon,
-            config_.has_qk_norm, config_.window(layer), config_.heads / config_.kv_heads / tile.heads)
-            .with({.warps = 4});
+        splits > 0 ? launch(kernel<attend_split<T>>("attend_split"), group, blocks)
+                   : launch(kernel<attend_block<T>>("attend_block"), tile.heads, group / tile.heads).with({.warps = 4});
     auto attended = attended_.reshape({config_.heads, 1, size_}).partition({1, 1, tile.merged_columns});
     return {split, kernel<merge_blocks<T>>("merge_blocks")(attended, partial, maxima, totals, tile.merged_blocks)};
   }

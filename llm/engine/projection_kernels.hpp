@@ -50,25 +50,27 @@ struct QuantizedRows {
   int64_t groups, group_bytes;
 
   /// Zeros and scales are applied to the sum of a thread's 16 bytes, and not to each weight.
-  Tile<float, 1> times_on_gpu(const In<uint8_t, 2>& bytes, const Tile<float, 1>& x) const {
+  Tile<float, 1> times_on_gpu(const In<uint8_t, 2>& bytes, const Tile<float, 1>& x, bool has_subnormals) const {
     const int64_t vectors = group_bytes / 16;
     const auto stored = reshape(rows.of(bytes, groups * group_bytes), {rows.count, groups, vectors, 16});
     // Integers are slow to convert, but subnormal numbers multiply at full speed. So the bits of n are taken as
     // n * 2^-149, and two more factors undo that.
-    const auto dot = [](const Tile<int, 4>& numbers, const Tile<float, 4>& inputs) {
-      return sum(bitcast<float>(numbers) * (inputs * 0x1p90f), 3);
+    const float before = has_subnormals ? 0x1p90f : 1, after = has_subnormals ? 0x1p59f : 1;
+    const auto dot = [&](const Tile<int, 4>& numbers, const Tile<float, 4>& inputs) {
+      return sum((has_subnormals ? bitcast<float>(numbers) : cast<float>(numbers)) * inputs, 3);
     };
     const auto sums = [&] {
       if (packing == Packing::int4) {
         // The whole byte is the even number plus 16 times the odd one, which saves extracting the even one.
         const auto [even, odd] = unstack<2>(reshape(x, {1, groups, vectors, 16, 2}), 4);
         const auto both = cast<int>(stored);
-        return (dot(both, even) + dot(both & 0xF0, odd * (1.f / 16) - even)) * 0x1p59f -
+        const auto evens = even * before;
+        return (dot(both, evens) + dot(both & 0xF0, fma(odd, before / 16, -evens))) * after -
                per_group(zeros) * sum(even + odd, 3);
       }
       const auto inputs = reshape(x, {1, groups, vectors, 16});
       if (packing == Packing::fp8) return sum(cast<float>(bitcast<e4m3>(stored)) * inputs, 3);
-      return dot(cast<int>(stored), inputs) * 0x1p59f - per_group(zeros) * sum(inputs, 3);
+      return dot(cast<int>(stored), inputs * before) * after - per_group(zeros) * sum(inputs, 3);
     };
     return sum(sums() * per_group(scales), {1, 2});
   }
@@ -117,10 +119,11 @@ struct QuantizedRows {
 template <class T>
 Tile<float, 1> rows_times(const Rows& rows, const Tile<float, 1>& x, const In<uint8_t, 2>& bytes,
                           const In<uint8_t, 3>& grouped, const In<uint8_t, 2>& zeros, const In<T, 2>& scales,
-                          const Const<Packing>& packing, const Const<int64_t>& group, const Const<bool>& is_gpu) {
+                          const Const<Packing>& packing, const Const<int64_t>& group, const Const<Hardware>& hardware) {
   const QuantizedRows<T> matrix{
       rows, zeros, scales, packing, x.extent(0) / group.value(), group.value() / (packing == Packing::int4 ? 2 : 1)};
-  return is_gpu ? matrix.times_on_gpu(bytes, x) : matrix.times_on_cpu(grouped, x);
+  return hardware == Hardware::cpu ? matrix.times_on_cpu(grouped, x)
+                                   : matrix.times_on_gpu(bytes, x, hardware == Hardware::cuda);
 }
 
 /// `Weights` are the parameters that one matrix takes. A norm's scale comes last, so that the two sums need not wait
@@ -184,6 +187,17 @@ struct Projections {
   static void experts_add(Out<float, 1> residual, Weights... down, In<T, 2> x, In<int, 1> chosen, In<float, 1> shares,
                           Const<int64_t> width, Const<int64_t> choices) {
     auto total = residual.load();
+    if constexpr (sizeof...(Weights) == 1) {
+      // Dense rows are added up first, so that threads exchange their sums only once.
+      auto products = zeros<float>({residual.tile_extent(0), width});
+      for (int64_t i = 0; i < choices; ++i) {
+        const Rows rows{residual.tile_extent(0), Integer(chosen.gather(i)) * residual.extent(0) + residual.offset(0),
+                        true};
+        products +=
+            cast<float>(rows.of(down..., width)) * (cast<float>(x.tiled({1, width}).load(i, 0)) * shares.gather(i));
+      }
+      return residual.store(total + sum(products, 1));
+    }
     for (int64_t i = 0; i < choices; ++i) {
       const Rows rows{residual.tile_extent(0), Integer(chosen.gather(i)) * residual.extent(0) + residual.offset(0),
                       true};
@@ -200,13 +214,13 @@ struct DenseForm : Projections<T, In<T, 2>> {
 
 template <class T>
 struct QuantizedForm : Projections<T, In<uint8_t, 2>, In<uint8_t, 3>, In<uint8_t, 2>, In<T, 2>, Const<Packing>,
-                                   Const<int64_t>, Const<bool>> {
+                                   Const<int64_t>, Const<Hardware>> {
   static auto arguments(const Matrix<T>& matrix) {
     const Quantized<T>& parts = *matrix.quantized;
     const int64_t groups = parts.scales.extent(1);
     return std::tuple(parts.bytes.view(), parts.bytes.reshape({matrix.rows(), groups, parts.bytes.extent(1) / groups}),
                       parts.zeros.view(), parts.scales.view(), parts.packing, parts.group(),
-                      parts.bytes.device().is_gpu());
+                      hardware_of(parts.bytes.device()));
   }
 };
 

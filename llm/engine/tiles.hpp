@@ -13,6 +13,13 @@ namespace tegula::llm {
 
 inline int64_t count_tiles(int64_t extent, int64_t tile) { return (extent + tile - 1) / tile; }
 
+/// A GPU through Vulkan may take subnormal numbers for zero, and has no asynchronous copies.
+enum class Hardware : uint8_t { cpu, cuda, other_gpu };
+
+inline Hardware hardware_of(const Device& device) {
+  return !device.is_gpu() ? Hardware::cpu : device.compute_capability() > 0 ? Hardware::cuda : Hardware::other_gpu;
+}
+
 struct ProjectionTile {
   int64_t rows;
   LaunchOptions options;
@@ -46,13 +53,23 @@ inline ProjectionTile quantized_tile(const Device& device, const Shape& bytes, i
           {.warps = static_cast<int>(count_tiles(vectors, 32 * each))}};
 }
 
+/// How many programs share a KV head's pages on tensor cores, or 0 if each page has programs of its own. With few
+/// pages, those end sooner.
+inline int64_t attention_splits(const Device& device, const ModelConfig& config, int element_size, int64_t bucket) {
+  const int64_t pages = pages_for(bucket), processors = device.multiprocessors();
+  if (hardware_of(device) != Hardware::cuda || element_size != 2 || config.heads > 64 * config.kv_heads ||
+      bucket < 2048)
+    return 0;
+  return std::clamp<int64_t>(processors / config.kv_heads, 1, pages);
+}
+
 struct AttentionTile {
   int64_t heads;  // the query heads of one KV head that share a program's load of a page
   int64_t merged_blocks, merged_columns;
 };
 
-inline AttentionTile attention_tile(const Device& device, const ModelConfig& config, int64_t bucket) {
-  const int64_t blocks = pages_for(bucket), group = config.heads / config.kv_heads;
+inline AttentionTile attention_tile(const Device& device, const ModelConfig& config, int64_t blocks) {
+  const int64_t group = config.heads / config.kv_heads;
   int64_t heads = 4;
   while (heads > 1 && (group % heads != 0 || config.heads / heads * blocks < device.multiprocessors())) --heads;
   const auto merged = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(blocks)));

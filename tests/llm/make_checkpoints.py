@@ -100,6 +100,11 @@ CASES = {
     "qwen3-f32": Case(QWEN3, dtype=torch.float32),
     "qwen3-yarn": Case(QWEN3 | {"max_position_embeddings": 512, "rope_scaling": SCALED | {"rope_type": "yarn"}}),
     "qwen3-long": Case(QWEN3, torch.float32, prompt_tokens=4090),  # the decode steps cross position 4096
+    # On a GPU, these attend on tensor cores.
+    "qwen3-long-bf16": Case(QWEN3, prompt_tokens=2090, is_in_ci=False),
+    "qwen3-long-window": Case(
+        QWEN3 | {"model_type": "mistral", "sliding_window": 90}, prompt_tokens=2090, is_in_ci=False
+    ),
     "qwen3-one-past-a-chunk": Case(QWEN3, torch.float32, prompt_tokens=4097),
     "llama": Case(LLAMA, prompt_tokens=150, has_old_config=True),
     "llama-llama3": Case(TINY_LLAMA | {"rope_scaling": LLAMA3_ROPE}, has_old_config=True),

@@ -244,10 +244,19 @@ class Cases {
     return time(name, work, tensors * elements);
   }
 
+  /// NVIDIA's Vulkan driver copies at a fifth of the memory's speed, so there the copy is CUDA's.
+  Timings beside_copy(const Work& work) const {
+    const auto cuda = gpu_.is_cuda() ? nullptr : through_cuda(gpu_);
+    if (cuda == nullptr)
+      return gpu_.compare(work, gpu_.copy(address_of(z_), address_of(x_), elements * element_bytes), pairs);
+    const Tensor from = tg::ops::normal<bf16>(cuda->device(), {elements}, 1).sync();
+    const Tensor to = Tensor::zeros(cuda->device(), {elements});
+    return compare_across(gpu_, work, *cuda, cuda->copy(address_of(to), address_of(from), elements * element_bytes));
+  }
+
   /// `moved` is the least number of elements that the work must read and write. The copy is always of all of x.
   Row time(const std::string& name, const Work& work, i64 moved) const {
-    const Timings seconds =
-        gpu_.compare(work, gpu_.copy(address_of(z_), address_of(x_), elements * element_bytes), pairs);
+    const Timings seconds = beside_copy(work);
     const double ours = 1e-9 * static_cast<double>(moved * element_bytes), theirs = 2e-9 * elements * element_bytes;
     return row_of(name, "device copy", "GB/s", seconds, ours, theirs);
   }

@@ -22,6 +22,7 @@
 #include <tegula/kernels/histogram.hpp>
 #include <tegula/kernels/kv_cache.hpp>
 #include <tegula/kernels/matvec.hpp>
+#include <tegula/kernels/norm_rope.hpp>
 #include <tegula/kernels/norms.hpp>
 #include <tegula/kernels/norms_backward.hpp>
 #include <tegula/kernels/paged_attention.hpp>

@@ -66,6 +66,18 @@ TEST_P(LibraryRows, SoftmaxTakesRowsOfAnyLengthFarFromZero) {
   }
 }
 
+TEST_P(LibraryRows, ManyRowsThatNoClusterHoldsAreReadTwice) {
+  if (!device().name().starts_with("cuda")) GTEST_SKIP() << "it takes a row for each multiprocessor of a real GPU";
+  const tg::Shape shape{device().multiprocessors(), 262500};
+  const auto x = random_array<float>(device(), shape, 1, 100, 120);
+  const auto weight = random_array<float>(device(), {shape[1]}, 2);
+  const Array<float> y(device(), shape);
+  run(kernels::softmax(y.view(), x.view()));
+  EXPECT_TRUE(agree(y.values(), by_rows(x.values(), shape[1], softmax_of), rounding_of<float>(0)));
+  run(kernels::layer_norm(y.view(), x.view(), weight.view(), weight.view()));
+  EXPECT_TRUE(agree(y.values(), norm_of(x.values(), 1e-5, weight.values(), weight.values()), rounding_of<float>(1e-5)));
+}
+
 TEST_P(LibraryRows, SoftmaxOfMaskedAndVeryNegativeRows) {
   const auto softmax = [&](const tg::Shape& shape, const Numbers& values) {
     const Array<float> x(device(), shape, values), y(device(), shape);

@@ -6,6 +6,7 @@
 #include <tegula/kernels/adamw.hpp>
 #include <tegula/kernels/cross_entropy.hpp>
 #include <tegula/kernels/embedding_backward.hpp>
+#include <tegula/kernels/norm_rope.hpp>
 #include <tegula/kernels/norms_backward.hpp>
 #include <tegula/kernels/rope.hpp>
 
@@ -72,7 +73,13 @@ void expect_norm_gradients(tg::Device device, void (*run)(const tg::Operation<>&
   }
   expect_rows<T>(dx.values(), inputs, width);
   expect_rows<float>(dweight.values(), of_weight, width);
-  if (IsCentred) expect_rows<float>(dbias.values(), of_bias, width);
+  if (IsCentred) return expect_rows<float>(dbias.values(), of_bias, width);
+  const auto added = random_array<T>(device, {rows, width}, 4);
+  run(kernels::add_rms_norm_backward(dx.view(), dweight.view(), dy.view(), added.view(), x.view(), weight.view(),
+                                     epsilon));
+  const Numbers more = added.values();
+  expect_rows<T>(dx.values(), tabulate(rows * width, [&](i64 i) { return inputs[i] + more[i]; }), width);
+  expect_rows<float>(dweight.values(), of_weight, width);
 }
 
 TEST_P(Training, NormGradientsTakeRowsOfAnyLengthAndMagnitude) {
@@ -103,6 +110,10 @@ TEST_P(Training, ActivationGradientsNeitherOverflowNorCancel) {
   run(kernels::silu_multiply_backward(first.view(), second.view(), dy.view(), x.view(), up.view()));
   expect_slopes(ups, silu);
   EXPECT_TRUE(agree(second.values(), tabulate(count, [&](i64 i) { return above[i] * silu(xs[i]); }), {2e-5, 1e-37}));
+  const Array<float> y(device(), {count});
+  run(kernels::silu_multiply_backward(first.view(), second.view(), y.view(), dy.view(), x.view(), up.view()));
+  expect_slopes(ups, silu);
+  EXPECT_TRUE(agree(y.values(), tabulate(count, [&](i64 i) { return ups[i] * silu(xs[i]); }), {2e-5, 1e-37}));
   run(kernels::gelu_backward(first.view(), dy.view(), x.view()));
   expect_slopes(Numbers(count, 1), [](double v) { return v * std::erfc(-v / std::numbers::sqrt2) / 2; });
   run(kernels::gelu_tanh_backward(first.view(), dy.view(), x.view()));
@@ -131,6 +142,59 @@ TEST_P(Training, SoftmaxAndRopeGradientsAreTheirJacobiansTransposes) {
   EXPECT_FALSE(agree(x.values(), before, {0, 0.1}));
   kernels::rope(x.view(), frequencies.view(), positions.view()).sync();
   EXPECT_TRUE(agree(x.values(), before, {0, 1e-6}));
+}
+
+TEST_P(Training, AHeadsNormAndRotationAndTheirGradientsFollowTheirDefinition) {
+  const i64 heads = 5, tokens = 3, size = 12, half = size / 2, rows = 2 * heads * tokens;
+  const tg::Shape shape{2, heads, tokens, size};
+  const Numbers noise = random_numbers(rows * size, 1), magnitudes{1, 1e30, 1e-25, 0.01};
+  const Array<float> x(device(), shape,
+                       tabulate(rows * size, [&](i64 i) { return noise[i] * magnitudes[i / size % 4]; }));
+  const auto dy = random_array<float>(device(), shape, 2), weight = random_array<float>(device(), {size}, 3, 0.5, 2);
+  const auto frequencies = random_array<float>(device(), {half}, 4, 0, 1);
+  const Array<int> positions(device(), {2}, {0, 7});
+  const Array<float> y(device(), shape), dx(device(), shape), dweight(device(), {size});
+  run(kernels::rms_norm_rope(y.view(), x.view(), weight.view(), frequencies.view(), positions.view(), 0));
+  run(kernels::rms_norm_rope_backward(dx.view(), dweight.view(), dy.view(), x.view(), weight.view(), frequencies.view(),
+                                      positions.view(), 0));
+  const Numbers xs = x.values(), above = dy.values(), weights = weight.values(), speeds = frequencies.values();
+  Numbers results, of_x, of_weight(size);
+  for (i64 row = 0; row < rows; ++row) {
+    const Numbers head(xs.begin() + row * size, xs.begin() + (row + 1) * size);
+    const auto forward = [&](const Numbers& given, const Numbers& gains) {
+      const double unit = std::sqrt(dot(given.data(), given.data(), size) / size);
+      return tabulate(size, [&](i64 i) {
+        const i64 other = (i + half) % size, position = row / (heads * tokens) * 7 + row % tokens;
+        const double angle = static_cast<double>(position) * speeds[i % half] * (i < half ? -1 : 1);
+        return (given[i] * gains[i] * std::cos(angle) + given[other] * gains[other] * std::sin(angle)) / unit;
+      });
+    };
+    std::ranges::copy(forward(head, weights), std::back_inserter(results));
+    for (i64 i = 0; i < size; ++i) {
+      const auto moved = [&](Numbers numbers, double step) { return numbers[i] += step, numbers; };
+      const auto loss = [&](const Numbers& result) { return dot(result.data(), &above[row * size], size); };
+      const double unit = magnitudes[row % 4];
+      of_x.push_back(slope_at(0, [&](double step) { return loss(forward(moved(head, step * unit), weights)); }) / unit);
+      of_weight[i] += slope_at(0, [&](double step) { return loss(forward(head, moved(weights, step))); });
+    }
+  }
+  expect_rows<float>(y.values(), results, size);
+  expect_rows<float>(dx.values(), of_x, size);
+  expect_rows<float>(dweight.values(), of_weight, size);
+  EXPECT_THAT(
+      [&] { return kernels::rms_norm_rope(y.view(), x.view(), weight.view(), weight.view(), positions.view()); },
+      testing::ThrowsMessage<tg::Error>(testing::HasSubstr("one for each pair of a head")));
+}
+
+TEST_P(Training, AFactorOnTheDeviceIsNotRoundedFirst) {
+  const auto x = random_array<tg::bf16>(device(), {3, 700}, 1);
+  const Array<float> factor(device(), {1}, {1.003});
+  const Array<tg::bf16> y(device(), {3, 700});
+  run(kernels::multiply_by(y.view(), x.view(), factor.view()));
+  const Numbers xs = x.values();
+  const Array<tg::bf16> rounded(device(), {3, 700},
+                                tabulate(2100, [&](i64 i) { return static_cast<float>(xs[i]) * 1.003f; }));
+  EXPECT_TRUE(agree(y.values(), rounded.values()));
 }
 
 struct Entropy {

@@ -68,6 +68,14 @@ def test_functions_of_floats(make: Maker) -> None:
     make.check(torch.histc(x.double(), 4, -1, 1).long(), tegula.histogram, x, low=-1, high=1)
 
 
+@for_each(*SHORT_FLOATS)
+def test_a_factor_is_an_array_of_one_element(make: Maker) -> None:
+    x = make.random(3, 21)
+    make.check(x.double() * 0.3, tegula.multiply_by, x, torch.tensor(0.3, device=make.device))
+    with pytest.raises(tegula.Error, match="must have one element"):
+        tegula.multiply_by(torch.empty_like(x), x, torch.ones(2, device=make.device))
+
+
 @for_each(torch.float32)
 def test_dropout_follows_its_seed(make: Maker) -> None:
     x, results = make.random(1000), make.random(3, 1000)

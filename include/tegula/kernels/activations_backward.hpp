@@ -19,14 +19,33 @@ Logistic<R> logistic(const Tile<R, 3>& x) {
   return {where(x < 0, small * large, large), small * large * large};
 }
 
-template <class DGate, class DUp, class DY, class Gate, class Up>
-void silu_multiply_backward_program(Out<DGate, 3> dgate, Out<DUp, 3> dup, In<DY, 3> dy, In<Gate, 3> gate,
-                                    In<Up, 3> up) {
-  using R = Real<DGate, DUp, DY, Gate, Up>;
-  const auto g = cast<R>(gate.load_like(dgate)), above = cast<R>(dy.load_like(dgate));
+template <class DGate, class DUp, class DY, class Gate, class Up, class... Y>
+void silu_multiply_backward_program(Out<DGate, 3> dgate, Out<DUp, 3> dup, In<DY, 3> dy, In<Gate, 3> gate, In<Up, 3> up,
+                                    Out<Y, 3>... y) {
+  using R = Real<DGate, DUp, DY, Gate, Up, Y...>;
+  const auto g = cast<R>(gate.load_like(dgate)), u = cast<R>(up.load_like(dgate)), above = cast<R>(dy.load_like(dgate));
   const auto [value, slope] = logistic<std::conditional_t<(sizeof(DGate) > sizeof(DUp)), DGate, DUp>>(g);
-  dgate.store(cast<DGate>(above * (cast<R>(up.load_like(dgate)) * fma(g, slope, value))));
+  dgate.store(cast<DGate>(above * (u * fma(g, slope, value))));
   dup.store(cast<DUp>(above * (g * value)));
+  (y.store(cast<Y>(g * value * u)), ...);
+}
+
+template <class DGate, class DUp, class DY, class Gate, class Up, class... Y>
+Launch swiglu_backward(TensorView<DGate> dgate, TensorView<DUp> dup, TensorView<const DY> dy,
+                       TensorView<const Gate> gate, TensorView<const Up> up, TensorView<Y>... y) {
+  const Arguments arguments("silu_multiply_backward");
+  arguments.need_shape("dgate", dgate.shape(), gate.shape(), "as gate is");
+  arguments.need_shape("dup", dup.shape(), gate.shape(), "as gate is");
+  arguments.need_shape("dy", dy.shape(), gate.shape(), "as gate is");
+  arguments.need_shape("up", up.shape(), gate.shape(), "as gate is");
+  (arguments.need_shape("y", y.shape(), gate.shape(), "as gate is"), ...);
+  const auto& kernel =
+      kernel_for<silu_multiply_backward_program<DGate, DUp, DY, Gate, Up, Y...>>("silu_multiply_backward");
+  const auto launch = [&](auto dgates, auto dups, auto above, auto gates, auto ups, auto... results) {
+    const Shape tile = flat_tile(elementwise_tile<DGate, Gate>(gates.device()), dgates, dups, above, gates, ups);
+    return kernel(dgates.partition(tile), dups.partition(tile), above, gates, ups, results.partition(tile)...);
+  };
+  return std::apply(launch, with_three_axes(arguments, 0, dgate, dup, dy, gate, up, y...));
 }
 
 template <class DX, class DY, class X>
@@ -72,19 +91,15 @@ void softmax_backward_program(Out<DX, 3> dx, In<DY, 3> dy, In<Y, 3> y, Const<std
 template <detail::WritableFloats DGate, detail::WritableFloats DUp, detail::ReadableFloats DY,
           detail::ReadableFloats Gate, detail::ReadableFloats Up>
 Operation<> silu_multiply_backward(DGate&& dgate, DUp&& dup, const DY& dy, const Gate& gate, const Up& up) {
-  using namespace detail;
-  const Arguments arguments("silu_multiply_backward");
-  arguments.need_shape("dgate", dgate.shape(), gate.shape(), "as gate is");
-  arguments.need_shape("dup", dup.shape(), gate.shape(), "as gate is");
-  arguments.need_shape("dy", dy.shape(), gate.shape(), "as gate is");
-  arguments.need_shape("up", up.shape(), gate.shape(), "as gate is");
-  auto [dgates, dups, above, gates, ups] =
-      with_three_axes(arguments, 0, dgate.view(), dup.view(), dy.view(), gate.view(), up.view());
-  const Shape tile =
-      flat_tile(elementwise_tile<ElementOf<DGate>, ElementOf<Gate>>(gate.device()), dgates, dups, above, gates, ups);
-  return kernel_for<
-      silu_multiply_backward_program<ElementOf<DGate>, ElementOf<DUp>, ElementOf<DY>, ElementOf<Gate>, ElementOf<Up>>>(
-      "silu_multiply_backward")(dgates.partition(tile), dups.partition(tile), above, gates, ups);
+  return detail::swiglu_backward(dgate.view(), dup.view(), dy.view(), gate.view(), up.view());
+}
+
+/// It also writes `silu_multiply`'s y again, so that the forward pass need not keep it for the next layer's gradient.
+template <detail::WritableFloats DGate, detail::WritableFloats DUp, detail::ReadableFloats DY,
+          detail::ReadableFloats Gate, detail::ReadableFloats Up>
+Operation<> silu_multiply_backward(DGate&& dgate, DUp&& dup, TensorView<detail::ElementOf<DUp>> y, const DY& dy,
+                                   const Gate& gate, const Up& up) {
+  return detail::swiglu_backward(dgate.view(), dup.view(), dy.view(), gate.view(), up.view(), y);
 }
 
 /// The gradient of `gelu`'s x, from that of its y.

@@ -41,6 +41,12 @@ void add_to_program(Out<Z, 3> z, In<X, 3> x) {
   z.store(sum_as<Z>("add_to", z.load(0), x.load_like(z, 0)));
 }
 
+template <class Y, class X>
+void multiply_by_program(Out<Y, 3> y, In<X, 3> x, In<float, 1> factor) {
+  using R = Real<Y, X>;
+  y.store(cast<Y>(cast<R>(x.load_like(y)) * cast<R>(factor.gather(0))));
+}
+
 template <class Y, class Gate, class Up>
 void silu_multiply_program(Out<Y, 3> y, In<Gate, 3> gate, In<Up, 3> up) {
   using R = Real<Y, Gate, Up>;
@@ -114,6 +120,16 @@ template <detail::Writable Z, detail::Readable X>
 Operation<> add_to(Z&& z, const X& x) {
   using namespace detail;
   return map_one<add_to_program<ElementOf<Z>, ElementOf<X>>>("add_to", z.view(), x.view());
+}
+
+/// y = x * factor, rounded once. The factor is one float on the device, such as a loss's gradient.
+template <detail::WritableFloats Y, detail::ReadableFloats X>
+Operation<> multiply_by(Y&& y, const X& x, const TensorView<const float>& factor) {
+  using namespace detail;
+  if (factor.size() != 1)
+    Arguments("multiply_by").refuse(Arguments::describe("factor", factor.shape()) + ", but must have one element");
+  return map_one<multiply_by_program<ElementOf<Y>, ElementOf<X>>>("multiply_by", y.view(), x.view(),
+                                                                  factor.as_strided({1}, {1}));
 }
 
 /// y = gate / (1 + exp(-gate)) * up.

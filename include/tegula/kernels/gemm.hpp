@@ -6,6 +6,7 @@
 #include <tegula/kernels/detail/matmul_programs.hpp>
 #include <tegula/kernels/detail/matmul_tiles.hpp>
 #include <tegula/kernels/detail/temporaries.hpp>
+#include <tegula/kernels/matvec.hpp>
 
 namespace tegula::kernels {
 namespace detail::matmuls {
@@ -166,6 +167,16 @@ Operation<> multiply(TypeList<Extras...> extras, TensorView<C> c, const TensorVi
                      const TensorView<const B>& b, const MatmulOptions& options, const Arguments&... arguments) {
   using Acc = Accumulator<A>;
   const Card card = card_of(c.device(), options.launch);
+  if constexpr (std::is_floating_point_v<A> && std::is_same_v<A, B> && std::is_same_v<A, C> && is_unchanged<Epilogue>) {
+    // Without tensor cores, a tile of one row would leave most of its threads idle.
+    const bool is_chosen = options.tile_rows + options.tile_columns + options.tile_depth + options.splits == 0;
+    if (c.extent(1) == 1 && is_chosen && !card.is_cpu && !options.accumulate && !options.launch) {
+      const detail::Arguments named("matmul");
+      return matvec_of_batch(c,
+                             broadcast_view(named, "b", b, {c.extent(0), b.extent(1), b.extent(2)}).permute({0, 2, 1}),
+                             broadcast_view(named, "a", a, {c.extent(0), 1, a.extent(2)}));
+    }
+  }
   if (const int axis = axis_to_align(card, a, b, 2)) {
     return with_aligned_copy<A>(a, axis, [=](TensorView<const A> copy) {
       return multiply<Epilogue>(extras, c, copy, b, options, arguments...);

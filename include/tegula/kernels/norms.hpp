@@ -67,24 +67,26 @@ class RowPasses {
     return cast<R>(sums);
   }
 
-  /// Each row's mean, and the sum of its squared deviations. The mean square less the squared mean would cancel.
-  std::pair<Tile<R, 3>, Tile<R, 3>> mean_and_squares(const Scalar<std::int64_t>& length) const {
-    const auto of_chunk = [&](Chunk chunk, Index k, const Scalar<R>& count) {
-      const auto mean = tegula::sum(chunk, 2, keepdims) * (1 / count), deviation = masked(chunk - mean, k);
-      return std::pair(mean, tegula::sum(deviation * deviation, 2, keepdims));
-    };
-    if (held_) return of_chunk(*held_, 0, cast<R>(length));
-    auto mean = zeros<double>(column_shape()), squares = mean;
+  bool is_long() const { return !held_ || y_.tile_extent(2) > longest_held_row<R>; }
+
+  /// Each held row's mean, and the sum of its squared deviations. The mean square less the squared mean would cancel.
+  std::pair<Tile<R, 3>, Tile<R, 3>> mean_and_squares(const Scalar<R>& share) const {
+    const auto mean = tegula::sum(*held_, 2, keepdims) * share, deviation = masked(*held_ - mean, 0);
+    return {mean, tegula::sum(deviation * deviation, 2, keepdims)};
+  }
+
+  /// The same in one pass, from the deviations from a `guess` at the mean. If that is so far off that the sum would
+  /// cancel, the sum is NaN.
+  std::pair<Tile<R, 3>, Tile<R, 3>> mean_and_squares(const Scalar<R>& share, const Tile<R, 3>& guess) const {
+    auto sums = zeros<double>(column_shape()), squares = sums;
     each_chunk([&](Chunk chunk, Index k) {
-      // The chunks' moments are joined as by Chan, Golub and LeVeque.
-      const auto before = k * y_.tile_extent(2), count = minimum(length - before, y_.tile_extent(2));
-      const auto own = of_chunk(chunk, k, cast<R>(count));
-      const auto step = cast<double>(own.first) - mean;
-      const auto share = cast<double>(count) / cast<double>(before + count);
-      mean += step * share;
-      squares += cast<double>(own.second) + step * step * (cast<double>(before) * share);
+      const auto deviation = masked(chunk - guess, k);
+      sums += cast<double>(tegula::sum(deviation, 2, keepdims));
+      squares += cast<double>(tegula::sum(deviation * deviation, 2, keepdims));
     });
-    return {cast<R>(mean), cast<R>(squares)};
+    const auto step = cast<R>(sums) * share, centred = cast<R>(squares) - cast<R>(sums) * step;
+    constexpr R most_cancellation = sizeof(Y) < sizeof(R) ? 256 : 4;
+    return {guess + step, where(cast<R>(squares) <= centred * most_cancellation, centred, NAN)};
   }
 
   /// Chunk k's values, with zeros past the end of the row.
@@ -118,13 +120,15 @@ struct RowMoments {
   Tile<bool, 3> is_suspect;
 };
 
-template <bool IsCentred, class R, class Y, class Load>
-RowMoments<R> moments_of(const RowPasses<R, Y, Load>& rows, const Scalar<std::int64_t>& length,
+template <bool IsCentred, class R, class Y, class Load, class Reload>
+RowMoments<R> moments_of(const RowPasses<R, Y, Load>& rows, const Reload& reload, const Scalar<std::int64_t>& length,
                          const Scalar<R>& epsilon) {
   const auto share = 1 / cast<R>(length);
   const auto square = [](const Tile<R, 3>& chunk, const Scalar<std::int64_t>&) { return chunk * chunk; };
-  const auto [mean, squares] =
-      IsCentred ? rows.mean_and_squares(length) : std::pair(zeros<R>(rows.column_shape()), rows.total(square));
+  const auto [mean, squares] = !IsCentred ? std::pair(zeros<R>(rows.column_shape()), rows.total(square))
+                               : rows.is_long()
+                                   ? rows.mean_and_squares(share, tegula::sum(reload(32, 0), 2, keepdims) * (R{1} / 32))
+                                   : rows.mean_and_squares(share);
   const auto radicand = squares * share + epsilon;
   auto is_trusted = (radicand >= std::numeric_limits<R>::min() * 0x1p26f) & (radicand < highest<R>);
   if constexpr (IsCentred) {
@@ -168,7 +172,7 @@ void normalize(const Out<Y, 3>& y, std::int64_t columns, RowFit fit, const Load&
                const Scalar<R>& epsilon, const In<W, 1>& weight, const In<Bias, 1>&... bias) {
   constexpr bool is_centred = sizeof...(Bias) > 0;
   const RowPasses<R, Y, Load> rows(y, columns, fit, load);
-  const RowMoments<R> moments = moments_of<is_centred>(rows, weight.extent(0), epsilon);
+  const RowMoments<R> moments = moments_of<is_centred>(rows, reload, weight.extent(0), epsilon);
   const auto normalised = [&](const Tile<R, 3>& chunk, const Scalar<std::int64_t>&) {
     return (is_centred ? chunk - moments.mean : chunk) * moments.scale;
   };

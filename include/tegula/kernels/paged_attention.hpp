@@ -1,6 +1,7 @@
 // Attention over a KV cache that is kept in pages, and the writing of new tokens into it.
 #pragma once
 
+#include <numeric>
 #include <tegula/kernels/attention.hpp>
 #include <tegula/kernels/decode_attention.hpp>
 
@@ -100,37 +101,51 @@ void paged_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float,
                 [&](const Tile<float, 3>& result) { return is_reordered ? interleaved(result, size / 8) : result; });
 }
 
-/// One program for each sequence and head. As in `decode_attention`, it starts again in f64 if f32 fell short.
+/// A program takes some `rows` of the groups of some KV `heads`, and both divide their axes. As in `decode_attention`,
+/// it starts again in f64 if f32 fell short.
 template <class T, class Cache>
 void paged_merge_program(Atomic<T, 4> out, In<T, 4> q, In<Cache, 4> k, In<Cache, 4> v, In<float, 1> sinks,
                          In<std::int32_t, 1> query_starts, In<std::int32_t, 1> lengths, In<std::int32_t, 2> pages,
                          Const<Layout> layout, Const<std::int64_t> page_size, Const<bool> causal,
                          Const<std::int64_t> window, Const<float> soft_cap, Const<bool> has_sinks, Scalar<float> scale,
                          Scalar<float> value_scale, In<float, 5> partial, In<float, 5> maxima, In<float, 5> totals,
-                         Const<bool> has_starts, Const<std::int64_t> size, Const<std::int64_t> splits) {
-  const Integer index = program_id(0), head = program_id(1), shared_head = head / partial.extent(3);
+                         Const<bool> has_starts, Const<std::int64_t> size, Const<std::int64_t> splits,
+                         Const<std::int64_t> heads, Const<std::int64_t> rows) {
+  const Integer index = program_id(0), group = partial.extent(3);
+  const Integer first_shared = program_id(1) * heads.value(), first_row = program_id(2) * rows.value();
   const Sequence sequence({layout, query_starts, lengths, pages, page_size}, {causal, window}, index,
                           decoded_queries(query_starts, has_starts, index, q.extent(2)), k.extent(2));
   return_if(sequence.queries.length != 1);
   const auto own = [&](const In<float, 5>& x, std::int64_t columns, float padding) {
-    const auto tiles = x.tiled({1, 1, splits, 1, columns}, padding);
-    return reshape(tiles.load_at(index, shared_head, 0, head % partial.extent(3), 0), {splits, columns});
+    return squeeze(x.tiled({1, heads, splits, rows, columns}, padding).load_at(index, first_shared, 0, first_row, 0),
+                   0);
   };
-  const auto sink = has_sinks ? std::optional(sinks.gather(head)) : std::nullopt;
+  const auto head = (first_shared + iota({heads, 1, 1, 1}, 0)) * group + first_row + iota({1, 1, rows, 1}, 2);
   const auto part_maxima = own(maxima, 1, lowest<float>);
-  const auto top = sink ? maximum(tegula::max(part_maxima), *sink * log2e) : tegula::max(part_maxima);
+  const auto sink = has_sinks ? std::optional(sinks.gather(head) * log2e) : std::nullopt;
+  const auto greatest = tegula::max(part_maxima, 1, keepdims), top = sink ? maximum(greatest, *sink) : greatest;
   const auto part_totals = own(totals, 1, 0);
   const auto weights = part_totals * exp2(part_maxima - top);
-  const auto total = sink ? tegula::sum(weights) + exp2(*sink * log2e - top) : tegula::sum(weights);
-  auto result = tegula::sum(own(partial, size, 0) * weights, 0) * (value_scale / total);
-
-  when((scale < least_trusted_scale) | all(part_totals == 0) | !all(abs(result) <= greatest_trusted<T>), [&] {
-    const auto unchanged = [](const Tile<double, 2>& scores, const Tile<bool, 2>&, const Integer&) { return scores; };
-    const RowAttention attention = attend_in_f64(sequence, 0, sequence.near_queries(q, head, 0, {1, size}), k, v,
-                                                 shared_head, scale, soft_cap, sink, splits, unchanged);
-    result = cast<float>(attention.result() * cast<double>(value_scale));
-  });
-  out.store(indices(0, head, sequence.queries.begin, iota(size)), cast<T>(result), iota(size) < out.extent(3));
+  const auto seen = tegula::sum(weights, 1, keepdims), total = sink ? seen + exp2(*sink - top) : seen;
+  const auto result = tegula::sum(own(partial, size, 0) * weights, 1, keepdims) * (value_scale / total);
+  const auto store = [&](const auto& which, const auto& values) {
+    out.store(indices(0, which, sequence.queries.begin, iota(size)), cast<T>(values), iota(size) < out.extent(3));
+  };
+  const auto is_trusted = (abs(result) <= greatest_trusted<T>)&any(part_totals != 0, 1, keepdims);
+  when(
+      !(scale < least_trusted_scale) & all(is_trusted), [&] { store(head, result); },
+      [&] {
+        const auto unchanged = [](const Tile<double, 2>& scores, const Tile<bool, 2>&, const Integer&) {
+          return scores;
+        };
+        for (auto i : range(heads * rows)) {
+          const Integer shared = first_shared + i / rows.value(), which = shared * group + first_row + i % rows.value();
+          const RowAttention attention =
+              attend_in_f64(sequence, 0, sequence.near_queries(q, which, 0, {1, size}), k, v, shared, scale, soft_cap,
+                            has_sinks ? std::optional(sinks.gather(which)) : std::nullopt, 8, unchanged);
+          store(which, cast<float>(attention.result() * cast<double>(value_scale)));
+        }
+      });
 }
 
 template <class T, class Cache>
@@ -157,10 +172,17 @@ Operation<> attend_by_splits(TensorView<T> out, const Inputs<T, Cache>& inputs) 
     const Launch split =
         inputs.call(kernel_for<paged_split_program<T, Cache>>("paged_decode"), pieces, in_groups(tokens, heads),
                     has_starts, schedule.keys_at_once, covering(inputs.q.extent(3)), schedule.splits);
-    const Launch merge = inputs.call(kernel_for<paged_merge_program<T, Cache>>("paged_decode_merge"), std::tuple(out),
-                                     inputs.value_scale, partial, maxima, totals, has_starts, covering(inputs.size()),
-                                     tile_covering(schedule.splits, max_decode_splits));
-    return split.then(merge.grid({count, out.extent(1)}));
+    // Programs of one head would spend their time in starting, if there are many.
+    const std::int64_t splits = tile_covering(schedule.splits, max_decode_splits), size = covering(inputs.size());
+    const std::int64_t most =
+        std::min(4096 / (splits * size), count * out.extent(1) / (2 * out.device().multiprocessors() + 1));
+    const auto at_once =
+        static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(std::max<std::int64_t>(most, 1))));
+    const std::int64_t merged_rows = std::gcd(group, at_once), merged_heads = std::gcd(heads, at_once / merged_rows);
+    const Launch merge =
+        inputs.call(kernel_for<paged_merge_program<T, Cache>>("paged_decode_merge"), std::tuple(out),
+                    inputs.value_scale, partial, maxima, totals, has_starts, size, splits, merged_heads, merged_rows);
+    return split.then(merge.grid({count, heads / merged_heads, group / merged_rows}));
   };
   return with_temporaries<float, float, float>(out.device(), with_last(each, out.extent(3)), with_last(each, 1),
                                                with_last(each, 1), run);

@@ -16,14 +16,19 @@ enum class RopePairs : std::uint8_t {
 
 namespace detail {
 
-template <class T, class F, class I>
-void rope_program(Out<T, 4> first, Out<T, 4> second, In<T, 4> first_source, In<T, 4> second_source,
-                  In<F, 1> frequencies, In<I, 1> positions, Const<bool> is_in_place, Const<bool> is_backward) {
-  using R = Real<T, F>;
+/// For each token and pair.
+template <class R>
+struct Turn {
+  Tile<R, 2> cosine, sine;
+};
+
+/// `first` is a piece of [batch, heads, tokens, pairs].
+template <class R, class T, class F, class I>
+Turn<R> turn_of(const Out<T, 4>& first, const In<F, 1>& frequencies, const In<I, 1>& positions, bool is_backward) {
   const std::int64_t tokens = first.tile_extent(2);
   const auto start = as_index(positions.gather(first.index(0))) + first.index(2) * tokens;
   const auto position = start + iota({tokens, 1}, 0);
-  const auto frequency = cast<R>(frequencies.tiled({first.tile_extent(3)}).load(first.index(3)));
+  const auto frequency = cast<R>(frequencies.tiled({first.tile_extent(3)}, 0).load(first.index(3)));
   auto angle = cast<R>(position) * frequency;
   if constexpr (std::is_same_v<R, float>) {
     // Past this, f32 would give neighbouring tokens one position.
@@ -34,7 +39,14 @@ void rope_program(Out<T, 4> first, Out<T, 4> second, In<T, 4> first_source, In<T
                     angle);
     });
   }
-  const auto cosine = cos(angle), sine = is_backward ? -sin(angle) : sin(angle);
+  return {cos(angle), is_backward ? -sin(angle) : sin(angle)};
+}
+
+template <class T, class F, class I>
+void rope_program(Out<T, 4> first, Out<T, 4> second, In<T, 4> first_source, In<T, 4> second_source,
+                  In<F, 1> frequencies, In<I, 1> positions, Const<bool> is_in_place, Const<bool> is_backward) {
+  using R = Real<T, F>;
+  const auto [cosine, sine] = turn_of<R>(first, frequencies, positions, is_backward);
   const auto x = cast<R>(is_in_place ? first.load() : first_source.load_like(first));
   const auto y = cast<R>(is_in_place ? second.load() : second_source.load_like(second));
   first.store(cast<T>(x * cosine - y * sine));

@@ -42,28 +42,45 @@ void softmax_cached_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> head) {
   y.tiled(last).store(cast<Y>(rest_weights * share), 0, 0, head / row_chunk);
 }
 
-/// A program reads its row twice. The second pass goes backwards, so it starts with what a GPU's L2 still holds.
+/// A long row takes many threads, whose exchanges are slow. So each of its `strands` has a maximum and a total of its
+/// own, and they are joined just once. A row that is not held is read twice. The second pass goes backwards, so it
+/// starts with what a GPU's L2 still holds.
 template <class Y, class X>
-void softmax_long_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns) {
+void softmax_long_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns, Const<std::int64_t> strands,
+                          Const<bool> is_held) {
   using R = Real<Y, X>;
+  using Index = const Scalar<std::int64_t>&;
+  constexpr std::int64_t run = 16 / std::min(sizeof(X), sizeof(Y));
   const auto results = y.tiled({1, 1, columns});
-  const auto chunk = [&](const Scalar<std::int64_t>& k) {
-    return load_as(x, results.tile_shape(), lowest<R>, y.index(0), y.index(1), k);
+  const auto chunk = [&](Index k) {
+    const auto values = load_as(x, results.tile_shape(), lowest<R>, y.index(0), y.index(1), k);
+    return reshape(values, {columns / strands / run, strands, run});
   };
-  Scalar<R> row_max = lowest<R>, total = 0;
+  const auto store = [&](const Tile<R, 3>& values, Index k) {
+    results.store(reshape(cast<Y>(values), results.tile_shape()), 0, 0, k);
+  };
+  auto maxima = full<R>({1, strands, 1}, lowest<R>), totals = zeros<R>({1, strands, 1});
   const auto include = [&](const Tile<R, 3>& values) {
-    const auto new_max = maximum(row_max, max(values));
-    auto weights = exp_below<Y>(values, new_max);
-    total = total * exp_below<R>(row_max, new_max) + sum(weights);
-    row_max = new_max;
+    const auto greater = maximum(maxima, max(values, {0, 2}, keepdims));
+    auto weights = exp_below<Y>(values, greater);
+    totals = totals * exp_below<Y>(maxima, greater) + sum(weights, {0, 2}, keepdims);
+    maxima = greater;
     return weights;
   };
-  const auto last = results.tiles(2) - 1;
-  for (auto k : range(last)) include(chunk(k));
+  const Scalar<std::int64_t> last = is_held ? Scalar<std::int64_t>(0) : results.tiles(2) - 1;
+  if (!is_held) {
+    for (auto k : range(last)) include(chunk(k));
+  }
   const auto last_weights = include(chunk(last));
+  const auto join = [](Scalar<R> max_a, Scalar<R> total_a, Scalar<R> max_b, Scalar<R> total_b) {
+    const auto greater = maximum(max_a, max_b), ratio = exp_below<Y>(minimum(max_a, max_b), greater);
+    return std::tuple(greater, where(max_a < max_b, fma(total_a, ratio, total_b), fma(total_b, ratio, total_a)));
+  };
+  const auto [row_max, total] = reduce(std::tuple(maxima, totals), 1, {lowest<R>, 0}, join, keepdims);
   const auto share = reciprocal_or_zero(total);
-  results.store(cast<Y>(last_weights * share), 0, 0, last);
-  for (auto k : range(last - 1, -1, -1)) results.store(cast<Y>(exp_below<Y>(chunk(k), row_max) * share), 0, 0, k);
+  store(last_weights * (exp_below<Y>(maxima, row_max) * share), last);
+  if (is_held) return;
+  for (auto k : range(last - 1, -1, -1)) store(exp_below<Y>(chunk(k), row_max) * share, k);
 }
 
 /// For each chunk of a long row: its maximum, and the sum of the exponentials below that.
@@ -97,15 +114,18 @@ Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
   using R = Real<Y, X>;
   const Shape tile = held_row_tile<R>(x.device(), x.shape());
   const Partition<Y> pieces = y.partition(tile);
+  const auto by_strands = [&](std::int64_t columns, std::int64_t strands) {
+    return kernel_for<softmax_long_program<Y, X>>("softmax_long")(y.partition({1, 1, whole}), x, columns, strands,
+                                                                  x.extent(2) <= columns);
+  };
+  if (tile[2] > 32768) return by_strands(tile[2], tile_covering(tile[2], tile[2] * 2) / 64);
   if (x.extent(2) <= tile[2]) return kernel_for<softmax_program<Y, X>>("softmax")(pieces, x);
   const bool has_many_rows = x.extent(0) * x.extent(1) >= x.device().multiprocessors();
   if (is_compiled_cpu(x.device()) && x.extent(2) <= longest_cached_row && has_many_rows) {
     return kernel_for<softmax_cached_program<Y, X>>("softmax_cached")(y.partition({1, 1, whole}), x,
                                                                       (x.extent(2) - 1) / row_chunk * row_chunk);
   }
-  if (!is_compiled_cpu(x.device()) && has_many_rows) {
-    return kernel_for<softmax_long_program<Y, X>>("softmax_long")(y.partition({1, 1, whole}), x, 32768);
-  }
+  if (!is_compiled_cpu(x.device()) && has_many_rows) return by_strands(32768, 1024);
   const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
   return with_temporaries<R, R>(x.device(), chunks, chunks, [=](TensorView<R> maxima, TensorView<R> totals) {
     return kernel_for<softmax_statistics_program<Y, X, R>>("softmax_statistics")(maxima.partition({1, 1, 1}),

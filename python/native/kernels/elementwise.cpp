@@ -22,6 +22,12 @@ void define_elementwise(nanobind::module_& module) {
       },
       "z"_a, "x"_a, "z += x.");
   def(
+      module, "multiply_by",
+      [](const AnyOutput& y, const AnyInput& x, TensorView<const float> factor) {
+        return visit_short_floats(x, [&](auto typed) { return kernels::multiply_by(y.like(typed), typed, factor); });
+      },
+      "y"_a, "x"_a, "factor"_a, "y = x * factor, for a float32 array of one element.");
+  def(
       module, "silu_multiply",
       [](const AnyOutput& y, const AnyInput& gate, const AnyInput& up) {
         return visit_floats(gate,

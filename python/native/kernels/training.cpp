@@ -3,6 +3,7 @@
 #include <tegula/kernels/adamw.hpp>
 #include <tegula/kernels/cross_entropy.hpp>
 #include <tegula/kernels/embedding_backward.hpp>
+#include <tegula/kernels/norm_rope.hpp>
 #include <tegula/kernels/norms_backward.hpp>
 
 #include "definitions.hpp"
@@ -22,6 +23,17 @@ void define_backward_passes(nanobind::module_& module) {
       },
       "dx"_a, "dweight"_a, "dy"_a, "x"_a, "weight"_a, "epsilon"_a = 1e-6, "The gradients of rms_norm's x and weight.");
   def(
+      module, "add_rms_norm_backward",
+      [](const AnyOutput& dx, const AnyOutput& dweight, const AnyInput& dy, const AnyInput& dresidual,
+         const AnyInput& residual, const AnyInput& weight, double epsilon) {
+        return visit_short_floats(residual, [&](auto typed) {
+          return kernels::add_rms_norm_backward(dx.like(typed), dweight.like(typed), dy.like(typed),
+                                                dresidual.like(typed), typed, weight.like(typed), epsilon);
+        });
+      },
+      "dx"_a, "dweight"_a, "dy"_a, "dresidual"_a, "residual"_a, "weight"_a, "epsilon"_a = 1e-6,
+      "The gradients of add_rms_norm's inputs and weight, from those of its y and of the residual that it wrote.");
+  def(
       module, "layer_norm_backward",
       [](const AnyOutput& dx, const AnyOutput& dweight, const AnyOutput& dbias, const AnyInput& dy, const AnyInput& x,
          const AnyInput& weight, double epsilon) {
@@ -34,13 +46,18 @@ void define_backward_passes(nanobind::module_& module) {
       "The gradients of layer_norm's x, weight and bias.");
   def(
       module, "silu_multiply_backward",
-      [](const AnyOutput& dgate, const AnyOutput& dup, const AnyInput& dy, const AnyInput& gate, const AnyInput& up) {
+      [](const AnyOutput& dgate, const AnyOutput& dup, const AnyInput& dy, const AnyInput& gate, const AnyInput& up,
+         const std::optional<AnyOutput>& y) {
         return visit_short_floats(gate, [&](auto typed) {
+          if (y)
+            return kernels::silu_multiply_backward(dgate.like(typed), dup.like(typed), y->like(typed), dy.like(typed),
+                                                   typed, up.like(typed));
           return kernels::silu_multiply_backward(dgate.like(typed), dup.like(typed), dy.like(typed), typed,
                                                  up.like(typed));
         });
       },
-      "dgate"_a, "dup"_a, "dy"_a, "gate"_a, "up"_a, "The gradients of silu_multiply's gate and up.");
+      "dgate"_a, "dup"_a, "dy"_a, "gate"_a, "up"_a, nanobind::kw_only(), "y"_a = nanobind::none(),
+      "The gradients of silu_multiply's gate and up. y gets its result again.");
   def(
       module, "gelu_backward",
       [](const AnyOutput& dx, const AnyInput& dy, const AnyInput& x) {
@@ -72,6 +89,30 @@ void define_backward_passes(nanobind::module_& module) {
       },
       "dtable"_a, "dy"_a, "ids"_a, nanobind::kw_only(), "accumulate"_a = false, "padding_index"_a = nanobind::none(),
       "dtable[i] = the sum of the rows of dy whose id is i.");
+}
+
+void define_head_norms(nanobind::module_& module) {
+  def(
+      module, "rms_norm_rope",
+      [](const AnyOutput& y, const AnyInput& x, const AnyInput& weight, TensorView<const float> frequencies,
+         TensorView<const std::int64_t> positions, double epsilon) {
+        return visit_short_floats(x, [&](auto typed) {
+          return kernels::rms_norm_rope(y.like(typed), typed, weight.like(typed), frequencies, positions, epsilon);
+        });
+      },
+      "y"_a, "x"_a, "weight"_a, "frequencies"_a, "positions"_a, "epsilon"_a = 1e-6,
+      "y = rope(rms_norm(x)), for [batch, heads, tokens, size].");
+  def(
+      module, "rms_norm_rope_backward",
+      [](const AnyOutput& dx, const AnyOutput& dweight, const AnyInput& dy, const AnyInput& x, const AnyInput& weight,
+         TensorView<const float> frequencies, TensorView<const std::int64_t> positions, double epsilon) {
+        return visit_short_floats(x, [&](auto typed) {
+          return kernels::rms_norm_rope_backward(dx.like(typed), dweight.like(typed), dy.like(typed), typed,
+                                                 weight.like(typed), frequencies, positions, epsilon);
+        });
+      },
+      "dx"_a, "dweight"_a, "dy"_a, "x"_a, "weight"_a, "frequencies"_a, "positions"_a, "epsilon"_a = 1e-6,
+      "The gradients of rms_norm_rope's x and weight.");
 }
 
 void define_losses(nanobind::module_& module) {
@@ -122,6 +163,7 @@ void define_losses(nanobind::module_& module) {
 
 void define_training(nanobind::module_& module) {
   define_backward_passes(module);
+  define_head_norms(module);
   define_losses(module);
   def(
       module, "adamw",

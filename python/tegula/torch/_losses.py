@@ -71,11 +71,24 @@ def _save_gradients(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Ten
     ctx.save_for_backward(*output[1:])
 
 
+@Operator
+def _scaled(x: Tensor, factor: Tensor) -> Tensor:
+    """PyTorch would round the factor to x's type, and takes three times as long."""
+    y = dense_like(x)
+    run(kernels.multiply_by, y, x, factor)
+    return y
+
+
 def _scaled_gradients(ctx: Any, dtotal: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if torch.is_grad_enabled():
         raise NotImplementedError("linear_cross_entropy: create_graph is not supported")
     wanted = zip(ctx.saved_tensors, ctx.needs_input_grad, strict=False)
-    return *[each * dtotal if needed and dtotal is not None else None for each, needed in wanted], None, None, None
+    return (
+        *[_scaled(each, dtotal) if needed and dtotal is not None else None for each, needed in wanted],
+        None,
+        None,
+        None,
+    )
 
 
 _linear_cross_entropy.register_autograd(_recomputed_gradients, setup_context=save_inputs)

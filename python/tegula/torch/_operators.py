@@ -35,13 +35,13 @@ class Operator:
         self.with_autograd = node.apply
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_watched(arguments):
+        if torch.compiler.is_compiling() or is_traced(arguments) or torch.autograd._profiler_enabled():
             return self.registered(*arguments)
         is_recorded = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in arguments)
         return (self.with_autograd if is_recorded else self.function)(*arguments)
 
 
-def _is_watched(arguments: tuple[Any, ...]) -> bool:
+def is_traced(arguments: tuple[Any, ...]) -> bool:
     """Whether a tracer, a mode, a transform or a tensor's subclass needs to see the operator."""
     return (
         any(type(each) not in _PLAIN_TYPES or (type(each) is Tensor and each.is_neg()) for each in arguments)
@@ -49,7 +49,6 @@ def _is_watched(arguments: tuple[Any, ...]) -> bool:
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
-        or torch.autograd._profiler_enabled()
     )
 
 

@@ -21,27 +21,47 @@ def tiny(family="qwen3", **options):
     sizes = {"vocab_size": 11, "hidden_size": 8, "intermediate_size": 6, "num_hidden_layers": 1, "head_dim": 4}
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.5, "tie_word_embeddings": True}
     config = transformers.AutoConfig.for_model(family, **sizes | options)
-    return transformers.AutoModelForCausalLM.from_config(config)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for each in model.parameters():
+        if each.dim() == 1:
+            torch.nn.init.uniform_(each, 0.5, 1.5)
+    return model
 
 
 def loss_and_gradients(model, **inputs):
     loss = model(IDS.to(model.device), labels=IDS.to(model.device), **inputs).loss
-    return [loss, *torch.autograd.grad(loss, list(model.parameters()))]
+    return [loss, *torch.autograd.grad(loss * 0.3, [each for each in model.parameters() if each.requires_grad])]
 
 
 def compare(plain, patched=None, tolerance=2e-5, **inputs):
-    """Gives the names of Tegula's operators that the patched model ran."""
+    """Gives the names of Tegula's operators that the patched model ran, and "DecoderLayer" if it fused a layer."""
     patched = patch_model(copy.deepcopy(plain)) if patched is None else patched
     with torch.autograd.profiler.profile() as profile:
         actual = loss_and_gradients(patched, **inputs)
     torch.testing.assert_close(actual, loss_and_gradients(plain, **inputs), atol=tolerance, rtol=5 * tolerance)
-    return {event.name.removeprefix("tegula::") for event in profile.function_events if "tegula::" in event.name}
+    names = {event.name for event in profile.function_events}
+    return {name.removeprefix("tegula::") for name in names if "tegula::" in name} | names & {"DecoderLayer"}
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
 def test_a_step_runs_the_kernels_and_has_the_same_gradients(family, device):
     wanted = {"rms_norm_backward", "swiglu_backward", "rope", "attention_backward", "linear_cross_entropy_total"}
-    assert wanted <= compare(tiny(family).to(device))
+    plain = tiny(family, num_hidden_layers=2).to(device)
+    assert wanted <= compare(plain, use_cache=True)
+    fused = compare(plain)
+    assert "DecoderLayer" in fused and "attention" not in fused
+
+
+def test_a_fused_layer_keeps_frozen_weights_hooks_and_biases():
+    plain = tiny()
+    layer = plain.model.layers[0]
+    for frozen in (layer.self_attn.q_proj, layer.self_attn.k_norm, layer.mlp.down_proj, plain.model.embed_tokens):
+        frozen.requires_grad_(False)
+    assert "DecoderLayer" in compare(plain)
+    for part in (layer.mlp.act_fn, layer.self_attn.v_proj, layer.mlp, layer.post_attention_layernorm):
+        with part.register_forward_hook(lambda module, inputs, result: 2 * result):
+            assert "DecoderLayer" not in compare(plain)
+    assert "DecoderLayer" not in compare(tiny(attention_bias=True))
 
 
 @pytest.mark.parametrize(
@@ -58,13 +78,15 @@ def test_a_step_runs_the_kernels_and_has_the_same_gradients(family, device):
     ],
 )
 def test_masks_positions_and_options_keep_their_meaning(options, inputs, is_our_attention):
-    assert ("attention" in compare(tiny(**options), **inputs)) == is_our_attention
+    for use_cache in {inputs.get("use_cache", True), False}:
+        ran = compare(tiny(**options), **inputs | {"use_cache": use_cache})
+        assert (("attention" if use_cache else "DecoderLayer") in ran) == is_our_attention
 
 
 def test_checkpointing_autocast_and_a_hook_on_the_head():
     plain = tiny()
     plain.gradient_checkpointing_enable()
-    assert "attention" in compare(plain)
+    assert "DecoderLayer" in compare(plain)
     with torch.autocast("cpu", torch.bfloat16):
         assert "attention" in compare(plain, tolerance=0.05)
     plain.lm_head.register_forward_hook(lambda module, inputs, logits: 2 * logits)

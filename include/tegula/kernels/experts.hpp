@@ -167,11 +167,13 @@ struct Layer {
       return std::min<std::int64_t>(count_tiles(length, 256) * 256, 2048);
     };
     const bool is_cpu = is_compiled_cpu(x.device());
+    // More rows share a load of the hidden vector, but one token needs many programs. Each warp has 256 columns.
+    const std::int64_t rows = is_cpu ? 32 : x.extent(0) > 1 ? 4 : 2, depth = depth_for(hidden.extent(1));
     return kernel_for<direct_up_program<T>>("experts_up")(hidden.partition({1, is_cpu ? 32 : 2}), x, chosen, gate, up,
                                                           depth_for(x.extent(1)))
-        .then(kernel_for<direct_down_program<T>>("experts_down")(y.partition({1, is_cpu ? 32 : 1}), hidden, chosen,
-                                                                 weights, down, depth_for(hidden.extent(1)),
-                                                                 chosen.extent(1)));
+        .then(kernel_for<direct_down_program<T>>("experts_down")(y.partition({1, rows}), hidden, chosen, weights, down,
+                                                                 depth, chosen.extent(1))
+                  .with({.warps = static_cast<int>(depth / 256)}));
   }
 
   Operation<> group(TensorView<int> tokens, TensorView<int> rows, TensorView<int> starts) const {

@@ -42,15 +42,13 @@ void softmax_cached_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> head) {
   y.tiled(last).store(cast<Y>(rest_weights * share), 0, 0, head / row_chunk);
 }
 
-/// A long row takes many threads, whose exchanges are slow. So each of its `strands` has a maximum and a total of its
-/// own, and they are joined just once. A row that is not held is read twice. The second pass goes backwards, so it
-/// starts with what a GPU's L2 still holds.
+/// A program reads its row twice. The second pass goes backwards, so it starts with what a GPU's L2 still holds.
+/// Exchanges between threads are slow, so each strand of the row has its own maximum and total, which are joined once.
 template <class Y, class X>
-void softmax_long_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns, Const<std::int64_t> strands,
-                          Const<bool> is_held) {
+void softmax_long_program(Out<Y, 3> y, In<X, 3> x) {
   using R = Real<Y, X>;
   using Index = const Scalar<std::int64_t>&;
-  constexpr std::int64_t run = 16 / std::min(sizeof(X), sizeof(Y));
+  constexpr std::int64_t columns = 32768, strands = 1024, run = 16 / std::min(sizeof(X), sizeof(Y));
   const auto results = y.tiled({1, 1, columns});
   const auto chunk = [&](Index k) {
     const auto values = load_as(x, results.tile_shape(), lowest<R>, y.index(0), y.index(1), k);
@@ -67,10 +65,8 @@ void softmax_long_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns, 
     maxima = greater;
     return weights;
   };
-  const Scalar<std::int64_t> last = is_held ? Scalar<std::int64_t>(0) : results.tiles(2) - 1;
-  if (!is_held) {
-    for (auto k : range(last)) include(chunk(k));
-  }
+  const auto last = results.tiles(2) - 1;
+  for (auto k : range(last)) include(chunk(k));
   const auto last_weights = include(chunk(last));
   const auto join = [](Scalar<R> max_a, Scalar<R> total_a, Scalar<R> max_b, Scalar<R> total_b) {
     const auto greater = maximum(max_a, max_b), ratio = exp_below<Y>(minimum(max_a, max_b), greater);
@@ -79,7 +75,6 @@ void softmax_long_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> columns, 
   const auto [row_max, total] = reduce(std::tuple(maxima, totals), 1, {lowest<R>, 0}, join, keepdims);
   const auto share = reciprocal_or_zero(total);
   store(last_weights * (exp_below<Y>(maxima, row_max) * share), last);
-  if (is_held) return;
   for (auto k : range(last - 1, -1, -1)) store(exp_below<Y>(chunk(k), row_max) * share, k);
 }
 
@@ -114,18 +109,14 @@ Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
   using R = Real<Y, X>;
   const Shape tile = held_row_tile<R>(x.device(), x.shape());
   const Partition<Y> pieces = y.partition(tile);
-  const auto by_strands = [&](std::int64_t columns, std::int64_t strands) {
-    return kernel_for<softmax_long_program<Y, X>>("softmax_long")(y.partition({1, 1, whole}), x, columns, strands,
-                                                                  x.extent(2) <= columns);
-  };
-  if (tile[2] > 32768) return by_strands(tile[2], tile_covering(tile[2], tile[2] * 2) / 64);
   if (x.extent(2) <= tile[2]) return kernel_for<softmax_program<Y, X>>("softmax")(pieces, x);
   const bool has_many_rows = x.extent(0) * x.extent(1) >= x.device().multiprocessors();
   if (is_compiled_cpu(x.device()) && x.extent(2) <= longest_cached_row && has_many_rows) {
     return kernel_for<softmax_cached_program<Y, X>>("softmax_cached")(y.partition({1, 1, whole}), x,
                                                                       (x.extent(2) - 1) / row_chunk * row_chunk);
   }
-  if (!is_compiled_cpu(x.device()) && has_many_rows) return by_strands(32768, 1024);
+  if (!is_compiled_cpu(x.device()) && has_many_rows)
+    return kernel_for<softmax_long_program<Y, X>>("softmax_long")(y.partition({1, 1, whole}), x);
   const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
   return with_temporaries<R, R>(x.device(), chunks, chunks, [=](TensorView<R> maxima, TensorView<R> totals) {
     return kernel_for<softmax_statistics_program<Y, X, R>>("softmax_statistics")(maxima.partition({1, 1, 1}),

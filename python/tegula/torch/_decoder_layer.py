@@ -33,6 +33,16 @@ class Settings(NamedTuple):
     epsilon: float
 
 
+def _in_tf32(a: Tensor) -> bool:
+    return a.dtype == torch.float32 and a.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    c = a.new_empty(a.shape[0], b.shape[1])
+    kernels.matmul(c, a, b, tf32=_in_tf32(a))
+    return c
+
+
 def _by_head(rows: Tensor, batch: int, size: int) -> Tensor:
     """[batch * tokens, heads * size] as [batch, heads, tokens, size]."""
     tokens, width = rows.shape[0] // batch, rows.shape[1]
@@ -50,7 +60,7 @@ class DecoderLayer(torch.autograd.Function):
         kernels.rms_norm(normed, rows, w.attention_norm, epsilon)
 
         def rotated(weight: Tensor, norm: Tensor | None) -> tuple[Tensor | None, Tensor]:
-            raw = _by_head(torch.mm(normed, weight.T), batch, size)
+            raw = _by_head(_product(normed, weight.T), batch, size)
             if norm is None:
                 kernels.rope(raw, frequencies, starts)
                 return None, raw
@@ -59,20 +69,22 @@ class DecoderLayer(torch.autograd.Function):
             return raw, heads
 
         (raw_q, q), (raw_k, k) = rotated(w.q, w.q_norm), rotated(w.k, w.k_norm)
-        v = _by_head(torch.mm(normed, w.v.T), batch, size)
+        v = _by_head(_product(normed, w.v.T), batch, size)
         attended, log_sum_exp = x.new_empty(rows.shape[0], w.q.shape[0]), x.new_empty(q.shape[:3], dtype=torch.float32)
         kernels.attention(_by_head(attended, batch, size), q, k, v, causal=True, scale=scale, log_sum_exp=log_sum_exp)
-        middle, normed_middle = torch.mm(attended, w.o.T), torch.empty_like(rows)
+        middle, normed_middle = _product(attended, w.o.T), torch.empty_like(rows)
         kernels.add_rms_norm(normed_middle, middle, rows, w.mlp_norm, epsilon)
 
-        gate, up = torch.mm(normed_middle, w.gate.T), torch.mm(normed_middle, w.up.T)
+        gate, up = _product(normed_middle, w.gate.T), _product(normed_middle, w.up.T)
         inner = torch.empty_like(gate)
         kernels.silu_multiply(inner, gate, up)
         ctx.settings = settings
         of_attention = rows, normed, raw_q, raw_k, q, k, v, attended, log_sum_exp, frequencies, starts
         ctx.save_for_backward(*of_attention, middle, normed_middle, gate, up, *given)
         # It is no view, since autograd would forbid changing that in place.
-        return torch.add(torch.mm(inner, w.down.T).view(x.shape), middle.view(x.shape))
+        y = x.new_empty(x.shape)
+        kernels.add(y.view(rows.shape), _product(inner, w.down.T), middle)
+        return y
 
     @staticmethod
     @once_differentiable
@@ -88,11 +100,11 @@ class DecoderLayer(torch.autograd.Function):
             below = None
             for name, result in results.items():
                 if wanted[name]:
-                    gradients[name] = torch.mm(result.T, inputs)
+                    gradients[name] = _product(result.T, inputs)
                 if below is None:
-                    below = torch.mm(result, getattr(w, name))
+                    below = _product(result, getattr(w, name))
                 else:
-                    below.addmm_(result, getattr(w, name))
+                    kernels.matmul(below, result, getattr(w, name), accumulate=True, tf32=_in_tf32(result))
             assert below is not None
             return below
 
@@ -112,9 +124,9 @@ class DecoderLayer(torch.autograd.Function):
 
         dy = above.contiguous().view(rows.shape)
         dgate, dup, inner = (torch.empty_like(gate) for _ in range(3))
-        kernels.silu_multiply_backward(dgate, dup, torch.mm(dy, w.down), gate, up, y=inner)
+        kernels.silu_multiply_backward(dgate, dup, _product(dy, w.down), gate, up, y=inner)
         if wanted["down"]:
-            gradients["down"] = torch.mm(dy.T, inner)
+            gradients["down"] = _product(dy.T, inner)
         del inner
         dmiddle = through_norm("mlp_norm", through(normed_middle, gate=dgate, up=dup), dy, middle)
         del dgate, dup

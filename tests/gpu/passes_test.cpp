@@ -177,6 +177,16 @@ TEST(PrefetchLaterPrograms, OnlyALongRowThatIsTheProgramsOwnIsFetched) {
   EXPECT_THAT(steps(16384, "sm_80"), Not(HasSubstr("later_program ")));
 }
 
+TEST(PrefetchLaterPrograms, RowsThatAreOnlySummedAreNotFetched) {
+  const tg::Kernel project{"project", [](Result y, Matrix x, Matrix vector) {
+                             const auto rows = tg::cast<float>(x.tiled({2, 8192}).load(y.index(0), 0));
+                             const auto v = tg::cast<float>(vector.tiled({1, 8192}).load(0, 0));
+                             y.store(tg::sum(rows * (v / tg::sum(v)), 1, tg::keepdims));
+                           }};
+  const tg::Launch launch = project(zeros<float>({8, 1}).partition({2, 1}), zeros({8, 8192}), zeros({1, 8192}));
+  EXPECT_THAT(gpu_ir_after("prefetch_later_programs", launch), Not(HasSubstr("later_program ")));
+}
+
 TEST(EvictLastReads, OnlyTheSecondPassOverAProgramsOwnRowStreams) {
   const tg::Kernel twice{"twice", [](Result y, Matrix x, tg::Const<bool> is_own) {
                            const auto chunks = x.tiled({1, 8192}, 0);

@@ -23,6 +23,16 @@ bool is_own_tile(const ir::Function& function, const ir::Op& load) {
          (load.piece_of >= 0 || std::ranges::any_of(steps.ops, is_position));
 }
 
+/// Whether a long tile waits in registers for a reduction. A program that only sums its tile, as a matrix-vector
+/// product does, leaves room for many others, and the prefetch would cost it registers.
+bool holds_a_row(const ir::Function& function) {
+  const auto is_long = [&](ir::Value value) { return element_count(function.type(value).shape) >= least_elements; };
+  const passes::Slice steps =
+      passes::backward_slice(function, [&](const ir::Op& op) { return std::ranges::any_of(op.results, is_long); });
+  return std::ranges::any_of(steps.ops,
+                             [&](const ir::Op* op) { return op->code == OpCode::reduce && is_long(op->operands[0]); });
+}
+
 }  // namespace
 
 void prefetch_later_programs(Kernel& kernel) {
@@ -30,7 +40,7 @@ void prefetch_later_programs(Kernel& kernel) {
   const std::vector<ir::Op>& ops = function.body.ops;
   const auto reduction = std::ranges::find(ops, OpCode::reduce, &ir::Op::code);
   if (reduction == ops.end() || !kernel.target.prefetches || !kernel.pipelines.empty() ||
-      !kernel.specialization.is_small_grid)
+      !kernel.specialization.is_small_grid || !holds_a_row(function))
     return;
   std::vector<const ir::Op*> loads;
   Note note(Note::Kind::later_program);

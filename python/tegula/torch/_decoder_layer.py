@@ -43,6 +43,13 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     return c
 
 
+def _normed(rows: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    """The backward pass computes it again, which costs little and saves memory."""
+    normed = torch.empty_like(rows)
+    kernels.rms_norm(normed, rows, weight, epsilon)
+    return normed
+
+
 def _by_head(rows: Tensor, batch: int, size: int) -> Tensor:
     """[batch * tokens, heads * size] as [batch, heads, tokens, size]."""
     tokens, width = rows.shape[0] // batch, rows.shape[1]
@@ -56,8 +63,7 @@ class DecoderLayer(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, frequencies: Tensor, starts: Tensor, settings: Settings, *given: Tensor) -> Tensor:
         w, (size, scale, epsilon), (batch, _, hidden) = Weights(*given), settings, x.shape
         rows = x.contiguous().view(-1, hidden)
-        normed = torch.empty_like(rows)
-        kernels.rms_norm(normed, rows, w.attention_norm, epsilon)
+        normed = _normed(rows, w.attention_norm, epsilon)
 
         def rotated(weight: Tensor, norm: Tensor | None) -> tuple[Tensor | None, Tensor]:
             raw = _by_head(_product(normed, weight.T), batch, size)
@@ -79,7 +85,7 @@ class DecoderLayer(torch.autograd.Function):
         inner = torch.empty_like(gate)
         kernels.silu_multiply(inner, gate, up)
         ctx.settings = settings
-        of_attention = rows, normed, raw_q, raw_k, q, k, v, attended, log_sum_exp, frequencies, starts
+        of_attention = rows, raw_q, raw_k, q, k, v, attended, log_sum_exp, frequencies, starts
         ctx.save_for_backward(*of_attention, middle, normed_middle, gate, up, *given)
         # It is no view, since autograd would forbid changing that in place.
         y = x.new_empty(x.shape)
@@ -89,7 +95,7 @@ class DecoderLayer(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, above: Tensor) -> tuple[Tensor | None, ...]:
-        rows, normed, raw_q, raw_k, q, k, v, attended, log_sum_exp, frequencies, starts, *rest = ctx.saved_tensors
+        rows, raw_q, raw_k, q, k, v, attended, log_sum_exp, frequencies, starts, *rest = ctx.saved_tensors
         middle, normed_middle, gate, up, *given = rest
         w, (size, scale, epsilon), batch = Weights(*given), ctx.settings, above.shape[0]
         wanted = dict(zip(Weights._fields, ctx.needs_input_grad[4:], strict=False))
@@ -135,5 +141,6 @@ class DecoderLayer(torch.autograd.Function):
         by_head = (_by_head(each, batch, size) for each in (dq, dk, dv, through(attended, o=dmiddle), attended))
         kernels.attention_backward(*by_head, log_sum_exp, q, k, v, causal=True, scale=scale)
         dq, dk = through_rotation("q_norm", dq, raw_q), through_rotation("k_norm", dk, raw_k)
+        normed = _normed(rows, w.attention_norm, epsilon)
         dx = through_norm("attention_norm", through(normed, q=dq, k=dk, v=dv), dmiddle, rows)
         return dx.view(above.shape), None, None, None, *(gradients.get(name) for name in wanted)

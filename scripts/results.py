@@ -57,6 +57,9 @@ HEADLINES = [
     ),
     Headline("The same, at a context of 8,192", "A pure read of the weights and cache", "decode", "at 8192"),
     Headline("Decoding over a paged cache, in bf16 and fp8", "FlashInfer", "paged", "^decode(?!.*reads)"),
+    Headline(
+        "A step of training Qwen3 0.6B and 4B", "The faster of Liger and `torch.compile`", "training", "beside Liger"
+    ),
     Headline("Prefill of Qwen3-4B", "`transformers`", "prefill", is_in_readme=False),
     Headline("The slowest spelling of a computation", "The fastest", "spellings", is_in_readme=False),
     Headline("Attention without Hopper's instructions", "FlashAttention-2", "mma-sync", is_in_readme=False),

@@ -95,19 +95,6 @@ TEST_F(FakeDriver, AGraphIsChainedAndUpdatedInPlace) {
   EXPECT_EQ(fake_count("graphs"), 1);
 }
 
-TEST_F(FakeDriver, AKernelWithTwoPredecessorsIsChainedToOneAndWaitsForBoth) {
-  if (passed_to_child()) return;
-  std::array t{filled(1), filled(0), filled(0), filled(0)};
-  const tg::Operation<> work =
-      tg::sequence({blend(t[1], t[0], 0), blend(t[2], t[1], 0), blend(t[3], t[0], 5), blend(t[3], t[2], 0)});
-  work.sync();
-  const Words expected = t[3].to_vector();
-  for (int i = 1; i < 4; ++i) tg::ops::fill(t[i], 0).sync();
-  work.capture().replay().sync();
-  EXPECT_EQ(t[3].to_vector(), expected);
-  EXPECT_EQ(fake_count("chained edges"), 2);
-}
-
 TEST_F(FakeDriver, WorkIsOrderedAcrossCards) {
   if (passed_to_child({{"FAKE_CUDA_CARDS", "90 80"}})) return;
   std::array here{filled(0, 0), filled(1, 0)};

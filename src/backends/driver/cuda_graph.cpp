@@ -20,14 +20,13 @@ struct GraphFailure {
 };
 
 struct Link {
-  int chained_to = -1;  // one of the steps that it depends on
-  int depth = 0;        // how many steps the longest way to it has
-  int head = 0;         // the first step of its chain
+  bool is_chained = false;  // to the one step that it depends on
+  int head = 0;             // the first step of its chain
   std::uint32_t late_inputs = 0;
 };
 
-/// Chains a kernel to one dependency, if that is a kernel with no other chained to it. It starts only after its other
-/// dependencies have ended. An input is therefore late only if the chain itself writes it.
+/// Chains a kernel to its only dependency, if that is a kernel with no other chained to it. The head of a chain starts
+/// only after all its ancestors have ended. An input is therefore late only if the chain itself writes it.
 std::vector<Link> link_kernels(const Recording& recording, const Bindings& bindings, CudaBackend& backend) {
   const bool has_edges = backend.gpu().driver.graph_add_edges != nullptr;
   std::vector<Link> links(bindings.size());
@@ -36,14 +35,12 @@ std::vector<Link> link_kernels(const Recording& recording, const Bindings& bindi
     const RecordedStep& step = recording.steps[index];
     Link& link = links[index];
     link.head = index;
-    for (const int need : step.needs) link.depth = std::max(link.depth, links[need].depth + 1);
-    if (bindings[index] == nullptr || !backend.chains(bindings[index]->prepared()) || !has_edges || step.needs.empty())
+    if (bindings[index] == nullptr || !backend.chains(bindings[index]->prepared()) || !has_edges ||
+        step.needs.size() != 1)
       continue;
-    // The longest way to this step is the likeliest to hold it up.
-    const int need = std::ranges::max(step.needs, {}, [&](int other) { return links[other].depth; });
+    const int need = step.needs[0];
     if (bindings[need] == nullptr || is_continued[need]) continue;
-    is_continued[need] = true;
-    link.chained_to = need;
+    is_continued[need] = link.is_chained = true;
     link.head = links[need].head;
     for (std::size_t claim = 0; claim < step.writers.size(); ++claim) {
       const LaunchPlan::Operand& tensor = bindings[index]->plan->tensors[claim];
@@ -143,14 +140,14 @@ class CudaGraph final : public Executable {
       return;
     }
     kernels_->push_back(LaunchAccess::shared_kernel(std::get<Launch>(step.work)));
-    const int chained_to = links_[index].chained_to;
-    if (chained_to >= 0) std::erase(needs, nodes_[chained_to]);
+    const bool is_chained = links_[index].is_chained;
     describe(index, *in_nodes_[index], [&](const KernelNodeParameters& parameters) {
-      driver_.check(driver_.graph_add_kernel(&node, graph_.get(), needs.data(), needs.size(), &parameters), building);
+      driver_.check(
+          driver_.graph_add_kernel(&node, graph_.get(), needs.data(), is_chained ? 0 : needs.size(), &parameters),
+          building);
     });
     const ProgrammaticEdge edge;
-    if (chained_to >= 0)
-      driver_.check(driver_.graph_add_edges(graph_.get(), &nodes_[chained_to], &node, &edge, 1), building);
+    if (is_chained) driver_.check(driver_.graph_add_edges(graph_.get(), needs.data(), &node, &edge, 1), building);
   }
 
   StreamHandle capture_stream() {

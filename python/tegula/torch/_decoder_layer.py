@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 import tegula._native as kernels
+from tegula.torch._norms import _rms_norm
+from tegula.torch._operators import dense_like
 
 
 class Weights(NamedTuple):
@@ -43,13 +45,6 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     return c
 
 
-def _normed(rows: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    """The backward pass computes it again, which costs little and saves memory."""
-    normed = torch.empty_like(rows)
-    kernels.rms_norm(normed, rows, weight, epsilon)
-    return normed
-
-
 def _by_head(rows: Tensor, batch: int, size: int) -> Tensor:
     """[batch * tokens, heads * size] as [batch, heads, tokens, size]."""
     tokens, width = rows.shape[0] // batch, rows.shape[1]
@@ -63,7 +58,7 @@ class DecoderLayer(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, frequencies: Tensor, starts: Tensor, settings: Settings, *given: Tensor) -> Tensor:
         w, (size, scale, epsilon), (batch, _, hidden) = Weights(*given), settings, x.shape
         rows = x.contiguous().view(-1, hidden)
-        normed = _normed(rows, w.attention_norm, epsilon)
+        normed = _rms_norm(rows, w.attention_norm, epsilon)
 
         def rotated(weight: Tensor, norm: Tensor | None) -> tuple[Tensor | None, Tensor]:
             raw = _by_head(_product(normed, weight.T), batch, size)
@@ -88,7 +83,7 @@ class DecoderLayer(torch.autograd.Function):
         of_attention = rows, raw_q, raw_k, q, k, v, attended, log_sum_exp, frequencies, starts
         ctx.save_for_backward(*of_attention, middle, normed_middle, gate, up, *given)
         # It is no view, since autograd would forbid changing that in place.
-        y = x.new_empty(x.shape)
+        y = dense_like(x)
         kernels.add(y.view(rows.shape), _product(inner, w.down.T), middle)
         return y
 
@@ -141,6 +136,7 @@ class DecoderLayer(torch.autograd.Function):
         by_head = (_by_head(each, batch, size) for each in (dq, dk, dv, through(attended, o=dmiddle), attended))
         kernels.attention_backward(*by_head, log_sum_exp, q, k, v, causal=True, scale=scale)
         dq, dk = through_rotation("q_norm", dq, raw_q), through_rotation("k_norm", dk, raw_k)
-        normed = _normed(rows, w.attention_norm, epsilon)
+        # Computing it again costs little, and saves memory.
+        normed = _rms_norm(rows, w.attention_norm, epsilon)
         dx = through_norm("attention_norm", through(normed, q=dq, k=dk, v=dv), dmiddle, rows)
         return dx.view(above.shape), None, None, None, *(gradients.get(name) for name in wanted)

@@ -64,6 +64,11 @@ Step Scheduler::plan() {
     schedule(running_.back(), true);
   }
 
+  // Attention ends sooner if its longest programs start first.
+  const auto decodes = [](const Step::Piece& piece) { return piece.end - piece.begin == 1 && piece.predicts; };
+  std::ranges::stable_sort(step.pieces.begin(), std::ranges::find_if_not(step.pieces, decodes), std::greater(),
+                           &Step::Piece::end);
+
   for (const Step::Piece& piece : step.pieces) {
     Sequence& sequence = *piece.sequence;
     sequence.computed = piece.end + step.repeats - 1;

@@ -113,6 +113,22 @@ TEST_P(Paged, FourSharedHeadsDecodeAPageAtATime) {
     problem.expect_attention(run, 12, {}, {.scale = 1 / spread, .window = 100, .cache_scales = scales}, {}, spread);
 }
 
+TEST_P(Paged, DecodingAPageAtATimeNamesABadPageOrLength) {
+  if (GetParam() == "nvrtc") GTEST_SKIP() << "nothing runs";
+  PagedProblem<tg::bf16, tg::bf16, 4> problem(device(), {3, 40}, 16, 16);
+  problem.append(run);
+  const auto q = random_array<tg::bf16>(device(), {2, 4, 16}, 1), out = random_array<tg::bf16>(device(), {2, 4, 16}, 1);
+  for (const double page : {-1, 6}) {
+    problem.pages[3] = page;
+    EXPECT_ERROR(problem.attend(out, q, {}).sync(), "the page table names a page that is negative, or past");
+  }
+  problem.attend(out, q, {.window = 24}).sync();
+  for (const double length : {-1, 49}) {
+    problem.lengths[1] = length;
+    EXPECT_ERROR(problem.attend(out, q, {.window = 1}).sync(), "a length is negative, or more than");
+  }
+}
+
 TEST_P(Paged, PrefillAndDecodingShareABatchOverAnFp8CacheWithWindowsCapsAndSinks) {
   PagedProblem<tg::bf16, tg::e4m3> problem(device(), {200, 90, 5, 7, 33}, 24, 32);
   const kernels::CacheScales scales{0.01f, 0.003f};

@@ -102,7 +102,7 @@ void paged_split_program(Out<float, 5> partial, Out<float, 5> maxima, Out<float,
 }
 
 /// A program takes some `rows` of the groups of some KV `heads`, and both divide their axes. As in `decode_attention`,
-/// it starts again in f64 if f32 fell short.
+/// it starts again in f64 if f32 fell short. A program past the last head checks its sequence.
 template <class T, class Cache>
 void paged_merge_program(Atomic<T, 4> out, In<T, 4> q, In<Cache, 4> k, In<Cache, 4> v, In<float, 1> sinks,
                          In<std::int32_t, 1> query_starts, In<std::int32_t, 1> lengths, In<std::int32_t, 2> pages,
@@ -115,25 +115,31 @@ void paged_merge_program(Atomic<T, 4> out, In<T, 4> q, In<Cache, 4> k, In<Cache,
   const Integer first_shared = program_id(1) * heads.value(), first_row = program_id(2) * rows.value();
   const Sequence sequence({layout, query_starts, lengths, pages, page_size}, {causal, window}, index,
                           decoded_queries(query_starts, has_starts, index, q.extent(2)), k.extent(2));
-  return_if(sequence.queries.length != 1);
+  const auto only_checks = first_shared >= k.extent(1);
+  when(only_checks,
+       [&] { check_pages(pages, index, lengths.gather(index), 1, k.extent(0), page_size.value(), window.value()); });
+  return_if(only_checks | (sequence.queries.length != 1));
+  // With the splits outermost, a thread adds them up by itself.
   const auto own = [&](const In<float, 5>& x, std::int64_t columns, float padding) {
-    return squeeze(x.tiled({1, heads, splits, rows, columns}, padding).load_at(index, first_shared, 0, first_row, 0),
+    return squeeze(x.tiled({1, splits, heads, rows, columns}, padding).load_at(index, 0, first_shared, first_row, 0),
                    0);
   };
-  const auto head = (first_shared + iota({heads, 1, 1, 1}, 0)) * group + first_row + iota({1, 1, rows, 1}, 2);
-  const auto part_maxima = own(maxima, 1, lowest<float>);
+  const auto head = (first_shared + iota({1, heads, 1, 1}, 1)) * group + first_row + iota({1, 1, rows, 1}, 2);
+  const auto part_maxima = own(maxima, 1, lowest<float>), part_totals = own(totals, 1, 0);
+  const auto parts = own(partial, size, 0);
   const auto sink = has_sinks ? std::optional(sinks.gather(head) * log2e) : std::nullopt;
-  const auto greatest = tegula::max(part_maxima, 1, keepdims), top = sink ? maximum(greatest, *sink) : greatest;
-  const auto part_totals = own(totals, 1, 0);
+  const auto greatest = tegula::max(part_maxima, 0, keepdims), top = sink ? maximum(greatest, *sink) : greatest;
   const auto weights = part_totals * exp2(part_maxima - top);
-  const auto seen = tegula::sum(weights, 1, keepdims), total = sink ? seen + exp2(*sink - top) : seen;
-  const auto result = tegula::sum(own(partial, size, 0) * weights, 1, keepdims) * (value_scale / total);
+  const auto seen = tegula::sum(weights, 0, keepdims), total = sink ? seen + exp2(*sink - top) : seen;
+  const auto has_keys = sequence.keys.length > 0;
+  const auto result = tegula::sum(parts * weights, 0, keepdims) * where(has_keys, value_scale / total, 0);
   const auto store = [&](const auto& which, const auto& values) {
     out.store(indices(0, which, sequence.queries.begin, iota(size)), cast<T>(values), iota(size) < out.extent(3));
   };
-  const auto is_trusted = (abs(result) <= greatest_trusted<T>)&any(part_totals != 0, 1, keepdims);
+  const auto has_weights = (tegula::sum(part_totals, 0, keepdims) != 0) | !has_keys;
+  const auto is_trusted = tegula::max(where(has_weights, abs(result), NAN)) <= greatest_trusted<T>;
   when(
-      !(scale < least_trusted_scale) & all(is_trusted), [&] { store(head, result); },
+      !(scale < least_trusted_scale) & is_trusted, [&] { store(head, result); },
       [&] {
         const auto unchanged = [](const Tile<double, 2>& scores, const Tile<bool, 2>&, const Integer&) {
           return scores;
@@ -148,14 +154,20 @@ void paged_merge_program(Atomic<T, 4> out, In<T, 4> q, In<Cache, 4> k, In<Cache,
       });
 }
 
+/// With a KV head for each of four warps, no warp waits for another, and a block is one copy.
 template <class T, class Cache>
-Operation<> attend_by_splits(TensorView<T> out, const Inputs<T, Cache>& inputs) {
+bool reads_whole_blocks(const Inputs<T, Cache>& inputs) {
+  const std::int64_t heads = inputs.k.extent(1);
+  return !is_compiled_cpu(inputs.k.device()) && sizeof(T) == 2 && heads % 4 == 0 && inputs.q.extent(1) <= 16 * heads &&
+         inputs.sequences.page_size % 16 == 0;
+}
+
+template <class T, class Cache>
+Operation<> attend_by_splits(TensorView<T> out, const Inputs<T, Cache>& inputs, bool checks) {
   const Sequences& sequences = inputs.sequences;
   const std::int64_t count = sequences.key_bounds->size(), heads = inputs.k.extent(1), group = out.extent(1) / heads;
   const std::int64_t capacity = sequences.pages->extent(1) * sequences.page_size, window = inputs.options.window;
-  // With a KV head for each of four warps, no warp waits for another, and a block is one copy.
-  const bool is_by_pages = !is_compiled_cpu(out.device()) && sizeof(T) == 2 && heads % 4 == 0 && group <= 16 &&
-                           sequences.page_size % 16 == 0;
+  const bool is_by_pages = reads_whole_blocks(inputs);
   const std::int64_t together = is_by_pages ? 4 : 1, keys = window > 0 ? std::min(window, capacity) : capacity;
   DecodeSchedule schedule = decode_schedule<T>(out.device(), {count, heads / together, keys, inputs.size()});
   if (is_by_pages) schedule = {16, std::min({2 * schedule.splits, count_tiles(keys + 1, 64), max_decode_splits})};
@@ -179,10 +191,11 @@ Operation<> attend_by_splits(TensorView<T> out, const Inputs<T, Cache>& inputs) 
     const auto at_once =
         static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(std::max<std::int64_t>(most, 1))));
     const std::int64_t merged_rows = std::gcd(group, at_once), merged_heads = std::gcd(heads, at_once / merged_rows);
-    const Launch merge =
-        inputs.call(kernel_for<paged_merge_program<T, Cache>>("paged_decode_merge"), std::tuple(out),
-                    inputs.value_scale, partial, maxima, totals, has_starts, size, splits, merged_heads, merged_rows);
-    return split.then(merge.grid({count, heads / merged_heads, group / merged_rows}));
+    const auto by_split = [](TensorView<float> parts) { return parts.permute({0, 2, 1, 3, 4}); };
+    const Launch merge = inputs.call(kernel_for<paged_merge_program<T, Cache>>("paged_decode_merge"), std::tuple(out),
+                                     inputs.value_scale, by_split(partial), by_split(maxima), by_split(totals),
+                                     has_starts, size, splits, merged_heads, merged_rows);
+    return split.then(merge.grid({count, heads / merged_heads + checks, group / merged_rows}));
   };
   return with_temporaries<float, float, float>(out.device(), with_last(each, out.extent(3)), with_last(each, 1),
                                                with_last(each, 1), run);
@@ -277,8 +290,10 @@ Operation<> paged_attention(Output&& out, const Q& q, const K& k_cache, const V&
                                 options.cache_scales.keys,
                                 options.cache_scales.values};
   const TensorView<T> result = heads_first(out.view(), Layout::paged);
+  // Whole blocks are loaded with padding, so nothing fails before the merge, which can then check. That saves a launch.
+  if (!options.query_starts && reads_whole_blocks(inputs)) return attend_by_splits(result, inputs, true);
   return inputs.checked([result](const Inputs<T, Cache>& sound) {
-    Operation<> decode = attend_by_splits(result, sound);
+    Operation<> decode = attend_by_splits(result, sound, false);
     if (!sound.sequences.query_starts) return decode;
     return decode.then(with_temporary<float>(result.device(), without_last(result.shape()), [=](TensorView<float> lse) {
       return attend_by_tiles<NoFunction>(TypeList<>(), result, lse, sound);

@@ -52,6 +52,20 @@ def test_a_step_runs_the_kernels_and_has_the_same_gradients(family, device):
     assert "DecoderLayer" in fused and "attention" not in fused
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_fused_layer_rounds_to_tf32_only_if_pytorch_does_on_cuda(monkeypatch):
+    torch.manual_seed(0)
+    layers = patch_model(tiny().cuda()).model
+
+    def run(precision):
+        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+        hidden = layers(IDS.cuda(), use_cache=False).last_hidden_state
+        return torch.cat([each.flatten() for each in (hidden, *torch.autograd.grad(hidden.sum(), layers.parameters()))])
+
+    exact = run("ieee")
+    assert 1e-5 < (run("tf32") - exact).norm() / exact.norm() < 2e-2
+
+
 def test_a_fused_layer_keeps_frozen_weights_hooks_and_biases():
     plain = tiny()
     layer = plain.model.layers[0]

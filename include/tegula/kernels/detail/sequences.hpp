@@ -164,6 +164,22 @@ std::pair<Integer, Integer> place_of(const Out<T, Rank>& out, Layout layout) {
   return {segment.index, out.offset(2) - segment.begin};
 }
 
+/// Checks a sequence's length, and the pages that its queries see.
+inline void check_pages(const In<std::int32_t, 2>& pages, const Integer& sequence, const Integer& length,
+                        const Integer& queries, const Integer& cache_pages, const Integer& page_size,
+                        const Integer& window) {
+  assert_that((length >= 0) & (length <= pages.extent(1) * page_size),
+              "paged_attention: a length is negative, or more than its row of the page table can hold");
+  const Integer first = where(window > 0, maximum(length - queries - window + 1, 0), 0) / page_size;
+  const Integer end = where(queries > 0, minimum(ceil_divide(length, page_size), pages.extent(1)), 0);
+  constexpr std::int64_t at_once = 256;
+  for (auto start : range(first, end, at_once)) {
+    const auto page = pages.tiled({1, at_once}, 0).load_at(sequence, start);
+    assert_that((start + iota({1, at_once}, 1) >= end) | ((page >= 0) & (page < cache_pages)),
+                "paged_attention: the page table names a page that is negative, or past the cache's last");
+  }
+}
+
 /// One program for each sequence. The other launches read the copies that it makes, so if it fails, its error is the
 /// only one.
 inline void check_sequences(Atomic<std::int32_t, 2> copies, In<std::int32_t, 1> query_starts,
@@ -186,20 +202,11 @@ inline void check_sequences(Atomic<std::int32_t, 2> copies, In<std::int32_t, 1> 
 
   const Integer length = key_bounds.gather(sequence);
   copies.store(indices(1, sequence), cast<std::int32_t>(length));
-  assert_that((length >= 0) & (length <= pages.extent(1) * page_size),
-              "paged_attention: a length is negative, or more than its row of the page table can hold");
   if (has_query_starts) {
     assert_that((length >= queries) | (length <= 0),
                 "paged_attention: a sequence has more queries than keys; count the new tokens in its length");
   }
-  const Integer first = where(window > 0, maximum(length - queries - window + 1, 0), 0) / page_size;
-  const Integer end = where(queries > 0, minimum(ceil_divide(length, page_size), pages.extent(1)), 0);
-  constexpr std::int64_t at_once = 256;
-  for (auto start : range(first, end, at_once)) {
-    const auto page = pages.tiled({1, at_once}, 0).load_at(sequence, start);
-    assert_that((start + iota({1, at_once}, 1) >= end) | ((page >= 0) & (page < keys_or_pages)),
-                "paged_attention: the page table names a page that is negative, or past the cache's last");
-  }
+  check_pages(pages, sequence, length, queries, keys_or_pages, page_size, window);
 }
 
 /// The host's side of a Directory.

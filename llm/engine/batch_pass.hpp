@@ -10,6 +10,7 @@
 #include <tegula/kernels/quantized_matmul.hpp>
 
 #include "engine/batch_kernels.hpp"
+#include "engine/gated_matmul.hpp"
 #include "engine/model_state.hpp"
 #include "engine/projection_kernels.hpp"
 
@@ -52,10 +53,7 @@ class BatchPass {
         add_experts(steps, layer, shape.tokens);
         continue;
       }
-      TensorView<T> both = rows(gates_and_ups_);
-      multiply_all(steps, both, normed, layer.gate_and_up);
-      steps.push_back(kernels::silu_multiply(rows(inner_), both.slice(1, 0, inner_.extent(1)),
-                                             both.slice(1, inner_.extent(1), both.extent(1))));
+      swiglu(steps, layer, shape.tokens);
       steps.push_back(multiply(x, rows(inner_), layer.down, true));
     }
     const auto predicted = [&](auto& buffer) { return buffer.slice(0, 0, shape.predictions); };
@@ -153,6 +151,17 @@ class BatchPass {
     while (group % heads != 0) --heads;
     steps.push_back(kernel<attend_pages<T>>("attend_pages")(y.partition({1, heads, size_}), q, keys, values, pages,
                                                             lengths, window, group / heads));
+  }
+
+  void swiglu(Steps& steps, const LayerWeights<T>& layer, int64_t tokens) {
+    TensorView<T> y = inner_.slice(0, 0, tokens), x = normed_.slice(0, 0, tokens);
+    if (layer.gate.dense && layer.up.dense) {
+      if (const auto fused = launch_gated<T>(y, x, *layer.gate.dense, *layer.up.dense)) return steps.push_back(*fused);
+    }
+    TensorView<T> both = gates_and_ups_.slice(0, 0, tokens);
+    multiply_all(steps, both, x, layer.gate_and_up);
+    steps.push_back(
+        kernels::silu_multiply(y, both.slice(1, 0, y.extent(1)), both.slice(1, y.extent(1), both.extent(1))));
   }
 
   void add_experts(Steps& steps, const LayerWeights<T>& layer, int64_t tokens) {

@@ -41,15 +41,14 @@ inline ProjectionTile projection_tile(const Device& device, const Shape& shape, 
           {.warps = static_cast<int>(std::min<int64_t>(count_tiles(vectors, 32 * each), 32))}};
 }
 
-/// The same for a quantised matrix's bytes. These numbers follow from the registers that a thread has, and are not
-/// tuned.
+/// The same for a quantised matrix's bytes. Short rows need many to a program, to pay for reading the input.
 inline ProjectionTile quantized_tile(const Device& device, const Shape& bytes, int matrices = 1) {
   // A tile of floats holds up to 2^20 of them, and on a GPU under 2^16.
   const auto fitting =
       static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>((device.is_gpu() ? 65535 : 1 << 20) / bytes[1])));
   if (!device.is_gpu()) return {std::clamp<int64_t>(fitting, 1, 64), {}};
   const int64_t vectors = count_tiles(bytes[1], 16), each = count_tiles(vectors, 512);
-  return {std::clamp<int64_t>(fitting, 1, std::max<int64_t>(8 / each / matrices, 1)),
+  return {std::clamp<int64_t>(fitting, 1, vectors <= 128 ? 8 : std::max<int64_t>(8 / each / matrices, 1)),
           {.warps = static_cast<int>(count_tiles(vectors, 32 * each))}};
 }
 

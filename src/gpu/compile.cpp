@@ -50,6 +50,7 @@ thread::Program run_passes(Kernel& kernel, const Observer& observe) {
   copy_invariant_operands(program), after("copy_invariant_operands");
   copy_narrowed_accumulators(program), after("copy_narrowed_accumulators");
   batch_exchanges(program), after("batch_exchanges");
+  if (!kernel.target.has_async_copies) rotate_stores(program), after("rotate_stores");
   allocate_shared_memory(program, kernel.target.max_shared_bytes);
   insert_barriers(program), after("insert_barriers");
   return program;

@@ -100,7 +100,7 @@ DecodeSchedule decode_schedule(Device device, const Shape& cache) {
   const bool is_one_wave = heads <= 32;
   const std::int64_t keys_at_once = sizeof(T) > 2 || (is_one_wave && cache[3] > 128) ? 32 : 64;
   // One program for each multiprocessor of a large GPU; or, with many heads, enough to even out unequal lengths.
-  const std::int64_t wanted = is_one_wave ? 128 / heads : count_tiles(512, heads);
+  const std::int64_t wanted = is_one_wave ? (is_vulkan(device) ? 256 : 128) / heads : count_tiles(512, heads);
   const std::int64_t splits = std::min(wanted, count_tiles(cache[2], keys_at_once));
   return {keys_at_once, std::clamp<std::int64_t>(splits, 1, max_decode_splits)};
 }

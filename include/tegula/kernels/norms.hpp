@@ -19,7 +19,7 @@ inline RowFit fit_of(std::int64_t length, std::int64_t columns) {
 /// A CPU must copy a tile that has padding. A model has few widths, so there each gets code of its own.
 template <class R>
 Shape norm_tile(Device device, const Shape& shape) {
-  if (!is_compiled_cpu(device) && shape[2] > longest_held_row<R>) return {1, 1, 32768};
+  if (!is_compiled_cpu(device) && shape[2] > longest_held_row<R>) return {1, 1, long_row_chunk(device)};
   if (!is_compiled_cpu(device) || shape[2] > longest_held_row<R>) return row_tile<R>(shape);
   return {1, tile_covering(shape[1], 4096 / tile_covering(shape[2], 4096)), shape[2]};
 }

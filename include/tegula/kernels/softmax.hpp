@@ -45,10 +45,10 @@ void softmax_cached_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> head) {
 /// A program reads its row twice. The second pass goes backwards, so it starts with what a GPU's L2 still holds.
 /// Exchanges between threads are slow, so each strand of the row has its own maximum and total, which are joined once.
 template <class Y, class X>
-void softmax_long_program(Out<Y, 3> y, In<X, 3> x) {
+void softmax_long_program(Out<Y, 3> y, In<X, 3> x, Const<std::int64_t> chunk_columns) {
   using R = Real<Y, X>;
   using Index = const Scalar<std::int64_t>&;
-  constexpr std::int64_t columns = 32768, strands = 1024, run = 16 / std::min(sizeof(X), sizeof(Y));
+  const std::int64_t columns = chunk_columns, strands = columns / 32, run = 16 / std::min(sizeof(X), sizeof(Y));
   const auto results = y.tiled({1, 1, columns});
   const auto chunk = [&](Index k) {
     const auto values = load_as(x, results.tile_shape(), lowest<R>, y.index(0), y.index(1), k);
@@ -116,7 +116,8 @@ Operation<> softmax_of_rows(TensorView<Y> y, TensorView<const X> x) {
                                                                       (x.extent(2) - 1) / row_chunk * row_chunk);
   }
   if (!is_compiled_cpu(x.device()) && has_many_rows)
-    return kernel_for<softmax_long_program<Y, X>>("softmax_long")(y.partition({1, 1, whole}), x);
+    return kernel_for<softmax_long_program<Y, X>>("softmax_long")(y.partition({1, 1, whole}), x,
+                                                                  long_row_chunk(x.device()));
   const Shape chunks{x.extent(0), x.extent(1), count_tiles(x.extent(2), row_chunk)};
   return with_temporaries<R, R>(x.device(), chunks, chunks, [=](TensorView<R> maxima, TensorView<R> totals) {
     return kernel_for<softmax_statistics_program<Y, X, R>>("softmax_statistics")(maxima.partition({1, 1, 1}),

@@ -28,8 +28,8 @@ Operation<> transpose(Y&& y, const X& x) {
   auto [to, from] = with_three_axes(arguments, 2, y.view(), swapped);
   const bool is_cpu = is_compiled_cpu(to.device());
   // Long contiguous runs on both sides touch few pages of memory.
-  const std::int64_t elements =
-      (is_cpu ? 131072 : 32768) / std::max<std::size_t>({2, sizeof(ElementOf<Y>), sizeof(ElementOf<X>)});
+  const std::int64_t bytes = is_cpu ? 131072 : is_vulkan(to.device()) ? 16384 : 32768;
+  const std::int64_t elements = bytes / std::max<std::size_t>({2, sizeof(ElementOf<Y>), sizeof(ElementOf<X>)});
   const std::int64_t columns = tile_covering(to.extent(2), elements / tile_covering(to.extent(1), is_cpu ? 256 : 128));
   const Shape tile{1, tile_covering(to.extent(1), elements / columns), columns};
   return kernel_for<transpose_program<ElementOf<Y>, ElementOf<X>>>("transpose")(to.partition(tile), from);

@@ -7,6 +7,7 @@
 #include "runtime/launch/launch.hpp"
 #include "support/subprocess.hpp"
 #include "support/system.hpp"
+#include "tests/gpu/fixture.hpp"
 #include "threads/device.hpp"
 
 namespace tests {
@@ -53,6 +54,18 @@ TEST(Spirv, IsValidForCardsWithOtherSubgroupsAndMatrices) {
       EXPECT_FALSE(vulkan::probe_matrices(card, {dtype, 16, 16, 16}, only_validate));
     vulkan::probe_arithmetic(card, only_validate);
   }
+}
+
+TEST(RotateStores, APrefetchedTileGoesToSharedMemoryInTheSameIteration) {
+  const tg::detail::PreparedLaunch prepared = tg::detail::prepare(product<tg::bf16>(64));
+  std::string steps;
+  vulkan::generate(prepared.kernel->function(), prepared.specialization, threads::vulkan_card("warp32"),
+                   [&](std::string_view pass, const std::string& printed) {
+                     if (pass == "insert_barriers")
+                       steps = outline(printed, {"loop", "load", "store_shared", "barrier", "mma"});
+                   });
+  EXPECT_THAT(steps,
+              testing::MatchesRegex("(load )+(store_shared )+loop (load )+barrier (mma )+barrier( store_shared)+"));
 }
 
 TEST(Spirv, WhatACardLacksIsRefusedByName) {

@@ -29,7 +29,7 @@ struct Card {
   if (!device.is_gpu()) return {device.multiprocessors(), false, true};
   const bool is_tile_ir = tegula::detail::generator_of(device) == tegula::detail::Generator::tile_ir;
   return {std::max(device.multiprocessors(), 1), device.compute_capability() == 90 && (is_tile_ir || !is_forced), false,
-          is_tile_ir, device.compute_capability() == 0};
+          is_tile_ir, is_vulkan(device)};
 }
 
 /// Drops a tile's leading axes, which have extent 1.

@@ -66,6 +66,9 @@ Scalar<std::int64_t> as_index(const Scalar<I>& number) {
 /// The interpreter gets a GPU's tiles, so that it checks the programs that a GPU would run.
 inline bool is_compiled_cpu(Device device) { return !device.is_gpu() && device != Device::check(); }
 
+/// Such a GPU has no asynchronous copies, so it hides latency by running several smaller programs at once.
+inline bool is_vulkan(Device device) { return device.is_gpu() && device.compute_capability() == 0; }
+
 inline std::int64_t count_tiles(std::int64_t extent, std::int64_t tile) { return (extent + tile - 1) / tile; }
 
 /// The least power of two that covers `extent`, but no more than `most`. Sizes that give one tile share their code.
@@ -112,5 +115,8 @@ Shape held_row_tile(Device device, const Shape& shape) {
   const std::int64_t step = tile_covering(shape[2], longest_in_cluster) / 8;
   return {1, 1, count_tiles(shape[2], step) * step};
 }
+
+/// The chunks in which a GPU's program reads a row that it cannot hold.
+inline std::int64_t long_row_chunk(Device device) { return is_vulkan(device) ? 16384 : 32768; }
 
 }  // namespace tegula::kernels::detail

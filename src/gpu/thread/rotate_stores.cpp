@@ -86,7 +86,8 @@ void rotate(Program& program, Op& loop, Block& before) {
       const Value variable = carried.variables.at(op.operands[index]);
       first.operands[index] = count_of(program.types);
       program.types.push_back(DType{program.types[op.operands[index]]});
-      before.push_back({Code::get, {variable}, {first.operands[index]}, {}, op.where});
+      Op& get = before.emplace_back();
+      get.code = Code::get, get.operands = {variable}, get.results = {first.operands[index]}, get.where = op.where;
       op.operands[index] = carried.next.at(variable);
     }
     before.push_back(std::move(first));

@@ -279,6 +279,17 @@ TEST(StaggerWarpgroups, AttentionPingPongsAndALargeMatmulPauses) {
   EXPECT_EQ(outline(gpu_ir_after("stagger_warpgroups", square_matmul({128, 256})), steps), "pause mma resume");
 }
 
+TEST(Remarks, ALineThatLoadsInTwoPlacesShowsItsPipeline) {
+  if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
+  const tg::Launch launch = launch_of([](Result c, Matrix a) {
+    auto sums = tg::zeros<float>(c.tile_shape());
+    for (auto k : tg::range(8)) sums = tg::mma(left(c, a, k), right(c, a, k), sums);
+    c.store(sums + tg::sum(tg::cast<float>(left(c, a, 0))));
+  });
+  EXPECT_THAT(launch.explain("sm_90"), AllOf(HasSubstr("bf16[128, 64], argument 2: bulk copies to a pipeline"),
+                                             HasSubstr("bf16[128, 64], argument 2: 16 bytes at a time")));
+}
+
 TEST(InsertBarriers, ReductionsThatDoNotDependOnEachOtherShareOne) {
   const tg::Launch launch = launch_of(
       [](Result c, Matrix) {

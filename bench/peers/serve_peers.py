@@ -15,6 +15,8 @@ from urllib.parse import urlsplit
 
 from llm_peers import random_qwen3
 
+LIMIT_SECONDS = 60  # transformers would take many minutes over the whole load
+
 
 def prompts_of(request: dict) -> list[list[int]]:
     source = random.Random(request["seed"])
@@ -60,17 +62,21 @@ def by_transformers(request: dict, device: str) -> dict:
     settings = transformers.GenerationConfig(do_sample=False, eos_token_id=-1, max_new_tokens=1024)
     with model.continuous_batching_context_manager(generation_config=settings) as manager:
 
-        def run(prompts: list[list[int]], counts: list[int]) -> float:
-            start = time.perf_counter()
+        def run(prompts: list[list[int]], counts: list[int], limit: float) -> dict:
+            start, made = time.perf_counter(), dict[str, int]()
             for prompt, count in zip(prompts, counts, strict=True):
-                manager.add_request(prompt, max_new_tokens=count)
-            results = [manager.get_result(timeout=600) for _ in prompts]
-            if sum(len(result.generated_tokens) for result in results if result) != sum(counts):
-                raise RuntimeError("transformers left some tokens out")
-            return time.perf_counter() - start
+                manager.add_request(prompt, max_new_tokens=count, streaming=True)
+            while sum(made.values()) < sum(counts) and time.perf_counter() - start < limit:
+                result = manager.get_result(timeout=600)
+                if result is None or result.error:
+                    raise RuntimeError(f"transformers left some tokens out: {result and result.error}")
+                made[result.request_id] = len(result.generated_tokens)
+            return {"seconds": time.perf_counter() - start, "tokens": sum(made.values())}
 
-        run([[i] * 100 for i in range(8)], [8] * 8)
-        return {"seconds": run(prompts_of(request), [tokens for _, tokens in request["lengths"]])}
+        run([[i] * 100 for i in range(8)], [8] * 8, 600)
+        answer = run(prompts_of(request), [tokens for _, tokens in request["lengths"]], LIMIT_SECONDS)
+        manager.stop(hard_stop=True)
+        return answer
 
 
 def main() -> None:

@@ -179,7 +179,7 @@ void add_vulkan_attentions(const Gpu& gpu, const Gpu* cuda, Session& session, co
       if (session.has_peer) {
         if (!python) python.emplace(*cuda);
         row.notes.push_back(
-            text("{:.3f} of cuDNN", row.ours / time_attention(*cuda, *python, forced, "cuDNN", 4).theirs));
+            text("{:.3f} of cuDNN", row.ours / time_attention(*cuda, *python, forced, "cuDNN", 8).theirs));
       }
       add(row);
     });

@@ -210,8 +210,9 @@ void serve_suite(const Gpu& gpu, const Session& session, const std::function<voi
       if (session.has_peer) {
         const nlohmann::json theirs =
             python.ask({{"qwen3", settings_for_transformers(config)}, {"lengths", lengths}, {"seed", 1}});
-        row.notes.push_back(
-            text("transformers' continuous batching: {:.0f} tok/s", tokens / theirs.at("seconds").get<double>()));
+        const auto made = theirs.at("tokens").get<double>(), seconds = theirs.at("seconds").get<double>();
+        row.notes.push_back(text("transformers' continuous batching: {:.0f} tok/s, over {:.0f}% of the tokens",
+                                 made / seconds, 100 * made / tokens));
       }
     } catch (const tg::Error& error) {
       std::cerr << "tegula-bench: no transformers: " << error.what() << '\n';

@@ -65,6 +65,26 @@ TEST_P(Numerics, ADirectedCastTakesTheNeighbourOnThatSide) {
               ElementsAre(2, 2, 2, 3, -4, -3, -4, -3, INT32_MAX, INT32_MAX, INT32_MAX, INT32_MAX));
 }
 
+TEST_P(Numerics, ACastToANarrowerTypeAndBackStillRounds) {
+  const auto through = [&]<class Narrow, class Wide>(Narrow, const std::vector<Wide>& numbers) {
+    const tg::Kernel kernel{"through", [](tg::Out<Wide, 1> y, tg::In<Wide, 1> x) {
+                              y.store(tg::cast<Wide>(tg::cast<Narrow>(x.load_like(y))));
+                            }};
+    const auto x = tg::Tensor<Wide>::from(device(), numbers, {std::ssize(numbers)});
+    auto y = tg::Tensor<Wide>::zeros(device(), x.shape());
+    run(kernel(y.partition({2}), x));
+    return y.to_vector();
+  };
+  using testing::ElementsAre;
+  EXPECT_THAT(through(tg::f16(), std::vector{1.0007f, -1e5f}), ElementsAre(1 + 0x1p-10, -infinity));
+  EXPECT_THAT(through(tg::f16(), std::vector{1.0007, 1e5}), ElementsAre(1 + 0x1p-10, infinity));
+  EXPECT_THAT(through(tg::bf16(), std::vector{1.007f, 3.4e38f}), ElementsAre(1 + 0x1p-7, infinity));
+  EXPECT_THAT(through(float(), std::vector{1 + 0x1p-30, 1e39}), ElementsAre(1, infinity));
+  EXPECT_THAT(through(float(), std::vector{(1 << 24) + 1, -(1 << 24) - 3}), ElementsAre(1 << 24, -(1 << 24) - 4));
+  EXPECT_THAT(through(double(), std::vector{(i64{1} << 53) + 1}), ElementsAre(i64{1} << 53));
+  EXPECT_THAT(through(int(), std::vector{2.5f, 1e20f}), ElementsAre(2, 0x1p31));
+}
+
 TEST_P(Numerics, ApproximateFunctionsKeepTheirStatedError) {
   namespace fast = tg::approximate;
   const tg::Kernel kernel{"approximate", [](tg::Out<float, 2> z, tg::In<float, 2> xs, tg::Const<int> which) {

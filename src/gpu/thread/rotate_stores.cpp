@@ -2,7 +2,6 @@
 // iteration starts. A driver copies carried registers, and so waits for the load in the middle of the matmul. Storing
 // the tile as this iteration ends leaves nothing to carry.
 #include <map>
-#include <ranges>
 #include <set>
 
 #include "gpu/thread/ir.hpp"
@@ -71,7 +70,8 @@ void rotate(Program& program, Op& loop, Block& before) {
   const auto moves = [&](const Op& op) { return op.code == Code::store_shared && buffers.contains(op.access.buffer); };
   std::set<Value> hoisted;
   const auto is_hoisted = [&](const Op& op) { return op.results.size() == 1 && hoisted.contains(op.result()); };
-  for (const Op& op : std::views::reverse(body)) {
+  for (int index = count_of(body) - 1; index >= 0; --index) {
+    const Op& op = body[index];
     if (moves(op)) hoisted.insert({op.operands[0], op.operands[1]});
     if (is_hoisted(op)) hoisted.insert(op.operands.begin(), op.operands.end());
   }

@@ -55,8 +55,9 @@ Value narrowed(Value x, DType dtype) {
   const Value bits = x.as(DType::u32);
   if (dtype == DType::bf16) return select(is_nan(x), bits.like(0x7fff), without_low_bits(bits, 16));
   if (dtype == DType::tf32) return select(is_nan(x), bits.like(0x7fffe000), without_low_bits(bits, 13) << 13);
+  // The zero keeps a driver from dropping this conversion, if the result is widened again.
   if (dtype == DType::f16 && converts_f16(module.device))
-    return module.compute(spv::OpBitcast, DType::u16, {x.to(DType::f16).id}).to(DType::u32);
+    return module.compute(spv::OpBitcast, DType::u16, {x.to(DType::f16).id}).to(DType::u32) | module.hidden_zero();
   const Value size = bits & 0x7fffffff;
   if (dtype == DType::e8m0)
     return select(is_nan(x), bits.like(0xff),

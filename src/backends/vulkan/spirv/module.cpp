@@ -211,6 +211,8 @@ Value Module::push_constant(int word) {
       {add(spv::OpAccessChain, pointer_type(spv::StorageClassPushConstant, element), {all, u32(0).id, u32(word).id})});
 }
 
+Value Module::hidden_zero() { return push_constant(0) & 15; }
+
 Word Module::pointer_to(Value address, Word pointee, bool is_read_only) {
   constexpr auto storage = spv::StorageClassPhysicalStorageBuffer;
   const Word block = add(spv::OpConvertUToPtr, pointer_type(storage, block_of(pointee, is_read_only)), {address.id});

@@ -87,6 +87,8 @@ class Module {
   Local local(DType dtype) { return {{this, local_of(type(dtype)), dtype}}; }
   Value built_in(spv::BuiltIn which);
   Value push_constant(int word);
+  /// A u32 that is 0, which a driver cannot know: the low bits of the workspace's address.
+  Value hidden_zero();
   /// A pointer into global memory.
   Word pointer_to(Value address, Word pointee, bool is_read_only = false);
 

@@ -267,7 +267,7 @@ void Printer::report_failure(std::uint32_t check, Value index, Value count) {
 /// Ends the kernel with a loop of two turns, which is cut short if any earlier one was.
 void Printer::check_loops() {
   kernel_.checks_loops = true;
-  const Value turns = (module_.push_constant(0) & 15) + 2;  // the workspace is aligned, which the driver cannot know
+  const Value turns = module_.hidden_zero() + 2;
   const Local next = module_.local(module_.u32(0));
   module_.loop(
       [&] {

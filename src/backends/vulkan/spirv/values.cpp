@@ -26,9 +26,10 @@ Value Value::to(DType type) const {
                      : ir::is_float(type) ? (ir::is_signed(dtype) ? spv::OpConvertSToF : spv::OpConvertUToF)
                                           : (ir::is_signed(dtype) ? spv::OpSConvert : spv::OpUConvert);
   const Value result = module->compute(op, type, {id});
-  // Mesa would otherwise drop a conversion to a narrower float and back.
-  if (op == spv::OpFConvert) module->decorate(result.id, {spv::DecorationNoContraction});
-  return result;
+  if (op != spv::OpFConvert) return result;
+  module->decorate(result.id, {spv::DecorationNoContraction});
+  // Drivers drop a conversion to a narrower float and back, and NVIDIA's does so despite that decoration.
+  return dtype == DType::f64 && type == DType::f32 ? (result.as(DType::u32) | module->hidden_zero()).as(type) : result;
 }
 
 Value binary(Value a, Value b, spv::Op on_unsigned, spv::Op on_signed, spv::Op on_floats, spv::Op on_bools,

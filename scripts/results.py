@@ -60,6 +60,10 @@ HEADLINES = [
     Headline(
         "A step of training Qwen3 0.6B and 4B", "The faster of Liger and `torch.compile`", "training", "beside Liger"
     ),
+    Headline("Serving 256 requests at once, with Qwen3 0.6B to 8B", "The ceiling of bandwidth and cuBLAS", "serve"),
+    Headline("Backward passes that `vjp` derives", "`torch.compile`", "gradients"),
+    Headline("Memory-bound kernels through Vulkan", "A device copy", "vulkan-memory"),
+    Headline("Matmul and attention through Vulkan", "CUDA without Hopper's instructions", "vulkan-products"),
     Headline("Prefill of Qwen3-4B", "`transformers`", "prefill", is_in_readme=False),
     Headline("The slowest spelling of a computation", "The fastest", "spellings", is_in_readme=False),
     Headline("Attention without Hopper's instructions", "FlashAttention-2", "mma-sync", is_in_readme=False),
@@ -135,6 +139,9 @@ def block(runs: list[Run], kind: str, name: str) -> str:
         return headlines(runs, only_readme=name == "readme")
     if kind == "plot":
         return f"![The ratios of suite {name}, case by case](../plots/{name}.svg)\n"
+    if kind == "notes":
+        lines = [[row["case"], note] for row in main_run(runs, name)["rows"] for note in row.get("notes", ())]
+        return markdown(["Case", "Note"], lines, texts=2)
     if kind == "tables" and (tables := [table(run) for run in runs if run["suite"] == name]):
         return "\n".join(tables)
     raise ValueError(f"a page asks for `{kind} {name}`, which docs/results does not have")

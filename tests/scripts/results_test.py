@@ -60,6 +60,10 @@ class Results(unittest.TestCase):
         self.assertIn("| 9.9 | 1 | 1.25 | 1.25 | 1.25 to 1.25 |", (self.root / "README.md").read_text())
         self.assertEqual(self.error_of("check"), "")
 
+    def test_a_page_can_show_the_notes_of_a_suite(self) -> None:
+        self.assertEqual(self.add("serve", notes=["one", "another"]), "")
+        self.assertIn("| a new case | one |\n| a new case | another |\n", self.page.read_text())
+
     def test_a_missing_peer_gets_no_ratio(self) -> None:
         self.assertEqual(self.add("cpu", device="A CPU", theirs=None, ratio=None, interval=[None, None]), "")
         self.assertIn("| a new case | copy | GB/s | 150 |\n", self.page.read_text())

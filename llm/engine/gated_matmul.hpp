@@ -23,7 +23,8 @@ void gated_matmul(Out<T, 2> y, In<T, 2> x, In<T, 2> gate, In<T, 2> up, Const<int
   y.store(cast<T>(approximate::divide(gates, 1 + approximate::exp(-gates)) * ups));
 }
 
-/// It takes the tiles that the library would for both matrices side by side. If that would split K, there is no launch.
+/// It takes the tiles that the library would for both matrices side by side. Where those do not suit it, there is no
+/// launch.
 template <class T>
 std::optional<Launch> launch_gated(TensorView<T> y, const TensorView<const T>& x, const TensorView<const T>& gate,
                                    const TensorView<const T>& up) {
@@ -32,7 +33,9 @@ std::optional<Launch> launch_gated(TensorView<T> y, const TensorView<const T>& x
   if (sizeof(T) != 2 || !card.has_wgmma || card.is_tile_ir) return std::nullopt;
   const matmuls::Tiling tiling =
       matmuls::choose_tiling({1, y.extent(0), 2 * y.extent(1), x.extent(1), sizeof(T), true, true, false}, card, {});
-  if (tiling.splits > 1) return std::nullopt;
+  // Half of such a tile has too few columns for two warpgroups, and one has too few registers.
+  const bool would_spill = tiling.rows > 192 && tiling.rows % 64 != 0;
+  if (tiling.splits > 1 || would_spill) return std::nullopt;
   return kernel<gated_matmul<T>>("gated_matmul")(y.partition({tiling.rows, tiling.columns / 2}), x, gate, up,
                                                  tiling.depth)
       .with(tiling.launch);

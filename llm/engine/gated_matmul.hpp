@@ -20,7 +20,7 @@ void gated_matmul(Out<T, 2> y, In<T, 2> x, In<T, 2> gate, In<T, 2> up, Const<int
     gates = mma(input, gate_weights, gates);
     ups = mma(input, up_weights, ups);
   }
-  y.store(cast<T>(approximate::divide(gates, 1 + approximate::exp(-gates)) * ups));
+  y.store(cast<T>(silu(gates) * ups));
 }
 
 /// It takes the tiles that the library would for both matrices side by side. Where those do not suit it, there is no

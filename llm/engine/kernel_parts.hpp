@@ -23,6 +23,11 @@ Tile<float, Rank> unless_overflowed(const Tile<float, Rank>& squares, const Tile
   return where(squares < INFINITY, scale, NAN);
 }
 
+template <int Rank>
+Tile<float, Rank> silu(const Tile<float, Rank>& x) {
+  return approximate::divide(x, 1 + approximate::exp(-x));
+}
+
 /// The factor on a score, for weights that are powers of 2.
 inline float score_scale(int64_t head_size) {
   return static_cast<float>(std::numbers::log2e / std::sqrt(static_cast<double>(head_size)));

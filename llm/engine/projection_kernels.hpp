@@ -148,8 +148,7 @@ struct Projections {
     const auto gates = rows_times(rows, weighted, gate...);
     const auto ups = rows_times(rows, weighted, up...);
     const auto scale = inverse_rms(input, epsilon);
-    const auto open = gates * scale;
-    return cast<T>(approximate::divide(open, 1 + approximate::exp(-open)) * ups * scale);
+    return cast<T>(silu(gates * scale) * ups * scale);
   }
 
   static void norm_swiglu(Out<T, 1> y, Weights... gate, Weights... up, In<T, 1> gain, In<float, 1> x,

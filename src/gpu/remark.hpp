@@ -13,6 +13,8 @@ struct Remark {
   /// If a faster way was missed.
   std::string reason;
   std::string remedy;
+  /// It is of a load that a pipeline makes.
+  bool is_pipelined = false;
   /// Of matmuls that have one line and one subject.
   int count = 1;
 };

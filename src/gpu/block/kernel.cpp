@@ -78,10 +78,10 @@ void Kernel::remark(const ir::Function& function, const ir::Op& op, std::string 
                     std::string remedy) {
   Remark added{op.where, subject_of(function, op), std::move(how), std::move(reason), std::move(remedy)};
   // One line may load a tile in two places, of which only one is in a pipeline.
-  const auto is_pipelined = [](const Remark& remark) { return remark.how.find("pipeline") != std::string::npos; };
+  added.is_pipelined = is(op, Note::Kind::copy);
   const auto same = std::ranges::find_if(remarks, [&](const Remark& old) {
     return old.where.line == op.where.line && old.where.file == op.where.file && old.subject == added.subject &&
-           (old.how.empty() || added.how.empty() || is_pipelined(old) == is_pipelined(added));
+           (old.how.empty() || added.how.empty() || old.is_pipelined == added.is_pipelined);
   });
   if (same == remarks.end()) return remarks.push_back(std::move(added));
   if (added.reason.empty()) added.reason = same->reason, added.remedy = same->remedy;

@@ -240,10 +240,10 @@ void order_computations(Program& program);
 void copy_invariant_operands(Program& program);
 /// Copies an accumulator after its wait, if its elements are then narrowed one at a time.
 void copy_narrowed_accumulators(Program& program);
-/// Has a loop store the tile that it prefetched to shared memory as it ends, and not as its next iteration starts.
-void rotate_stores(Program& program);
 /// Moves reads of scratch space down past later writes, so that they can share a barrier.
 void batch_exchanges(Program& program);
+/// Has a loop store the tile that it prefetched to shared memory as it ends, and not as its next iteration starts.
+void rotate_stores(Program& program);
 /// Gives each buffer its offset. Scratch buffers share space, if their lives allow and `limit` bytes would not do.
 void allocate_shared_memory(Program& program, int limit);
 /// Puts a barrier between any two accesses of different threads that could conflict. A role that needs one cannot also

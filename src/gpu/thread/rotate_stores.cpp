@@ -42,7 +42,7 @@ struct Carried {
 };
 
 /// Those that the body fills only with carried words, before it reads them. There are none if it fills one between two
-/// matmuls, as attention does, since that was slower.
+/// matmuls, as attention does, where rotating gains nothing.
 std::set<int> find_carried_buffers(const Block& body, const Carried& carried) {
   std::set<int> buffers, others;
   bool has_multiplied = false;
